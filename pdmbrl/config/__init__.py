@@ -1,0 +1,1 @@
+"""Typed settings of each command. Nothing here imports torch or Hydra."""

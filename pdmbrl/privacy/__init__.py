@@ -1,0 +1,1 @@
+"""Budgets, mechanisms and their accounting. This package knows no reinforcement learning."""
