@@ -1,0 +1,1 @@
+"""Differentially private model-based reinforcement learning from logged trajectories."""

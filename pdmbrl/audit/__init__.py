@@ -1,0 +1,1 @@
+"""Empirical privacy tests of the real training path. Nothing here is releasable."""

@@ -1,0 +1,1 @@
+"""The command line: one small module per command. The only package that knows Hydra."""

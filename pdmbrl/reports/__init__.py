@@ -1,0 +1,1 @@
+"""Evaluation, comparison tables, plots and the privacy statement."""

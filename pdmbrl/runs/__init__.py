@@ -1,0 +1,1 @@
+"""The run folder: atomic writes, checkpoints and format versions."""
