@@ -1,0 +1,42 @@
+"""Where tensors live, and in which precision their products run."""
+
+from dataclasses import dataclass
+
+import torch
+
+from pdmbrl.common.errors import UserError
+
+
+@dataclass(frozen=True)
+class Compute:
+    """`dtype` is for matrix products only: weights, norms, sums and noise stay in float32."""
+
+    device: torch.device = torch.device("cpu")
+    dtype: torch.dtype = torch.float32
+
+    def generator(self, seed: int) -> torch.Generator:
+        """A seeded generator for post-processing. Never use it for a draw that touches records."""
+        return torch.Generator(self.device).manual_seed(seed)
+
+
+def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
+    """Resolve `device` (auto, cpu, cuda) and `precision` (auto, float32, bfloat16) on this machine."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"device={device} is not known. Use auto, cpu or cuda.")
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise UserError(f"precision={precision} is not known. Use auto, float32 or bfloat16.")
+    if device == "cuda" and not torch.cuda.is_available():
+        raise UserError("device=cuda was asked for, but PyTorch finds no CUDA device. Use device=cpu.")
+    chosen = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    reduced = precision == "bfloat16" or (precision == "auto" and has_bfloat16_unit(chosen))
+    return Compute(chosen, torch.bfloat16 if reduced else torch.float32)
+
+
+def has_bfloat16_unit(device: torch.device) -> bool:
+    """Whether bfloat16 products run in hardware. Emulated, they are slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    probes = (
+        getattr(torch.cpu, name, bool) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    )
+    return bool(torch.backends.mkldnn.is_available()) and any(probe() for probe in probes)  # type: ignore[no-untyped-call]

@@ -1,0 +1,1 @@
+"""From trajectories to a released world model."""

@@ -1,0 +1,107 @@
+"""One run's budget: the gate through which every mechanism gets its plan."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.privacy.accounting import calibrate, check_target, epsilon_spent, multiplier_for_mu
+from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.plans import CountPlan, GaussianPlan
+from pdmbrl.privacy.randomness import Randomness
+
+COUNT_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Request:
+    """A Gaussian mechanism that asks for a `share` of the budget, or else has a fixed `noise_multiplier`.
+
+    Shares are relative, and measured in 1/sigma^2, which is what adds up when Gaussians compose.
+    """
+
+    name: str
+    share: float = 1.0
+    sampling_rate: float = 1.0
+    rounds: int = 1
+    noise_multiplier: float | None = None
+
+
+@dataclass
+class Budget:
+    """Release the count first, then `divide` what is left once, before any further query."""
+
+    epsilon: float
+    delta: float
+    unit: str
+    accountant: str = "pld"
+    randomness: Randomness = field(default_factory=Randomness)
+    neighbouring: str = ADD_OR_REMOVE
+    events: list[Event] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_target(self.epsilon, self.delta, self.accountant)
+
+    def charge(self, *events: Event) -> None:
+        """Record `events`, or refuse them all if they would overspend."""
+        after = [*self.events, *events]
+        if len({event.name for event in after}) < len(after):
+            raise ValueError("each mechanism needs a name of its own, since the name keys its noise")
+        spent = epsilon_spent(after, self.delta, self.accountant)
+        if spent > self.epsilon:
+            raise UserError(
+                f"These mechanisms cost epsilon={spent:.4g}, above the {self.epsilon:g} asked for."
+            )
+        self.events = after
+
+    def release_count(self, count: int) -> float:
+        """The noised number of units: the only count that a schedule or a divisor may use."""
+        plan = CountPlan(self.unit, COUNT_SHARE * self.epsilon)
+        self.charge(plan.event())
+        return plan.release(count, self.randomness.generator(plan.name))
+
+    def divide(self, requests: Sequence[Request]) -> dict[str, GaussianPlan]:
+        """Calibrate all `requests` together, so that they use up the budget."""
+        if any(event.epsilon is None for event in self.events):
+            raise ValueError("joint accounting needs every Gaussian mechanism fixed at once")
+        total = sum(request.share for request in requests if request.noise_multiplier is None)
+
+        def plans_at(mu: float) -> list[GaussianPlan]:
+            return [self._plan(request, mu * math.sqrt(request.share / (total or 1))) for request in requests]
+
+        mu = math.inf
+        if total and self.epsilon < math.inf:
+            mu = calibrate(
+                lambda mu: [*self.events, *(plan.event() for plan in plans_at(mu))],
+                self.epsilon,
+                self.delta,
+                self.accountant,
+            )
+        self.charge(*(plan.event() for plan in plans_at(mu)))
+        return self.plans()
+
+    def _plan(self, request: Request, mu: float) -> GaussianPlan:
+        multiplier = request.noise_multiplier
+        if multiplier is None:
+            multiplier = multiplier_for_mu(mu, request.sampling_rate, request.rounds)
+        return GaussianPlan(
+            request.name, self.unit, multiplier, request.sampling_rate, request.rounds, self.neighbouring
+        )
+
+    def plans(self) -> dict[str, GaussianPlan]:
+        """The plans of the Gaussian events charged so far."""
+        return {
+            event.name: GaussianPlan.from_event(event)
+            for event in self.events
+            if event.mechanism == "gaussian"
+        }
+
+    def guarantee(self) -> Guarantee:
+        spent = epsilon_spent(self.events, self.delta, self.accountant)
+        guarantee = Guarantee(spent, self.delta, self.unit, self.accountant, tuple(self.events))
+        if spent == math.inf:
+            return guarantee.voided("privacy.epsilon=inf turns the noise off")
+        if self.randomness.noise_seed is not None:
+            return guarantee.voided("privacy.noise_seed makes the noise repeatable")
+        return guarantee

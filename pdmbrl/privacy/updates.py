@@ -1,0 +1,176 @@
+"""Each sampled unit's update to a network, computed for a whole chunk of units and all members at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdmbrl.privacy.clipping import Layer
+from pdmbrl.privacy.units import Indices, Units
+
+# Floats that a chunk may hold at once, chosen to stay in the processor's cache.
+_CHUNK_FLOATS = {"cpu": 3_000_000, "cuda": 200_000_000}
+
+LossGradient = Callable[[Tensor, Tensor], Tensor]
+
+
+class Network(Protocol):
+    """An ensemble of dense networks with an explicit backward pass, such as `models.mlp.EnsembleMLP`."""
+
+    members: int
+    sizes: tuple[int, ...]
+    weights: Tensor
+
+    def layers(self, flat: Tensor) -> list[Layer]: ...
+
+    def run(self, layers: Sequence[Layer], inputs: Tensor) -> tuple[Tensor, Any]: ...
+
+    def backward(
+        self, layers: Sequence[Layer], tape: Any, gradient: Tensor
+    ) -> Iterator[tuple[int, Tensor, Tensor]]: ...
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What to learn from the records. Both functions must treat every example on its own.
+
+    gather: rows [units, examples] -> inputs [units, examples * k, in] and targets [units, examples, ...],
+        where an example takes k rows of the network (2 for a pair that is compared).
+    gradient: outputs [members, units, examples * k, out] and targets -> each example's loss gradient,
+        shaped as the outputs.
+    """
+
+    units: Units
+    gather: Callable[[Indices], tuple[Tensor, Tensor]]
+    gradient: LossGradient
+
+
+def gradient_of(loss: Callable[[Tensor, Tensor], Tensor]) -> LossGradient:
+    """An `Objective.gradient` from a function that gives each example's loss."""
+
+    def gradient(outputs: Tensor, targets: Tensor) -> Tensor:
+        with torch.enable_grad():
+            outputs = outputs.detach().requires_grad_()
+            return torch.autograd.grad(loss(outputs, targets).sum(), outputs)[0]
+
+    return gradient
+
+
+@dataclass(frozen=True)
+class LocalTraining:
+    """What a sampled unit does.
+
+    With `epochs` = 0 its update is one gradient, on `batch_size` examples drawn from it. Otherwise it runs
+    that many epochs of SGD on a copy of the network, and its update is the old weights minus the new.
+    """
+
+    epochs: int = 0
+    batch_size: int = 64
+    learning_rate: float = 1e-3
+
+
+def unit_updates(
+    network: Network,
+    objective: Objective,
+    local: LocalTraining,
+    sampled: Indices,
+    rng: np.random.Generator,
+    dtype: torch.dtype,
+) -> Iterator[tuple[list[Layer], Tensor]]:
+    """Yield, chunk by chunk, the updates and the mask that `Clipping.add` takes."""
+    sampled = sampled[objective.units.sizes(sampled) > 0]
+    if local.epochs:
+        # A chunk takes as many steps as its longest unit, so units of like length go together.
+        sampled = sampled[np.argsort(objective.units.sizes(sampled), kind="stable")]
+    # Local steps are too small for bfloat16 weights to register.
+    layers = network.layers(network.weights if local.epochs else network.weights.to(dtype))
+    for chunk, real in _chunks(sampled, _chunk_size(network, local)):
+        if local.epochs:
+            updates = _local_epochs(network, layers, objective, local, chunk, rng)
+        else:
+            updates = _gradients(
+                network, layers, objective, objective.units.draw(chunk, local.batch_size, rng)
+            )
+        yield updates, torch.from_numpy(real).to(network.weights.device)
+
+
+def _chunk_size(network: Network, local: LocalTraining) -> int:
+    floats = network.weights.numel() + 2 * network.members * local.batch_size * sum(network.sizes)
+    return max(4, _CHUNK_FLOATS[network.weights.device.type] // floats // 4 * 4)
+
+
+def _chunks(sampled: Indices, size: int) -> Iterator[tuple[Indices, np.ndarray]]:
+    """Chunks in a few fixed sizes, since every new shape costs a kernel compilation and memory."""
+    for start in range(0, len(sampled), size):
+        chunk = sampled[start : start + size]
+        step = max(1, 2 ** len(chunk).bit_length() // 16)
+        places = np.arange(min(size, -(-len(chunk) // step) * step))
+        yield chunk[np.minimum(places, len(chunk) - 1)], places < len(chunk)
+
+
+def _gradients(network: Network, layers: list[Layer], objective: Objective, rows: Indices) -> list[Layer]:
+    """A unit's weight gradient is one product of its layer inputs and output gradients."""
+    members, (units, examples) = network.members, rows.shape
+    device, dtype = layers[0][0].device, layers[0][0].dtype
+    inputs, targets = objective.gather(rows)
+    outputs, tape = network.run(layers, inputs.to(device, dtype).flatten(0, 1))
+    gradient = objective.gradient(outputs.float().unflatten(1, (units, -1)), targets.to(device))
+    gradient = (gradient / examples).to(dtype).flatten(1, 2)
+    updates = []
+    for _, layer_inputs, output_gradient in network.backward(layers, tape, gradient):
+        by_unit = output_gradient.view(members, units, -1, output_gradient.shape[-1])
+        weight = layer_inputs.unflatten(1, (units, -1)).mT @ by_unit
+        updates.append((weight, by_unit.sum(2, keepdim=True)))
+    return updates[::-1]
+
+
+def _local_epochs(
+    network: Network,
+    start: list[Layer],
+    objective: Objective,
+    local: LocalTraining,
+    chunk: Indices,
+    rng: np.random.Generator,
+) -> list[Layer]:
+    """Every (unit, member) pair trains as one member of a larger ensemble. `chunk` is sorted by length."""
+    members, units, device = network.members, len(chunk), network.weights.device
+    trained = [(weight.repeat(units, 1, 1), bias.repeat(units, 1, 1)) for weight, bias in start]
+    lengths = -(-objective.units.sizes(chunk) // local.batch_size)
+    steps = int(lengths[-1])
+    for _ in range(local.epochs):
+        rows, real = objective.units.shuffled(chunk, steps * local.batch_size, rng)
+        shares = torch.from_numpy(real).to(device, torch.float32).view(units, steps, local.batch_size, 1)
+        shares = shares * (local.learning_rate / shares.sum(2, keepdim=True).clamp(min=1))
+        for step, (inputs, targets) in enumerate(_batches(objective, rows, local.batch_size, device)):
+            # Finished units sit the step out. Masking them would not do: if one has diverged, zero times
+            # infinity would make its update depend on how long the other units are.
+            done = int(np.searchsorted(lengths, step, side="right"))
+            layers = [(w[done * members :], b[done * members :]) for w, b in trained] if done else trained
+            outputs, tape = network.run(layers, inputs[done:].repeat_interleave(members, 0))
+            gradient = objective.gradient(outputs.unflatten(0, (-1, members)).transpose(0, 1), targets[done:])
+            gradient = gradient.reshape(members, units - done, local.batch_size, -1) * shares[done:, step]
+            gradient = gradient.transpose(0, 1).reshape(outputs.shape)
+            for index, layer_inputs, output_gradient in network.backward(layers, tape, gradient):
+                layers[index][0].baddbmm_(layer_inputs.mT, output_gradient, alpha=-1)
+                layers[index][1].sub_(output_gradient.sum(1, keepdim=True))
+
+    def change(old: Tensor, new: Tensor) -> Tensor:
+        by_unit = new.unflatten(0, (units, members))
+        return torch.sub(old, by_unit, out=by_unit).transpose(0, 1)
+
+    return [(change(old[0], new[0]), change(old[1], new[1])) for old, new in zip(start, trained, strict=True)]
+
+
+def _batches(
+    objective: Objective, rows: Indices, size: int, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Inputs and targets for `size` columns of `rows` at a time, gathered in blocks of bounded memory."""
+    for first in range(0, rows.shape[1], 64 * size):
+        block = rows[:, first : first + 64 * size]
+        inputs, targets = (
+            part.to(device).unflatten(1, (block.shape[1] // size, -1)) for part in objective.gather(block)
+        )
+        yield from zip(inputs.unbind(1), targets.unbind(1), strict=True)
