@@ -1,0 +1,1 @@
+"""Sensitive records: readers, validation and collection."""

@@ -1,0 +1,31 @@
+"""A name for a dataset that follows its content, so that the ledger knows it in any file."""
+
+import hashlib
+
+import numpy as np
+
+from pdmbrl.data.trajectories import Trajectories, row_blocks
+
+_LANES = 2
+
+
+def fingerprint(trajectories: Trajectories) -> str:
+    """A digest of the set of (observation, action) rows.
+
+    The format, the order of rows, episode boundaries, rewards, owners and next observations do not enter it.
+    It recognises a copy of a dataset; it is no defence against someone who wants two copies to differ.
+    """
+    width = trajectories.observation_dim + trajectories.action_dim
+    constants = np.frombuffer(hashlib.shake_128(b"pdmbrl rows").digest(8 * width * _LANES), dtype="<u8")
+    multipliers = constants.reshape(width, _LANES) | np.uint64(1)
+    total = np.zeros(_LANES, dtype="<u8")
+    for rows in row_blocks(trajectories.steps, width):
+        block = np.hstack([trajectories.observations[rows], trajectories.actions[rows]], dtype=np.float32)
+        block += 0.0  # turns -0.0 into 0.0
+        hashes = block.view(np.uint32).astype(np.uint64) @ multipliers
+        # SplitMix64's finaliser: without it the sum over rows would depend on column totals alone.
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            hashes = (hashes ^ (hashes >> np.uint64(shift))) * np.uint64(factor)
+        total += hashes.sum(axis=0, dtype=np.uint64)
+    shape = f"{trajectories.steps},{trajectories.observation_dim},{trajectories.action_dim}"
+    return hashlib.sha256(shape.encode() + total.tobytes()).hexdigest()

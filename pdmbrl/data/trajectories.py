@@ -1,0 +1,89 @@
+"""The one type that every reader returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Flags: TypeAlias = NDArray[np.bool_]
+Integers: TypeAlias = NDArray[np.int64]
+
+BLOCK_VALUES = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectories:
+    """N logged steps in E episodes, stored end to end. All values are finite.
+
+    Attributes:
+        observations: [N, observation].
+        actions: [N, action].
+        rewards: [N], or None if the data has none.
+        next_observations: [N, observation]. Repeats the observation where `has_next` is False.
+        has_next: [N]. False on an episode's last row when the file stores no successor.
+        terminated: [N]. True only on the last row of an episode that ended in a termination.
+        offsets: [E + 1]. Episode e is the rows `offsets[e]:offsets[e + 1]`.
+        owners: [E] codes from 0 to K - 1, or None if the data names no owners.
+        env_id: the installed environment that stands for `recorded_env_id`, if there is one.
+        action_bounds: (low, high), each [action], where the file's schema declares them.
+        source: the file or name that was read, for messages.
+        recorded_env_id: the environment that the data names, installed or not.
+        warnings: what the reader had to assume or leave out.
+    """
+
+    observations: Floats
+    actions: Floats
+    rewards: Floats | None
+    next_observations: Floats
+    has_next: Flags
+    terminated: Flags
+    offsets: Integers
+    owners: Integers | None = None
+    env_id: str | None = None
+    action_bounds: tuple[Floats, Floats] | None = None
+    discrete_actions: bool = False
+    source: str = "the dataset"
+    recorded_env_id: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def steps(self) -> int:
+        return len(self.observations)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def observation_dim(self) -> int:
+        return int(self.observations.shape[1])
+
+    @property
+    def action_dim(self) -> int:
+        return int(self.actions.shape[1])
+
+    @property
+    def lengths(self) -> Integers:
+        """[E] steps in each episode."""
+        return np.diff(self.offsets)
+
+    @property
+    def last_rows(self) -> Integers:
+        """[E] the row that ends each episode."""
+        return self.offsets[1:] - 1
+
+    def returns(self) -> NDArray[np.float64] | None:
+        """[E] the sum of each episode's rewards."""
+        if self.rewards is None:
+            return None
+        return np.add.reduceat(self.rewards, self.offsets[:-1], dtype=np.float64)
+
+
+def row_blocks(rows: int, width: int) -> Iterator[slice]:
+    """Slices that cover `rows` rows a few megabytes at a time, to keep temporaries small."""
+    size = max(1, BLOCK_VALUES // max(1, width))
+    for start in range(0, rows, size):
+        yield slice(start, min(start + size, rows))

@@ -1,0 +1,1 @@
+"""Public facts about an environment: spaces, resets, termination rules and reference scores."""

@@ -1,0 +1,108 @@
+"""Real Gymnasium and dm_control environments, with flat observations and actions."""
+
+import difflib
+import importlib
+import os
+import re
+import warnings
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from pdmbrl.common.errors import UserError
+
+Env: TypeAlias = gym.Env[Any, Any]
+
+DM_CONTROL_PREFIX = "dm_control/"
+
+
+def family(env_id: str) -> str:
+    """The id without its module and version: `Hopper-v5` gives `Hopper`."""
+    return re.sub(r"-v\d+$", "", env_id.rpartition(":")[2])
+
+
+def make_env(env_id: str) -> Env:
+    """Create the environment. Its observations, and its actions if continuous, are vectors."""
+    if env_id.startswith(DM_CONTROL_PREFIX) and not _register_dm_control():
+        raise UserError(f"{env_id} needs dm_control. Install it with: pip install shimmy dm_control")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            env = gym.make(env_id, disable_env_checker=True)
+    except (gym.error.Error, ImportError) as error:
+        raise UserError(f"Cannot create the environment {env_id}: {_cause(env_id, error)}") from error
+    if not env.observation_space.is_np_flattenable:
+        raise UserError(f"The observations of {env_id} have no fixed size. Choose a task with Box spaces.")
+    if not _is_vector(env.observation_space):
+        env = gym.wrappers.FlattenObservation(env)
+    actions = env.action_space
+    if isinstance(actions, gym.spaces.Box) and not _is_vector(actions):
+        flat = gym.spaces.flatten_space(actions)
+        env = gym.wrappers.TransformAction(env, lambda action: np.reshape(action, actions.shape), flat)
+    return env
+
+
+def time_limit(env: Env) -> int | None:
+    """The number of steps after which the environment truncates, if it declares one."""
+    if env.spec is not None and env.spec.max_episode_steps is not None:
+        return env.spec.max_episode_steps
+    # dm_control keeps its limit to itself, as a float that may be infinite.
+    limit = getattr(getattr(env.unwrapped, "_env", None), "_step_limit", np.inf)
+    return int(np.ceil(limit)) if np.isfinite(limit) else None
+
+
+def sample_resets(env_id: str, count: int, seed: int) -> NDArray[np.float32]:
+    """Draw [count, observation] start states from the environment's own reset."""
+    with make_env(env_id) as env:
+        starts = [env.reset(seed=seed if index == 0 else None)[0] for index in range(count)]
+    return np.array(starts, dtype=np.float32)
+
+
+def installed_version(env_id: str) -> str | None:
+    """`env_id` if it can be created here, else the newest version of it that can, else None.
+
+    The id may come from a dataset, so it is only looked up: nothing that it names is imported.
+    """
+    if env_id.startswith(DM_CONTROL_PREFIX):
+        _register_dm_control()
+    # Gymnasium keeps retired versions registered, with a function that raises as their entry point.
+    versions = {
+        spec.id: spec.version or 0
+        for spec in gym.registry.values()
+        if family(spec.id) == family(env_id) and not _is_retired(spec.entry_point)
+    }
+    return env_id if env_id in versions else max(versions, key=versions.__getitem__, default=None)
+
+
+def _is_retired(entry_point: object) -> bool:
+    return callable(entry_point) and getattr(entry_point, "__module__", "") == "gymnasium.envs"
+
+
+def _register_dm_control() -> bool:
+    os.environ.setdefault("MUJOCO_GL", "disable")  # nothing is rendered, and there may be no display
+    try:
+        importlib.import_module("dm_control")
+        importlib.import_module("shimmy")
+    except ImportError:
+        return False
+    return True
+
+
+def _is_vector(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Box) and len(space.shape) == 1
+
+
+def _cause(env_id: str, error: Exception) -> str:
+    if isinstance(error, gym.error.DependencyNotInstalled):
+        return str(error)
+    other = installed_version(env_id)
+    if other not in (None, env_id):
+        return f"that version is not available. Use env={other}."
+    if env_id in gym.registry or ":" in env_id:
+        return f"{error}. Install the package that provides it."
+    similar = difflib.get_close_matches(env_id, list(gym.registry), n=1)
+    if similar:
+        return f"no such id is registered. Did you mean {installed_version(similar[0]) or similar[0]}?"
+    return "no such id is registered. For another package's environment, write env=package:Name-v0."

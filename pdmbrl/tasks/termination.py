@@ -1,0 +1,42 @@
+"""Termination rules of known environments, as functions of the next observation.
+
+Each maps [batch, observation] to [batch] booleans. They are written as "not healthy", so a NaN terminates.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+TerminationRule: TypeAlias = Callable[["Tensor"], "Tensor"]
+
+
+def never(observations: "Tensor") -> "Tensor":
+    return observations.new_zeros(observations.shape[:-1]).bool()
+
+
+def hopper(observations: "Tensor") -> "Tensor":
+    height, angle = observations[..., 0], observations[..., 1]
+    in_range = (observations[..., 1:].abs() < 100).all(dim=-1)
+    return ~(in_range & height.isfinite() & (height > 0.7) & (angle.abs() < 0.2))
+
+
+def walker2d(observations: "Tensor") -> "Tensor":
+    height, angle = observations[..., 0], observations[..., 1]
+    return ~((height > 0.8) & (height < 2.0) & (angle.abs() < 1.0))
+
+
+def inverted_pendulum(observations: "Tensor") -> "Tensor":
+    return ~(observations.isfinite().all(dim=-1) & (observations[..., 1].abs() <= 0.2))
+
+
+RULES: dict[str, TerminationRule] = {
+    "Pendulum": never,
+    "HalfCheetah": never,
+    "Hopper": hopper,
+    "Walker2d": walker2d,
+    "InvertedPendulum": inverted_pendulum,
+    "dm_control/cartpole-balance": never,
+    "dm_control/cartpole-swingup": never,
+}
