@@ -1,0 +1,31 @@
+"""What a command module provides.
+
+`cli/NAME.py` defines `COMMAND = Command(NameConfig, run)`, and `cli/main.py` lists NAME. The config is a
+dataclass from `pdmbrl.config`: its fields are the command's keys, a nested dataclass gives dotted keys, a
+field with no default is required, and the docstring under a field (or else its comment) is its help.
+`run` imports what it needs inside its body, so that `--help` stays quick. The frame adds `json` and `config`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+Config = TypeVar("Config")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fields: Mapping[str, Any]
+    """The JSON object printed with `json=true`. Paths, NumPy values and infinities are converted."""
+    text: str
+    """What is printed otherwise."""
+
+
+@dataclass(frozen=True)
+class Command(Generic[Config]):
+    config_class: type[Config]
+    run: Callable[[Config], Outcome]
+    examples: tuple[str, ...] = ()
+    """Arguments to show in `--help`, without the leading `pdmbrl NAME`."""
+    saved_settings: Callable[[Config], Mapping[str, Any]] | None = None
+    """Nested settings that take the place of the defaults, such as those of a run being resumed."""

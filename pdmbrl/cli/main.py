@@ -1,0 +1,65 @@
+"""`pdmbrl COMMAND key=value ...`"""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from pdmbrl.cli.help import command_help, overview
+from pdmbrl.cli.registry import load_command, run_command
+from pdmbrl.common.errors import UserError
+
+EXIT_USER_ERROR = 2
+EXIT_INTERRUPTED = 130
+
+_HELP_FLAGS = {"-h", "--help"}
+_SWEEP_FLAGS = {"-m", "--multirun"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        print(_respond(list(sys.argv[1:] if arguments is None else arguments)))
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return EXIT_USER_ERROR
+    except KeyboardInterrupt as interrupt:
+        print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
+        return EXIT_INTERRUPTED
+    return 0
+
+
+def _respond(arguments: list[str]) -> str:
+    if arguments == ["--version"]:
+        return f"pdmbrl {version('pdmbrl')}"
+    words = [argument for argument in arguments if argument not in _HELP_FLAGS | _SWEEP_FLAGS]
+    if not words or words == ["help"]:
+        return overview()
+    if words[0] == "help":
+        return command_help(words[1])
+    if _HELP_FLAGS.intersection(arguments):
+        return command_help(words[0])
+    return _execute(words[0], words[1:], sweep=bool(_SWEEP_FLAGS.intersection(arguments)))
+
+
+def _execute(name: str, arguments: list[str], sweep: bool) -> str:
+    # Imported here, so that --help does not wait for Hydra.
+    from pdmbrl.cli.config_files import find_config, read_config
+    from pdmbrl.cli.settings import build_config, parse_arguments
+    from pdmbrl.cli.sweep import run_sweep
+    from pdmbrl.cli.values import convert
+    from pdmbrl.runs.files import to_json
+
+    command = load_command(name)
+    launcher = [argument for argument in arguments if argument.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    given = parse_arguments(argument for argument in arguments if argument not in launcher)
+    config_name = convert("config", given.pop("config", None), str | None)
+    file = find_config(config_name) if config_name else None
+    base, grids = read_config(file) if file else ({}, [])
+    as_json = convert("json", given.pop("json", base.pop("json", False)), bool)
+    if sweep or grids:
+        outcome = run_sweep(name, base, grids, given, file, launcher)
+    elif launcher:
+        raise UserError(f"`{launcher[0]}` applies to sweeps only. Add -m, or leave it out.")
+    else:
+        outcome = run_command(command, build_config(command, base | given))
+    return to_json(outcome.fields, indent=None) if as_json else outcome.text

@@ -1,0 +1,120 @@
+"""From `key=value` arguments to a command's config dataclass."""
+
+import dataclasses
+import difflib
+import re
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING
+from typing import Any
+
+from pdmbrl.cli.command import Command, Config
+from pdmbrl.cli.schema import Key, alternatives, default_of, group_class, key_name, keys_of
+from pdmbrl.cli.values import Typed, convert
+from pdmbrl.common.errors import UserError
+
+Settings = dict[str, Any]
+"""Values by dotted key."""
+
+_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+
+
+def parse_arguments(arguments: Iterable[str]) -> Settings:
+    settings: Settings = {}
+    for argument in arguments:
+        name, equals, text = argument.partition("=")
+        if name.startswith("~"):
+            settings[name[1:]] = None
+        elif not equals or name.startswith("-") or not name:
+            example = (
+                f"{name.lstrip('-') or 'KEY'}={text or 'VALUE'}" if name.startswith("-") else "KEY=VALUE"
+            )
+            raise UserError(
+                f"Cannot read '{argument}'. Write each setting as {example}; --help lists the keys."
+            )
+        else:
+            settings[name.lstrip("+")] = Typed(text)
+    return settings
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
+    settings: Settings = {}
+    for field, value in nested.items():
+        name = prefix + key_name(str(field))
+        settings |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return settings
+
+
+def build_config(command: Command[Config], settings: Settings) -> Config:
+    """The command's config: the given settings, over any saved ones, over the defaults."""
+    config = _instantiate(command.config_class, settings)
+    if command.saved_settings is not None and (saved := command.saved_settings(config)):
+        return _instantiate(command.config_class, flatten(saved) | settings)
+    return config
+
+
+def annotation_of(name: str, keys: Mapping[str, Key]) -> Any:
+    if name in keys:
+        return keys[name].annotation
+    if (parent := _mapping_key(name, keys)) is not None:
+        return _value_annotation(keys[parent])
+    if members := [key for key in keys if key.startswith(f"{name}.")]:
+        raise UserError(f"`{name}` is a group of keys. Set one of: {', '.join(members)}.")
+    candidates = [*keys, "json", "config"]
+    last = name.rpartition(".")[2]
+    close = [key for key in candidates if key.rpartition(".")[2] == last]
+    close = close or difflib.get_close_matches(name, candidates, n=2)
+    close = close or [key for key in candidates if difflib.get_close_matches(last, key.split(".")[-1:])]
+    suggestion = f" Did you mean {' or '.join(f'`{key}`' for key in close[:3])}?" if close else ""
+    raise UserError(f"Unknown key `{name}`.{suggestion} --help lists the keys.")
+
+
+def _instantiate(config_class: type[Config], settings: Settings) -> Config:
+    keys = keys_of(config_class)
+    values: Settings = {}
+    for name, given in settings.items():
+        value = convert(name, _fill_references(given, settings, keys), annotation_of(name, keys))
+        if name in keys:
+            values[name] = value
+        else:
+            parent = _mapping_key(name, keys) or ""
+            entries = values.get(parent, keys[parent].default) or {}
+            values[parent] = {**entries, name.removeprefix(f"{parent}."): value}
+    if missing := [name for name, key in keys.items() if key.default is MISSING and name not in values]:
+        raise UserError(f"A required key is missing. Add {' '.join(f'{name}=...' for name in missing)}")
+    return typing.cast(Config, _assemble(config_class, values, "", MISSING))
+
+
+def _assemble(config_class: type, values: Settings, prefix: str, default: Any) -> Any:
+    annotations = typing.get_type_hints(config_class)
+    arguments = {}
+    for field in dataclasses.fields(config_class):
+        name, fallback = prefix + key_name(field.name), default_of(field, default)
+        group = group_class(annotations[field.name])
+        if group is not None and (fallback is MISSING or any(key.startswith(f"{name}.") for key in values)):
+            arguments[field.name] = _assemble(group, values, f"{name}.", fallback)
+        elif field.init:
+            arguments[field.name] = values.get(name, fallback)
+    return config_class(**arguments)
+
+
+def _fill_references(value: Any, settings: Settings, keys: Mapping[str, Key]) -> Any:
+    """Replace `${key}` by that key's value. Anything else in braces may be part of a path, and stays."""
+
+    def replacement(match: re.Match[str]) -> str:
+        name = match[1]
+        return str(settings.get(name, keys[name].default)) if name in keys else match[0]
+
+    return type(value)(_REFERENCE.sub(replacement, value)) if isinstance(value, str) else value
+
+
+def _mapping_key(name: str, keys: Mapping[str, Key]) -> str | None:
+    """`columns`, for an entry such as `columns.reward`."""
+    return next(
+        (k for k in keys if name.startswith(f"{k}.") and _value_annotation(keys[k]) is not None), None
+    )
+
+
+def _value_annotation(key: Key) -> Any:
+    mappings = (t for t in alternatives(key.annotation) if typing.get_origin(t) in (dict, Mapping))
+    return next((typing.get_args(mapping)[1] for mapping in mappings), None)
