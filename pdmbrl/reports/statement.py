@@ -1,0 +1,103 @@
+"""The guarantee in plain words."""
+
+import math
+import textwrap
+
+from pdmbrl.privacy.events import REPLACE
+from pdmbrl.privacy.guarantee import Guarantee
+
+_WIDTH = 100
+
+_UNITS = {
+    "trajectory": "one whole trajectory",
+    "owner": "all the trajectories of one owner",
+    "label": "one preference label",
+    "user_labels": "all the labels of one user",
+    "comparison": "one whole comparison (both items and the label)",
+    "user": "all the comparisons of one user",
+}
+_GAPS = {
+    "trajectory": "a person behind several trajectories (an owner column protects them as one)",
+    "owner": "a person behind several owner names",
+    "label": "the items that were compared; a person behind several labels",
+    "user_labels": "the items that were compared; who labelled which pair, and how many",
+    "comparison": "a person behind several comparisons (a user-level method protects them as one)",
+    "user": "a person behind several user names",
+}
+
+
+def statement(guarantee: Guarantee) -> str:
+    """What a release protects and how strongly, or why it protects nothing."""
+    paragraphs = _private(guarantee) if guarantee.private else _not_private(guarantee)
+    return "\n\n".join(textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) for paragraph in paragraphs)
+
+
+def _private(guarantee: Guarantee) -> list[str]:
+    parts = [guarantee] if guarantee.reward is None else [guarantee, guarantee.reward]
+    paragraphs = [
+        f"This release is differentially private, with {_strength(guarantee)}.",
+        _meaning(guarantee),
+    ]
+    if guarantee.reward is not None:
+        epsilon, delta = guarantee.combined
+        paragraphs += [
+            f"Its reward was learned from preferences, with {_strength(guarantee.reward)}.",
+            _meaning(guarantee.reward),
+            f"For someone in both datasets the two add up to {_pair(epsilon, delta)}.",
+        ]
+    gaps = "".join(f"{_GAPS[part.unit]}; " for part in parts if part.unit in _GAPS)
+    return [
+        *paragraphs,
+        "Covered: every file in release/, and anything computed from those files alone. privacy.json lists "
+        "each mechanism, so that anyone can recompute the guarantee.",
+        f"Not covered: {gaps}other runs on the same data, tuning included (`pdmbrl ledger` adds them up); "
+        "the tensorboard/ and sensitive/ folders; floating-point and timing side channels.",
+    ]
+
+
+def _not_private(guarantee: Guarantee) -> list[str]:
+    reasons = _reasons(guarantee)
+    if guarantee.reward is not None:
+        reasons += [f"for its learned reward, {reason}" for reason in _reasons(guarantee.reward)]
+    return [
+        "This release is NOT private. Treat it as you would the data itself, and do not publish it.",
+        f"Why: {'; '.join(reason.rstrip('.') for reason in reasons)}.",
+    ]
+
+
+def _reasons(guarantee: Guarantee) -> list[str]:
+    return list(guarantee.reasons) or (["no noise was added"] if guarantee.epsilon == math.inf else [])
+
+
+def _strength(guarantee: Guarantee) -> str:
+    return f"{_pair(guarantee.epsilon, guarantee.delta)}, for {_UNITS.get(guarantee.unit, guarantee.unit)}"
+
+
+def _pair(epsilon: float, delta: float) -> str:
+    return f"epsilon = {rounded_up(epsilon):g} and delta = {delta:g}"
+
+
+def _meaning(guarantee: Guarantee) -> str:
+    replaced = any(event.neighbouring == REPLACE for event in guarantee.events)
+    change = "Changing" if replaced else "Adding or removing"
+    unit = _UNITS.get(guarantee.unit, guarantee.unit)
+    if guarantee.epsilon > 10:
+        return (
+            f"{change} {unit} changes the odds of any result by a factor of up to e^epsilon: a weak promise."
+        )
+    slack = f", give or take a chance of {guarantee.delta:g}" if guarantee.delta else ""
+    accuracy = (math.exp(guarantee.epsilon) + guarantee.delta) / (1 + math.exp(guarantee.epsilon))
+    return (
+        f"{change} {unit} makes any result at most {rounded_up(math.exp(guarantee.epsilon)):,g} times as "
+        f"likely{slack}. Someone who knows all the other data, and must tell the two cases apart, is right "
+        f"at most {rounded_up(100 * accuracy, 5 if accuracy > 0.99 else 3):g}% of the time, where a coin "
+        "toss gives 50%."
+    )
+
+
+def rounded_up(value: float, digits: int = 3) -> float:
+    """A bound, shortened so that it is still a bound."""
+    if value <= 0 or value == math.inf:
+        return value
+    scale = 10.0 ** (digits - 1 - math.floor(math.log10(value)))
+    return math.ceil(round(value * scale, 9)) / scale
