@@ -14,8 +14,8 @@ _INDENT = 36
 _FRAME_KEYS = {
     "json=false": "Print the result as one JSON object.",
     "config=null": "A YAML file of settings, or the name of a shipped one. Keys given here win.",
-    "-m, --multirun": "Sweep: run once for each combination, as in `-m seed=0,1,2`. Add hydra/launcher=joblib "
-    "to run jobs side by side, or hydra/launcher=submitit_slurm on a cluster.",
+    "-m, --multirun": "Sweep: run once for each combination, as in `-m seed=0,1,2`. Add "
+    "hydra/launcher=joblib to run jobs side by side, or hydra/launcher=submitit_slurm on a cluster.",
 }
 
 

@@ -108,8 +108,8 @@ class Ledger:
             spent = earlier.guarantee.events if earlier.recorded else ()
             if any(event not in guarantee.events for event in spent):
                 raise UserError(
-                    f"The ledger holds other mechanisms for the run {earlier.label}: a copy of its folder has "
-                    "been run too. Start a new run with another `out`."
+                    f"The ledger holds other mechanisms for the run {earlier.label}: a copy of its folder "
+                    "has been run too. Start a new run with another `out`."
                 )
             account.entries[run_id] = replace(earlier, guarantee=guarantee, recorded=True)
             account.delta = account.delta or guarantee.delta or None

@@ -1,0 +1,125 @@
+import math
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import dp_accounting
+import pytest
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.privacy.accounting import epsilon_spent
+from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.ledger_total import compose_runs
+
+DELTA = 1e-5
+
+
+def gaussian(sigma: float, unit: str = "trajectory", rate: float = 1.0, rounds: int = 1) -> Guarantee:
+    events = (Event("model", "gaussian", unit, ADD_OR_REMOVE, sigma, rate, rounds),)
+    return Guarantee(epsilon_spent(events, DELTA), DELTA, unit, events=events)
+
+
+def responses(epsilon: float, unit: str) -> Guarantee:
+    return Guarantee(epsilon, 0.0, unit, events=(Event("labels", "rr", unit, REPLACE, epsilon=epsilon),))
+
+
+def spend(run_id: str, guarantee: Guarantee) -> bool:
+    ledger = Ledger("data")
+    try:
+        ledger.reserve(run_id, f"runs/{run_id}", guarantee.epsilon, guarantee.delta, guarantee.unit)
+        ledger.record(run_id, guarantee)
+    except UserError:
+        return False
+    return True
+
+
+def test_one_run_shows_as_its_own_epsilon_however_often_it_resumes() -> None:
+    run = gaussian(4.0)
+    assert spend("a", run)
+    assert spend("a", run)
+    assert Ledger("data").read().total().epsilon == run.epsilon
+    assert Ledger("other").read().total().epsilon == 0
+
+
+@pytest.mark.parametrize("count", [2, 10, 100])
+def test_the_total_lies_just_above_the_exact_composition(count: int) -> None:
+    run = gaussian(4.0)
+    exact = dp_accounting.get_epsilon_gaussian(4.0 / math.sqrt(count), DELTA)
+    assert exact < compose_runs([run] * count, DELTA).epsilon < min(1.35 * exact, count * run.epsilon)
+
+
+def test_sampled_runs_cost_no_less_than_if_planned_together() -> None:
+    runs = [gaussian(0.52, rate=0.001, rounds=7000), gaussian(30.0, rate=0.25, rounds=1000)]
+    together = epsilon_spent([event for run in runs for event in run.events], DELTA)
+    assert together < compose_runs(runs, DELTA).epsilon < 2 * together
+
+
+def test_an_owner_level_run_counts_twice_towards_one_trajectory() -> None:
+    total = compose_runs([gaussian(8.0, "owner"), gaussian(8.0)], DELTA)
+    # Dropping a trajectory can move its owner's clipped update by twice the clip norm.
+    exact = dp_accounting.get_epsilon_gaussian(8.0 / math.hypot(2, 1), DELTA)
+    assert total.unit == "trajectory"
+    assert exact < total.epsilon < 1.6 * exact
+
+
+def test_preference_runs_compose_for_the_unit_that_all_protect() -> None:
+    total = compose_runs([responses(2.0, "user_labels"), responses(1.0, "label")], DELTA)
+    assert (total.epsilon, total.unit, total.neighbouring) == (3.0, "label", REPLACE)
+    mixed = compose_runs([responses(2.0, "user_labels"), gaussian(8.0, "comparison")], DELTA)
+    assert mixed.unit == "label"
+    assert mixed.epsilon > 2.0 + dp_accounting.get_epsilon_gaussian(4.0, DELTA)
+
+
+def test_a_cap_refuses_before_the_run_and_leaves_no_trace() -> None:
+    ledger = Ledger("data")
+    ledger.set_cap(2.0)
+    assert [spend(name, gaussian(4.0)) for name in "abc"] == [True, True, False]
+    with pytest.raises(UserError, match="adds no noise"):
+        ledger.reserve("mopo", "runs/mopo", math.inf, DELTA, "trajectory")
+    assert list(ledger.read().entries) == ["a", "b"]
+    ledger.set_cap(0.5)
+    assert spend("b", gaussian(4.0)), "a run that was admitted may still be resumed"
+    ledger.set_cap(math.inf)
+    assert spend("c", gaussian(4.0))
+
+
+def test_real_events_that_pass_the_cap_are_refused_and_the_reservation_returned() -> None:
+    ledger = Ledger("data")
+    ledger.set_cap(2.0)
+    ledger.reserve("a", "runs/a", 1.0, DELTA, "trajectory")
+    with pytest.raises(UserError, match="past its cap"):
+        ledger.record("a", gaussian(1.0))
+    assert not ledger.read().entries
+
+
+def test_recorded_spending_cannot_be_replaced() -> None:
+    assert spend("a", gaussian(1.0))
+    with pytest.raises(UserError, match="other mechanisms"):
+        Ledger("data").record("a", gaussian(100.0))
+
+
+def test_runs_without_noise_are_listed_apart() -> None:
+    assert spend("a", gaussian(4.0))
+    assert spend("mopo", Guarantee(math.inf, DELTA, "trajectory"))
+    account = Ledger("data").read()
+    assert account.total().epsilon == gaussian(4.0).epsilon
+    assert [entry.label for entry in account.non_private()] == ["runs/mopo"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_parallel_runs_neither_lose_entries_nor_slip_past_the_cap() -> None:
+    Ledger("data").set_cap(10.5)
+    with ProcessPoolExecutor(4, mp_context=get_context("fork")) as pool:
+        admitted = list(pool.map(spend, map(str, range(24)), [responses(1.0, "label")] * 24))
+    assert sum(admitted) == len(Ledger("data").read().entries) == 10
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format_version": 1}'])
+def test_a_damaged_ledger_is_never_taken_for_an_empty_one(content: str) -> None:
+    ledger = Ledger("data")
+    ledger.set_cap(1.0)
+    ledger.path.write_text(content)
+    with pytest.raises(UserError, match="damaged"):
+        ledger.reserve("a", "runs/a", 1.0, DELTA, "trajectory")
+    assert ledger.path.read_text() == content
