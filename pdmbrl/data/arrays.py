@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pdmbrl.data.episodes import Steps, ends_from_lengths, last_of_runs
+from pdmbrl.data.episodes import FLAG_ROLES, Steps, ends_from_counters, ends_from_lengths, last_of_runs
 from pdmbrl.data.fields import Field
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import ColumnMapping, assign_roles, listed
 from pdmbrl.data.trajectories import Flags, Floats, Integers, row_blocks
 
-FLAG_ROLES = ("terminated", "truncated", "done")
+ENV_KEYS = ("env_id", "env", "env_name")
 LENGTH_KEYS = ("episode_lengths", "traj_lengths")
 SPLIT_KEY = "indices"  # the imitation library's: the row at which each later episode starts
 D3RLPY_END_KEY = "episode_terminals"
@@ -65,6 +65,10 @@ def read_arrays(source: str, stored: Mapping[str, Field], columns: ColumnMapping
     )
 
 
+def as_text(value: object) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
 def _stored_lengths(stored: Mapping[str, Field], actions: Field) -> Integers | None:
     key = next((key for key in (*LENGTH_KEYS, SPLIT_KEY) if key in stored), None)
     if key is None:
@@ -107,13 +111,7 @@ def _explicit_ends(
         if "step" in values and (back := (values["step"][1:] <= values["step"][:-1]) & ~ends[:-1]).any():
             raise fields["step"].error("does not increase. Sort the rows", int(back.argmax()) + 1)
         return ends
-    if "start" in values:
-        return np.append(values["start"][1:], True)
-    if "step" in values and (restarts := values["step"][1:] <= values["step"][:-1]).any():
-        if (back := restarts & (values["step"][1:] != values["step"][0])).any():
-            raise fields["step"].error("neither increases nor restarts. Sort the rows", int(back.argmax()) + 1)
-        return np.append(restarts, True)
-    return None
+    return ends_from_counters(values, lambda role, row, problem: fields[role].error(problem, row))
 
 
 def _observations(fields: Mapping[str, Field], ends: Flags | None) -> tuple[Floats, Floats | None]:

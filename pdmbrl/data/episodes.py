@@ -1,6 +1,6 @@
 """Where episodes end. Boundaries define the unit of privacy, so any that is inferred is reported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories import Flags, Floats, Integers, Trajectories, row_blocks
 from pdmbrl.tasks.envs import installed_version, make_env, time_limit
+
+FLAG_ROLES = ("terminated", "truncated", "done")
 
 
 @dataclass
@@ -45,6 +47,26 @@ def ends_from_lengths(lengths: Integers) -> Flags:
     ends = np.zeros(int(lengths.sum()), dtype=bool)
     ends[np.cumsum(lengths) - 1] = True
     return ends
+
+
+def ends_from_counters(
+    values: Mapping[str, NDArray[Any]], error: Callable[[str, int, str], UserError]
+) -> Flags | None:
+    """Ends from the role `start`, or from a `step` that restarts. None if neither tells."""
+    if "start" in values:
+        return np.append(values["start"][1:], True)
+    if "step" not in values:
+        return None
+    step = values["step"]
+    restarts = step[1:] <= step[:-1]
+    new_owner = last_of_runs(values["user"])[:-1] if "user" in values else np.zeros_like(restarts)
+    if (back := restarts & (step[1:] != step.min()) & ~new_owner).any():
+        problem = "neither increases nor restarts. Put the rows in order, or say which 'episode' each is in"
+        raise error("step", int(back.argmax()) + 1, problem)
+    if "user" in values and (again := new_owner & (step[1:] == step[:-1]) & (step[1:] != step.min())).any():
+        problem = "interleaves several owners. Sort the rows by owner, or say which 'episode' each is in"
+        raise error("step", int(again.argmax()) + 1, problem)
+    return np.append(restarts | new_owner, True) if (restarts & ~new_owner).any() else None
 
 
 def breaks(observations: Floats, next_observations: Floats) -> Flags:

@@ -6,13 +6,12 @@ import h5py
 import numpy as np
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.arrays import read_arrays
+from pdmbrl.data.arrays import ENV_KEYS, as_text, read_arrays
 from pdmbrl.data.episodes import Steps, ends_from_lengths
 from pdmbrl.data.fields import Field
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import ColumnMapping, usual_role
 
-ENV_KEYS = ("env_id", "env", "env_name")
 BOUND_KEYS = ("action_low", "action_high")
 
 
@@ -31,10 +30,6 @@ def read_hdf5(path: Path, columns: ColumnMapping | None) -> Steps:
             if len(low) == len(high) == steps.actions.shape[1] and np.isfinite([low, high]).all():
                 steps.action_bounds = low, high
     return steps
-
-
-def as_text(value: object) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def field_at(source: str, group: h5py.Group, name: str) -> Field:

@@ -75,6 +75,20 @@ def usual_role(name: str) -> tuple[str, str] | None:
     return None
 
 
+def role_of_key(key: str) -> str:
+    """The role that a key of the mapping names, in any of its spellings."""
+    role = key if key in SPELLINGS else _ROLE_OF.get(normalise(key))
+    if role is None:
+        raise UserError(f"columns.{key} is not a role. The roles are {', '.join(SPELLINGS)}.")
+    return role
+
+
+def is_known(name: str, mapping: ColumnMapping | None) -> bool:
+    """Whether `name` would get a role, by its spelling or through the mapping."""
+    patterns = [part for value in (mapping or {}).values() for part in _patterns(value, [name])]
+    return usual_role(name) is not None or any(_matches(name, pattern) for pattern in patterns)
+
+
 def assign_roles(source: str, names: Sequence[str], mapping: ColumnMapping | None, kind: str) -> Roles:
     """Give each role its names. `kind` is "column" or "array": only columns come as `obs_0`, `obs_1`, ..."""
     chosen = _from_mapping(source, names, mapping or {}, kind)
@@ -99,16 +113,12 @@ def assign_roles(source: str, names: Sequence[str], mapping: ColumnMapping | Non
     return Roles({role: group for role, group in chosen.items() if group}, unused)
 
 
-def _from_mapping(source: str, names: Sequence[str], mapping: ColumnMapping, kind: str) -> dict[str, list[str]]:
+def _from_mapping(
+    source: str, names: Sequence[str], mapping: ColumnMapping, kind: str
+) -> dict[str, list[str]]:
     chosen: dict[str, list[str]] = {}
     for key, value in mapping.items():
-        role = key if key in SPELLINGS else _ROLE_OF.get(normalise(key))
-        if role is None:
-            raise UserError(f"columns.{key} is not a role. The roles are {', '.join(SPELLINGS)}.")
-        if isinstance(value, str):
-            patterns = [value] if value in names else [part.strip() for part in value.split(",")]
-        else:
-            patterns = [str(part) for part in value] if isinstance(value, Sequence) else [str(value)]
+        role, patterns = role_of_key(key), _patterns(value, names)
         if [pattern.casefold() for pattern in patterns] == [ABSENT]:
             chosen[role] = []
             continue
@@ -118,12 +128,18 @@ def _from_mapping(source: str, names: Sequence[str], mapping: ColumnMapping, kin
     return chosen
 
 
+def _patterns(value: str | Sequence[str], names: Sequence[str]) -> list[str]:
+    if not isinstance(value, str):
+        return list(value)
+    return [value] if value in names else [part.strip() for part in value.strip("[]").split(",")]
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(name.casefold(), pattern.casefold()) or normalise(name) == normalise(pattern)
+
+
 def _matching(source: str, names: Sequence[str], pattern: str, key: str, kind: str) -> list[str]:
-    found = (
-        [name for name in names if name == pattern]
-        or [name for name in names if fnmatch.fnmatchcase(name.casefold(), pattern.casefold())]
-        or [name for name in names if normalise(name) == normalise(pattern)]
-    )
+    found = [pattern] if pattern in names else [name for name in names if _matches(name, pattern)]
     if not found:
         raise UserError(
             f"{source} has no {kind} {pattern!r}, which columns.{key} names. Choose from {listed(names)}."
