@@ -1,0 +1,40 @@
+"""`pdmbrl train`"""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from pdmbrl.cli.command import Command, Outcome
+from pdmbrl.config.train import TrainConfig
+
+
+def run(config: TrainConfig) -> Outcome:
+    from pdmbrl.pipeline import train
+
+    result = train(config)
+    fields = {key: value for key, value in result.guarantee.to_json().items() if key != "events"}
+    return Outcome(
+        fields | {"out": result.out},
+        f"{result.statement}\n\nThe release is in {result.out / 'release'}, with learning_curve.png.",
+    )
+
+
+def saved_settings(config: TrainConfig) -> Mapping[str, Any]:
+    from pdmbrl.pipeline.resuming import saved_config, saved_start
+
+    if config.resume and config.out and saved_start(config.out):
+        return asdict(saved_config(config.out))
+    return {}
+
+
+COMMAND = Command(
+    TrainConfig,
+    run,
+    examples=(
+        "",
+        "dataset=logs.hdf5 env=HalfCheetah-v5 privacy.epsilon=8",
+        "dataset=logs.csv action_low=-1 action_high=1 privacy.epsilon=3",
+        "from=runs/1 policy.anchor=5",
+    ),
+    saved_settings=saved_settings,
+)

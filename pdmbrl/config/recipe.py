@@ -1,0 +1,76 @@
+"""A method's settings with every value decided. `config.train` says what each one means."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NetworkRecipe:
+    """One privately trained network."""
+
+    share: float
+    hidden: tuple[int, ...]
+    rounds: int
+    sampling_rate: float
+    batch_size: int
+    learning_rate: float = 1e-2
+    weight_decay: float = 0.0
+    members: int = 1
+    clipping: str = "flat"
+    clip_norm: float = 1.0
+    normalise: bool = True
+    local_epochs: int = 0
+    local_learning_rate: float = 1e-3
+    optimiser: str = "adam"
+    decay: bool = True
+    loss: str = "huber"
+    keep: float = 1.0
+    noise_multiplier: float | None = None
+
+
+@dataclass(frozen=True)
+class MopoRecipe:
+    """The non-private ensemble. `rounds` is the most Adam steps that early stopping may take."""
+
+    members: int = 7
+    hidden: tuple[int, ...] = (200, 200, 200, 200)
+    batch_size: int = 256
+    learning_rate: float = 1e-3
+    rounds: int = 20_000
+    patience: int = 5
+
+
+@dataclass(frozen=True)
+class PolicyRecipe:
+    updates: int
+    hidden: tuple[int, ...] = (256, 256)
+    batch_size: int = 256
+    actor_learning_rate: float = 3e-4
+    critic_learning_rate: float = 3e-4
+    discount: float = 0.99
+    target_rate: float = 0.005
+    return_steps: int = 1
+    temperature: float = 0.2
+    penalty: str = "pairwise"
+    penalty_weight: float = 0.0
+    penalty_units: str = "standardised"
+    anchor: float = 0.0
+    reach: float = 1.0
+    sampling: str = "mean"
+    rollout_length: int = 100
+    rollouts: int = 512
+    rollout_steps: int = 50
+    buffer_size: int = 200_000
+    logged_share: float = 0.0
+
+
+@dataclass(frozen=True)
+class WorldRecipe:
+    """The parts of a private world model. A share is the part of the budget, in 1/sigma^2, before normalising."""
+
+    statistics_share: float
+    whitening_share: float
+    model: NetworkRecipe | None
+    prior: NetworkRecipe | None
+    start: NetworkRecipe | None = None
+    termination: NetworkRecipe | None = None
+    horizon: int | None = None

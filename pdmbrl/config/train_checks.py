@@ -1,0 +1,104 @@
+"""Mistakes in the settings of `train` that can be told without the data."""
+
+import math
+import typing
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any, Literal
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig
+
+_Rule = tuple[Callable[[float], bool], str]
+_POSITIVE: _Rule = (lambda value: 0 < value < math.inf, "a finite number above 0")
+_NOT_NEGATIVE: _Rule = (lambda value: 0 <= value < math.inf, "0 or more")
+_FINITE: _Rule = (math.isfinite, "finite")
+_SHARE: _Rule = (lambda value: 0 < value <= 1, "above 0 and at most 1")
+_BELOW_ONE: _Rule = (lambda value: 0 < value < 1, "between 0 and 1")
+# A number without a rule here must be positive.
+_RULES: dict[str, _Rule] = {
+    "epsilon": (lambda value: value > 0, "above 0 (inf for no noise)"),
+    "seed": (lambda value: 0 <= value < 2**63, "0 or more, and below 2^63"),
+    **dict.fromkeys(
+        ("noise_seed", "local_epochs", "weight_decay", "penalty_weight", "anchor"), _NOT_NEGATIVE
+    ),
+    **dict.fromkeys(("action_low", "action_high"), _FINITE),
+    **dict.fromkeys(("sampling_rate", "keep", "target_rate"), _SHARE),
+    **dict.fromkeys(("delta", "discount"), _BELOW_ONE),
+}
+MOPO_MODEL_KEYS = ("members", "hidden", "rounds", "batch_size", "learning_rate")
+
+
+def settings_of(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Every setting's dotted key, value and annotation."""
+    annotations = typing.get_type_hints(type(config))
+    for field in fields(config):
+        value = getattr(config, field.name)
+        if is_dataclass(value):
+            yield from settings_of(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name.replace("from_run", "from"), value, annotations[field.name]
+
+
+def chosen(group: Any) -> dict[str, Any]:
+    """The settings of `group` that the user did not leave to the method."""
+    return {name: value for name, value in vars(group).items() if value is not None}
+
+
+def check_settings(config: TrainConfig) -> None:
+    for key, value, annotation in settings_of(config):
+        if value is not None:
+            _check_value(key, value, annotation)
+    for broken, message in _conflicts(config):
+        if broken:
+            raise UserError(message)
+
+
+def _check_value(key: str, value: Any, annotation: Any) -> None:
+    for option in (annotation, *typing.get_args(annotation)):
+        if typing.get_origin(option) is Literal and value not in typing.get_args(option):
+            raise UserError(f"{key}={value} is not known. Use one of {', '.join(typing.get_args(option))}.")
+    holds, wanted = _RULES.get(key.rpartition(".")[2], _POSITIVE)
+    for number in value if isinstance(value, tuple | list) else [value]:
+        if isinstance(number, int | float) and not isinstance(number, bool) and not holds(number):
+            raise UserError(f"{key} must be {wanted}, but is {number}.")
+
+
+def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
+    method, privacy = config.method, config.privacy
+    yield config.resume and not config.out, "resume=true needs the run's folder. Add out=FOLDER."
+    yield (
+        (config.action_low is None) != (config.action_high is None),
+        "Give both action_low and action_high, or neither.",
+    )
+    yield (
+        privacy.noise_multiplier is not None and method != "primorl",
+        "privacy.noise_multiplier works with method=primorl only. Give privacy.epsilon.",
+    )
+    yield (
+        privacy.noise_multiplier is not None and privacy.epsilon != type(privacy)().epsilon,
+        "Give privacy.noise_multiplier or privacy.epsilon, not both: each follows from the other.",
+    )
+    yield method == "bc" and config.reward is not None, "method=bc uses no reward. Leave out reward."
+    yield method == "bc" and config.stage == "model", "method=bc learns no world model. Leave out stage."
+    yield (
+        config.stage == "model" and (config.from_run is not None or config.reward is not None),
+        "stage=model trains no policy, so it has no use for from or reward. Leave one of them out.",
+    )
+    yield (
+        config.from_run is not None and (config.model != ModelConfig() or config.prior != PriorConfig()),
+        "from reuses a finished world model, so model.* and prior.* cannot change. Leave them out.",
+    )
+    unused = sorted(set(chosen(config.model)) - set(MOPO_MODEL_KEYS))
+    yield (
+        method == "mopo" and bool(unused),
+        f"method=mopo trains without DP-FedAvg, so it has no model.{', model.'.join(unused)}. Leave that out.",
+    )
+    yield (
+        method in ("mopo", "primorl") and config.prior != PriorConfig(),
+        f"method={method} has no behaviour prior. Leave out prior.*, or use method=private.",
+    )
+    yield (
+        method in ("mopo", "primorl") and bool(config.policy.anchor),
+        f"method={method} has no behaviour prior to anchor to. Leave out policy.anchor, or use method=private.",
+    )

@@ -1,0 +1,62 @@
+"""The Gaussian ensemble over (change of state, reward), and its losses."""
+
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.models.mlp import EnsembleMLP
+
+_LOG_VARIANCE_FLOOR, _LOG_VARIANCE_SPAN = -12.0, 14.0
+# Starts the variance near that of the standardised targets.
+_LOG_VARIANCE_SHIFT = 1.5
+# The variance is learned on the side: it should take little of a clipped update from the mean.
+_VARIANCE_WEIGHT = 0.02
+
+
+class Dynamics(nn.Module):
+    """Each member's outputs are the means of the standardised targets, then their raw log-variances."""
+
+    whitening: Tensor
+
+    def __init__(self, network: EnsembleMLP) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("whitening", torch.eye(network.sizes[0]))
+
+    def inputs(self, states: Tensor, unit_actions: Tensor) -> Tensor:
+        return torch.cat([states, unit_actions], -1) @ self.whitening
+
+    def forward(self, states: Tensor, unit_actions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """[rows, obs] and [rows, act] -> means and deviations, each [members, rows, targets]."""
+        means, raw = self.network(self.inputs(states, unit_actions), dtype).chunk(2, -1)
+        return means, (0.5 * log_variance(raw)).exp()
+
+
+def log_variance(raw: Tensor) -> Tensor:
+    """Softly bounded."""
+    return _LOG_VARIANCE_FLOOR + _LOG_VARIANCE_SPAN * torch.sigmoid(raw + _LOG_VARIANCE_SHIFT)
+
+
+def likelihood_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Of the Gaussian negative log-likelihood, averaged over targets. [..., 2 * targets] and [..., targets]."""
+    means, raw = outputs.chunk(2, -1)
+    position = torch.sigmoid(raw + _LOG_VARIANCE_SHIFT)
+    errors = means - targets
+    weighted = errors * (-_LOG_VARIANCE_FLOOR - _LOG_VARIANCE_SPAN * position).exp()
+    by_raw = (1 - errors * weighted) * (0.5 * _LOG_VARIANCE_SPAN) * position * (1 - position)
+    return torch.cat([weighted, by_raw], -1).div_(targets.shape[-1])
+
+
+def huber_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
+    """A Huber loss for the means; the variances follow the squared errors by small bounded steps.
+
+    Under clipping the likelihood fits means badly, since its easiest targets take most of the norm.
+    """
+    means, raw = outputs.chunk(2, -1)
+    errors = means - targets
+    surprise = (errors * errors).mul_(log_variance(raw).neg_().exp_()).clamp_(max=9.0)
+    return torch.cat([errors.clamp_(-HUBER, HUBER), surprise.sub_(1).mul_(-_VARIANCE_WEIGHT)], -1)
+
+
+HUBER = 1.0
+
+LOSS_GRADIENTS = {"huber": huber_gradient, "likelihood": likelihood_gradient}

@@ -1,0 +1,68 @@
+"""Learned beginnings and endings of episodes, for tasks that do not state them."""
+
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.models.mlp import EnsembleMLP
+
+COMPONENTS = 8
+
+
+class StartModel(nn.Module):
+    """A mixture of diagonal Gaussians over standardised first states.
+
+    Its parameters are the outputs of a one-layer network on a zero input, so the usual trainer fits them.
+    """
+
+    def __init__(self, network: EnsembleMLP) -> None:
+        super().__init__()
+        self.network = network
+
+    @classmethod
+    def initial(cls, observation_dim: int, generator: torch.Generator) -> "StartModel":
+        network = EnsembleMLP(1, (1, COMPONENTS * (1 + 2 * observation_dim)))
+        means = _mixture(network.layers(network.weights)[0][1])[1]
+        means.normal_(0.0, 0.5, generator=generator)
+        return cls(network)
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        """[count, obs]"""
+        logits, means, log_deviations = _mixture(self.network(self.network.weights.new_zeros(1, 1))[0, 0])
+        chosen = torch.multinomial(logits.softmax(0), count, replacement=True, generator=generator)
+        noise = torch.randn(count, means.shape[1], generator=generator, device=means.device)
+        return means[chosen] + log_deviations[chosen].clamp(-5, 1).exp() * noise
+
+
+def _mixture(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Logits [..., components]; means and log-deviations [..., components, obs]."""
+    parts = outputs.unflatten(-1, (COMPONENTS, -1))
+    means, log_deviations = parts[..., 1:].chunk(2, -1)
+    return parts[..., 0], means, log_deviations
+
+
+def start_loss(outputs: Tensor, states: Tensor) -> Tensor:
+    logits, means, log_deviations = _mixture(outputs)
+    log_deviations = log_deviations.clamp(min=-5)
+    distances = (states.unsqueeze(-2) - means) / log_deviations.exp()
+    return -(logits.log_softmax(-1) - (0.5 * distances**2 + log_deviations).sum(-1)).logsumexp(-1)
+
+
+class TerminationModel(nn.Module):
+    """The chance that a standardised state ends the episode."""
+
+    # Training sees last steps far more often than they occur; this takes that out of the log-odds again.
+    oversampling: Tensor
+
+    def __init__(self, network: EnsembleMLP) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("oversampling", torch.zeros(()))
+
+    def forward(self, states: Tensor) -> Tensor:
+        """[rows, obs] -> [rows]"""
+        return torch.sigmoid(self.network(states)[0, :, 0] - self.oversampling)
+
+
+def termination_gradient(outputs: Tensor, terminated: Tensor) -> Tensor:
+    """Of the logistic loss."""
+    return torch.sigmoid(outputs) - terminated

@@ -1,0 +1,110 @@
+"""The released policy."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.scalers import ActionBox, Scaler
+from pdmbrl.runs.folder import RunFolder
+
+POLICY_FILE = "policy.safetensors"
+LOG_DEVIATION_RANGE = (-5.0, 1.0)
+
+
+class Policy(nn.Module):
+    """The prior's action plus the actor's correction, of at most `reach` half-ranges. Either may be absent.
+
+    The actor's outputs are the means, then the log-deviations, of a Gaussian that tanh squashes.
+    """
+
+    def __init__(
+        self,
+        observations: Scaler,
+        actions: ActionBox,
+        actor: EnsembleMLP | None,
+        prior: BehaviourPrior | None = None,
+        reach: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.observations, self.actions = observations, actions
+        self.actor, self.prior, self.reach = actor, prior, reach
+
+    @property
+    def observation_dim(self) -> int:
+        return len(self.observations.centre)
+
+    @property
+    def action_low(self) -> np.ndarray:
+        return self.actions.low.cpu().numpy()
+
+    @property
+    def action_high(self) -> np.ndarray:
+        return self.actions.high.cpu().numpy()
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """[rows, obs] -> the most likely actions [rows, act], both in the task's units."""
+        states = self.observations(observations)
+        return self.act(states, self.choices(states))
+
+    def choices(
+        self, states: Tensor, noise: Tensor | None = None, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """The actor's part, in [-1, 1], for standardised `states`; sampled if given normal `noise`."""
+        if self.actor is None:
+            return states.new_zeros(1, len(self.actions.low))
+        means, log_deviations = self.actor(states, dtype)[0].chunk(2, -1)
+        if noise is not None:
+            means = means + log_deviations.clamp(*LOG_DEVIATION_RANGE).exp() * noise
+        return torch.tanh(means)
+
+    def act(self, states: Tensor, choices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """The actions, in the task's units, that `choices` stand for."""
+        if self.prior is None:
+            return self.actions.restore(choices)
+        return self.actions.restore(self.prior(states, dtype) + self.reach * choices)
+
+    @torch.no_grad()
+    def predict(
+        self, observation: ArrayLike, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[np.ndarray, Any]:
+        """Stable-Baselines3's interface, for one observation [obs] or a batch [rows, obs]."""
+        given = torch.tensor(np.asarray(observation), dtype=torch.float32, device=self.actions.low.device)
+        if given.ndim not in (1, 2) or given.shape[-1] != self.observation_dim:
+            raise UserError(
+                f"This policy takes observations of {self.observation_dim} values, one or a batch, "
+                f"but got shape {tuple(given.shape)}."
+            )
+        states = self.observations(given.view(-1, self.observation_dim))
+        noise = (
+            None if deterministic else torch.randn(len(states), len(self.actions.low), device=given.device)
+        )
+        actions = self.act(states, self.choices(states, noise)).cpu().numpy()
+        return (actions[0] if given.ndim == 1 else actions), state
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "actor": self.actor.description() if self.actor else None,
+            "prior": self.prior.network.description() if self.prior else None,
+            "reach": self.reach,
+        }
+
+
+def load_policy(run: str | Path) -> Policy:
+    """The policy that the run at `run` released."""
+    tensors, description = RunFolder.open(run).read_tensors(POLICY_FILE)
+    policy = Policy(
+        Scaler.identity(len(tensors["observations.centre"])),
+        ActionBox(tensors["actions.low"].numpy(), tensors["actions.high"].numpy()),
+        EnsembleMLP(**description["actor"]) if description["actor"] else None,
+        BehaviourPrior(EnsembleMLP(**description["prior"])) if description["prior"] else None,
+        description["reach"],
+    )
+    policy.load_state_dict(tensors)
+    return policy.eval()

@@ -1,0 +1,31 @@
+"""The behaviour prior: a clone of the policy that made the data."""
+
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.models.mlp import EnsembleMLP
+
+
+class BehaviourPrior(nn.Module):
+    whitening: Tensor
+
+    def __init__(self, network: EnsembleMLP) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("whitening", torch.eye(network.sizes[0]))
+
+    def forward(self, states: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Standardised states [rows, obs] -> actions in [-1, 1], [rows, act]."""
+        actions: Tensor = self.network(states @ self.whitening, dtype)[0]
+        return actions.clamp(-1, 1)
+
+
+def cloning_gradient(outputs: Tensor, actions: Tensor) -> Tensor:
+    """Of a Huber loss with a narrow quadratic part. Outputs [1, units, rows, act]; actions [units, rows, act].
+
+    That aims near the median action, which, unlike the mean, clipping at the bounds does not drag inward.
+    """
+    return (outputs - actions).clamp_(-HUBER, HUBER)
+
+
+HUBER = 0.2

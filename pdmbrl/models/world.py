@@ -1,0 +1,176 @@
+"""The world model: everything a policy needs in place of the data."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.models.dynamics import Dynamics
+from pdmbrl.models.episodes import StartModel, TerminationModel
+from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.scalers import LIMIT, ActionBox, Scaler
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.envs import sample_resets
+from pdmbrl.tasks.task import Task, load_task
+
+WORLD_MODEL_FILE = "world_model.safetensors"
+_RESET_POOL = 2048
+_PARTS = {"dynamics": Dynamics, "prior": BehaviourPrior, "start": StartModel, "termination": TerminationModel}
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """The public shape of a problem."""
+
+    observation_dim: int
+    action_low: tuple[float, ...]
+    action_high: tuple[float, ...]
+    has_reward: bool = True
+    env_id: str | None = None
+
+    @property
+    def action_dim(self) -> int:
+        return len(self.action_low)
+
+    @property
+    def target_dim(self) -> int:
+        return self.observation_dim + self.has_reward
+
+
+class Step(NamedTuple):
+    """In the task's units, but for the members' standardised `means` and `deviations` [members, rows, targets]."""
+
+    next_observations: Tensor
+    rewards: Tensor
+    terminated: Tensor
+    means: Tensor
+    deviations: Tensor
+
+
+class WorldModel(nn.Module):
+    """Scalers and learned parts. With an environment, its public reset and termination rule are used."""
+
+    def __init__(self, spaces: Spaces, horizon: int) -> None:
+        super().__init__()
+        self.spaces, self.horizon = spaces, horizon
+        self.observations = Scaler.identity(spaces.observation_dim)
+        self.targets = Scaler.identity(spaces.target_dim)
+        self.actions = ActionBox(spaces.action_low, spaces.action_high)
+        self.dynamics: Dynamics | None = None
+        self.prior: BehaviourPrior | None = None
+        self.start: StartModel | None = None
+        self.termination: TerminationModel | None = None
+        self.products = torch.float32
+
+    @property
+    def env_id(self) -> str | None:
+        return self.spaces.env_id
+
+    @property
+    def observation_dim(self) -> int:
+        return self.spaces.observation_dim
+
+    @property
+    def action_low(self) -> np.ndarray:
+        return np.array(self.spaces.action_low, np.float32)
+
+    @property
+    def action_high(self) -> np.ndarray:
+        return np.array(self.spaces.action_high, np.float32)
+
+    @property
+    def device(self) -> torch.device:
+        return self.actions.low.device
+
+    @cached_property
+    def _task(self) -> Task | None:
+        return load_task(self.env_id) if self.env_id else None
+
+    @cached_property
+    def _resets(self) -> Tensor:
+        assert self.env_id
+        return torch.from_numpy(sample_resets(self.env_id, _RESET_POOL, 0))
+
+    def reset(self, count: int, generator: torch.Generator) -> Tensor:
+        """First observations [count, obs]."""
+        if self.start is not None:
+            return self.observations.restore(self.start.sample(count, generator))
+        chosen = torch.randint(_RESET_POOL, (count,), generator=generator, device=self.device)
+        return self._resets.to(self.device)[chosen]
+
+    @torch.no_grad()
+    def step(
+        self, observations: Tensor, actions: Tensor, generator: torch.Generator, sampling: str = "mean"
+    ) -> Step:
+        """One transition from [rows, obs] and [rows, act]. Rewards are 0 if the data had none.
+
+        `sampling` is "mean" for the members' mean, or "member" for a draw from a random member's Gaussian.
+        """
+        assert self.dynamics is not None
+        rows, size = observations.shape
+        means, deviations = self.dynamics(
+            self.observations(observations), self.actions(actions), self.products
+        )
+        if sampling == "member":
+            member = torch.randint(len(means), (rows,), generator=generator, device=self.device)
+            chosen = member, torch.arange(rows, device=self.device)
+            noise = torch.randn(means.shape[1:], generator=generator, device=self.device)
+            outcome = means[chosen] + deviations[chosen] * noise
+        else:
+            outcome = means.mean(0)
+        outcome = self.targets.restore(outcome.clamp(-LIMIT, LIMIT))
+        following = observations + outcome[:, :size]
+        terminated = self._terminated(following, generator)
+        rewards = outcome[:, size] if self.spaces.has_reward else torch.zeros_like(outcome[:, 0])
+        return Step(self._bounded(following), rewards, terminated, means, deviations)
+
+    def _bounded(self, observations: Tensor) -> Tensor:
+        observations = self.observations.bounded(observations)
+        if self._task is None:
+            return observations
+        low, high = self._task.observation_low, self._task.observation_high
+        return observations.clamp(observations.new_tensor(low), observations.new_tensor(high))
+
+    def _terminated(self, observations: Tensor, generator: torch.Generator) -> Tensor:
+        if self.termination is not None:
+            chance: Tensor = self.termination(self.observations(observations))
+            return torch.rand(chance.shape, generator=generator, device=self.device) < chance
+        if self._task is not None and self._task.terminated is not None:
+            return self._task.terminated(observations)
+        return torch.zeros(len(observations), dtype=torch.bool, device=self.device)
+
+    @torch.no_grad()
+    def prior_actions(self, observations: Tensor) -> Tensor:
+        """What the cloned behaviour does, [rows, act]; the middle of the bounds where there is no clone."""
+        if self.prior is None:
+            return self.actions.restore(observations.new_zeros(len(observations), self.spaces.action_dim))
+        return self.actions.restore(self.prior(self.observations(observations)))
+
+    def description(self) -> dict[str, Any]:
+        parts = {name: part.network.description() for name in _PARTS if (part := getattr(self, name))}
+        return {"spaces": asdict(self.spaces), "horizon": self.horizon, "parts": parts}
+
+    @classmethod
+    def rebuild(cls, tensors: dict[str, Tensor], description: dict[str, Any]) -> "WorldModel":
+        bounds: dict[str, Any] = {
+            key: tuple(description["spaces"][key]) for key in ("action_low", "action_high")
+        }
+        world = cls(Spaces(**(description["spaces"] | bounds)), description["horizon"])
+        for name, shape in description["parts"].items():
+            setattr(world, name, _PARTS[name](EnsembleMLP(**shape)))
+        world.load_state_dict(tensors)
+        return world
+
+
+def load_world_model(run: str | Path) -> WorldModel:
+    """The world model that the run at `run` released."""
+    world = WorldModel.rebuild(*RunFolder.open(run).read_tensors(WORLD_MODEL_FILE))
+    if world.dynamics is None:
+        raise UserError(f"{run} is a cloning run, which learns no dynamics. Train with method=private.")
+    return world

@@ -1,0 +1,182 @@
+"""The order of a run's stages, and of what it writes."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pdmbrl import recipes
+from pdmbrl.baselines.mopo import logged_experience
+from pdmbrl.common.compute import Compute, choose_compute
+from pdmbrl.common.console import note
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.config.train_checks import check_settings
+from pdmbrl.dynamics.fitting import NETWORK_STAGES
+from pdmbrl.models.policy import POLICY_FILE, Policy
+from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
+from pdmbrl.pipeline import resuming
+from pdmbrl.pipeline.inputs import Dataset, load_dataset, problem_of
+from pdmbrl.pipeline.reuse import LearnedReward, digest, inherited
+from pdmbrl.pipeline.world_stage import ReleasedWorld, fit_world, reserve
+from pdmbrl.policy.training import learned_reward, model_reward, train_policy
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.reports.curves import learning_curve_png
+from pdmbrl.reports.statement import statement
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.interrupts import deferred_interrupts
+from pdmbrl.runs.journal import History, Journal
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    out: Path
+    guarantee: Guarantee
+    statement: str
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    dataset: Dataset | None
+    world: ReleasedWorld | None
+    reward: LearnedReward | None
+
+    def digests(self, reuses_model: bool) -> dict[str, str]:
+        digests = {"dataset": self.dataset.digest()} if self.dataset else {}
+        if self.world and reuses_model:
+            digests["world model"] = digest(self.world.content)
+        return digests | ({"reward": self.reward.digest()} if self.reward else {})
+
+
+def train(config: TrainConfig) -> TrainResult:
+    """Fit a world model, or reuse one, then learn a policy in it. Raises `UserError` on a user's mistake."""
+    check_settings(config)
+    compute = choose_compute(config.device, config.precision)
+    start = resuming.saved_start(config.out) if config.resume else None
+    if start is None and config.out is not None:
+        RunFolder.refuse_if_used(config.out)
+    source = _world_at_hand(config, resumes=start is not None)
+    if config.from_run and source:
+        config = inherited(config, source)
+    if start and config.out:
+        resuming.check_same_settings(config, resuming.saved_config(config.out))
+    inputs = _read_inputs(config, source)
+    digests = inputs.digests(config.from_run is not None)
+    if start:
+        resuming.check_same_inputs(config, digests, start["digests"])
+
+    folder = (
+        RunFolder.open(config.out)
+        if start and config.out
+        else RunFolder.create(config.out or resuming.free_folder())
+    )
+    with folder.lock(), deferred_interrupts():
+        if not start:
+            RunFolder.refuse_if_used(folder.path)  # Another process may have taken it before the lock.
+        ledger = reserve(config, inputs.dataset, folder) if inputs.dataset and not inputs.world else None
+        if not start:
+            resuming.remember_start(folder, config, digests, _sensitive_facts(config, inputs))
+        if inputs.world:
+            released = inputs.world
+        else:
+            assert inputs.dataset and ledger
+            released = fit_world(config, inputs.dataset, folder, ledger, compute)
+        return _release(config, inputs, released, folder, compute)
+
+
+def _world_at_hand(config: TrainConfig, resumes: bool) -> ReleasedWorld | None:
+    """The finished world model, if the run reuses one or released its own before it stopped."""
+    if resumes and config.out and (folder := RunFolder.open(config.out)).has(WORLD_MODEL_FILE):
+        return ReleasedWorld.read(folder)
+    return ReleasedWorld.read(RunFolder.open(config.from_run)) if config.from_run else None
+
+
+def _read_inputs(config: TrainConfig, world: ReleasedWorld | None) -> _Inputs:
+    dataset = _dataset(config, has_world=world is not None)
+    spaces = world.world.spaces if world else dataset.spaces if dataset else None
+    assert spaces is not None
+    if not (spaces.has_reward or config.reward or config.stage == "model" or config.method == "bc"):
+        raise UserError(
+            f"{config.from_run or config.dataset} has no rewards to learn a policy from. Add reward=RUN from "
+            "`pdmbrl reward`, stop at the world model with stage=model, or clone with method=bc."
+        )
+    return _Inputs(dataset, world, LearnedReward.read(config.reward, spaces) if config.reward else None)
+
+
+def _dataset(config: TrainConfig, has_world: bool) -> Dataset | None:
+    """The data, where a stage still needs it or a resumed run must check that it is unchanged."""
+    if config.from_run and config.method == "mopo":
+        # MOPO's policy stage reads the data too, and it must be the data that its model saw.
+        origin = resuming.saved_config(config.from_run)
+        dataset = load_dataset(replace(origin, dataset=config.dataset or origin.dataset))
+        start = resuming.saved_start(config.from_run) or {}
+        resuming.check_same_inputs(origin, {"dataset": dataset.digest()}, start["digests"])
+        return dataset
+    deleted = (
+        config.dataset is not None
+        and Path(config.dataset).is_absolute()
+        and not Path(config.dataset).exists()
+    )
+    if config.from_run or (has_world and deleted and config.method != "mopo"):
+        return None
+    return load_dataset(config)
+
+
+def _sensitive_facts(config: TrainConfig, inputs: _Inputs) -> dict[str, Any]:
+    """For `compare`. Only a method that is not private keeps anything about the data."""
+    returns = inputs.dataset.records.data.returns() if inputs.dataset and config.method == "mopo" else None
+    return {} if returns is None else {"data_mean_return": float(returns.mean())}
+
+
+def _release(
+    config: TrainConfig, inputs: _Inputs, released: ReleasedWorld, folder: RunFolder, compute: Compute
+) -> TrainResult:
+    """The guarantee goes out first, so that no weights ever stand in release/ without it."""
+    world = released.world.to(compute.device)
+    world.products = compute.dtype
+    guarantee = inputs.reward.joined_with(released) if inputs.reward else released.guarantee
+    recipe = recipes.policy_recipe(config, problem_of(world.spaces, world.horizon))
+    learns = config.stage == "policy" and config.method != "bc"
+    settings = released.settings | {
+        "seed": config.seed,
+        "reuses_model": config.from_run is not None,
+        "learned_reward": inputs.reward is not None,
+        "policy": asdict(recipe) if learns else None,
+    }
+    result = TrainResult(folder.path, guarantee, statement(guarantee))
+    if folder.has(POLICY_FILE):
+        note(f"The run in {folder.path} is finished already.")
+        return result
+    folder.publish_json("privacy.json", guarantee.to_json())
+    folder.publish_text("statement.txt", f"{result.statement}\n")
+    folder.publish_json("config.json", settings)
+    folder.publish_bytes(WORLD_MODEL_FILE, released.content)
+
+    policy = _learn_policy(config, inputs, world, recipe, folder, compute) if learns else None
+    if config.method == "bc":
+        policy = Policy(world.observations, world.actions, None, world.prior)
+    history: History = {}
+    for stage in ("policy", *NETWORK_STAGES):
+        history |= Journal(folder, stage).history()
+    folder.publish_bytes("learning_curve.png", learning_curve_png(history))
+    if policy is not None:
+        folder.publish_tensors(POLICY_FILE, policy.state_dict(), policy.description())
+    return result
+
+
+def _learn_policy(
+    config: TrainConfig,
+    inputs: _Inputs,
+    world: WorldModel,
+    recipe: PolicyRecipe,
+    folder: RunFolder,
+    compute: Compute,
+) -> Policy:
+    if inputs.reward:
+        reward = learned_reward(world, inputs.reward.model.to(compute.device), config.seed)
+    else:
+        reward = model_reward(world)
+    logged = None
+    if config.method == "mopo" and inputs.dataset:
+        logged = logged_experience(world, inputs.dataset.records, reward, recipe.discount)
+    return train_policy(world, recipe, reward, compute, config.seed, Journal(folder, "policy"), logged)

@@ -1,0 +1,31 @@
+"""Measures of a world model's doubt. Each takes means and deviations [members, rows, targets] and gives [rows]."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def pairwise(means: Tensor, deviations: Tensor) -> Tensor:
+    """The largest distance between two members' means."""
+    return (means[:, None] - means).square_().sum(-1).amax((0, 1)).sqrt_()
+
+
+def covariance(means: Tensor, deviations: Tensor) -> Tensor:
+    """The largest Frobenius norm of a member's covariance."""
+    return deviations.pow(4).sum(-1).amax(0).sqrt_()
+
+
+def sigma(means: Tensor, deviations: Tensor) -> Tensor:
+    """The largest norm of a member's deviations, as MOPO uses."""
+    return deviations.square().sum(-1).amax(0).sqrt_()
+
+
+def deviation(means: Tensor, deviations: Tensor) -> Tensor:
+    """The norm of the means' standard deviation across members."""
+    return torch.sqrt((means - means.mean(0)).square_().sum(-1).mean(0))
+
+
+PENALTIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    penalty.__name__: penalty for penalty in (pairwise, covariance, sigma, deviation)
+}

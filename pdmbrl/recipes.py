@@ -1,0 +1,144 @@
+"""What each method does by default. Every choice follows from public or noised quantities."""
+
+import math
+from dataclasses import dataclass, replace
+
+from pdmbrl.config.recipe import MopoRecipe, NetworkRecipe, PolicyRecipe, WorldRecipe
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.config.train_checks import chosen
+
+PAPER_SAMPLING_RATE, PAPER_ROUNDS = 0.001, 7000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a default may depend on, besides epsilon and the noised count."""
+
+    observation_dim: int
+    action_dim: int
+    has_reward: bool
+    has_env: bool
+    knows_termination: bool
+    horizon: int | None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether data can cover the space well enough for a policy to roam the model without an anchor."""
+        return self.observation_dim + self.action_dim <= 10
+
+
+def world_recipe(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
+    """For `count`, the noised number of units."""
+    recipe = {"private": _private, "primorl": _primorl, "bc": _cloning, "mopo": _mopo}[config.method](
+        config, problem, count
+    )
+    recipe = replace(
+        recipe,
+        model=recipe.model and replace(recipe.model, **chosen(config.model)),
+        prior=recipe.prior and replace(recipe.prior, **chosen(config.prior)),
+        horizon=problem.horizon,
+    )
+    if config.method == "bc":
+        return replace(recipe, horizon=problem.horizon or 0)
+    if not problem.has_env:
+        recipe = replace(recipe, start=NetworkRecipe(0.04, (), 200, _rate(500, count), 8, learning_rate=0.05))
+    if not problem.knows_termination:
+        recipe = replace(recipe, termination=NetworkRecipe(0.1, (32, 32), 300, _rate(250, count), 32, 0.03))
+    return recipe
+
+
+def _rate(units: float, count: float) -> float:
+    """The sampling rate that takes about `units` a round. Rounded, so that it says little of the count."""
+    return min(1.0, float(f"{units / count:.1g}" if units / count < 0.1 else f"{units / count:.2f}"))
+
+
+def _statistics_share(config: TrainConfig, problem: Problem, count: float) -> float:
+    """As much as makes the votes on scales stand clear of their noise, within limits."""
+    columns = 2 * problem.observation_dim + 1
+    needed = 25_000 * columns / (count * config.privacy.epsilon**0.85) ** 2
+    return round(min(0.3, max(0.03, needed)), 2)
+
+
+def _private(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
+    rate = _rate(200, count)
+    if problem.is_small:
+        model = NetworkRecipe(0.8, (64, 64), 1000, rate, 64, members=3)
+        prior = NetworkRecipe(0.03, (32, 32), 200, rate, 32)
+    else:
+        model = NetworkRecipe(0.5, (64, 64), 1000, rate, 128, members=3)
+        prior = NetworkRecipe(0.4, (64, 64), 1000, rate, 128)
+    return WorldRecipe(_statistics_share(config, problem, count), 0.04, model, prior)
+
+
+def _cloning(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
+    prior = NetworkRecipe(0.9, (64, 64), 1000, _rate(200, count), 128)
+    return WorldRecipe(_statistics_share(config, problem, count), 0.04, None, prior)
+
+
+def _primorl(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
+    multiplier = config.privacy.noise_multiplier
+    model = NetworkRecipe(
+        share=0.8,
+        hidden=(64, 64),
+        rounds=PAPER_ROUNDS,
+        # The paper's rate takes 30 trajectories a round from its 30,000.
+        sampling_rate=PAPER_SAMPLING_RATE if multiplier else _rate(30, count),
+        batch_size=16,
+        learning_rate=1.0,
+        members=3,
+        clip_norm=0.03,
+        normalise=False,
+        local_epochs=1,
+        local_learning_rate=1e-3,
+        optimiser="sgd",
+        decay=False,
+        loss="likelihood",
+        noise_multiplier=multiplier,
+    )
+    return WorldRecipe(_statistics_share(config, problem, count), 0.0, model, None)
+
+
+def _mopo(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
+    """MOPO fits its own scalers and ensemble, and takes from here only what a task may lack."""
+    return WorldRecipe(0.0, 0.0, None, None)
+
+
+def mopo_recipe(config: TrainConfig) -> MopoRecipe:
+    return replace(MopoRecipe(), **chosen(config.model))
+
+
+def policy_recipe(config: TrainConfig, problem: Problem) -> PolicyRecipe:
+    horizon = problem.horizon or 1000
+    updates = 10_000 if problem.is_small else 20_000
+    if config.method == "mopo":
+        recipe = PolicyRecipe(
+            updates=updates if problem.is_small else 100_000,
+            penalty="sigma",
+            penalty_weight=0.5,
+            penalty_units="task",
+            sampling="member",
+            rollout_length=5,
+            rollouts=5_000,
+            rollout_steps=5,
+            buffer_size=500_000,
+            logged_share=0.05,
+            return_steps=3,
+            critic_learning_rate=1e-3,
+        )
+    elif config.method == "primorl":
+        recipe = PolicyRecipe(
+            updates=updates, penalty_weight=2.0, penalty_units="task", sampling="member", rollout_length=30
+        )
+    else:
+        recipe = PolicyRecipe(
+            updates=updates,
+            hidden=(128, 128),
+            actor_learning_rate=1e-3,
+            critic_learning_rate=1e-3,
+            target_rate=0.01,
+            return_steps=3,
+            penalty_weight=0.5,
+            rollout_length=min(500, math.ceil(horizon / 2)),
+            anchor=0.0 if problem.is_small else 2.0,
+        )
+    return replace(recipe, **chosen(config.policy))
