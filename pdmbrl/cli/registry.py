@@ -22,6 +22,7 @@ SUMMARIES = {
     "export": "Write a policy as a file that runs without pdmbrl.",
     "ledger": "Show what has been spent on a dataset, or set a cap.",
     "align": "Align a language model to a released reward.",
+    "score": "Score text with a released reward.",
 }
 
 

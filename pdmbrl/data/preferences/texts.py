@@ -1,0 +1,88 @@
+"""Comparisons of two responses to a prompt, as plain strings or as chat messages."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.common.messages import Text, checked_text, plain_text
+from pdmbrl.data.preferences.pairs import TIE
+
+
+@dataclass(frozen=True)
+class TextPairs:
+    """One entry a comparison in each field. Build it with `text_pairs`, which hides the file's order."""
+
+    prompts: list[str]
+    responses_a: list[str]
+    responses_b: list[str]
+    labels: NDArray[Any]
+    users: NDArray[Any] | None = None
+
+    def sides(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A digest of each side's text, so that the ledger knows the data under any encoder."""
+        first, second = (
+            np.array([_digest(*exchange) for exchange in zip(self.prompts, responses, strict=True)])
+            for responses in (self.responses_a, self.responses_b)
+        )
+        return first, second
+
+
+def text_pairs(
+    prompts: Sequence[Any] | None,
+    first: Sequence[Any],
+    second: Sequence[Any],
+    labels: NDArray[Any],
+    users: NDArray[Any] | None = None,
+    source: str = "the preferences",
+) -> TextPairs:
+    """Pairs whose sides and rows are ordered by their text alone. A label is 1 where `second` won.
+
+    In a chosen/rejected file the side is the label, and rows made from a ranking come in its order. After
+    this, `labels` is the only thing that depends on who won, so randomising it hides the winner.
+    """
+    if not len(first):
+        raise UserError(f"There are no comparisons in {source}. Give at least one labelled pair.")
+    rows = []
+    for index, (label, *sides) in enumerate(zip(labels.tolist(), first, second, strict=True)):
+        place = f"in row {index + 1} of {source}"
+        given = None if prompts is None else checked_text(prompts[index], f"The prompt {place}")
+        prompt, a, b = _split(given, *(checked_text(side, f"A response {place}") for side in sides))
+        if _digest(a) > _digest(b):
+            a, b, label = b, a, 1 - label
+        rows.append((prompt, a, b, TIE if a == b else label))
+    names = [""] * len(rows) if users is None else [str(user) for user in users]
+    order = sorted(range(len(rows)), key=lambda row: (_digest(rows[row][0]), rows[row][1:3], names[row]))
+    texts = ([rows[row][field] for row in order] for field in range(3))
+    ordered_labels = np.array([rows[row][3] for row in order], dtype=np.float64)
+    return TextPairs(
+        next(texts), next(texts), next(texts), ordered_labels, None if users is None else users[order]
+    )
+
+
+def _split(prompt: Text | None, a: Text, b: Text) -> tuple[str, str, str]:
+    """The prompt and the two responses, where each side may repeat the whole conversation."""
+    if isinstance(a, list) and isinstance(b, list):
+        shared = 0
+        while shared < min(len(a), len(b)) - 1 and a[shared] == b[shared]:
+            shared += 1
+        if shared:
+            repeated = prompt is None or isinstance(prompt, str) or prompt[-1] in a[:shared]
+            context = a[:shared] if repeated or not isinstance(prompt, list) else prompt + a[:shared]
+            return plain_text(context), plain_text(a[shared:]), plain_text(b[shared:])
+    a, b = plain_text(a), plain_text(b)
+    if prompt is not None:
+        return plain_text(prompt), a, b
+    # Whole transcripts: the prompt is the words that both begin with.
+    cut = max(0, *(commonprefix([a, b]).rfind(space) for space in " \n"))
+    return a[:cut], a[cut:], b[cut:]
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:32]

@@ -1,0 +1,77 @@
+"""Text comparisons as feature pairs. From there on, text takes the same path as any other preference."""
+
+from pathlib import Path
+
+import torch
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.common.messages import checked_text, plain_text
+from pdmbrl.common.text_files import read_text_rows
+from pdmbrl.config.text import TextConfig
+from pdmbrl.data.preferences.pairs import FeaturePairs
+from pdmbrl.data.preferences.texts import TextPairs
+from pdmbrl.models.encoder import Exchange, TextEncoder
+from pdmbrl.models.hub import is_local, public_name
+from pdmbrl.models.text_reward import ENCODER_PATH_FILE, FeatureMap
+from pdmbrl.rewards.text_cache import cached_states
+from pdmbrl.rewards.text_reference import REFERENCE
+from pdmbrl.runs.files import write_json
+from pdmbrl.runs.folder import RunFolder
+
+_FEWEST_REFERENCES = 16
+_CACHE = "text_features"
+
+
+class TextFeatures:
+    """A fixed map from text to features. It is complete before it sees any preference."""
+
+    def __init__(self, config: TextConfig) -> None:
+        reference = _reference(config.reference)
+        self._config, self._encoder = config, TextEncoder(config)
+        scale, centre = torch.std_mean(self._encoder.encode(reference, progress=bool(config.reference)), 0)
+        self.map = FeatureMap(
+            name=public_name(config.encoder),
+            local=is_local(config.encoder),
+            revision=config.revision,
+            fingerprint=self._encoder.fingerprint,
+            layer=self._encoder.layer,
+            max_tokens=self._encoder.max_tokens,
+            centre=centre.tolist(),
+            scale=scale.clamp(min=max(0.1 * float(scale.median()), 1e-6)).tolist(),
+        )
+
+    def of(self, exchanges: list[Exchange], folder: RunFolder | None = None) -> torch.Tensor:
+        """[len(exchanges), features], cached in `folder` unless the settings name another cache."""
+        return self.map.features(cached_states(self._encoder, exchanges, self._cache(folder)))
+
+    def pairs(self, texts: TextPairs, folder: RunFolder | None = None) -> FeaturePairs:
+        if folder is not None and self.map.local:
+            write_json(
+                folder.sensitive / ENCODER_PATH_FILE, Path(self._config.encoder).expanduser().resolve()
+            )
+        exchanges = [*zip(texts.prompts * 2, texts.responses_a + texts.responses_b, strict=True)]
+        first, second = self.of(exchanges, folder).chunk(2)
+        return FeaturePairs(first.numpy(), second.numpy(), texts.labels, texts.users, self.map.to_json())
+
+    def _cache(self, folder: RunFolder | None) -> Path | None:
+        if self._config.cache is None:
+            return None if folder is None else folder.sensitive / _CACHE
+        path = Path(self._config.cache).expanduser()
+        if any(map(RunFolder.is_run, path.resolve().parents)) and "sensitive" not in path.resolve().parts:
+            raise UserError(f"text.cache={path} could be published with its run. Give the run's own folder.")
+        return RunFolder.open(path).sensitive / _CACHE if RunFolder.is_run(path) else path
+
+
+def _reference(path: str | None) -> list[Exchange]:
+    if path is None:
+        return list(REFERENCE)
+    exchanges = []
+    for number, row in enumerate(read_text_rows(path), 1):
+        prompt = checked_text(row.get("prompt") or "", f"`prompt` in row {number} of {path}")
+        response = checked_text(row.get("response"), f"`response` in row {number} of {path}")
+        exchanges.append((plain_text(prompt), plain_text(response)))
+    if len(set(exchanges)) < _FEWEST_REFERENCES:
+        raise UserError(
+            f"{path} is too short to scale features. Give {_FEWEST_REFERENCES} different rows or more."
+        )
+    return exchanges
