@@ -1,0 +1,69 @@
+"""Settings of `pdmbrl reward`."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class RewardPrivacy:
+    epsilon: float = 3.0
+    """The budget for whatever the method protects; inf turns the noise off."""
+    delta: float = 1e-5
+    """The chance that the bound fails. Randomised response needs none."""
+    accountant: str = "pld"
+    """pld or rdp."""
+    noise_seed: int | None = None
+    """Makes the noise repeatable, and the release not private. For experiments."""
+
+
+@dataclass(frozen=True)
+class RewardConfig:
+    preferences: str | None = None
+    """A CSV, JSONL, Parquet or NPZ file of comparisons, or a folder of label files from `queries`."""
+    out: str = "runs/reward"
+    """The folder of the new run."""
+    method: str = "auto"
+    """mle, rr, rr_iht, dp_sgd, dp_iht, group, user_dp_sgd, aup or user_adaptive. auto is user_adaptive
+    where the data names users, else dp_iht where `sparsity` is set, else dp_sgd."""
+    privacy: RewardPrivacy = field(default_factory=RewardPrivacy)
+    sparsity: int | None = None
+    """How many weights may be nonzero, for rr_iht and dp_iht."""
+    columns: dict[str, str] | None = None
+    """Your names for the columns, as in columns.user=rater."""
+    labels: list[str] | None = None
+    """Your words for a win of a, a win of b and a tie, as in labels=[1,2,0]."""
+    items: list[str] | None = None
+    """The public list of item names. Without it, a private method spends budget on choosing them."""
+    queries: str | None = None
+    """The `queries` folder that the labels refer to, if they do not lie in it."""
+    dataset: str | None = None
+    """The trajectories that start_a and start_b point into."""
+    segment_length: int | None = None
+    """Steps in a segment that is given by its start alone."""
+    segments_public: bool = False
+    """Declares that the segments owe nothing to any private trajectory."""
+    model: str = "linear"
+    """linear or mlp."""
+    basis: str = "quadratic"
+    """What a linear reward on segments is linear in: quadratic (each input and its square) or identity."""
+    hidden: list[int] = field(default_factory=lambda: [32, 32])
+    """Widths of the MLP's hidden layers."""
+    labels_per_user: int | None = None
+    """Keep at most this many labels of a user, drawn at random. group defaults to 10, the others to all."""
+    feature_scale: float | None = None
+    """The public typical size of a feature's difference. Saves the budget for estimating it."""
+    clip: float | None = None
+    """The bound on a gradient's norm, in standardised features; the first radius of an adaptive method."""
+    rounds: int | None = None
+    """Gradient steps: 80 for a linear reward and 300 for an MLP."""
+    sampling_rate: float | None = None
+    """The chance that a unit takes part in a round."""
+    batch_size: int = 8
+    """Comparisons drawn from each user in a round of an MLP."""
+    learning_rate: float | None = None
+    """Adam's first step size."""
+    l2: float | None = None
+    """A linear reward's ridge penalty on the mean loss. By default it follows the noise."""
+    seed: int = 0
+    """Fixes an MLP's first weights. It is published, and never seeds noise."""
+    resume: bool = False
+    """Continue the run in `out`, with its saved settings."""

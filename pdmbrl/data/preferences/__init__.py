@@ -1,0 +1,1 @@
+"""Preference records: their in-memory types, and readers for every layout."""

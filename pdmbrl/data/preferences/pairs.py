@@ -1,0 +1,147 @@
+"""Labelled comparisons in memory. A label is 0 where a won, 1 where b won, and 0.5 for a tie."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdmbrl.common.errors import UserError
+
+Floats = NDArray[np.float32]
+
+TIE = 0.5
+
+
+@dataclass(frozen=True)
+class FeaturePairs:
+    """`features_a` and `features_b` are [pairs, features]; `labels` and `users` (any ids) are [pairs].
+
+    `encoder` is a public JSON description of what made the features. It is stored with the reward.
+    """
+
+    features_a: NDArray[Any]
+    features_b: NDArray[Any]
+    labels: NDArray[Any]
+    users: NDArray[Any] | None = None
+    encoder: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        shape = self.features_a.shape
+        if len(shape) != 2 or shape != self.features_b.shape or not shape[1]:
+            raise UserError(
+                f"features_a has shape {shape} and features_b {self.features_b.shape}. "
+                "Give both as [pairs, features], with the same features."
+            )
+        _check_labels(len(self.features_a), self.labels, self.users)
+        _check_finite("features_a", self.features_a)
+        _check_finite("features_b", self.features_b)
+
+    def sides(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self.features_a, self.features_b
+
+
+@dataclass(frozen=True)
+class ItemPairs:
+    """`items_a` and `items_b` are names [pairs]. The reward is one score for each item."""
+
+    items_a: NDArray[np.str_]
+    items_b: NDArray[np.str_]
+    labels: NDArray[Any]
+    users: NDArray[Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.items_a.ndim != 1 or self.items_a.shape != self.items_b.shape:
+            raise UserError(
+                "The two sides name different numbers of items. Give one name a side for each pair."
+            )
+        _check_labels(len(self.items_a), self.labels, self.users)
+
+    def sides(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self.items_a, self.items_b
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Pairs of trajectory segments, without labels.
+
+    steps: [pairs, 2, longest, observation_dim + action_dim], side a first, zero past a segment's end.
+    lengths: [pairs, 2].
+    """
+
+    steps: Floats
+    lengths: NDArray[np.int64]
+    observation_dim: int
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def take(self, rows: NDArray[np.int64]) -> "Segments":
+        return Segments(self.steps[rows], self.lengths[rows], self.observation_dim)
+
+    def mask(self) -> NDArray[np.bool_]:
+        """[pairs, 2, longest], true for the steps that exist."""
+        return np.arange(self.steps.shape[2]) < self.lengths[..., None]
+
+
+@dataclass(frozen=True)
+class SegmentPairs:
+    """`provenance` says where the segments came from, and is published.
+
+    `public` holds segments of the same kind that owe nothing to any labeller, where there are such.
+    """
+
+    segments: Segments
+    labels: NDArray[Any]
+    users: NDArray[Any] | None = None
+    provenance: Mapping[str, Any] = field(default_factory=lambda: {"source": "unknown"})
+    public: Segments | None = None
+
+    def __post_init__(self) -> None:
+        _check_labels(len(self.segments), self.labels, self.users)
+        _check_finite("The segments' data", self.segments.steps)
+
+    def sides(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self.segments.steps[:, 0], self.segments.steps[:, 1]
+
+
+Preferences = FeaturePairs | ItemPairs | SegmentPairs
+
+
+def fingerprint(pairs: Preferences) -> str:
+    """The same for the same comparisons in any format, row order or side order, with or without users."""
+    first, second = ([_digest(row) for row in side] for side in pairs.sides())
+    rows = sorted(
+        min(a + b + bytes([twice]), b + a + bytes([2 - twice]))
+        for a, b, twice in zip(first, second, (2 * pairs.labels).astype(int).tolist(), strict=True)
+    )
+    return hashlib.sha256(b"".join(rows)).hexdigest()
+
+
+def _digest(value: Any) -> bytes:
+    # Adding zero turns -0.0 into 0.0, a difference that text formats do not always keep.
+    data = value.encode() if isinstance(value, str) else (value.astype(np.float32) + np.float32(0)).tobytes()
+    return hashlib.sha256(data).digest()[:16]
+
+
+def _check_labels(count: int, labels: NDArray[Any], users: NDArray[Any] | None) -> None:
+    if not count:
+        raise UserError("The preferences hold no comparisons. Give at least one labelled pair.")
+    for name, column in (("label", labels), ("user", users)):
+        if column is not None and column.shape != (count,):
+            raise UserError(f"There are {count} pairs, but {name} has shape {column.shape}. Give one a pair.")
+    if len(wrong := np.flatnonzero(~np.isin(labels, (0, TIE, 1)))):
+        raise UserError(
+            f"Pair {wrong[0] + 1} has the label {labels[wrong[0]]}. Use 0 for a, 1 for b and 0.5 for a tie."
+        )
+
+
+def _check_finite(name: str, values: NDArray[Any]) -> None:
+    if values.dtype.kind not in "biuf":
+        raise UserError(f"{name} holds {values.dtype} values. Give numbers.")
+    largest = np.finfo(np.float32).max
+    if values.dtype.kind == "f" and not -largest <= values.min() <= values.max() <= largest:
+        row = np.argwhere(~(np.abs(values) <= largest))[0, 0]
+        raise UserError(f"{name} is missing, NaN or infinite in pair {row + 1}. Repair or remove that pair.")

@@ -1,0 +1,1 @@
+"""Preferences in, a released reward model out."""

@@ -1,0 +1,62 @@
+"""Noised gradient descent on whichever private mean a method uses."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pdmbrl.common.adam import Adam
+from pdmbrl.common.console import track
+from pdmbrl.common.state import load_into, prefixed
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.sums import PrivateMean
+from pdmbrl.rewards.gradients import Gradients
+from pdmbrl.runs.journal import Journal
+
+_LOG_EVERY = 10
+# The default ridge is the one that suits a curvature of 0.2 and true weights of norm 2.
+_CURVATURE_TIMES_SQUARED_NORM = 0.8
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Adam on noised means. The later rounds are averaged, which cancels most of their noise.
+
+    The penalty is `l2`, plus with `shrink` a ridge that follows the noise.
+    """
+
+    mean: PrivateMean
+    randomness: Randomness
+    learning_rate: float
+    l2: float = 0.0
+    shrink: bool = False
+
+    def fit(self, weights: Tensor, gradients: Gradients, population: int, journal: Journal) -> None:
+        """Train flat `weights` in place on units 0 to `population` - 1, from the checkpoint if there is one."""
+        plan, adam = self.mean.plan, Adam(weights, betas=(0.6, 0.99))
+        average, warm_up = weights.clone(), plan.rounds * 2 // 5
+        state = {"weights": weights, "average": average, **prefixed("adam", adam.state)}
+        state |= prefixed("mean", {name: torch.from_numpy(array) for name, array in self.mean.state.items()})
+        done = 0
+        if saved := journal.restore():
+            done = saved[0]
+            load_into(state, saved[1])
+        for index in track(range(done, plan.rounds), plan.name, plan.rounds - done):
+            rng = self.randomness.generator(plan.name, index)
+            sample = gradients(weights, plan.sample(population, rng), rng)
+            update = torch.from_numpy(self.mean.release(sample, index, rng)).float()
+            adam.step(
+                update + self._ridge(len(weights)) * weights,
+                self.learning_rate * (1 - 0.8 * index / plan.rounds),
+            )
+            average.lerp_(weights, 1 / max(1, index + 1 - warm_up))
+            if (index + 1) % _LOG_EVERY == 0:
+                noised = {"noised_update_norm": float(update.norm()), "noise_deviation": self.mean.deviation}
+                journal.log(index + 1, {f"{plan.name}/{tag}": value for tag, value in noised.items()})
+            if index + 1 == plan.rounds or journal.due():
+                journal.save(index + 1, state, {})
+        weights.copy_(average)
+
+    def _ridge(self, size: int) -> float:
+        variance = self.mean.deviation**2 / self.mean.plan.rounds
+        return self.l2 + (size * variance / _CURVATURE_TIMES_SQUARED_NORM if self.shrink else 0.0)

@@ -1,0 +1,97 @@
+"""Any kind of comparison as the numbers that a fit needs. Each row depends on its own comparison alone."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pdmbrl.data.limits import check_bytes
+from pdmbrl.data.preferences.pairs import FeaturePairs, Floats, ItemPairs, Preferences, SegmentPairs, Segments
+from pdmbrl.models.reward import RewardModel
+from pdmbrl.privacy.units import Indices
+
+
+def owner_codes(users: NDArray[Any] | None, count: int) -> Indices:
+    """[pairs] codes from 0; without users every comparison is its own."""
+    return np.arange(count) if users is None else np.unique(users, return_inverse=True)[1].astype(np.int64)
+
+
+def take(pairs: Preferences, rows: Indices) -> Preferences:
+    if len(rows) == len(pairs.labels) and (np.diff(rows) > 0).all():
+        return pairs
+    common: dict[str, Any] = {
+        "labels": pairs.labels[rows],
+        "users": None if pairs.users is None else pairs.users[rows],
+    }
+    if isinstance(pairs, SegmentPairs):
+        return replace(pairs, segments=pairs.segments.take(rows), **common)
+    return _with_sides(pairs, *(side[rows] for side in pairs.sides()), **common)
+
+
+def oriented(pairs: Preferences) -> Preferences:
+    """Each pair in an order that follows from its content, since a file's own order may be the label."""
+    first, second = (side.reshape(len(side), -1) for side in pairs.sides())
+    rows, places = np.arange(len(first)), (first != second).argmax(1)
+    swap = first[rows, places] > second[rows, places]
+    labels = np.where(swap, 1 - pairs.labels.astype(np.float64), pairs.labels)
+    if isinstance(pairs, SegmentPairs):
+        order = rows[:, None], np.stack([swap, ~swap], 1).astype(np.int64)
+        segments = replace(
+            pairs.segments, steps=pairs.segments.steps[order], lengths=pairs.segments.lengths[order]
+        )
+        return replace(pairs, segments=segments, labels=labels)
+    first, second = pairs.sides()
+    swap = swap.reshape(-1, *[1] * (first.ndim - 1))
+    return _with_sides(pairs, np.where(swap, second, first), np.where(swap, first, second), labels=labels)
+
+
+def _with_sides(
+    pairs: FeaturePairs | ItemPairs, a: NDArray[Any], b: NDArray[Any], **changes: Any
+) -> Preferences:
+    if isinstance(pairs, ItemPairs):
+        return replace(pairs, items_a=a, items_b=b, **changes)
+    return replace(pairs, features_a=a, features_b=b, **changes)
+
+
+def as_segments(pairs: FeaturePairs | SegmentPairs) -> Segments:
+    """A feature vector is a segment of one step."""
+    if isinstance(pairs, SegmentPairs):
+        return pairs.segments
+    steps = np.stack(pairs.sides(), 1, dtype=np.float32)[:, :, None]
+    return Segments(steps, np.ones((len(steps), 2), dtype=np.int64), steps.shape[-1])
+
+
+def step_signs(segments: Segments) -> Floats:
+    """[pairs, 2, longest]: the logit for b is the sum of these times the steps' rewards."""
+    signs = segments.mask() * np.array([[-1], [1]]) / segments.lengths.max(1)[:, None, None]
+    return np.asarray(signs, dtype=np.float32)
+
+
+def step_features(segments: Segments, model: RewardModel) -> Floats:
+    """[pairs, 2, longest, features]"""
+    return model.features(torch.from_numpy(segments.steps)).numpy()
+
+
+def differences(pairs: Preferences | Segments, model: RewardModel) -> Floats:
+    """[pairs, features]: a linear reward's logit for b is this times its weights. A new array."""
+    if isinstance(pairs, FeaturePairs):
+        with np.errstate(over="ignore"):
+            return np.asarray(np.subtract(pairs.features_b, pairs.features_a, dtype=np.float32))
+    if isinstance(pairs, ItemPairs):
+        return _item_differences(pairs, model.shape.items or [])
+    segments = pairs.segments if isinstance(pairs, SegmentPairs) else pairs
+    return np.asarray(np.einsum("psl,pslf->pf", step_signs(segments), step_features(segments, model)))
+
+
+def _item_differences(pairs: ItemPairs, items: list[str]) -> Floats:
+    """A comparison with an item that is not listed says nothing."""
+    check_bytes("The table of items", 4 * len(pairs.labels) * len(items), "one row for each comparison")
+    place = {name: index for index, name in enumerate(items)}
+    a, b = (np.array([place.get(name, -1) for name in side.tolist()]) for side in pairs.sides())
+    rows = np.flatnonzero((a >= 0) & (b >= 0))
+    result = np.zeros((len(a), len(items)), dtype=np.float32)
+    result[rows, b[rows]] += 1
+    result[rows, a[rows]] -= 1
+    return result

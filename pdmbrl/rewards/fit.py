@@ -1,0 +1,193 @@
+"""From comparisons in memory to a reward model and its guarantee."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from pdmbrl.common.state import prefixed, section
+from pdmbrl.config.reward import RewardConfig
+from pdmbrl.data.preferences.pairs import Floats, ItemPairs, Preferences
+from pdmbrl.models.reward import RewardModel
+from pdmbrl.privacy.capping import capped_rows
+from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.fedavg import FedAvg, Server
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.responses import ResponsePlan
+from pdmbrl.privacy.sums import Vector
+from pdmbrl.privacy.units import Indices
+from pdmbrl.privacy.updates import LocalTraining
+from pdmbrl.rewards.features import as_segments, differences, oriented, owner_codes, take
+from pdmbrl.rewards.gradients import network_objective
+from pdmbrl.rewards.logistic import Logistic, fit_dense, fit_sparse
+from pdmbrl.rewards.methods import Method, check_kind, choose_method
+from pdmbrl.rewards.private_fits import NETWORK_RATE, PrivateFit
+from pdmbrl.rewards.spending import TRAINING, Spending, divide_budget, sampling_rate, training_rounds
+from pdmbrl.rewards.survey import blank_model, feature_scales, needs_of
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.journal import Journal
+
+
+@dataclass(frozen=True)
+class FittedReward:
+    model: RewardModel
+    guarantee: Guarantee
+
+
+def fit_reward(
+    pairs: Preferences,
+    config: RewardConfig,
+    folder: RunFolder | None = None,
+    record: Callable[[Guarantee], None] = lambda _: None,
+) -> FittedReward:
+    """Fit in memory, with checkpoints in `folder`. `record` gets the guarantee before training starts.
+
+    This keeps no ledger and releases nothing: `learn_reward` does.
+    """
+    method = choose_method(config, pairs.users is not None)
+    check_kind(config, pairs)
+    if method.hides_records:
+        return _fit_hidden(pairs, method, config, folder, record)
+    return _fit_visible(pairs if method.name == "mle" else oriented(pairs), method, config, folder, record)
+
+
+def _by_unit(pairs: Preferences, method: Method, config: RewardConfig) -> tuple[Preferences, Indices]:
+    """The pairs that are used, sorted by unit, and the unit of each."""
+    owners = owner_codes(pairs.users if method.per_user else None, len(pairs.labels))
+    rows = np.arange(len(owners))
+    if most := method.labels_per_user(config):
+        rows = capped_rows(owners, most, Randomness(config.privacy.noise_seed).generator("cap"))
+    rows = rows[np.argsort(owners[rows], kind="stable")]
+    return take(pairs, rows), owners[rows]
+
+
+def _fit_hidden(
+    pairs: Preferences,
+    method: Method,
+    config: RewardConfig,
+    folder: RunFolder | None,
+    record: Callable[[Guarantee], None],
+) -> FittedReward:
+    pairs, owners = _by_unit(pairs, method, config)
+    labels, journal = pairs.labels.astype(np.float64), Journal(folder, "survey")
+    if saved := journal.restore():
+        _, tensors, meta = saved
+        guarantee = Guarantee.from_json(meta["guarantee"])
+        spending = Spending(guarantee, meta["count"], Randomness(config.privacy.noise_seed))
+        model, scales = (
+            RewardModel.from_stored(section("model", tensors), meta["model"]),
+            tensors["scales"].numpy(),
+        )
+    else:
+        spending = divide_budget(method, config, int(owners[-1]) + 1, needs_of(pairs, config))
+        model, scales = blank_model(pairs, owners, config, spending), np.zeros(0)
+    x = None if model.shape.hidden else differences(pairs, model)
+    if not saved:
+        if x is not None:
+            scales = feature_scales(x, pairs, owners, model, config, spending)
+        tensors, shape = model.stored()
+        meta = {"guarantee": spending.guarantee.to_json(), "count": spending.count, "model": shape}
+        journal.save(1, {**prefixed("model", tensors), "scales": torch.from_numpy(scales)}, meta)
+    record(spending.guarantee)
+    fit = PrivateFit(method, config, spending, folder)
+    if x is None:
+        assert not isinstance(pairs, ItemPairs)
+        fit.network(as_segments(pairs), labels, owners, model)
+    else:
+        _set_weights(model, fit.linear(_standardised(x, scales), labels, owners) / scales, method)
+    return FittedReward(model, spending.guarantee)
+
+
+def _fit_visible(
+    pairs: Preferences,
+    method: Method,
+    config: RewardConfig,
+    folder: RunFolder | None,
+    record: Callable[[Guarantee], None],
+) -> FittedReward:
+    """The compared things are public, and once the labels are randomised all else is post-processing."""
+    pairs, owners, labels, shares, guarantee = _soft_labels(pairs, method, config, folder)
+    record(guarantee)
+    model = blank_model(pairs, owners, config, None)
+    if model.shape.hidden:
+        assert not isinstance(pairs, ItemPairs)
+        objective = network_objective(
+            as_segments(pairs), labels, shares / shares.mean(), np.arange(len(labels)), model
+        )
+        plan = GaussianPlan(
+            TRAINING, "label", 0.0, sampling_rate(method, config, len(labels)), training_rounds(config)
+        )
+        # Soft labels leave the loss without a floor, so the weights decay the more, the less the labels say.
+        decay = min(10.0, len(model.network.weights) / shares.sum())
+        server = Server(learning_rate=config.learning_rate or NETWORK_RATE, weight_decay=decay)
+        trainer = FedAvg(
+            plan, len(labels), Clipping(1e9), LocalTraining(batch_size=1), server, Randomness(config.seed)
+        )
+        trainer.fit(model.network, objective, Journal(folder, TRAINING))
+    else:
+        x = differences(pairs, model)
+        scales = feature_scales(x, pairs, owners, model, config, None)
+        problem = Logistic(_standardised(x, scales), labels, shares)
+        sparsity = config.sparsity if method.sparse else None
+        weights = fit_sparse(problem, sparsity, config.l2) if sparsity else fit_dense(problem, config.l2)
+        _set_weights(model, weights / scales, method)
+    return FittedReward(model, guarantee)
+
+
+def _soft_labels(
+    pairs: Preferences, method: Method, config: RewardConfig, folder: RunFolder | None
+) -> tuple[Preferences, Indices, Vector, Vector, Guarantee]:
+    """The pairs used, their units, their labels, each label's share of the loss, and the guarantee."""
+    privacy, count = config.privacy, len(pairs.labels)
+    guarantee = Guarantee(math.inf, 0.0, method.unit, privacy.accountant, details={"method": method.name})
+    if method.name == "mle" or privacy.epsilon == math.inf:
+        reason = (
+            "method=mle adds no noise" if method.name == "mle" else "privacy.epsilon=inf turns the noise off"
+        )
+        return (
+            pairs,
+            np.arange(count),
+            pairs.labels.astype(np.float64),
+            np.ones(count),
+            guarantee.voided(reason),
+        )
+    plan, randomness = ResponsePlan(method.unit, privacy.epsilon), Randomness(privacy.noise_seed)
+    owners, journal = owner_codes(pairs.users, count), Journal(folder, plan.name)
+    # A label is randomised once: a resumed run reads the responses back.
+    if saved := journal.restore():
+        rows, responses = saved[1]["rows"].numpy(), saved[1]["responses"].numpy()
+    else:
+        rng = randomness.generator(plan.name)
+        rows = capped_rows(owners, method.labels_per_user(config) or count, rng)
+        responses = plan.release(pairs.labels[rows].astype(np.float64), owners[rows], rng)
+        journal.save(1, {"rows": torch.from_numpy(rows), "responses": torch.from_numpy(responses)}, {})
+    owners = owners[rows]
+    guarantee = replace(guarantee, epsilon=plan.epsilon, events=(plan.event(),))
+    if privacy.noise_seed is not None:
+        guarantee = guarantee.voided("privacy.noise_seed makes the noise repeatable")
+    # Inverse variance, with an exact label's as 1. It depends on the public counts alone.
+    shares = 1 / (1 + 1.25 * (plan.fidelity(owners) ** -2 - 1))
+    return (
+        replace(take(pairs, rows), labels=responses),
+        owners,
+        plan.debiased(responses, owners),
+        shares,
+        guarantee,
+    )
+
+
+def _standardised(x: Floats, scales: Vector) -> Floats:
+    with np.errstate(over="ignore"):
+        x /= scales.astype(np.float32)
+    return x
+
+
+def _set_weights(model: RewardModel, weights: Vector, method: Method) -> None:
+    assert model.weights is not None
+    if model.shape.items is not None and not method.sparse:
+        weights = weights - weights.mean()  # Only the differences between items mean anything.
+    model.weights.copy_(torch.from_numpy(weights))

@@ -1,0 +1,95 @@
+"""Simulated users who label segments by their true return."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.queries import QueriesConfig
+from pdmbrl.data.preferences.pairs import TIE, Floats, Segments
+from pdmbrl.models.world import WorldModel
+from pdmbrl.rewards.synthetic import bradley_terry_labels
+from pdmbrl.tasks.envs import make_env
+
+TrueReward = Callable[[Floats, Floats], Any]
+"""Observations [steps, obs] and actions [steps, act] -> rewards [steps]."""
+
+# Their observation is the simulator's whole state but for the forward position, which no reward depends on.
+_SETTABLE = ("HalfCheetah-", "Hopper-", "Walker2d-")
+
+
+def true_reward(name: str, world: WorldModel) -> TrueReward:
+    """The reward that `true_reward=name` stands for."""
+    if ":" in name:
+        module, _, function = name.partition(":")
+        try:
+            imported: TrueReward = getattr(importlib.import_module(module), function)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UserError(
+                f"Cannot import true_reward={name}: {error}. Check the name and PYTHONPATH."
+            ) from error
+        return imported
+    if name not in ("auto", "env", "model"):
+        raise UserError(f"true_reward={name} is not known. Use auto, env, model or package.module:function.")
+    if name != "model" and (known := environment_reward(world.env_id or "")):
+        return known
+    if name != "env" and world.spaces.has_reward:
+        generator = torch.Generator()
+        return lambda *step: (
+            world.step(torch.from_numpy(step[0]), torch.from_numpy(step[1]), generator).rewards
+        )
+    cause = (
+        "The world model has no reward"
+        if name == "model"
+        else f"No true reward is known for {world.env_id or 'this task'}"
+    )
+    raise UserError(
+        f"{cause}, so simulated users have nothing to judge by. "
+        "Give true_reward=package.module:function, of observations and actions."
+    )
+
+
+def environment_reward(env_id: str) -> TrueReward | None:
+    """The environment's own reward, where an observation and an action fix it."""
+    if env_id.startswith("Pendulum-"):
+        return lambda obs, act: (
+            -(np.arctan2(obs[:, 1], obs[:, 0]) ** 2 + 0.1 * obs[:, 2] ** 2 + 0.001 * act[:, 0] ** 2)
+        )
+    if not env_id.startswith(_SETTABLE):
+        return None
+    env: Any = make_env(env_id).unwrapped
+    env.reset(seed=0)
+    positions = env.model.nq - 1
+
+    def stepped(observation: Floats, action: Floats) -> float:
+        env.set_state(np.append(0.0, observation[:positions]), observation[positions:].astype(np.float64))
+        return float(env.step(action)[1])
+
+    return lambda observations, actions: list(map(stepped, observations, actions))
+
+
+def segment_returns(segments: Segments, reward: TrueReward) -> np.ndarray:
+    """[pairs, 2]"""
+    steps, rewards = segments.steps[segments.mask()], np.zeros(segments.steps.shape[:3])
+    values = np.asarray(
+        reward(steps[:, : segments.observation_dim], steps[:, segments.observation_dim :]), float
+    )
+    if values.shape != (len(steps),) or not np.isfinite(values).all():
+        raise UserError("true_reward must return one finite number for each row of observations. Correct it.")
+    rewards[segments.mask()] = values
+    return np.asarray(rewards.sum(2))
+
+
+def simulated_labels(segments: Segments, reward: TrueReward, config: QueriesConfig) -> list[dict[str, Any]]:
+    """Rows of a label file. Users take turns through the pairs, so that all are labelled equally often."""
+    rng, each = np.random.default_rng(config.seed), min(config.labels_per_user, len(segments))
+    pairs = np.arange(config.users * each) % len(segments)
+    returns = segment_returns(segments, reward)[pairs]
+    labels = bradley_terry_labels((returns[:, 1] - returns[:, 0]) / config.temperature, rng, config.tie_rate)
+    return [
+        {"pair": pair, "label": label if label == TIE else int(label), "user": f"simulated_{row // each}"}
+        for row, (pair, label) in enumerate(zip(pairs.tolist(), labels.tolist(), strict=True))
+    ]

@@ -1,0 +1,98 @@
+"""Bradley-Terry fits without noise: for public labels, or for labels that are already randomised."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from pdmbrl.privacy.sums import Vector
+
+# About the inverse curvature of the loss in one standardised feature.
+THRESHOLD_STEP = 5.0
+# Precisions of a Gaussian prior. The faint one only keeps the weights of separable data finite.
+_FAINT_PRECISION = 1e-3
+_SPARSE_PRECISION = 1.0
+_FOLDS = 5
+_LARGEST_DOUBLE = 10_000_000
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """x: [pairs, features], near unit scale. labels: [pairs], maybe soft. shares: [pairs], each at most 1."""
+
+    x: NDArray[Any]
+    labels: Vector
+    shares: Vector
+
+    def loss(self, weights: Vector) -> tuple[float, Vector]:
+        """The mean loss and its gradient."""
+        logits = (self.x @ weights.astype(self.x.dtype)).astype(np.float64)
+        shares = self.shares / self.shares.sum()
+        residuals = (shares * (expit(logits) - self.labels)).astype(self.x.dtype)
+        return float(shares @ (np.logaddexp(0, logits) - self.labels * logits)), (residuals @ self.x).astype(
+            np.float64
+        )
+
+    def solve(self, l2: float, start: Vector | None = None, rough: bool = False) -> Vector:
+        def penalised(weights: Vector) -> tuple[float, Vector]:
+            value, gradient = self.loss(weights)
+            return value + l2 / 2 * float(weights @ weights), gradient + l2 * weights
+
+        precise = self.x.dtype == np.float64 and not rough
+        options = {"maxiter": 60 if rough else 500, "ftol": 1e-14 if precise else 1e-6, "gtol": 1e-9}
+        start = np.zeros(self.x.shape[1]) if start is None else start
+        solution: Vector = minimize(penalised, start, jac=True, method="L-BFGS-B", options=options).x
+        return solution
+
+    def rows(self, keep: NDArray[np.bool_]) -> "Logistic":
+        return Logistic(self.x[keep], self.labels[keep], self.shares[keep])
+
+
+def fit_dense(problem: Logistic, l2: float | None) -> Vector:
+    """Plain maximum likelihood where exact labels are ample; otherwise cross-validation picks a ridge."""
+    count, features = problem.x.shape
+    if problem.x.size <= _LARGEST_DOUBLE:
+        problem = Logistic(problem.x.astype(np.float64), problem.labels, problem.shares)
+    if l2 is None:
+        ample = count >= 10 * features and bool((problem.shares == 1).all())
+        l2 = _FAINT_PRECISION / count if ample else _validated_ridge(problem)
+    return problem.solve(l2)
+
+
+def _validated_ridge(problem: Logistic) -> float:
+    """Weaken the ridge until the held-out loss stops falling. Soft labels make that loss unbiased too."""
+    count, features = problem.x.shape
+    l2 = 30 * features / float(problem.shares.sum())
+    if count < _FOLDS:
+        return l2 / 30
+    # Neighbouring rows often share a prompt or a user, so they share a fold.
+    fold = np.arange(count) // max(1, count // 50) % _FOLDS
+    held_out = range(_FOLDS if problem.x.size <= _LARGEST_DOUBLE // 3 else 1)
+    splits = [(problem.rows(fold != index), problem.rows(fold == index)) for index in held_out]
+    fits, best = [np.zeros(features) for _ in splits], np.inf
+    # The held-out loss of soft labels is itself noisy, and must not be followed to absurd weights.
+    for _ in range(12 if (problem.shares == 1).all() else 6):
+        fits = [train.solve(l2, start, rough=True) for (train, _), start in zip(splits, fits, strict=True)]
+        loss = sum(test.loss(fit)[0] for (_, test), fit in zip(splits, fits, strict=True))
+        if loss > best:
+            break
+        best, l2 = loss, l2 / 3
+    return 3 * l2
+
+
+def fit_sparse(problem: Logistic, sparsity: int, l2: float | None) -> Vector:
+    """Iterative hard thresholding. Refitting on each support spares it a step size that must be tuned."""
+    l2 = _SPARSE_PRECISION / float(problem.shares.sum()) if l2 is None else l2
+    weights, best = np.zeros(problem.x.shape[1]), np.inf
+    for _ in range(20):
+        support = np.sort(np.argsort(-np.abs(weights - THRESHOLD_STEP * problem.loss(weights)[1]))[:sparsity])
+        reduced = Logistic(problem.x[:, support].astype(np.float64), problem.labels, problem.shares)
+        values = reduced.solve(l2)
+        if (loss := reduced.loss(values)[0] + l2 / 2 * float(values @ values)) >= best:
+            break
+        weights, best = np.zeros_like(weights), loss
+        weights[support] = values
+    return weights

@@ -1,0 +1,107 @@
+"""The nine methods, and which settings each can take."""
+
+import math
+from dataclasses import dataclass
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.reward import RewardConfig
+from pdmbrl.data.preferences.pairs import ItemPairs, Preferences
+from pdmbrl.privacy.accounting import check_target
+
+_GROUP_SIZE = 10
+
+
+@dataclass(frozen=True)
+class Method:
+    """`unit` is what its guarantee protects: nothing, label, user_labels, comparison or user."""
+
+    name: str
+    unit: str
+
+    @property
+    def sparse(self) -> bool:
+        return self.name.endswith("_iht")
+
+    @property
+    def hides_records(self) -> bool:
+        """Whether the compared things, and the number of comparisons, are private too."""
+        return self.unit in ("comparison", "user")
+
+    @property
+    def per_user(self) -> bool:
+        return self.unit in ("user", "user_labels")
+
+    def labels_per_user(self, config: RewardConfig) -> int | None:
+        return config.labels_per_user or (_GROUP_SIZE if self.name == "group" else None)
+
+
+UNITS = {
+    "mle": "nothing",
+    "rr": "label",
+    "rr_iht": "label",
+    "dp_sgd": "comparison",
+    "dp_iht": "comparison",
+    "group": "user",
+    "user_dp_sgd": "user",
+    "aup": "user",
+    "user_adaptive": "user",
+}
+
+
+def check_settings(config: RewardConfig) -> None:
+    """Refuse what is wrong whatever the data is."""
+    choices = {"method": ("auto", *UNITS), "model": ("linear", "mlp"), "basis": ("quadratic", "identity")}
+    for key, allowed in choices.items():
+        if getattr(config, key) not in allowed:
+            raise UserError(f"{key}={getattr(config, key)} is not known. Use one of {', '.join(allowed)}.")
+    check_target(config.privacy.epsilon, config.privacy.delta, config.privacy.accountant)
+    counts = ("sparsity", "segment_length", "labels_per_user", "rounds", "batch_size")
+    for key in (*counts, "feature_scale", "clip", "learning_rate", "sampling_rate"):
+        if (value := getattr(config, key)) is not None and not 0 < value < math.inf:
+            raise UserError(f"{key} must be above 0, but is {value}. Correct it, or leave it out.")
+    if (config.sampling_rate or 0) > 1:
+        raise UserError(f"sampling_rate is a chance, but is {config.sampling_rate}. Use at most 1.")
+    if config.l2 is not None and not 0 <= config.l2 < math.inf:
+        raise UserError(f"l2 must be 0 or more, but is {config.l2}. Correct it, or leave it out.")
+    if not config.hidden or min(config.hidden) < 1:
+        raise UserError(f"hidden={config.hidden} is not a list of widths. Try hidden=[32,32].")
+    if config.items is not None and len(set(config.items)) < max(2, len(config.items)):
+        raise UserError("items must list at least two names, each once, as in items=[red,green,blue].")
+    if config.method.endswith("_iht") and config.sparsity is None:
+        raise UserError(f"method={config.method} needs the number of nonzero weights. Add sparsity=10, say.")
+
+
+def choose_method(config: RewardConfig, has_users: bool) -> Method:
+    check_settings(config)
+    name = config.method
+    if name == "auto":
+        name = "user_adaptive" if has_users else "dp_iht" if config.sparsity else "dp_sgd"
+    method = Method(name, "user_labels" if UNITS[name] == "label" and has_users else UNITS[name])
+    if method.per_user and not has_users:
+        raise UserError(
+            f"method={name} protects users, but the preferences name none. Add a `user` column, point to "
+            "yours with columns.user=NAME, or protect single comparisons with method=dp_sgd."
+        )
+    if config.model == "mlp" and method.sparse:
+        raise UserError(f"method={name} is linear. Leave out model=mlp.")
+    return method
+
+
+def check_kind(config: RewardConfig, pairs: Preferences) -> None:
+    """Refuse settings that this kind of comparison cannot take."""
+    if config.model == "mlp" and isinstance(pairs, ItemPairs):
+        raise UserError("A reward for named items is one score an item. Leave out model=mlp.")
+    if config.items is not None and not isinstance(pairs, ItemPairs):
+        raise UserError("items is set, but the preferences do not compare named items. Leave it out.")
+
+
+def warn_of_surprises(method: Method, config: RewardConfig, has_users: bool) -> None:
+    if method.unit == "comparison" and has_users:
+        warn(
+            f"method={method.name} protects one comparison, not a user. For users, try method=user_adaptive."
+        )
+    if config.sparsity is not None and not method.sparse:
+        warn(f"method={method.name} ignores sparsity. Only rr_iht and dp_iht use it.")
+    if config.labels_per_user is not None and not method.per_user:
+        warn(f"labels_per_user is ignored, since method={method.name} does not protect users here.")

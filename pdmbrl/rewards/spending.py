@@ -1,0 +1,166 @@
+"""How a method that hides whole records divides its budget. Every choice follows from the noised count."""
+
+import math
+from dataclasses import dataclass, replace
+
+import dp_accounting
+
+from pdmbrl.config.reward import RewardConfig
+from pdmbrl.privacy.accounting import calibrate, multiplier_for_mu
+from pdmbrl.privacy.budget import COUNT_SHARE, Budget, Request
+from pdmbrl.privacy.concentration import AboveThresholdPlan
+from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.selection import NamesPlan, TopPlan
+from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans
+from pdmbrl.rewards.methods import Method
+
+TRAINING = "reward"
+_TEST_SHARE = 0.15
+_THRESHOLD_DELTA_SHARE = 0.1
+_NAMES_PER_USER = 64
+_REFIT_ROUNDS = 40
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the schema of the data calls for before training.
+
+    features: how many weights a sparse method chooses among.
+    names: whether the item names must be chosen privately.
+    scales: the columns of each set of scales to estimate, by name. "features" is dropped if it is too dear.
+    """
+
+    features: int
+    names: bool
+    scales: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Spending:
+    """The plans of one run, all rebuilt from the events of its `guarantee`. Everything here is public."""
+
+    guarantee: Guarantee
+    count: float
+    randomness: Randomness
+
+    def event(self, name: str) -> Event | None:
+        return next((event for event in self.guarantee.events if event.name == name), None)
+
+    def plan(self, name: str) -> GaussianPlan:
+        event = self.event(name)
+        assert event is not None
+        return GaussianPlan.from_event(event)
+
+    def scale_queries(self, name: str) -> tuple[NoisedMeans, NoisedMeans]:
+        search, moments = (self.plan(f"{name}_{part}") for part in ("search", "moments"))
+        return NoisedMeans(search, self.count, self.randomness), NoisedMeans(
+            moments, self.count, self.randomness
+        )
+
+    def names_plan(self) -> NamesPlan:
+        # Taking the failure out of the analysis costs a factor of exp(epsilon) in one direction.
+        log_failure = math.log(self.guarantee.details["threshold_delta"]) - self.guarantee.epsilon
+        return NamesPlan(
+            self.plan("items"), _NAMES_PER_USER if self.guarantee.unit == "user" else 2, log_failure
+        )
+
+    def test_plan(self) -> AboveThresholdPlan:
+        event = self.event("concentration")
+        assert event is not None and event.epsilon is not None
+        return _test_plan(event.epsilon, self.plan(TRAINING).rounds)
+
+    def top_plan(self) -> TopPlan:
+        event = self.event("support")
+        assert event is not None and event.rho is not None
+        return TopPlan(event.name, event.unit, event.rho, event.details["picks"], event.details["runs"])
+
+
+def divide_budget(method: Method, config: RewardConfig, units: int, needs: Needs) -> Spending:
+    """Release the number of `units`, then fix every other mechanism."""
+    privacy = config.privacy
+    threshold_delta = _THRESHOLD_DELTA_SHARE * privacy.delta if needs.names else 0.0
+    # Gumbel noise has a zCDP bound but no privacy loss distribution.
+    accountant = "rdp" if method.sparse else privacy.accountant
+    randomness = Randomness(privacy.noise_seed)
+    budget = Budget(privacy.epsilon, privacy.delta - threshold_delta, method.unit, accountant, randomness)
+    # Erring high, because a divisor below the true count makes a moving centre overshoot.
+    count = budget.release_count(units) + 2 / (COUNT_SHARE * privacy.epsilon)
+    noise = relative_noise(privacy.epsilon, privacy.delta, count)
+    requests = _survey_requests(needs, noise)
+    left = 1 - sum(request.share for request in requests)
+    if method.sparse:
+        _divide_with_selection(budget, requests, left, config, needs.features, noise)
+    else:
+        rounds = training_rounds(config)
+        if method.name == "aup":
+            budget.charge(_test_plan(_TEST_SHARE * privacy.epsilon, rounds).event())
+        budget.divide([*requests, Request(TRAINING, left, sampling_rate(method, config, count), rounds)])
+    details = {"method": method.name, **({"threshold_delta": threshold_delta} if needs.names else {})}
+    return Spending(replace(budget.guarantee(), delta=privacy.delta, details=details), count, randomness)
+
+
+def relative_noise(epsilon: float, delta: float, count: float) -> float:
+    """The deviation of a mean of values up to 1, if it had the whole budget to itself."""
+    return 0.0 if epsilon == math.inf else float(dp_accounting.get_sigma_gaussian(epsilon, delta)) / count
+
+
+def training_rounds(config: RewardConfig) -> int:
+    return config.rounds or (300 if config.model == "mlp" else 80)
+
+
+def sampling_rate(method: Method, config: RewardConfig, count: float) -> float:
+    """Sampling only saves time, so a linear reward takes everyone, short of AUP's quadratic cost."""
+    if config.sampling_rate is not None:
+        return config.sampling_rate
+    if config.model == "mlp":
+        return min(1.0, max((128 if method.unit == "user" else 512) / count, 0.01))
+    return min(1.0, 4000 / count) if method.name == "aup" else 1.0
+
+
+def _survey_requests(needs: Needs, noise: float) -> list[Request]:
+    """Each estimate takes the share that makes it reliable, up to a limit."""
+    requests = [Request("items", min(0.5, max(0.05, (100 * noise) ** 2)))] if needs.names else []
+    for name, columns in needs.scales.items():
+        share = columns * (40 * noise) ** 2
+        if name != "features" or share < 0.04:
+            share = min(0.04, max(0.002, share))
+            requests.append(Request(f"{name}_search", share, rounds=SEARCH_ROUNDS))
+            requests.append(Request(f"{name}_moments", share, rounds=MOMENT_ROUNDS))
+    return requests
+
+
+def _test_plan(epsilon: float, rounds: int) -> AboveThresholdPlan:
+    return AboveThresholdPlan("concentration", "user", epsilon, tuple(sorted({0, rounds // 4})))
+
+
+def _divide_with_selection(
+    budget: Budget, requests: list[Request], left: float, config: RewardConfig, features: int, noise: float
+) -> None:
+    """Half of what is `left` chooses supports and half fits values, most of that on the last support."""
+    assert config.sparsity is not None
+    features = features or config.sparsity  # The items are yet to be chosen.
+    size = min(config.sparsity, features)
+    # Choose again only where each choice still stands clear of its noise.
+    blur = noise * math.sqrt(2 * size) * math.log(features + 1)
+    stages = int(min(4, max(1, (0.01 / max(blur, 1e-9)) ** 2)))
+    parts = [3.0**stage for stage in range(stages)]
+    rounds, rate = config.rounds or _REFIT_ROUNDS, config.sampling_rate or 1.0
+    refits = [
+        Request(f"{TRAINING}_{n}", left / 2 * part / sum(parts), rate, rounds) for n, part in enumerate(parts)
+    ]
+
+    def events_at(mu: float) -> list[Event]:
+        events = [TopPlan("support", budget.unit, left / 2 * mu**2 / 2, size, stages).event()]
+        for request in (*requests, *refits):
+            shape = request.sampling_rate, request.rounds
+            multiplier = multiplier_for_mu(mu * math.sqrt(request.share), *shape)
+            events.append(GaussianPlan(request.name, budget.unit, multiplier, *shape).event())
+        return events
+
+    mu = math.inf
+    if budget.epsilon < math.inf:
+        mu = calibrate(lambda mu: [*budget.events, *events_at(mu)], budget.epsilon, budget.delta, "rdp")
+    budget.charge(*events_at(mu))

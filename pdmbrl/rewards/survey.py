@@ -1,0 +1,153 @@
+"""What a fit must know beforehand: item names, the scales of inputs, and the scales of features.
+
+Each comes from public data where there is some, and otherwise from a mechanism that the budget pays for.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.reward import RewardConfig
+from pdmbrl.data.preferences.pairs import FeaturePairs, Floats, ItemPairs, Preferences, SegmentPairs, Segments
+from pdmbrl.data.roles import listed
+from pdmbrl.models.reward import RewardModel, RewardShape
+from pdmbrl.privacy.statistics import centres_and_scales
+from pdmbrl.privacy.sums import Vector
+from pdmbrl.privacy.units import Indices
+from pdmbrl.rewards.features import as_segments, differences
+from pdmbrl.rewards.spending import Needs, Spending
+
+# Past this many features, all share one scale.
+_MOST_SCALES = 256
+# A feature keeps the common scale unless its own is further from it than this factor.
+_TOLERATED_RATIO = 2.5
+
+
+def reward_shape(pairs: Preferences, config: RewardConfig) -> RewardShape:
+    """What the schema and the settings fix. The items of `ItemPairs` are filled in by `blank_model`."""
+    if isinstance(pairs, ItemPairs):
+        return RewardShape(len(config.items or ()), items=config.items)
+    hidden = list(config.hidden) if config.model == "mlp" else []
+    if isinstance(pairs, FeaturePairs):
+        encoder = None if pairs.encoder is None else dict(pairs.encoder)
+        shape = RewardShape(pairs.features_a.shape[1], hidden, standardised=bool(hidden), encoder=encoder)
+    else:
+        quadratic, segments = not hidden and config.basis == "quadratic", pairs.segments
+        shape = RewardShape(segments.steps.shape[-1], hidden, quadratic, True, segments.observation_dim)
+        shape = replace(shape, provenance=dict(pairs.provenance))
+    return replace(shape, provenance={"source": "public"}) if config.segments_public else shape
+
+
+def needs_of(pairs: Preferences, config: RewardConfig) -> Needs:
+    shape = reward_shape(pairs, config)
+    features = shape.inputs * (2 if shape.quadratic else 1)
+    scales = {}
+    if not isinstance(pairs, ItemPairs) and _public_segments(pairs) is None:
+        if shape.standardised:
+            scales["inputs"] = shape.inputs
+        if not shape.hidden and config.feature_scale is None:
+            scales |= {"features": features, "norm": 1} if 1 < features <= _MOST_SCALES else {"norm": 1}
+    return Needs(features, isinstance(pairs, ItemPairs) and config.items is None, scales)
+
+
+def blank_model(
+    pairs: Preferences, owners: Indices, config: RewardConfig, spending: Spending | None
+) -> RewardModel:
+    """An untrained model with its items and input scales set. Without `spending` the pairs are public."""
+    shape = reward_shape(pairs, config)
+    if isinstance(pairs, ItemPairs):
+        items = _items(pairs, owners, config, spending)
+        return RewardModel(replace(shape, inputs=len(items), items=items))
+    model = RewardModel(shape, torch.Generator().manual_seed(config.seed))
+    if not shape.standardised:
+        return model
+    public = _public_segments(pairs)
+    if public is None and spending is not None:
+        means, squares = (_unit_means(moment, owners) for moment in _moments(as_segments(pairs)))
+        centre, scale = centres_and_scales(
+            means, (squares - means**2).clip(0), *spending.scale_queries("inputs")
+        )
+    else:
+        centre, squares = (moment.mean(0) for moment in _moments(public or as_segments(pairs)))
+        scale = np.sqrt((squares - centre**2).clip(0))
+    model.centre.copy_(torch.from_numpy(centre))
+    model.scale.copy_(torch.from_numpy(np.where(scale > 1e-6 * np.abs(centre), scale, 1.0)))
+    return model
+
+
+def feature_scales(
+    x: Floats,
+    pairs: Preferences,
+    owners: Indices,
+    model: RewardModel,
+    config: RewardConfig,
+    spending: Spending | None,
+) -> Vector:
+    """[features]: dividing the differences `x` [pairs, features] by these brings them to a size near 1."""
+    count = x.shape[1]
+    if config.feature_scale is not None:
+        return np.full(count, config.feature_scale)
+    if isinstance(pairs, ItemPairs):
+        return np.full(count, math.sqrt(2 / count))
+    if (public := _public_segments(pairs)) is not None:
+        x, spending = differences(public, model), None
+
+    def sizes(name: str, squares: Vector) -> Vector:
+        if spending is None:
+            return np.sqrt(squares.mean(0))
+        means = _unit_means(squares, owners)
+        return centres_and_scales(np.zeros_like(means), means, *spending.scale_queries(name))[1]
+
+    relative = np.ones(count)
+    if 1 < count <= _MOST_SCALES and (spending is None or spending.event("features_search")):
+        own = sizes("features", x.astype(np.float64) ** 2)
+        if own.any():
+            ratios = np.where(own > 0, own / np.quantile(own[own > 0], 0.5, method="lower"), 1.0)
+            relative = np.where(np.abs(np.log(ratios)) > math.log(_TOLERATED_RATIO), ratios, 1.0)
+        x = x / relative.astype(np.float32)
+    common = float(sizes("norm", np.einsum("ij,ij->i", x, x).astype(np.float64)[:, None] / count)[0])
+    return relative * (common if 0 < common < math.inf else 1.0)
+
+
+def _public_segments(pairs: Preferences) -> Segments | None:
+    return pairs.public if isinstance(pairs, SegmentPairs) else None
+
+
+def _moments(segments: Segments) -> tuple[Vector, Vector]:
+    """Each pair's mean input and mean squared input, [pairs, inputs]."""
+    steps, counts = segments.steps, segments.lengths.sum(1, keepdims=True)
+    squares = np.einsum("psld,psld->pd", steps, steps, dtype=np.float64)
+    return steps.sum((1, 2), dtype=np.float64) / counts, squares / counts
+
+
+def _unit_means(rows: Vector, owners: Indices) -> Vector:
+    means: Vector = csr_array((1 / np.bincount(owners)[owners], (owners, np.arange(len(owners))))) @ rows
+    return means
+
+
+def _items(pairs: ItemPairs, owners: Indices, config: RewardConfig, spending: Spending | None) -> list[str]:
+    """Sorted, since the order of first appearance would tell who won."""
+    names, codes = np.unique(np.concatenate(pairs.sides()), return_inverse=True)
+    if config.items is not None:
+        if unlisted := sorted(set(names.tolist()) - set(config.items)):
+            warn(f"Comparisons with {listed(unlisted)} are not used, since `items` does not list them.")
+        return list(config.items)
+    if spending is not None:
+        plan = spending.names_plan()
+        kept = names[plan.release(codes, np.tile(owners, 2), spending.randomness.generator("items"))]
+        remedy = "If the names are public, list them with items=[NAME,NAME,...], which also saves budget."
+        if len(kept) < 2:
+            raise UserError(
+                f"The item names are too rare to be released at this epsilon. {remedy} Choose a new `out` too."
+            )
+        if len(kept) < len(names):
+            warn(
+                f"{listed(sorted(set(names.tolist()) - set(kept.tolist())))}: too rare to be released. {remedy}"
+            )
+        names = kept
+    return [str(name) for name in names]
