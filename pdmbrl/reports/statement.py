@@ -14,7 +14,7 @@ _UNITS = {
     "label": "one preference label",
     "user_labels": "all the labels of one user",
     "comparison": "one whole comparison (both items and the label)",
-    "user": "all the comparisons of one user",
+    "user": "all the records of one owner (user)",
 }
 _GAPS = {
     "trajectory": "a person behind several trajectories (an owner column protects them as one)",

@@ -112,6 +112,8 @@ class RunFolder:
             for leftover in self.path.rglob(f".*{files.PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
             yield
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"To continue the run, give resume=true out={self.path}") from None
         finally:
             lock.release()
 
@@ -165,6 +167,9 @@ class RunFolder:
 
     def has(self, name: str) -> bool:
         return (self.release / name).is_file()
+
+    def read_bytes(self, name: str) -> bytes:
+        return self._released(name).read_bytes()
 
     def read_json(self, name: str) -> Any:
         return files.read_json(self._released(name))

@@ -18,7 +18,7 @@ def test_it_names_the_unit_and_rounds_against_itself() -> None:
 
 def test_a_learned_reward_adds_its_own_guarantee_and_the_sum() -> None:
     text = said(Guarantee(1.0, 1e-5, "trajectory", reward=Guarantee(3.0, 1e-5, "user")))
-    assert "epsilon = 3 and delta = 1e-05, for all the comparisons of one user" in text
+    assert "epsilon = 3 and delta = 1e-05, for all the records of one owner (user)" in text
     assert "epsilon = 4 and delta = 2e-05" in text
 
 

@@ -1,0 +1,22 @@
+"""`pdmbrl export`"""
+
+from dataclasses import asdict
+
+from pdmbrl.cli.command import Command, Outcome
+from pdmbrl.config.export import ExportConfig
+
+
+def run(config: ExportConfig) -> Outcome:
+    from pdmbrl.policy.export import export_policy
+
+    result = export_policy(config)
+    return Outcome(
+        asdict(result),
+        f"Wrote {result.out}. It maps float32 `observations` [batch, {result.observation_dim}] to `actions` "
+        f"[batch, {result.action_dim}], both in the task's units.\nIts privacy statement is {result.statement}.",
+    )
+
+
+COMMAND = Command(
+    ExportConfig, run, examples=("run=runs/first", "run=runs/first format=torch out=policy.pt2")
+)

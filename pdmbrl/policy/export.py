@@ -1,0 +1,114 @@
+"""A released policy as one file that runs without pdmbrl."""
+
+import importlib.util
+import io
+import logging
+import warnings
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.export import ExportConfig
+from pdmbrl.models.policy import Policy, load_policy
+from pdmbrl.runs.files import write_atomically
+from pdmbrl.runs.folder import RunFolder
+
+_SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt")}
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    out: Path
+    statement: Path
+    private: bool
+    observation_dim: int
+    action_dim: int
+
+
+def export_policy(config: ExportConfig) -> ExportResult:
+    """Write the policy, with its scalers and action bounds inside, and its privacy statement beside it."""
+    folder = RunFolder.open(config.run)
+    policy = load_policy(config.run)
+    out = _destination(config, folder)
+    prefix = "" if out.stem == "policy" else f"{out.stem}."
+    beside = {
+        out.with_name(prefix + name): folder.read_bytes(name) for name in ("statement.txt", "privacy.json")
+    }
+    for path in (out, *beside):
+        if path.exists() and not (path.is_file() and path.read_bytes() == beside.get(path)):
+            raise UserError(f"{path} exists, and nothing is overwritten. Remove it, or choose another `out`.")
+    private = bool(folder.read_json("privacy.json")["private"])
+    if not private:
+        warn("This run is not private, and neither is its exported policy.")
+    writer = {".onnx": _onnx, ".pt2": _exported_program, ".pt": _torchscript}[out.suffix]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The exporters warn of their own internals.
+        exported = writer(policy, torch.zeros(2, policy.observation_dim))
+    for path, content in (beside | {out: exported}).items():
+        write_atomically(path, content)
+    return ExportResult(out, next(iter(beside)), private, policy.observation_dim, len(policy.action_low))
+
+
+def _destination(config: ExportConfig, folder: RunFolder) -> Path:
+    default = Path("export") if folder.path == folder.release else folder.path / "export"
+    out = default if config.out is None else Path(config.out).expanduser()
+    for format_name, suffixes in _SUFFIXES.items():
+        if out.suffix in suffixes and format_name != config.format:
+            raise UserError(
+                f"{out} is no name for format={config.format}. Add format={format_name}, or rename it."
+            )
+    suffixes = _SUFFIXES[config.format]
+    return out if out.suffix in suffixes and not out.is_dir() else out / f"policy{suffixes[0]}"
+
+
+def _program(policy: Policy, example: Tensor) -> torch.export.ExportedProgram:
+    program = torch.export.export(policy, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It holds this machine's paths.
+    return program
+
+
+def _onnx(policy: Policy, example: Tensor) -> bytes:
+    if importlib.util.find_spec("onnxscript") is None:
+        raise UserError(
+            "format=onnx needs ONNX's packages: `pip install onnx onnxscript`. Or use format=torch."
+        )
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    exported = torch.onnx.export(
+        _program(policy, example),
+        input_names=["observations"],
+        output_names=["actions"],
+        dynamic_shapes=({0: "batch"},),
+        opset_version=18,
+        verbose=False,
+    )
+    assert exported is not None
+    model = exported.model_proto
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")  # Source paths again.
+    return bytes(model.SerializeToString())
+
+
+def _exported_program(policy: Policy, example: Tensor) -> bytes:
+    program = _program(policy, example)
+    program.example_inputs = None  # They would be stored as a pickle.
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
+    return buffer.getvalue()
+
+
+def _torchscript(policy: Policy, example: Tensor) -> bytes:
+    traced, stripped = io.BytesIO(), io.BytesIO()
+    torch.jit.save(torch.jit.trace(policy, example), traced)
+    with zipfile.ZipFile(traced) as source, zipfile.ZipFile(stripped, "w") as target:
+        for entry in source.infolist():
+            if not entry.filename.endswith(".debug_pkl"):  # Source paths again.
+                target.writestr(zipfile.ZipInfo(entry.filename), source.read(entry))
+    return stripped.getvalue()
