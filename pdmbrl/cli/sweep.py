@@ -144,6 +144,8 @@ def _run_job(job: Job) -> dict[str, Any]:
             if hasattr(config, "resume"):
                 config = build_config(command, settings | {"resume": True})
         note(f"[{job.name}]")
+        if job.record is not None and not Path(config.out).exists():
+            job.record.unlink(missing_ok=True)  # It tells of a run that has been deleted.
         outcome = run_command(command, config)
         result = {"job": job.name, **json.loads(to_json(outcome.fields)), "text": outcome.text}
         if job.record is not None:

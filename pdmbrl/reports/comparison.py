@@ -1,0 +1,133 @@
+"""Returns of many runs, grouped over seeds."""
+
+import hashlib
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from scipy import stats
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.compare import CompareConfig
+from pdmbrl.config.evaluate import EvaluateConfig
+from pdmbrl.models.policy import POLICY_FILE
+from pdmbrl.reports.comparison_files import Row, csv_table, markdown_table, return_plot
+from pdmbrl.reports.evaluation import Evaluation, evaluate, random_return
+from pdmbrl.reports.found_runs import FoundRun, find_runs
+from pdmbrl.runs.files import read_json, write_atomically, write_json
+
+DataMean = Callable[[str, dict[str, str] | None], float | None]
+"""The mean return of a dataset, from its name and column mapping, if it can be read."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: list[Row]
+    releasable: bool
+    """False if any figure comes from a non-private run or from the data itself."""
+    out: Path
+    table: str
+
+
+def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Comparison:
+    """Write comparison.md, .csv and .png. Reports cannot read records, so `data_mean` is handed in."""
+    root = Path(config.runs).expanduser()
+    out = root / "comparison" if config.out is None else Path(config.out).expanduser()
+    runs = [run for run in find_runs(root) if run.private or not config.releasable]
+    if not runs:
+        raise UserError(f"No run in {root} is private. Leave out releasable=true.")
+    cache = _Cache(out / "evaluations.json")
+    by_dataset: dict[tuple[str | None, str | None], list[FoundRun]] = defaultdict(list)
+    for run in runs:
+        by_dataset[run.dataset, config.env or run.env].append(run)
+
+    rows: list[Row] = []
+    for (dataset, env), members in by_dataset.items():
+        label = _label(dataset, env, list(by_dataset))
+        block = [_row(label, settings, group, config, cache) for settings, group in _groups(members)]
+        if data_mean and dataset and not config.releasable:
+            mean = data_mean(dataset, members[0].columns)
+            block += [] if mean is None else [Row(label, "data", math.inf, "", 0, mean, source="dataset")]
+        rows += _with_shares(block, env, config, cache)
+
+    releasable = all(row.private for row in rows)
+    table = markdown_table(rows, releasable, config.episodes)
+    write_atomically(out / "comparison.md", f"{table}\n".encode())
+    write_atomically(out / "comparison.csv", csv_table(rows, releasable).encode())
+    write_atomically(out / "comparison.png", return_plot(rows, releasable))
+    return Comparison(rows, releasable, out, table)
+
+
+class _Cache:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._values: dict[str, Any] = read_json(path) if path.is_file() else {}
+
+    def get(self, key: str, compute: Callable[[], Any]) -> Any:
+        if key not in self._values:
+            self._values[key] = compute()
+            write_json(self._path, self._values)
+        return self._values[key]
+
+
+def _label(dataset: str | None, env: str | None, everyone: list[tuple[str | None, str | None]]) -> str:
+    """The dataset's short name, with as much more as it takes to tell it from the others."""
+    if dataset is None:
+        return f"unnamed data ({env or 'no environment'})"
+    name = Path(dataset).name
+    clashes = any(other not in (None, dataset) and Path(str(other)).name == name for other, _ in everyone)
+    several_envs = sum(other == dataset for other, _ in everyone) > 1
+    return (dataset if clashes else name) + (f" ({env or 'no environment'})" if several_envs else "")
+
+
+def _groups(runs: list[FoundRun]) -> list[tuple[str, list[FoundRun]]]:
+    """Runs that differ in their seed alone, each group with the settings that set it apart in its method."""
+    groups: dict[tuple[str, str, float, bool], list[FoundRun]] = defaultdict(list)
+    for run in runs:
+        peers = [other.settings for other in runs if other.method == run.method]
+        apart = [f"{k}={v}" for k, v in run.settings.items() if any(peer.get(k) != v for peer in peers)]
+        groups[run.method, " ".join(apart), run.epsilon, run.private].append(run)
+    return [(key[1], groups[key]) for key in sorted(groups, key=lambda key: (key[0] != "private", key))]
+
+
+def _row(label: str, settings: str, runs: Sequence[FoundRun], config: CompareConfig, cache: _Cache) -> Row:
+    evaluations = [_evaluation(run, config, cache) for run in runs]
+    returns = [evaluation.mean_return for evaluation in evaluations]
+    scores = [e.normalised_score for e in evaluations if e.normalised_score is not None]
+    interval = float(stats.t.ppf(0.975, len(runs) - 1) * stats.sem(returns)) if len(runs) > 1 else None
+    return Row(
+        dataset=label,
+        method=runs[0].method,
+        epsilon=runs[0].epsilon,
+        settings=settings,
+        seeds=len(runs),
+        mean_return=statistics.fmean(returns),
+        interval=interval,
+        normalised_score=statistics.fmean(scores) if scores else None,
+        private=runs[0].private,
+        source=evaluations[0].source,
+        returns=tuple(returns),
+    )
+
+
+def _evaluation(run: FoundRun, config: CompareConfig, cache: _Cache) -> Evaluation:
+    settings = EvaluateConfig(run.folder.path, config.episodes, config.seed, config.env)
+    policy = hashlib.sha256(run.folder.read_bytes(POLICY_FILE)).hexdigest()[:16]
+    key = f"{policy} {config.env or run.env} {config.episodes} {config.seed}"
+    return Evaluation(**cache.get(key, lambda: asdict(evaluate(settings))))
+
+
+def _with_shares(rows: list[Row], env: str | None, config: CompareConfig, cache: _Cache) -> list[Row]:
+    """(return - random) / (MOPO - random), against the best of the MOPO rows."""
+    baselines = [row.mean_return for row in rows if row.method == "mopo"]
+    if not baselines or env is None:
+        return rows
+    key = f"random {env} {config.episodes} {config.seed}"
+    floor = cache.get(key, lambda: random_return(env, config.episodes, config.seed))
+    if max(baselines) <= floor:
+        return rows
+    return [replace(row, share_of_mopo=(row.mean_return - floor) / (max(baselines) - floor)) for row in rows]
