@@ -1,1 +1,65 @@
-"""Differentially private model-based reinforcement learning from logged trajectories."""
+"""Differentially private model-based reinforcement learning from logged trajectories.
+
+The names in `__all__` are the public API. Each is imported on first use, so that the command line's help
+does not wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pdmbrl.common.errors import UserError
+    from pdmbrl.config.evaluate import EvaluateConfig
+    from pdmbrl.config.export import ExportConfig
+    from pdmbrl.config.reward import RewardConfig
+    from pdmbrl.config.train import TrainConfig
+    from pdmbrl.models.gym_env import WorldModelEnv
+    from pdmbrl.models.policy import load_policy
+    from pdmbrl.models.reward import load_reward_model
+    from pdmbrl.models.text_reward import load_text_reward
+    from pdmbrl.pipeline import train
+    from pdmbrl.policy.export import export_policy
+    from pdmbrl.reports.evaluation import evaluate
+    from pdmbrl.reward_pipeline import learn_reward
+
+__all__ = [
+    "EvaluateConfig",
+    "ExportConfig",
+    "RewardConfig",
+    "TrainConfig",
+    "UserError",
+    "WorldModelEnv",
+    "evaluate",
+    "export_policy",
+    "learn_reward",
+    "load_policy",
+    "load_reward_model",
+    "load_text_reward",
+    "train",
+]
+
+_MODULES = {
+    "EvaluateConfig": "config.evaluate",
+    "ExportConfig": "config.export",
+    "RewardConfig": "config.reward",
+    "TrainConfig": "config.train",
+    "UserError": "common.errors",
+    "WorldModelEnv": "models.gym_env",
+    "evaluate": "reports.evaluation",
+    "export_policy": "policy.export",
+    "learn_reward": "reward_pipeline",
+    "load_policy": "models.policy",
+    "load_reward_model": "models.reward",
+    "load_text_reward": "models.text_reward",
+    "train": "pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'pdmbrl' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"pdmbrl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -67,6 +67,12 @@ class Ledger:
     def __init__(self, fingerprint: str) -> None:
         self.path = home() / "ledger" / f"{fingerprint}.json"
 
+    @classmethod
+    def of_run(cls, run_id: str) -> "Ledger | None":
+        """The ledger that the run was charged to."""
+        ledgers = (cls(path.stem) for path in (home() / "ledger").glob("*.json"))
+        return next((ledger for ledger in ledgers if run_id.encode() in ledger.path.read_bytes()), None)
+
     def read(self) -> Account:
         if not self.path.exists():
             return Account()

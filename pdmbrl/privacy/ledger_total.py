@@ -23,7 +23,7 @@ ORDERS = 1 + 2.0 ** np.arange(-2, 10)
 # The units that each unit contains: what protects an owner also protects one of that owner's trajectories.
 _CONTAINED = {
     "owner": ("trajectory",),
-    "user": ("comparison", "user_labels", "label"),
+    "user": ("trajectory", "comparison", "user_labels", "label"),
     "comparison": ("label",),
     "user_labels": ("label",),
 }

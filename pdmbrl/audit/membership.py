@@ -1,0 +1,124 @@
+"""Membership inference: does a released model fit the units it was trained on better than others?"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from pdmbrl.audit.training import fit_in_memory
+from pdmbrl.common.console import note
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.dynamics.records import Records, drawn_rows, on_device
+from pdmbrl.models.world import WorldModel
+from pdmbrl.pipeline.inputs import Dataset
+from pdmbrl.reports.figures import png_bytes
+
+Vector = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+_STEPS_PER_UNIT = 256
+
+
+@dataclass(frozen=True)
+class Roc:
+    false_positives: Vector
+    true_positives: Vector
+
+    @classmethod
+    def of(cls, scores: Vector, members: Flags) -> "Roc":
+        """The rates at every threshold, where a high score says "member"."""
+        thresholds = np.append(np.inf, np.unique(scores)[::-1])
+        rates = (
+            1 - np.searchsorted(np.sort(group), thresholds) / len(group)
+            for group in (scores[~members], scores[members])
+        )
+        return cls(*rates)
+
+    @property
+    def area(self) -> float:
+        return float(np.trapezoid(self.true_positives, self.false_positives))
+
+
+def attack(config: TrainConfig, dataset: Dataset, rng: np.random.Generator) -> dict[str, Roc]:
+    """Train on a random half of the units, with and without noise, and score every unit by its error.
+
+    Some units are just harder to predict. So an error counts only relative to that of a reference model,
+    whose own half is drawn independently and says nothing of membership.
+    """
+    count = dataset.records.count
+    members, known = (rng.permutation(count) < count // 2 for _ in range(2))
+    noiseless = replace(config, privacy=replace(config.privacy, epsilon=math.inf, noise_multiplier=None))
+
+    def log_errors(name: str, settings: TrainConfig, units: Flags) -> Vector:
+        note(f"Membership inference: training the {name} model.")
+        world = fit_in_memory(settings, replace(dataset, records=_subset(dataset.records, units)))
+        return np.log(_errors(world, dataset.records) + 1e-12)
+
+    reference = log_errors("reference", replace(noiseless, seed=config.seed + 1), known)
+    # The reference fits its own half better. The attacker knows which that is, and takes the offset out.
+    reference -= known * (reference[known].mean() - reference[~known].mean())
+    return {
+        name: Roc.of(reference - log_errors(name, settings, members), members)
+        for name, settings in (("private", config), ("non_private", noiseless))
+    }
+
+
+def _subset(records: Records, units: Flags) -> Records:
+    data, episodes = records.data, units[records.episode_units]
+    rows = np.repeat(episodes, data.lengths)
+    subset = replace(
+        data,
+        observations=data.observations[rows],
+        actions=data.actions[rows],
+        rewards=None if data.rewards is None else data.rewards[rows],
+        next_observations=data.next_observations[rows],
+        has_next=data.has_next[rows],
+        terminated=data.terminated[rows],
+        offsets=np.append(0, np.cumsum(data.lengths[episodes])),
+        owners=None if data.owners is None else np.unique(data.owners[episodes], return_inverse=True)[1],
+    )
+    return Records(subset)
+
+
+@torch.no_grad()
+def _errors(world: WorldModel, records: Records) -> Vector:
+    """[units]: the mean squared error in the next state, or for a clone in the action, in its own scale."""
+    data, steps = records.data, records.steps(records.data.has_next if world.dynamics else None)
+    generator, blocks = torch.Generator(world.device), []
+    for rows in drawn_rows(steps, _STEPS_PER_UNIT, np.random.default_rng(0)):
+        observations, actions, following = (
+            on_device(column[rows.ravel()], world)
+            for column in (data.observations, data.actions, data.next_observations)
+        )
+        if world.dynamics is None:
+            misses = world.actions(world.prior_actions(observations)) - world.actions(actions)
+        else:
+            misses = world.step(observations, actions, generator).next_observations - following
+            misses /= world.targets.scale[: world.observation_dim]
+        blocks.append(misses.square().mean(1).view(rows.shape).mean(1).cpu().numpy())
+    errors = np.ones(len(steps))
+    errors[np.diff(steps.offsets) > 0] = np.concatenate(blocks)
+    return errors
+
+
+def roc_png(curves: dict[str, Roc], epsilon: float, delta: float) -> bytes:
+    """The curves on linear axes and, since confident accusations matter most, on logarithmic ones."""
+    figure = Figure(figsize=(9.0, 4.2), layout="constrained")
+    figure.suptitle("Membership inference on the released model. NOT RELEASABLE: computed from raw data.")
+    rates = np.geomspace(1e-3, 1, 300)
+    factor = math.exp(min(epsilon, 50))
+    limit = np.minimum(factor * rates + delta, 1 - (1 - rates - delta) / factor).clip(max=1)
+    labels = {"private": f"private, ε = {epsilon:.3g}", "non_private": "the same without noise"}
+    for axes, scale in zip(figure.subplots(1, 2), ("linear", "log"), strict=True):
+        for name, roc in curves.items():
+            axes.plot(roc.false_positives, roc.true_positives, label=f"{labels[name]} (AUC {roc.area:.3f})")
+        axes.plot(rates, limit, "--", color="grey", label="the most that this ε allows")
+        axes.plot(rates, rates, ":", color="black", label="guessing")
+        low = 0 if scale == "linear" else 1e-3
+        axes.set(xscale=scale, yscale=scale, xlim=(low, 1), ylim=(low, 1.01))
+        axes.set(xlabel="false positive rate", ylabel="true positive rate")
+    figure.axes[0].legend(loc="lower right", fontsize=8)
+    return png_bytes(figure)

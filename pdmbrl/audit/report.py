@@ -1,0 +1,101 @@
+"""A whole audit: its checks, its attacks and the files it leaves."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pdmbrl.audit.bounds import CONFIDENCE
+from pdmbrl.audit.membership import Roc, attack, roc_png
+from pdmbrl.audit.preferences import audit_preferences
+from pdmbrl.audit.training import audit_training
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.audit import AuditConfig
+from pdmbrl.config.reward import RewardPrivacy
+from pdmbrl.config.train_checks import check_settings
+from pdmbrl.pipeline.inputs import load_dataset
+from pdmbrl.pipeline.resuming import free_folder
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.rewards.methods import UNITS
+from pdmbrl.runs.files import explained_write_errors, write_atomically, write_json
+from pdmbrl.runs.folder import RunFolder
+
+NOT_RELEASABLE = (
+    "NOT RELEASABLE: an audit reads raw data and is not charged to the ledger. Do not publish it."
+)
+_CANARY_RANGE = (100, 10_000)
+_FEWEST_UNITS = 4
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    out: Path
+    epsilon_claimed: float
+    epsilon_lower_bound: float
+    violated: bool
+    """Whether the bound is above the claim. A sound mechanism shows that at most one time in twenty."""
+    delta: float
+    unit: str
+    canaries: int
+    guesses: int
+    correct: int
+    membership_auc: dict[str, float]
+    """The attack's area under the ROC curve, for `private` and `non_private` training. 0.5 is guessing."""
+    confidence: float = CONFIDENCE
+    releasable: bool = False
+
+
+def audit(config: AuditConfig) -> AuditResult:
+    """Attack the mechanisms that `config` describes, and write audit.json and roc.png into `out`."""
+    _check(config)
+    privacy = config.privacy
+    rng = Randomness(privacy.noise_seed).generator("audit")
+    dataset = None if config.preference_method else load_dataset(config)
+    if dataset and config.membership and dataset.records.count < _FEWEST_UNITS:
+        raise UserError(f"Membership inference needs at least {_FEWEST_UNITS} units. Add membership=false.")
+    out = Path(config.out).expanduser() if config.out else free_folder()
+    with explained_write_errors(out):
+        out.mkdir(parents=True, exist_ok=True)
+        out.chmod(0o700)
+
+    curves: dict[str, Roc] = {}
+    if dataset:
+        guarantee, found = audit_training(config, dataset, config.canaries, rng)
+        curves = attack(config, dataset, rng) if config.membership else {}
+    else:
+        settings = RewardPrivacy(privacy.epsilon, privacy.delta, privacy.accountant, privacy.noise_seed)
+        guarantee, found = audit_preferences(str(config.preference_method), settings, config.canaries, rng)
+    result = AuditResult(
+        out=out,
+        epsilon_claimed=guarantee.epsilon,
+        violated=found.epsilon_lower_bound > guarantee.epsilon,
+        delta=guarantee.delta,
+        unit=guarantee.unit,
+        membership_auc={name: roc.area for name, roc in curves.items()},
+        **asdict(found),
+    )
+    write_atomically(out / "NOT_RELEASABLE.txt", f"{NOT_RELEASABLE}\n".encode())
+    if curves:
+        write_atomically(out / "roc.png", roc_png(curves, guarantee.epsilon, guarantee.delta))
+    write_json(out / "audit.json", asdict(result))
+    return result
+
+
+def _check(config: AuditConfig) -> None:
+    check_settings(config)
+    fewest, most = _CANARY_RANGE
+    if not fewest <= config.canaries <= most:
+        raise UserError(f"canaries must lie between {fewest} and {most:,}, but is {config.canaries}.")
+    if config.from_run or config.reward:
+        raise UserError(
+            "An audit trains a model of its own, so `from` and `reward` do not apply. Leave them out."
+        )
+    if config.method == "mopo":
+        raise UserError(
+            "method=mopo claims no guarantee to audit. To see one with no noise, use privacy.epsilon=inf."
+        )
+    if config.preference_method is not None:
+        if config.preference_method not in UNITS:
+            raise UserError(f"preference_method must be one of {', '.join(UNITS)}.")
+        if config.dataset is not None:
+            raise UserError("A preference method is audited on made-up comparisons. Leave out `dataset`.")
+    if config.out is not None and RunFolder.is_used(config.out):
+        raise UserError(f"{config.out} is not empty, and nothing is overwritten. Choose another `out`.")

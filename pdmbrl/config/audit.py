@@ -1,0 +1,17 @@
+"""Settings of `pdmbrl audit`: those of `train`, and a few of its own."""
+
+from dataclasses import dataclass
+
+from pdmbrl.config.train import TrainConfig
+
+
+@dataclass(frozen=True)
+class AuditConfig(TrainConfig):
+    out: str | None = None
+    """The folder for the report and the plot. Left out, the first free one of runs/1, runs/2, ..."""
+    canaries: int = 2000
+    """How many canaries to plant, each in the data by a fair coin. More allow a higher bound."""
+    membership: bool = True
+    """Also attack the released model by membership inference. That takes three more model fits."""
+    preference_method: str | None = None
+    """Audit this method of `pdmbrl reward` instead, on made-up comparisons, with the `privacy` settings."""
