@@ -63,10 +63,9 @@ def fit_ensemble(
         rng, last = np.random.default_rng([seed, first]), min(first + _STEPS_PER_CHECK, recipe.rounds)
         for step in range(first, last):
             inputs, targets = gather(rows[rng.integers(len(rows), size=(recipe.members, recipe.batch_size))])
-            layers = network.layers(network.weights.to(compute.dtype))
-            outputs, tape = network.run(layers, inputs)
-            by_output = likelihood_gradient(outputs.float(), targets) / recipe.batch_size
-            network.weight_gradient(layers, tape, by_output.to(compute.dtype), gradient_layers)
+            forward = network.run(network.layers(network.weights), inputs, compute.dtype)
+            by_output = likelihood_gradient(forward.outputs, targets) / recipe.batch_size
+            forward.weight_gradient(by_output, gradient_layers)
             adam.step(
                 gradient, recipe.learning_rate * min(1.0, 2 * (1 - step / recipe.rounds)), _WEIGHT_DECAY
             )

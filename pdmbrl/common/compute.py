@@ -28,6 +28,8 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("device=cuda was asked for, but PyTorch finds no CUDA device. Use device=cpu.")
     chosen = torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    # Freeing one large block makes glibc keep its heap, and not fault the hot loops' pages in anew each step.
+    torch.empty(30 << 20, dtype=torch.uint8)
     reduced = precision == "bfloat16" or (precision == "auto" and has_bfloat16_unit(chosen))
     return Compute(chosen, torch.bfloat16 if reduced else torch.float32)
 

@@ -99,7 +99,8 @@ class Records:
             found = table.index_select(0, torch.from_numpy(rows.ravel()).to(table.device)).view(
                 *rows.shape, width
             )
-            return found[..., :split], found[..., split:]
+            # Targets go column by column, as the networks' outputs do, so that losses vectorise.
+            return found[..., :split], found[..., split:].movedim(-1, 0).contiguous().movedim(0, -1)
 
         return look_up
 

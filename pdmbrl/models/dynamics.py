@@ -1,5 +1,7 @@
 """The Gaussian ensemble over (change of state, reward), and its losses."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -25,10 +27,12 @@ class Dynamics(nn.Module):
     def inputs(self, states: Tensor, unit_actions: Tensor) -> Tensor:
         return torch.cat([states, unit_actions], -1) @ self.whitening
 
-    def forward(self, states: Tensor, unit_actions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, states: Tensor, unit_actions: Tensor, dtype: torch.dtype | None
+    ) -> tuple[Tensor, Tensor]:
         """[rows, obs] and [rows, act] -> means and deviations, each [members, rows, targets]."""
         means, raw = self.network(self.inputs(states, unit_actions), dtype).chunk(2, -1)
-        return means, (0.5 * log_variance(raw)).exp()
+        return means, _exp(0.5 * log_variance(raw))
 
 
 def log_variance(raw: Tensor) -> Tensor:
@@ -37,24 +41,37 @@ def log_variance(raw: Tensor) -> Tensor:
 
 
 def likelihood_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Of the Gaussian negative log-likelihood, averaged over targets. [..., 2 * targets] and [..., targets]."""
+    """Of the Gaussian negative log-likelihood, averaged over targets, written over `outputs`.
+
+    outputs: [..., 2 * targets]. targets: [..., targets].
+    """
     means, raw = outputs.chunk(2, -1)
     position = torch.sigmoid(raw + _LOG_VARIANCE_SHIFT)
-    errors = means - targets
-    weighted = errors * (-_LOG_VARIANCE_FLOOR - _LOG_VARIANCE_SPAN * position).exp()
-    by_raw = (1 - errors * weighted) * (0.5 * _LOG_VARIANCE_SPAN) * position * (1 - position)
-    return torch.cat([weighted, by_raw], -1).div_(targets.shape[-1])
+    precision = _exp((position * -_LOG_VARIANCE_SPAN).sub_(_LOG_VARIANCE_FLOOR))
+    misfit = means.sub_(targets).square().mul_(precision).sub_(1)
+    torch.mul(misfit, position.addcmul_(position, position, value=-1), out=raw).mul_(
+        -0.5 * _LOG_VARIANCE_SPAN
+    )
+    means.mul_(precision)
+    return outputs.div_(targets.shape[-1])
 
 
 def huber_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
-    """A Huber loss for the means; the variances follow the squared errors by small bounded steps.
+    """As `likelihood_gradient`, of a Huber loss for the means. The variances follow by small bounded steps.
 
     Under clipping the likelihood fits means badly, since its easiest targets take most of the norm.
     """
     means, raw = outputs.chunk(2, -1)
-    errors = means - targets
-    surprise = (errors * errors).mul_(log_variance(raw).neg_().exp_()).clamp_(max=9.0)
-    return torch.cat([errors.clamp_(-HUBER, HUBER), surprise.sub_(1).mul_(-_VARIANCE_WEIGHT)], -1)
+    errors = means.sub_(targets)
+    raw.add_(_LOG_VARIANCE_SHIFT).sigmoid_().mul_(-_LOG_VARIANCE_SPAN).sub_(_LOG_VARIANCE_FLOOR)
+    _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT)
+    errors.clamp_(-HUBER, HUBER)
+    return outputs
+
+
+def _exp(values: Tensor) -> Tensor:
+    """In place. PyTorch's exp2 is several times quicker than its exp on some processors."""
+    return values.mul_(math.log2(math.e)).exp2_()
 
 
 HUBER = 1.0

@@ -1,25 +1,22 @@
 """An ensemble of dense networks in one flat tensor, with an explicit backward pass.
 
 Autograd cannot hand out a gradient per trajectory, and on networks this small its bookkeeping costs as
-much as the products. So the hot loops call `run` and `backward`, which tests hold to autograd's result.
+much as the products. So the hot loops call `run`, whose gradients tests hold to autograd's.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-Layer = tuple[Tensor, Tensor]
+from pdmbrl.models.dense import build
+from pdmbrl.models.dense.native import NativePass
+from pdmbrl.models.dense.portable import Layer, PortablePass
 
-
-class Tape(NamedTuple):
-    """What `backward` needs: each layer's inputs, and each hidden layer's values before its activation."""
-
-    inputs: list[Tensor]
-    raw: list[Tensor]
+Pass = NativePass | PortablePass
 
 
 class EnsembleMLP(nn.Module):
@@ -60,48 +57,19 @@ class EnsembleMLP(nn.Module):
             for weight, bias, width in zip(parts[::2], parts[1::2], self.sizes[1:], strict=True)
         ]
 
-    def forward(self, inputs: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """[rows, in] or [members, rows, in] -> float32 [members, rows, out], with products in `dtype`."""
-        return self.run(self.layers(self.weights.to(dtype)), inputs)[0].float()
+    def forward(self, inputs: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """[rows, in] or [members, rows, in] -> float32 [members, rows, out].
 
-    def run(self, layers: Sequence[Layer], inputs: Tensor) -> tuple[Tensor, Tape]:
-        """As `forward`, with the given `layers`, each in its own precision, keeping the tape."""
-        tape = Tape([], [])
-        values = inputs.to(layers[0][0].dtype).expand(layers[0][0].shape[0], -1, -1)
-        for index, (weight, bias) in enumerate(layers):
-            if index:
-                tape.raw.append(values)
-                values = values.relu_() if self.activation == "relu" else nn.functional.silu(values)
-            if values.dtype != weight.dtype:
-                values = values.to(weight.dtype)
-            tape.inputs.append(values)
-            values = torch.bmm(values, weight).add_(bias)
-        return values, tape
-
-    def backward(
-        self, layers: Sequence[Layer], tape: Tape, gradient: Tensor
-    ) -> Iterator[tuple[int, Tensor, Tensor]]:
-        """From the last layer down: its index, its inputs [members, rows, in] and output gradient [.., out].
-
-        A layer's weights have been used by the time it is yielded, so the caller may step them.
+        With a `dtype` for the products, this takes the fastest path, which autograd and export cannot follow.
         """
-        for index in range(len(layers) - 1, 0, -1):
-            below = torch.bmm(gradient, layers[index][0].mT).to(tape.raw[index - 1].dtype)
-            yield index, tape.inputs[index], gradient
-            if self.activation == "relu":
-                gradient = torch.ops.aten.threshold_backward.grad_input(
-                    below, tape.raw[index - 1], 0, grad_input=below
-                )
-            else:
-                gradient = torch.ops.aten.silu_backward.grad_input(
-                    below, tape.raw[index - 1], grad_input=below
-                )
-        yield 0, tape.inputs[0], gradient
+        layers = self.layers(self.weights)
+        if dtype is None:
+            return PortablePass(layers, self.activation == "silu", inputs, torch.float32).outputs
+        return self.run(layers, inputs, dtype, taped=False).outputs
 
-    def weight_gradient(
-        self, layers: Sequence[Layer], tape: Tape, gradient: Tensor, out: Sequence[Layer]
-    ) -> None:
-        """Write the gradient, summed over rows, into `out`, which is laid out as `layers`."""
-        for index, inputs, output_gradient in self.backward(layers, tape, gradient):
-            out[index][0].copy_(torch.bmm(inputs.mT, output_gradient))
-            out[index][1].copy_(output_gradient.sum(1, keepdim=True))
+    def run(self, layers: Sequence[Layer], inputs: Tensor, dtype: torch.dtype, taped: bool = True) -> Pass:
+        """A forward pass with the given `layers` and products in `dtype`. If `taped`, it can give gradients."""
+        silu = self.activation == "silu"
+        if layers[0][0].is_cpu and (kernels := build.library()):
+            return NativePass(kernels, layers, silu, inputs, dtype, taped)
+        return PortablePass(layers, silu, inputs, dtype)

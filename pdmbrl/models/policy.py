@@ -54,7 +54,7 @@ class Policy(nn.Module):
         return self.act(states, self.choices(states))
 
     def choices(
-        self, states: Tensor, noise: Tensor | None = None, dtype: torch.dtype = torch.float32
+        self, states: Tensor, noise: Tensor | None = None, dtype: torch.dtype | None = None
     ) -> Tensor:
         """The actor's part, in [-1, 1], for standardised `states`; sampled if given normal `noise`."""
         if self.actor is None:
@@ -64,7 +64,7 @@ class Policy(nn.Module):
             means = means + log_deviations.clamp(*LOG_DEVIATION_RANGE).exp() * noise
         return torch.tanh(means)
 
-    def act(self, states: Tensor, choices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    def act(self, states: Tensor, choices: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """The actions, in the task's units, that `choices` stand for."""
         if self.prior is None:
             return self.actions.restore(choices)

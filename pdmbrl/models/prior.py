@@ -14,7 +14,7 @@ class BehaviourPrior(nn.Module):
         self.network = network
         self.register_buffer("whitening", torch.eye(network.sizes[0]))
 
-    def forward(self, states: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    def forward(self, states: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Standardised states [rows, obs] -> actions in [-1, 1], [rows, act]."""
         actions: Tensor = self.network(states @ self.whitening, dtype)[0]
         return actions.clamp(-1, 1)
@@ -25,7 +25,7 @@ def cloning_gradient(outputs: Tensor, actions: Tensor) -> Tensor:
 
     That aims near the median action, which, unlike the mean, clipping at the bounds does not drag inward.
     """
-    return (outputs - actions).clamp_(-HUBER, HUBER)
+    return outputs.sub_(actions).clamp_(-HUBER, HUBER)
 
 
 HUBER = 0.2

@@ -90,7 +90,6 @@ def train_policy(
             sac.actor.weights.copy_(tensors["sac.actor"])
             return policy
         load_into(state, tensors)
-        sac.refresh()
         if meta["device"] == compute.device.type:
             generator.set_state(tensors["generator"])
     watch = _RunawayWatch(reward, recipe.discount)
@@ -103,7 +102,7 @@ def train_policy(
             batch = buffer.sample(recipe.batch_size - from_log, generator)
             if logged and from_log:
                 batch = torch.cat([batch, logged.rows(from_log, generator)])
-            noise = torch.randn(2 * recipe.batch_size, choices, generator=generator, device=compute.device)
+            noise = torch.randn(choices, 2 * recipe.batch_size, generator=generator, device=compute.device)
             # Slowing to a stop makes the final policy a settled one.
             sac.update(batch, noise, pace=min(1.0, 2.5 * (1 - update / recipe.updates)))
         means |= {"value": sac.mean_value, "temperature": sac.log_temperature.exp()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -17,6 +17,16 @@ _CHUNK_FLOATS = {"cpu": 3_000_000, "cuda": 200_000_000}
 LossGradient = Callable[[Tensor, Tensor], Tensor]
 
 
+class Pass(Protocol):
+    """A forward pass that can give gradients. `models.dense.portable` states the shapes."""
+
+    outputs: Tensor
+
+    def group_gradients(self, gradient: Tensor, groups: int) -> list[Layer]: ...
+
+    def ascend(self, gradient: Tensor) -> None: ...
+
+
 class Network(Protocol):
     """An ensemble of dense networks with an explicit backward pass, such as `models.mlp.EnsembleMLP`."""
 
@@ -26,11 +36,7 @@ class Network(Protocol):
 
     def layers(self, flat: Tensor) -> list[Layer]: ...
 
-    def run(self, layers: Sequence[Layer], inputs: Tensor) -> tuple[Tensor, Any]: ...
-
-    def backward(
-        self, layers: Sequence[Layer], tape: Any, gradient: Tensor
-    ) -> Iterator[tuple[int, Tensor, Tensor]]: ...
+    def run(self, layers: Sequence[Layer], inputs: Tensor, dtype: torch.dtype) -> Pass: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Objective:
     gather: rows [units, examples] -> inputs [units, examples * k, in] and targets [units, examples, ...],
         where an example takes k rows of the network (2 for a pair that is compared).
     gradient: outputs [members, units, examples * k, out] and targets -> each example's loss gradient,
-        shaped as the outputs.
+        shaped as the outputs, which it may overwrite.
     """
 
     units: Units
@@ -85,15 +91,13 @@ def unit_updates(
     if local.epochs:
         # A chunk takes as many steps as its longest unit, so units of like length go together.
         sampled = sampled[np.argsort(objective.units.sizes(sampled), kind="stable")]
-    # Local steps are too small for bfloat16 weights to register.
-    layers = network.layers(network.weights if local.epochs else network.weights.to(dtype))
+    layers = network.layers(network.weights)
     for chunk, real in _chunks(sampled, _chunk_size(network, local)):
         if local.epochs:
-            updates = _local_epochs(network, layers, objective, local, chunk, rng)
+            updates = _local_epochs(network, layers, objective, local, chunk, rng, dtype)
         else:
-            updates = _gradients(
-                network, layers, objective, objective.units.draw(chunk, local.batch_size, rng)
-            )
+            rows = objective.units.draw(chunk, local.batch_size, rng)
+            updates = _gradients(network, layers, objective, rows, dtype)
         yield updates, torch.from_numpy(real).to(network.weights.device)
 
 
@@ -111,20 +115,15 @@ def _chunks(sampled: Indices, size: int) -> Iterator[tuple[Indices, np.ndarray]]
         yield chunk[np.minimum(places, len(chunk) - 1)], places < len(chunk)
 
 
-def _gradients(network: Network, layers: list[Layer], objective: Objective, rows: Indices) -> list[Layer]:
+def _gradients(
+    network: Network, layers: list[Layer], objective: Objective, rows: Indices, dtype: torch.dtype
+) -> list[Layer]:
     """A unit's weight gradient is one product of its layer inputs and output gradients."""
-    members, (units, examples) = network.members, rows.shape
-    device, dtype = layers[0][0].device, layers[0][0].dtype
+    (units, examples), device = rows.shape, network.weights.device
     inputs, targets = objective.gather(rows)
-    outputs, tape = network.run(layers, inputs.to(device, dtype).flatten(0, 1))
-    gradient = objective.gradient(outputs.float().unflatten(1, (units, -1)), targets.to(device))
-    gradient = (gradient / examples).to(dtype).flatten(1, 2)
-    updates = []
-    for _, layer_inputs, output_gradient in network.backward(layers, tape, gradient):
-        by_unit = output_gradient.view(members, units, -1, output_gradient.shape[-1])
-        weight = layer_inputs.unflatten(1, (units, -1)).mT @ by_unit
-        updates.append((weight, by_unit.sum(2, keepdim=True)))
-    return updates[::-1]
+    forward = network.run(layers, inputs.to(device).flatten(0, 1), dtype)
+    gradient = objective.gradient(forward.outputs.unflatten(1, (units, -1)), targets.to(device))
+    return forward.group_gradients(gradient.div_(examples).flatten(1, 2), units)
 
 
 def _local_epochs(
@@ -134,6 +133,7 @@ def _local_epochs(
     local: LocalTraining,
     chunk: Indices,
     rng: np.random.Generator,
+    dtype: torch.dtype,
 ) -> list[Layer]:
     """Every (unit, member) pair trains as one member of a larger ensemble. `chunk` is sorted by length."""
     members, units, device = network.members, len(chunk), network.weights.device
@@ -143,19 +143,17 @@ def _local_epochs(
     for _ in range(local.epochs):
         rows, real = objective.units.shuffled(chunk, steps * local.batch_size, rng)
         shares = torch.from_numpy(real).to(device, torch.float32).view(units, steps, local.batch_size, 1)
-        shares = shares * (local.learning_rate / shares.sum(2, keepdim=True).clamp(min=1))
+        shares = shares * (-local.learning_rate / shares.sum(2, keepdim=True).clamp(min=1))
         for step, (inputs, targets) in enumerate(_batches(objective, rows, local.batch_size, device)):
             # Finished units sit the step out. Masking them would not do: if one has diverged, zero times
             # infinity would make its update depend on how long the other units are.
             done = int(np.searchsorted(lengths, step, side="right"))
             layers = [(w[done * members :], b[done * members :]) for w, b in trained] if done else trained
-            outputs, tape = network.run(layers, inputs[done:].repeat_interleave(members, 0))
-            gradient = objective.gradient(outputs.unflatten(0, (-1, members)).transpose(0, 1), targets[done:])
+            forward = network.run(layers, inputs[done:].repeat_interleave(members, 0), dtype)
+            outputs = forward.outputs.unflatten(0, (-1, members)).transpose(0, 1)
+            gradient = objective.gradient(outputs, targets[done:])
             gradient = gradient.reshape(members, units - done, local.batch_size, -1) * shares[done:, step]
-            gradient = gradient.transpose(0, 1).reshape(outputs.shape)
-            for index, layer_inputs, output_gradient in network.backward(layers, tape, gradient):
-                layers[index][0].baddbmm_(layer_inputs.mT, output_gradient, alpha=-1)
-                layers[index][1].sub_(output_gradient.sum(1, keepdim=True))
+            forward.ascend(gradient.transpose(0, 1).reshape(forward.outputs.shape))
 
     def change(old: Tensor, new: Tensor) -> Tensor:
         by_unit = new.unflatten(0, (units, members))

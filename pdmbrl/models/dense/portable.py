@@ -1,0 +1,69 @@
+"""The passes in PyTorch, for any device and precision."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+Layer = tuple[Tensor, Tensor]
+
+
+class PortablePass:
+    """A forward pass of `inputs` [rows, in] or [members, rows, in], with products in `dtype`.
+
+    `outputs` is float32 [members, rows, out]. Each method takes the loss gradient of the first so many of
+    those rows.
+    """
+
+    def __init__(self, layers: Sequence[Layer], silu: bool, inputs: Tensor, dtype: torch.dtype) -> None:
+        self._exact, self._silu = layers, silu
+        self._layers = [(weight.to(dtype), bias.to(dtype)) for weight, bias in layers]
+        self._inputs: list[Tensor] = []
+        self._raw: list[Tensor] = []
+        values = inputs.to(dtype).expand(layers[0][0].shape[0], -1, -1)
+        for index, (weight, bias) in enumerate(self._layers):
+            if index:
+                self._raw.append(values)
+                values = nn.functional.silu(values) if silu else values.relu_()
+            self._inputs.append(values)
+            values = torch.bmm(values, weight).add_(bias)
+        self.outputs = values.float()
+
+    def group_gradients(self, gradient: Tensor, groups: int) -> list[Layer]:
+        """For each of `groups` equal runs of rows: [members, groups, in, out] and [members, groups, 1, out]."""
+        gradients = []
+        for _, inputs, above in self._backward(gradient):
+            by_group = above.unflatten(1, (groups, -1))
+            gradients.append((inputs.unflatten(1, (groups, -1)).mT @ by_group, by_group.sum(2, keepdim=True)))
+        return gradients[::-1]
+
+    def weight_gradient(self, gradient: Tensor, out: Sequence[Layer]) -> None:
+        """Write the sum over rows into `out`, shaped as the layers."""
+        for index, inputs, above in self._backward(gradient):
+            out[index][0].copy_(torch.bmm(inputs.mT, above))
+            out[index][1].copy_(above.sum(1, keepdim=True))
+
+    def ascend(self, gradient: Tensor) -> None:
+        """Add the sum over rows to the layers themselves."""
+        for index, inputs, above in self._backward(gradient):
+            self._exact[index][0].baddbmm_(inputs.mT.float(), above.float())
+            self._exact[index][1].add_(above.sum(1, keepdim=True))
+
+    def input_gradient(self, gradient: Tensor) -> Tensor:
+        """Float32 [members, rows, in]."""
+        *_, (_, _, above) = self._backward(gradient)
+        return torch.bmm(above, self._layers[0][0].mT).float()
+
+    def _backward(self, gradient: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """From the top: a layer's index, inputs and output gradient. Its weights have been used by then."""
+        rows = gradient.shape[1]
+        above = gradient.to(self._inputs[0].dtype)
+        for index in range(len(self._layers) - 1, 0, -1):
+            below = torch.bmm(above, self._layers[index][0].mT)
+            yield index, self._inputs[index][:, :rows], above
+            raw = self._raw[index - 1][:, :rows]
+            if self._silu:
+                above = torch.ops.aten.silu_backward.grad_input(below, raw, grad_input=below)
+            else:
+                above = torch.ops.aten.threshold_backward.grad_input(below, raw, 0, grad_input=below)
+        yield 0, self._inputs[0][:, :rows], above
