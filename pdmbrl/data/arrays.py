@@ -26,14 +26,13 @@ def read_arrays(source: str, stored: Mapping[str, Field], columns: ColumnMapping
     for role, names in roles.names.items():
         if len(names) > 1:
             raise fields[role].error(f"is one of {listed(names)}, which columns.{role} names. Name one array")
-    stacked = len(fields["action"].shape) == 3 or ("reward" in fields and fields["reward"].width > 1)
-    stacked = stacked and len(fields["obs"].shape) > 1 and len(fields["action"].shape) > 1
-    stacked = stacked and fields["obs"].shape[1] - fields["action"].shape[1] in (0, 1)
-    stacked_shape = fields["action"].shape[:2]
+    stacked, stacked_shape = _has_episode_axis(fields), fields["action"].shape[:2]
     if stacked:
         fields = {role: f.without_episode_axis() if len(f.shape) > 1 else f for role, f in fields.items()}
     actions = fields["action"]
     check_shape(source, actions.rows or fields["obs"].rows, fields["obs"].width, actions.width)
+    if "reward" in fields and fields["reward"].rows == fields["obs"].rows:  # blame the odd one out
+        actions.require_shape(fields["obs"].rows, actions.width, repr(fields["obs"].name))
     lengths = np.full(*stacked_shape, dtype=np.int64) if stacked else _stored_lengths(stored, actions)
     # With known lengths, owners and flags may be stored once an episode.
     values = {
@@ -67,6 +66,14 @@ def read_arrays(source: str, stored: Mapping[str, Field], columns: ColumnMapping
 
 def as_text(value: object) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _has_episode_axis(fields: Mapping[str, Field]) -> bool:
+    """Whether the arrays are [episodes, steps, ...], with or without each episode's final observation."""
+    observations, actions = fields["obs"].shape, fields["action"].shape
+    if min(len(observations), len(actions)) < 2 or observations[1] - actions[1] not in (0, 1):
+        return False
+    return len(actions) == 3 or ("reward" in fields and fields["reward"].width > 1)
 
 
 def _stored_lengths(stored: Mapping[str, Field], actions: Field) -> Integers | None:
@@ -118,8 +125,6 @@ def _observations(fields: Mapping[str, Field], ends: Flags | None) -> tuple[Floa
     field, actions = fields["obs"], fields["action"]
     if ends is not None and "next_obs" not in fields and field.rows == actions.rows + ends.sum():
         return _split_final_observations(field.floats(), ends)
-    if "reward" in fields and fields["reward"].rows == field.rows:  # then the actions are the odd one out
-        actions.require_shape(field.rows, actions.width, repr(field.name))
     field.require_shape(actions.rows, field.width, repr(actions.name))
     if "next_obs" not in fields:
         return field.floats(), None

@@ -83,7 +83,8 @@ def breaks(observations: Floats, next_observations: Floats) -> Flags:
 def assemble(steps: Steps, env: str | None = None, episode_length: int | None = None) -> Trajectories:
     """Cut `steps` into episodes. `env` and `episode_length` matter only where the file omits time-outs."""
     env_id = installed_version(steps.recorded_env_id) if steps.recorded_env_id else None
-    ends = _episode_ends(steps, env or env_id, episode_length)
+    env = env if env and env.lower() != "none" else env_id
+    ends = _episode_ends(steps, env, episode_length)
     offsets = np.concatenate([[0], np.flatnonzero(ends) + 1]).astype(np.int64)
     next_observations, has_next = steps.next_observations, np.ones(len(ends), dtype=bool)
     if next_observations is None:
@@ -125,12 +126,12 @@ def _episode_ends(steps: Steps, env: str | None, episode_length: int | None) -> 
                 "goes on after it. Set it on an episode's last row only, or start a new episode there."
             )
         ends |= flags
-    if steps.ends is not None:
-        return steps.ends
     marked = bool(ends.any())
     ends[-1] = True
-    if marked and steps.flags.keys() & {"truncated", "done"}:
-        return ends
+    if steps.ends is not None or (marked and steps.flags.keys() & {"truncated", "done"}):
+        if episode_length is not None:
+            raise UserError(f"{steps.source} marks its episodes itself. Remove columns.episode_length.")
+        return ends if steps.ends is None else steps.ends
     if steps.owners is not None:
         ends |= last_of_runs(steps.owners)
     if episode_length is not None:
@@ -140,9 +141,10 @@ def _episode_ends(steps: Steps, env: str | None, episode_length: int | None) -> 
 
 def _infer_time_outs(steps: Steps, ends: Flags, marked: bool, env: str | None) -> Flags:
     """Complete `ends` for a file that records no time-outs."""
-    remedy = "Add an 'episode' or 'timeouts' field, or set episode_length=N if episodes stop after N steps."
-    if steps.next_observations is not None:
-        inferred = ends | breaks(steps.observations, steps.next_observations)
+    remedy = "Add an 'episode' or 'timeouts' field, or set columns.episode_length to the time limit."
+    following = steps.next_observations
+    inferred = ends if following is None else ends | breaks(steps.observations, following)
+    if inferred.sum() > ends.sum():
         how = "where the next observation is not the following row's"
         if 2 * (inferred.sum() - ends.sum()) > (~ends).sum():
             raise UserError(
@@ -151,14 +153,15 @@ def _infer_time_outs(steps: Steps, ends: Flags, marked: bool, env: str | None) -
             )
     elif env is not None and (horizon := _horizon(env)) is not None:
         inferred, how = _cut_at_length(ends, horizon), f"at the time limit of {env}, {horizon} steps"
-    elif marked or steps.owners is not None:
-        steps.warnings.append(
-            "The data records no time-outs, so an episode that was cut short is joined to the one after it, "
-            f"and the two count as one. {remedy}"
-        )
-        return ends
-    else:
+    elif not marked and steps.owners is None:
         raise UserError(f"{steps.source} does not say where its episodes end, and no env is given. {remedy}")
+    else:
+        if following is None:
+            steps.warnings.append(
+                "The data records no time-outs, so an episode that was cut short is joined to the one after "
+                f"it, and the two count as one. {remedy}"
+            )
+        return ends
     if added := int(inferred.sum() - ends.sum()):
         steps.warnings.append(
             f"The data records no time-outs, so {added:,} episode ends were placed {how}. Episodes are the "
@@ -185,9 +188,9 @@ def _owner_codes(steps: Steps, ends: Flags) -> Integers | None:
     if steps.owners is None:
         return None
     if (changes := last_of_runs(steps.owners) & ~ends).any():
+        place = steps.place(int(changes.argmax()) + 1)
         raise UserError(
-            f"{steps.source}: the 'user' changes inside an episode, at {steps.place(int(changes.argmax()) + 1)}. "
-            "Give each episode one owner."
+            f"{steps.source}: the 'user' changes inside an episode, at {place}. Give each episode one owner."
         )
     # Owners are numbered as they first appear, so the codes do not depend on how a format spells them.
     _, first, codes = np.unique(steps.owners[ends], return_index=True, return_inverse=True)

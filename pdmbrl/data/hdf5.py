@@ -42,11 +42,10 @@ def field_at(source: str, group: h5py.Group, name: str) -> Field:
 
 def _step_fields(source: str, file: h5py.File, columns: ColumnMapping | None) -> dict[str, Field]:
     """The top-level arrays, those that the mapping names, and an owner kept under `infos/`."""
-    names = [*file, *(value for value in (columns or {}).values() if isinstance(value, str) and value)]
+    mapped = [value for value in (columns or {}).values() if isinstance(value, str) and value]
+    arrays = {name: file.get(name) for name in (*file, *mapped)}
     if isinstance(infos := file.get("infos"), h5py.Group):
-        owners = [f"infos/{name}" for name in infos if usual_role(name) == ("user", "")]
-        names += owners
-    arrays = {name: file.get(name) for name in names}
+        arrays = {name: infos.get(name) for name in infos if usual_role(name) == ("user", "")} | arrays
     return {
         name: Field.of(source, name, array)
         for name, array in arrays.items()

@@ -1,7 +1,6 @@
 """The one way in: a path or a name gives validated trajectories."""
 
 import difflib
-import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -41,21 +40,20 @@ def load_trajectories(
     columns: ColumnMapping | None = None,
     *,
     env: str | None = None,
-    episode_length: int | None = None,
 ) -> Trajectories:
     """Read and validate a dataset. Its format is told from its content.
 
     Args:
         dataset: a file, a Minari folder or id, a D4RL name, or a name of the demo (None is `demo`).
         columns: the file's own names for roles such as `obs` and `user`, where they are not the usual ones.
-        env: the environment. Its time limit ends episodes in a file that records no time-outs.
-        episode_length: the same, given directly.
+            Its key `episode_length` ends episodes after that many steps, in a file that records no time-outs.
+        env: the environment. Its time limit does the same, where that key is not given.
     """
-    if episode_length is not None and episode_length < 1:
-        raise UserError(f"episode_length is {episode_length}. Set it to a positive number of steps.")
+    columns = dict(columns or {})
+    episode_length = _episode_length(columns.pop("episode_length", None))
     name = "demo" if dataset is None else str(dataset)
-    path = Path(os.path.expanduser(name))
     with _reading(name):
+        path = Path(name).expanduser()
         if not _holds_data(path):
             if (demo := demo_by_name(name)) is not None:
                 if columns:
@@ -67,6 +65,14 @@ def load_trajectories(
     if name in D4RL_NAMES:
         steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
     return assemble(steps, env, episode_length)
+
+
+def _episode_length(setting: object) -> int | None:
+    if setting is None:
+        return None
+    if not str(setting).isdecimal() or int(str(setting)) < 1:
+        raise UserError(f"columns.episode_length is {setting}. Set it to a positive number of steps.")
+    return int(str(setting))
 
 
 def _holds_data(path: Path) -> bool:
@@ -106,7 +112,7 @@ def _missing(name: str, path: Path) -> Path:
     siblings = [str(path.with_name(p.name)) for p in path.parent.iterdir()] if path.parent.is_dir() else []
     similar = difflib.get_close_matches(name, [*siblings, *D4RL_NAMES, "demo"], n=1, cutoff=0.8)
     raise UserError(
-        f"The dataset {name} does not exist: it is no file, no D4RL name and no Minari id in {minari_root()}. "
+        f"The dataset {name} does not exist: it is no file, D4RL name or Minari id in {minari_root()}. "
         + (f"Did you mean {similar[0]}?" if similar else "Check the path.")
     )
 

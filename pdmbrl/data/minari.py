@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import gymnasium as gym
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -78,9 +79,11 @@ def read_minari(folder: Path, columns: ColumnMapping | None) -> Steps:
         steps = _read_episodes(source, [episode for episode in episodes if episode.steps], metadata, columns)
     spec = json.loads(as_text(metadata.get("env_spec") or "{}")) or {}
     steps.recorded_env_id = spec.get("id") or metadata.get(ENV_KEY)
-    if spec.get("kwargs") or spec.get("additional_wrappers"):
+    registered = gym.registry.get(spec.get("id", ""))
+    if registered and (spec.get("kwargs", {}) != registered.kwargs or spec.get("additional_wrappers")):
         steps.warnings.append(
-            f"The data was recorded with settings or wrappers of {spec['id']}. An environment made from its id lacks them."
+            f"The data was recorded with settings or wrappers of {spec['id']}. "
+            "An environment made from its id lacks them."
         )
     return steps
 

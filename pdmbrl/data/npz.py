@@ -23,7 +23,8 @@ def read_npz(path: Path, columns: ColumnMapping | None) -> Steps:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         if not members and archive.namelist():
             raise UserError(
-                f"{path} is a ZIP archive without NumPy arrays. Unpack it or, if it is a spreadsheet, save it as CSV."
+                f"{path} is a ZIP archive without NumPy arrays. "
+                "Unpack it or, if it is a spreadsheet, save it as CSV."
             )
         fields = {field.name: field for field in (_field(str(path), archive, name) for name in members)}
         steps = read_arrays(str(path), {name: f for name, f in fields.items() if f.shape}, columns)

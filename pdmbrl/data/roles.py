@@ -100,6 +100,10 @@ def assign_roles(source: str, names: Sequence[str], mapping: ColumnMapping | Non
             usual.setdefault(found[0], []).append((found[1], name))
     for role, group in usual.items():
         chosen[role] = _ordered(source, role, group, kind)
+    if "obs" in usual and "next_obs" in usual:
+        suffix_of, following = {name: suffix for suffix, name in usual["obs"]}, dict(usual["next_obs"])
+        if set(following) == set(suffix_of.values()):
+            chosen["next_obs"] = [following[suffix_of[name]] for name in chosen["obs"]]
     taken = {name for group in chosen.values() for name in group}
     unused = [name for name in names if name not in taken]
     _refuse_misspellings(source, unused, set(chosen), kind)
@@ -148,7 +152,7 @@ def _matching(source: str, names: Sequence[str], pattern: str, key: str, kind: s
 
 
 def _ordered(source: str, role: str, group: list[tuple[str, str]], kind: str) -> list[str]:
-    """Numbered columns go by their number, and named ones stay in the file's order."""
+    """Numbered columns go by their number, and named ones follow in the file's order."""
     suffixes = [str(int(suffix)) if suffix.isdecimal() else suffix for suffix, _ in group]
     names = [name for _, name in group]
     if len(set(suffixes)) < len(group) or ("" in suffixes and len(group) > 1):
@@ -157,27 +161,31 @@ def _ordered(source: str, role: str, group: list[tuple[str, str]], kind: str) ->
             f"{source}: the {kind}s {listed(twins)} could each be the {role}. "
             f"Remove one, or choose with columns.{role}=NAME."
         )
-    if not all(suffix.isdecimal() for suffix in suffixes):
-        return names
-    numbered = dict(zip(map(int, suffixes), names, strict=True))
-    first = min(1, *numbered)
+    numbered = {int(suffix): name for suffix, name in group if suffix.isdecimal()}
+    first = min([1, *numbered])
     for number in range(first, first + len(numbered)):
         if number not in numbered:
             raise UserError(
                 f"{source}: the {kind} {role}_{number} is missing among {listed(names)}. "
                 f"Add it, or list the ones to use with columns.{role}=NAMES."
             )
-    return [numbered[number] for number in sorted(numbered)]
+    return [numbered[n] for n in sorted(numbered)] + [
+        name for suffix, name in group if not suffix.isdecimal()
+    ]
 
 
 def _refuse_misspellings(source: str, unused: Sequence[str], filled: set[str], kind: str) -> None:
     """A misspelt `user` or `timeouts` must not be skipped in silence: it would change the privacy unit."""
+    if filled & {"terminated", "truncated", "episode"}:
+        filled = filled | {"done", "start"}
     wanted = [word for word, role in _ROLE_OF.items() if role not in filled]
     for name in unused:
         word = normalise(name)
         candidates = [other for other in wanted if abs(len(other) - len(word)) <= 2]
-        similar = difflib.get_close_matches(word, candidates, n=1, cutoff=0.82)
-        similar = similar or [other for other in candidates if sorted(other) == sorted(word)]
+        similar = difflib.get_close_matches(word, candidates, n=1, cutoff=0.85)
+        similar = similar or [
+            other for other in candidates if (other[0], sorted(other)) == (word[:1], sorted(word))
+        ]
         if similar:
             role = _ROLE_OF[similar[0]]
             remedy = "" if role in ("obs", "action") else f", or columns.{role}={ABSENT} if it is not"

@@ -121,7 +121,7 @@ def _read_columns(table: Table, names: dict[str, list[str]]) -> tuple[Columns, b
     values = {role: array[:count] for role, array in values.items()}
     for role, column in labels.items():
         values[role] = column.ranks()[values[role]]
-    return values, discrete
+    return values, discrete and bool(values["action"].any())
 
 
 def _floats(cells: Cells, names: list[str]) -> Floats:
@@ -135,11 +135,11 @@ def _floats(cells: Cells, names: list[str]) -> Floats:
 
 
 def _is_discrete(cells: Cells, names: list[str]) -> bool:
-    """Parquet says so by its type. Text has no types: there, one column of bare digits is discrete."""
+    """Parquet says so by its type. Text has no types: there, one column of single digits is discrete."""
     if cells.lines is None:
         return all(pa.types.is_integer(cells.table[name].type) for name in names)
     return len(names) == 1 and all(
-        cell.isdigit() for cell in cells.text(names[0]).unique()[:1000].to_pylist()
+        cell.isdigit() and len(cell) == 1 for cell in cells.text(names[0]).unique()[:1000].to_pylist()
     )
 
 
@@ -169,20 +169,24 @@ def _numbered_ends(values: Columns, error: Callable[[str, int, str], UserError])
     ends = last_of_runs(values["episode"])
     if "user" in values:
         shared = last_of_runs(values["user"]) & ~ends
-        ends = ends | shared
         if "step" in values and shared.any():
-            # Numbering afresh for each owner starts each episode at its first step; a change of owner does not.
-            firsts = np.flatnonzero(np.append(True, ends[:-1]))
-            starts = values["step"][firsts]
-            follows = starts[1:] == values["step"][firsts[1:] - 1] + 1
-            precedes = starts[:-1] == values["step"][np.flatnonzero(ends)[1:]] + 1
-            if (handed := (follows | precedes) & shared[firsts[1:] - 1]).any():
-                row = int(firsts[handed.argmax() + follows[handed.argmax()]])
-                raise error("user", row, "changes inside an episode. Give each episode one owner")
+            _refuse_changes_of_owner(values, error)
+        ends = ends | shared
     if "step" in values and (twice := (np.diff(values["step"]) == 0) & ~ends[:-1]).any():
         problem = "repeats a step of its episode. Remove the duplicate, or give each episode its own number"
         raise error("step", int(twice.argmax()) + 1, problem)
     return ends
+
+
+def _refuse_changes_of_owner(values: Columns, error: Callable[[str, int, str], UserError]) -> None:
+    """Owners who each number their own episodes repeat each other's steps. Taking over a count is an error."""
+    order = np.lexsort([values["step"], values["episode"]])
+    episode, advances = values["episode"][order], np.diff(values["step"][order])
+    same = episode[1:] == episode[:-1]
+    repeating = np.isin(episode[1:], episode[1:][same & (advances == 0)])
+    if (handed := same & ~repeating & (advances == 1) & (np.diff(values["user"][order]) != 0)).any():
+        problem = "changes inside an episode. Give each episode one owner"
+        raise error("user", int(order[handed.argmax() + 1]), problem)
 
 
 def _missing_steps(step: NDArray[np.float64], ends: Flags, place: Callable[[int], str]) -> list[str]:
@@ -190,7 +194,5 @@ def _missing_steps(step: NDArray[np.float64], ends: Flags, place: Callable[[int]
     gaps = (advances > 1) & ~ends[:-1]
     if not gaps.any() or not (advances[~ends[:-1]] == 1).any():  # then these are times, not a counter
         return []
-    first = place(int(gaps.argmax()) + 1)
-    return [
-        f"The step number jumps inside an episode {gaps.sum():,} times, first at {first}: rows are missing."
-    ]
+    count, first = gaps.sum(), place(int(gaps.argmax()) + 1)
+    return [f"The step jumps inside an episode {count:,} times, first at {first}. Check for missing rows."]

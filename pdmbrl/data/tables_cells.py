@@ -165,7 +165,7 @@ def decimal_mark(table: pa.Table, delimiter: str) -> DecimalMark:
 
 def _respelled(text: pa.Array) -> pa.Array:
     """Rarer spellings as plain numbers, and anything else as "nan"."""
-    text = pc.replace_substring_regex(pc.utf8_lower(text), "[\u2212\u2013]", "-")
+    text = pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(text, "NFKC")), "[\u2212\u2013]", "-")
     for group, decimal in ((",", r"\."), (r"\.", ","), (_SPACES, "[.,]")):
         grouped = _matches(text, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+({decimal}\d*)?$")
         grouped &= ~_matches(text, _ambiguous("[.,]"))

@@ -101,7 +101,7 @@ def _encoding(path: Path) -> str:
     even, odd = start[::2].count(0), start[1::2].count(0)
     if max(even, odd) > len(start) / 4 > 10 * min(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
-    if even or odd:
+    if sum(byte < 9 or 13 < byte < 26 for byte in start) > 1 + len(start) / 100:  # control characters
         raise UserError(f"{path} is in no known format: it is binary, or damaged. Save it as CSV or Parquet.")
     return "utf-8"
 
@@ -188,8 +188,8 @@ def _parse(path: Path, text: str, layout: TextLayout, first_line: int) -> tuple[
         if (content := row.text.strip(BLANKS + layout.delimiter)) and not _is_comment(content, layout):
             missing = layout.header[row.actual_columns : row.actual_columns + 1]
             raise UserError(
-                f"{path}: the row on line {first_line + row.number - 1} has {row.actual_columns} cells, but the "
-                f"header has {row.expected_columns}. "
+                f"{path}: the row on line {first_line + row.number - 1} has {row.actual_columns} cells, "
+                f"but the header has {row.expected_columns}. "
                 + (f"It stops before {missing[0]!r}: the file may be truncated. " if missing else "")
                 + f"Complete or remove the row, and quote any cell that contains {layout.delimiter!r}."
             )
@@ -201,7 +201,7 @@ def _parse(path: Path, text: str, layout: TextLayout, first_line: int) -> tuple[
 
 
 def _is_comment(text: str, layout: TextLayout) -> bool:
-    return text.startswith("#") and (layout.delimiter == " " or layout.delimiter not in text)
+    return text.startswith(("#", "```")) and (layout.delimiter == " " or layout.delimiter not in text)
 
 
 def _rows_equal_to(table: pa.Table, cells: list[str]) -> np.typing.NDArray[np.bool_]:

@@ -1,0 +1,77 @@
+"""`pdmbrl inspect`"""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from pdmbrl.cli.command import Command, Outcome
+from pdmbrl.common.console import warn
+from pdmbrl.config.inspect import InspectConfig
+
+if TYPE_CHECKING:
+    from pdmbrl.data.summary import Summary
+    from pdmbrl.pipeline.inspection import Noise
+
+
+def run(config: InspectConfig) -> Outcome:
+    from pdmbrl.pipeline.inspection import inspect
+
+    result = inspect(config)
+    for message in result.summary.warnings:
+        warn(message)
+    lines = [
+        *(f"{label:<14}{value}" for label, value in _facts(result.summary).items()),
+        *_noise_table(config, result.noise),
+        "",
+        "These figures are exact, and so not private. Do not publish them.",
+    ]
+    fields = asdict(result.summary) | asdict(config.privacy) | {"noise": [asdict(n) for n in result.noise]}
+    return Outcome(fields, "\n".join(lines))
+
+
+def _facts(summary: "Summary") -> dict[str, str]:
+    lengths = sorted({summary.shortest_episode, summary.longest_episode})
+    kind = "discrete, which cannot be trained on" if summary.discrete_actions else "continuous"
+    unit = "one trajectory (the data names no owners)"
+    if summary.owners is not None:
+        unit = (
+            f"one owner ({summary.owners:,}, with up to {summary.most_episodes_of_an_owner:,} episodes each)"
+        )
+    return {
+        "Episodes": f"{summary.episodes:,}, of {' to '.join(f'{n:,}' for n in lengths)} steps",
+        "Steps": f"{summary.steps:,}",
+        "Transitions": f"{summary.transitions:,} (steps whose next observation is known)",
+        "Terminations": f"{summary.terminations:,}",
+        "Observations": f"{summary.observation_dim} a step",
+        "Actions": f"{summary.action_dim} a step, {kind}",
+        "Mean return": "no rewards" if summary.mean_return is None else f"{summary.mean_return:.6g}",
+        "Environment": summary.env or summary.recorded_env or "none named",
+        "Privacy unit": unit,
+    }
+
+
+def _noise_table(config: InspectConfig, noise: "tuple[Noise, ...]") -> list[str]:
+    if not noise:
+        return []
+    return [
+        "",
+        f"Noise that `pdmbrl train` would add at epsilon = {config.privacy.epsilon:g}, "
+        f"delta = {config.privacy.delta:g}:",
+        f"  {'mechanism':<20}{'multiplier':>10}{'sampling rate':>15}{'rounds':>8}{'noise on a mean':>17}",
+        *(
+            f"  {n.name:<20}{n.noise_multiplier:>10.4g}{n.sampling_rate:>15g}{n.rounds:>8}"
+            f"{n.noise_on_mean:>17.3g}"
+            for n in noise
+        ),
+        "The last column is each round's deviation, with one unit's largest contribution as 1.",
+    ]
+
+
+COMMAND = Command(
+    InspectConfig,
+    run,
+    examples=(
+        "dataset=logs.csv privacy.epsilon=3",
+        "dataset=logs.csv columns.episode=trip columns.obs=speed,gap columns.action=pedal",
+        "dataset=hopper-medium-v2",
+    ),
+)
