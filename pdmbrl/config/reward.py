@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from pdmbrl.config.text import TextConfig
+
 
 @dataclass(frozen=True)
 class RewardPrivacy:
@@ -41,6 +43,7 @@ class RewardConfig:
     """Steps in a segment that is given by its start alone."""
     segments_public: bool = False
     """Declares that the segments owe nothing to any private trajectory."""
+    text: TextConfig = field(default_factory=TextConfig)
     model: str = "linear"
     """linear or mlp."""
     basis: str = "quadratic"

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.load import load_preferences
-from pdmbrl.data.preferences.pairs import Preferences, fingerprint
+from pdmbrl.data.preferences.pairs import Preferences, TextPairs, fingerprint
 from pdmbrl.models.reward import REWARD_FILE, RewardModel, load_reward_model
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
@@ -20,6 +21,7 @@ from pdmbrl.reports.statement import statement
 from pdmbrl.rewards.features import owner_codes
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_method, warn_of_surprises
+from pdmbrl.rewards.text import TextFeatures
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 
@@ -77,7 +79,14 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
 
 def read_preferences(config: RewardConfig) -> Preferences | PendingPairs:
     """The one place that turns `config.preferences` into comparisons."""
-    return load_preferences(config)
+    pairs = load_preferences(config)
+    if not isinstance(pairs, TextPairs):
+        return pairs
+    if config.items is not None:
+        raise UserError("items is set, but the preferences compare texts. Leave it out.")
+    # Loaded now, so that a wrong encoder is refused before any budget is reserved.
+    features = TextFeatures(config.text, Path(config.out))
+    return PendingPairs(fingerprint(pairs), pairs.labels, pairs.users, partial(features.pairs, pairs))
 
 
 def fingerprint_of(pairs: Preferences | PendingPairs) -> str:
@@ -128,7 +137,8 @@ def _begin(
 
 def _release(folder: RunFolder, config: RewardConfig, method: Method, fitted: FittedReward) -> None:
     """The model goes last, so that where it is, its guarantee is too."""
-    settings = {key: value for key, value in asdict(config).items() if key not in _PLACES}
+    # The text settings hold paths. reward.json describes the encoder without them.
+    settings = {key: value for key, value in asdict(config).items() if key not in (*_PLACES, "text")}
     tensors, shape = fitted.model.stored()
     folder.publish_json("privacy.json", fitted.guarantee.to_json())
     folder.publish_text("statement.txt", f"{_statement(fitted.model, fitted.guarantee)}\n")

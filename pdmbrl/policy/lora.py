@@ -2,7 +2,8 @@
 
 import json
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,13 +80,14 @@ def train_adapter(
         for name in weights if saved else ():
             weights[name].copy_(saved[name])
     if done < config.steps:
-        progress = track(range(done + 1, config.steps + 1), "Aligning")
-        try:
+        with closing(_steps(done + 1, config.steps)) as progress:
             trainer.add_callback(_journal_keeper(journal, weights, saved, scaled, progress, config.steps))
             trainer.train()
-        finally:
-            getattr(progress, "close")()  # noqa: B009
     return _adapter_files(trainer.model, public_name(config.model))
+
+
+def _steps(first: int, last: int) -> Generator[int, None, None]:
+    yield from track(range(first, last + 1), "Aligning")
 
 
 def _trainer_arguments(config: AlignConfig, compute: Compute, done: int, scratch: str) -> Any:
@@ -104,7 +106,7 @@ def _trainer_arguments(config: AlignConfig, compute: Compute, done: int, scratch
         use_cpu=compute.device.type == "cpu",
         bf16=compute.dtype == torch.bfloat16,
         disable_dropout=True,
-        gradient_checkpointing=compute.device.type != "cpu",
+        activation_checkpointing=compute.device.type != "cpu",
         pad_to_multiple_of=None,
         dataloader_pin_memory=False,
         save_strategy="no",  # The trainer's own checkpoints are pickles.

@@ -8,8 +8,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.common.messages import checked_text, plain_text
 from pdmbrl.common.text_files import read_text_rows
 from pdmbrl.config.text import TextConfig
-from pdmbrl.data.preferences.pairs import FeaturePairs
-from pdmbrl.data.preferences.texts import TextPairs
+from pdmbrl.data.preferences.pairs import FeaturePairs, TextPairs
 from pdmbrl.models.encoder import Exchange, TextEncoder
 from pdmbrl.models.hub import is_local, public_name
 from pdmbrl.models.text_reward import ENCODER_PATH_FILE, FeatureMap
@@ -25,7 +24,9 @@ _CACHE = "text_features"
 class TextFeatures:
     """A fixed map from text to features. It is complete before it sees any preference."""
 
-    def __init__(self, config: TextConfig) -> None:
+    def __init__(self, config: TextConfig, out: Path | None = None) -> None:
+        """`out` is the run that is about to be made, if there is one."""
+        self._cache = None if config.cache is None else _shared_cache(config.cache, out)
         reference = _reference(config.reference)
         self._config, self._encoder = config, TextEncoder(config)
         scale, centre = torch.std_mean(self._encoder.encode(reference, progress=bool(config.reference)), 0)
@@ -42,7 +43,8 @@ class TextFeatures:
 
     def of(self, exchanges: list[Exchange], folder: RunFolder | None = None) -> torch.Tensor:
         """[len(exchanges), features], cached in `folder` unless the settings name another cache."""
-        return self.map.features(cached_states(self._encoder, exchanges, self._cache(folder)))
+        cache = self._cache or (None if folder is None else folder.sensitive / _CACHE)
+        return self.map.features(cached_states(self._encoder, exchanges, cache))
 
     def pairs(self, texts: TextPairs, folder: RunFolder | None = None) -> FeaturePairs:
         if folder is not None and self.map.local:
@@ -53,13 +55,23 @@ class TextFeatures:
         first, second = self.of(exchanges, folder).chunk(2)
         return FeaturePairs(first.numpy(), second.numpy(), texts.labels, texts.users, self.map.to_json())
 
-    def _cache(self, folder: RunFolder | None) -> Path | None:
-        if self._config.cache is None:
-            return None if folder is None else folder.sensitive / _CACHE
-        path = Path(self._config.cache).expanduser()
-        if any(map(RunFolder.is_run, path.resolve().parents)) and "sensitive" not in path.resolve().parts:
-            raise UserError(f"text.cache={path} could be published with its run. Give the run's own folder.")
-        return RunFolder.open(path).sensitive / _CACHE if RunFolder.is_run(path) else path
+
+def _shared_cache(given: str, out: Path | None) -> Path:
+    """The folder that `text.cache` stands for. Within a run, only sensitive/ will do."""
+    path = Path(given).expanduser().resolve()
+    own = None if out is None else out.expanduser().resolve()
+    for run in (path, *path.parents):
+        if run == own or ((run / "sensitive").is_dir() and RunFolder.is_run(run)):
+            if path == run:
+                return run / "sensitive" / _CACHE
+            if path.is_relative_to(run / "sensitive"):
+                return path
+        elif not RunFolder.is_run(run):
+            continue
+        raise UserError(f"text.cache={given} could be published with its run. Give the run's own folder.")
+    if path.is_file():
+        raise UserError(f"text.cache={given} is a file. Give a run, or a folder.")
+    return path
 
 
 def _reference(path: str | None) -> list[Exchange]:

@@ -10,7 +10,7 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.load import load_trajectories
 from pdmbrl.data.preferences.columns import Roles, assign_roles
 from pdmbrl.data.preferences.labels import read_labels
-from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Preferences, SegmentPairs
+from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Preferences, SegmentPairs, TextPairs
 from pdmbrl.data.preferences.query_file import Queries, read_queries
 from pdmbrl.data.preferences.segments import (
     drawn_from,
@@ -21,12 +21,13 @@ from pdmbrl.data.preferences.segments import (
     whole_numbers,
 )
 from pdmbrl.data.preferences.sources import Source, open_source
+from pdmbrl.data.preferences.texts import parsed_cell, text_pairs
 from pdmbrl.data.roles import listed
 
 _LABEL_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
 
 
-def load_preferences(config: RewardConfig) -> Preferences:
+def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
     """Read `config.preferences`, with the help of the keys that describe it, such as `columns`."""
     if config.preferences is None:
         raise UserError("Say what to learn from. Add preferences=FILE (CSV, JSONL, Parquet or NPZ).")
@@ -35,21 +36,26 @@ def load_preferences(config: RewardConfig) -> Preferences:
         return _query_labels(_label_files(path), config)
     with open_source(path) as source:
         roles = assign_roles(str(path), source.names, config.columns)
-        layout = _layout(path, source, roles)
+        layout = _layout(path, source, roles, config)
         if layout != "pair":
             return _read(path, source, roles, layout, config)
     return _query_labels([path], config)
 
 
-def _layout(path: Path, source: Source, roles: Roles) -> str:
+def _layout(path: Path, source: Source, roles: Roles, config: RewardConfig) -> str:
+    if "chosen" in roles and "rejected" in roles:
+        return "chosen"
     if "label" not in roles:
         raise UserError(
-            f"{path} has no labels: expected 'label' or 'winner', and found {listed(source.names) or 'nothing'}. "
+            f"{path} has no labels: expected 'label' or 'winner', or both 'chosen' and 'rejected', "
+            f"and found {listed(source.names) or 'nothing'}. "
             "Name yours with columns.label=NAME."
         )
     if "pair" in roles and "queries" in roles:
         return "pair"
-    for stem in ("features", "observations", "segment", "start", "item"):
+    # A file may hold both texts and their writers' names. Listing `items` asks for the names.
+    named = ("item", "response") if config.items else ("response", "item")
+    for stem in ("features", "observations", "segment", "start", *named):
         if f"{stem}_a" in roles and f"{stem}_b" in roles:
             return stem
     for role in ("loser", "pair"):
@@ -57,17 +63,29 @@ def _layout(path: Path, source: Source, roles: Roles) -> str:
             return role
     raise UserError(
         f"{path} does not say what was compared: found {listed(source.names)}. Give both features_a and "
-        "features_b, item_a and item_b, observations_a and observations_b, or start_a and start_b; or `pair`, "
+        "features_b, item_a and item_b, response_a and response_b, "
+        "observations_a and observations_b, or start_a and start_b; or `pair`, "
         "for queries. Name your own columns as in columns.item_a=NAME."
     )
 
 
-def _read(path: Path, source: Source, roles: Roles, layout: str, config: RewardConfig) -> Preferences:
-    label = roles["label"][0]
+def _read(
+    path: Path, source: Source, roles: Roles, layout: str, config: RewardConfig
+) -> Preferences | TextPairs:
     users = source.words(roles["user"][0]) if "user" in roles else None
     used = {name for group in roles.values() for name in group}
     if users is None and (unused := [name for name in source.names if name not in used]):
         note(f"Not used: {listed(unused)}. If one says who labelled, set columns.user to it.")
+    if layout in ("chosen", "response"):
+        sides = ("rejected", "chosen") if layout == "chosen" else ("response_a", "response_b")
+        texts = {r: [*map(parsed_cell, source.values(roles[r][0]))] for r in ("prompt", *sides) if r in roles}
+        won = (
+            np.ones(len(texts["chosen"]))
+            if layout == "chosen"
+            else read_labels(source, roles["label"][0], config.labels)
+        )
+        return text_pairs(texts.get("prompt"), texts[sides[0]], texts[sides[1]], won, users, str(path))
+    label = roles["label"][0]
     if layout == "loser":
         winners = source.words(label)
         return ItemPairs(source.words(roles["loser"][0]), winners, np.ones(len(winners)), users)

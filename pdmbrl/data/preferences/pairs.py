@@ -107,10 +107,32 @@ class SegmentPairs:
         return self.segments.steps[:, 0], self.segments.steps[:, 1]
 
 
+@dataclass(frozen=True)
+class TextPairs:
+    """Text that has no features yet. Build it with `texts.text_pairs`, which hides the file's order."""
+
+    prompts: list[str]
+    responses_a: list[str]
+    responses_b: list[str]
+    labels: NDArray[Any]
+    users: NDArray[Any] | None = None
+
+    def __post_init__(self) -> None:
+        _check_labels(len(self.prompts), self.labels, self.users)
+
+    def sides(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each side's whole text, so that the ledger knows the data under any encoder."""
+        first, second = (
+            np.array([repr(exchange) for exchange in zip(self.prompts, responses, strict=True)], dtype=object)
+            for responses in (self.responses_a, self.responses_b)
+        )
+        return first, second
+
+
 Preferences = FeaturePairs | ItemPairs | SegmentPairs
 
 
-def fingerprint(pairs: Preferences) -> str:
+def fingerprint(pairs: Preferences | TextPairs) -> str:
     """The same for the same comparisons in any format, row order or side order, with or without users."""
     first, second = ([_digest(row) for row in side] for side in pairs.sides())
     rows = sorted(

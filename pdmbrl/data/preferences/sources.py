@@ -40,6 +40,9 @@ class Source(Protocol):
     def segments(self, name: str) -> list[Floats]:
         """For each pair, [steps, width] finite numbers."""
 
+    def values(self, name: str) -> list[Any]:
+        """[pairs] cells as they are: untrimmed text, lists of messages, or None."""
+
     def error(self, name: str, index: int, problem: str) -> UserError: ...
 
 
@@ -99,6 +102,9 @@ class _Table:
             segments.append(steps.reshape(len(steps), -1))
         return segments
 
+    def values(self, name: str) -> list[Any]:
+        return list(self.cells.table[name].to_pylist())
+
     def error(self, name: str, index: int, problem: str) -> UserError:
         return self.cells.error(name, index, problem)
 
@@ -126,6 +132,9 @@ class _Arrays:
         if len((field := self._field(name)).shape) < 2 or not field.width:
             raise field.error(f"has shape {field.shape}. Store [pairs, steps, values]")
         return list(field.floats().reshape(*field.shape[:2], -1))
+
+    def values(self, name: str) -> list[Any]:
+        return list(self.words(name).tolist())
 
     def error(self, name: str, index: int, problem: str) -> UserError:
         return self._fields[name].error(problem, int(index))

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
@@ -12,26 +11,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.messages import Text, checked_text, plain_text
-from pdmbrl.data.preferences.pairs import TIE
-
-
-@dataclass(frozen=True)
-class TextPairs:
-    """One entry a comparison in each field. Build it with `text_pairs`, which hides the file's order."""
-
-    prompts: list[str]
-    responses_a: list[str]
-    responses_b: list[str]
-    labels: NDArray[Any]
-    users: NDArray[Any] | None = None
-
-    def sides(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """A digest of each side's text, so that the ledger knows the data under any encoder."""
-        first, second = (
-            np.array([_digest(*exchange) for exchange in zip(self.prompts, responses, strict=True)])
-            for responses in (self.responses_a, self.responses_b)
-        )
-        return first, second
+from pdmbrl.data.preferences.pairs import TIE, TextPairs
 
 
 def text_pairs(
@@ -86,3 +66,13 @@ def _split(prompt: Text | None, a: Text, b: Text) -> tuple[str, str, str]:
 
 def _digest(*texts: str) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:32]
+
+
+def parsed_cell(cell: Any) -> Any:
+    """A CSV file spells chat messages as JSON text. Any other text stays as it is."""
+    if isinstance(cell, str) and cell.lstrip().startswith("[") and '"role"' in cell:
+        try:
+            return checked_text(json.loads(cell), "A cell")
+        except ValueError:
+            return cell
+    return cell
