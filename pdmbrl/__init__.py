@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from pdmbrl.models.reward import load_reward_model
     from pdmbrl.models.text_reward import load_text_reward
     from pdmbrl.pipeline import train
+    from pdmbrl.pipeline.reward import learn_reward
     from pdmbrl.policy.export import export_policy
     from pdmbrl.reports.evaluation import evaluate
-    from pdmbrl.reward_pipeline import learn_reward
 
 __all__ = [
     "EvaluateConfig",
@@ -47,7 +47,7 @@ _MODULES = {
     "WorldModelEnv": "models.gym_env",
     "evaluate": "reports.evaluation",
     "export_policy": "policy.export",
-    "learn_reward": "reward_pipeline",
+    "learn_reward": "pipeline.reward",
     "load_policy": "models.policy",
     "load_reward_model": "models.reward",
     "load_text_reward": "models.text_reward",

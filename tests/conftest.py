@@ -24,3 +24,11 @@ def pdmbrl_home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.Mo
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("PDMBRL_HOME", str(home))
     return home
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory: pytest.TempPathFactory, _session_home: None) -> Path:
+    """A finished private run on Pendulum, with an anchored policy. Tests must not change it."""
+    from tests.tiny_runs import train_tiny
+
+    return train_tiny(tmp_path_factory.mktemp("tiny") / "run", "policy.anchor=1").out

@@ -37,7 +37,7 @@ def audit_preferences(
     config = RewardConfig(
         method=method,
         privacy=privacy,
-        sparsity=canaries // 2 if method.endswith("_iht") else None,
+        sparsity=canaries * 2 // 3 if method.endswith("_iht") else None,
         labels_per_user=_LABELS_PER_USER if method == "group" else None,
         feature_scale=1.0,
         learning_rate=_LEARNING_RATE,

@@ -50,9 +50,7 @@ def audit_training(
     assert recipe is not None
     network = getattr(world, target).network
     if network.weights.numel() < 2 * count:
-        warn(
-            f"With only {network.weights.numel():,} weights, {count:,} canaries overlap and the audit is weak."
-        )
+        warn(f"With {network.weights.numel():,} weights, {count:,} canaries overlap and the audit is weak.")
     canaries = Canaries(count, network, fitter.trainer(target, recipe).clipping, rng)
     _CanaryFitter(**vars(fitter), target=target, canaries=canaries).fit(dataset.records, world)
     return guarantee, judge(canaries.scores(), canaries.included, guarantee.delta)

@@ -16,12 +16,12 @@ def run(config: AuditConfig) -> Outcome:
         f"{result.guesses} guesses about {result.canaries:,} canaries were right).",
         "THE CLAIM IS CONTRADICTED. Repeat the audit, and if this stands, release nothing."
         if result.violated
-        else "That is consistent with the claim. An audit can expose a fault, but cannot prove there is none.",
+        else "That is consistent with the claim. An audit can expose a fault, but not rule one out.",
     ]
     if auc := result.membership_auc:
         lines.append(
-            f"Membership inference reaches an AUC of {auc['private']:.3f}, and {auc['non_private']:.3f} without "
-            f"noise (0.5 is guessing). The curves are in {result.out / 'roc.png'}."
+            f"Membership inference reaches an AUC of {auc['private']:.3f}, and {auc['non_private']:.3f} "
+            f"without noise (0.5 is guessing). The curves are in {result.out / 'roc.png'}."
         )
     return Outcome(asdict(result), "\n".join([*lines, f"The report is in {result.out}. {NOT_RELEASABLE}"]))
 

@@ -4,6 +4,7 @@ import difflib
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
@@ -42,10 +43,8 @@ def composed(path: Path | None, overrides: list[str]) -> Iterator[DictConfig]:
         try:
             config = compose(path.name if path else None, overrides, return_hydra_config=True)
         except (HydraException, OmegaConfBaseException, YAMLError, ValueError, OSError) as error:
-            if "submitit" in str(error) and "Could not find" in str(error):
-                raise UserError(
-                    "The submitit launchers need the `slurm` extra of pdmbrl. Install it."
-                ) from error
+            if "Could not find 'hydra/launcher/submitit_" in str(error) and not find_spec("submitit"):
+                raise UserError("The submitit launchers need: pip install hydra-submitit-launcher") from error
             cause = str(error).split("Config search path")[0].strip()
             raise UserError(f"Cannot compose {path or 'the Hydra settings'}: {cause}") from error
         yield config

@@ -13,7 +13,7 @@ def run(config: ExportConfig) -> Outcome:
     return Outcome(
         asdict(result),
         f"Wrote {result.out}. It maps float32 `observations` [batch, {result.observation_dim}] to `actions` "
-        f"[batch, {result.action_dim}], both in the task's units.\nIts privacy statement is {result.statement}.",
+        f"[batch, {result.action_dim}], in the task's units.\nIts guarantee is in {result.statement}.",
     )
 
 

@@ -28,6 +28,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.runs.files import explained_write_errors, read_json, to_json, write_json
 
 _RECORDS = ".sweep"
+_NO_LITTER = ("hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def run_sweep(
 ) -> Outcome:
     """Run each of `grids` crossed with the values `given` on the command line, over the `base` settings."""
     command = load_command(name)
-    jobs = _expand(name, command, base, grids or [{}], given)
+    jobs = expand(name, base, grids or [{}], given)
     root = None
     if "out" in keys_of(command.config_class):
         jobs, root = _with_own_folders(jobs, command, name)
@@ -60,10 +61,9 @@ def run_sweep(
     return Outcome({"jobs": results} | ({"out": root} if root else {}), text)
 
 
-def _expand(
-    name: str, command: Command[Any], base: Settings, grids: list[Settings], given: Settings
-) -> list[Job]:
-    keys = keys_of(command.config_class)
+def expand(name: str, base: Settings, grids: list[Settings], given: Settings) -> list[Job]:
+    """One job for each combination, named after the values that tell it from the others."""
+    keys = keys_of(load_command(name).config_class)
     jobs: dict[str, Job] = {}
     for grid in grids:
         axes = {
@@ -115,7 +115,6 @@ def _launch(
     def task(config: DictConfig) -> dict[str, Any]:
         return _run_job(jobs[config.job])
 
-    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
     with TemporaryDirectory(prefix="pdmbrl-") as temporary:
         # Cluster nodes must see the launcher's folder, so it lies with the runs where there are any.
         on_cluster = any("slurm" in setting for setting in launcher)
@@ -124,7 +123,7 @@ def _launch(
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         escaped = str(folder).replace("${", "\\${").replace("'", "\\'")
         places = [f"hydra.sweep.dir='{escaped}'", "hydra.sweep.subdir=.", "hydra.job.chdir=false"]
-        with composed(file, [*quiet, *places, *launcher]) as config:
+        with composed(file, [*_NO_LITTER, *places, *launcher]) as config:
             context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
             plugin = Plugins.instance().instantiate_launcher(context, task, config)
             overrides = [[f"+job={index}"] for index in range(len(jobs))]

@@ -5,6 +5,7 @@ import math
 import typing
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal
@@ -72,6 +73,7 @@ def describe(annotation: Any) -> str:
     return _TYPE_NAMES.get(annotation, "a value")
 
 
+@lru_cache(maxsize=1024)  # A sweep parses the same values for every job.
 def _parse(text: str) -> Override | None:
     try:
         return OverridesParser.create().parse_override(f"key={text}")

@@ -62,8 +62,9 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
 def _in_environment(policy: Policy, task: Task, config: EvaluateConfig) -> _Episodes:
     if (policy.observation_dim, len(policy.action_low)) != (task.observation_dim, task.action_dim):
         raise UserError(
-            f"The policy takes {policy.observation_dim} observations and gives {len(policy.action_low)} actions, "
-            f"but {task.env_id} has {task.observation_dim} and {task.action_dim}. Choose another `env`."
+            f"The policy takes {policy.observation_dim} observations and gives {len(policy.action_low)} "
+            f"actions, but {task.env_id} has {task.observation_dim} and {task.action_dim}. "
+            "Choose another `env`."
         )
     return _episodes(
         lambda batch: policy.predict(batch)[0], task, config.episodes, config.seed, config.horizon

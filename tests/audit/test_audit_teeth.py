@@ -1,0 +1,131 @@
+"""The audit passes the real mechanisms, and flags faults that exist only here."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from pdmbrl.audit.report import AuditResult, audit
+from pdmbrl.cli.audit import COMMAND
+from pdmbrl.cli.settings import build_config, parse_arguments
+from pdmbrl.common.errors import UserError
+from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.ledger import home
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.responses import ResponsePlan
+from pdmbrl.rewards.methods import UNITS
+
+SMALL = (
+    "dataset=demo-20",
+    "model.rounds=20",
+    "model.sampling_rate=0.5",
+    "model.batch_size=4",
+    "model.hidden=[48,48]",
+)
+Audit = Callable[..., AuditResult]
+
+
+@pytest.fixture
+def run_audit(tmp_path: Path) -> Audit:
+    def run(*arguments: str) -> AuditResult:
+        defaults = (
+            "membership=false",
+            "privacy.noise_seed=0",
+            f"out={tmp_path / str(len(list(tmp_path.iterdir())))}",
+        )
+        return audit(build_config(COMMAND, parse_arguments([*defaults, *arguments])))
+
+    return run
+
+
+def cut_the_noise_to_a_tenth(monkeypatch: pytest.MonkeyPatch) -> None:
+    noise = GaussianPlan.noise
+    monkeypatch.setattr(GaussianPlan, "noise", lambda *arguments: noise(*arguments) / 10)
+
+
+@pytest.mark.parametrize(("epsilon", "at_least"), [(1, 0), (8, 1)])
+def test_the_bound_stays_under_the_claim(run_audit: Audit, epsilon: float, at_least: float) -> None:
+    result = run_audit(*SMALL, "prior.rounds=1", f"privacy.epsilon={epsilon}")
+    assert at_least <= result.epsilon_lower_bound < result.epsilon_claimed <= epsilon
+    assert not result.violated
+
+
+@pytest.mark.parametrize(
+    "settings", ["prior.rounds=1", "method=primorl model.clipping=per_layer model.batch_size=100"]
+)
+def test_with_the_noise_off_it_exceeds_four(run_audit: Audit, settings: str) -> None:
+    assert run_audit(*SMALL, *settings.split(), "privacy.epsilon=inf").epsilon_lower_bound > 4
+
+
+def test_it_flags_missing_clipping(run_audit: Audit, monkeypatch: pytest.MonkeyPatch) -> None:
+    def add_unclipped(self: Clipping, total: Any, updates: Any, real: Any) -> None:
+        for sums, parts in zip(total, updates, strict=True):
+            for running, part in zip(sums, parts, strict=True):
+                running += part[:, real].sum(1)
+
+    monkeypatch.setattr(Clipping, "add", add_unclipped)
+    assert run_audit(*SMALL, "prior.rounds=1").violated
+
+
+def test_it_flags_a_tenth_of_the_noise(run_audit: Audit, monkeypatch: pytest.MonkeyPatch) -> None:
+    cut_the_noise_to_a_tenth(monkeypatch)
+    assert run_audit(*SMALL, "prior.rounds=1").violated
+
+
+def test_it_flags_members_clipped_to_the_whole_norm(
+    run_audit: Audit, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    settings = (*SMALL, "prior.rounds=1", "model.members=32", "model.hidden=[16,16]", "model.rounds=10")
+    assert not run_audit(*settings).violated
+    monkeypatch.setattr(Clipping, "bound", lambda self, members, layers: self.norm)
+    assert run_audit(*settings).violated
+
+
+@pytest.mark.parametrize("method", sorted(set(UNITS) - {"mle"}))
+def test_preference_methods(run_audit: Audit, method: str) -> None:
+    settings = (f"preference_method={method}", "canaries=1000")
+    assert not run_audit(*settings, "privacy.epsilon=2").violated
+    assert run_audit(*settings, "privacy.epsilon=inf").epsilon_lower_bound > 4
+
+
+def test_it_flags_faulty_preference_methods(run_audit: Audit, monkeypatch: pytest.MonkeyPatch) -> None:
+    cut_the_noise_to_a_tenth(monkeypatch)
+    assert run_audit("preference_method=user_adaptive", "canaries=1000").violated
+    monkeypatch.setattr(
+        ResponsePlan, "fidelity", lambda self, owners: np.full(len(owners), np.tanh(self.epsilon))
+    )
+    assert run_audit("preference_method=rr", "canaries=1000").violated
+
+
+def test_membership_inference_finds_a_model_that_memorises(run_audit: Audit, tmp_path: Path) -> None:
+    rng, steps = np.random.default_rng(0), 400
+    noise = {"observations": rng.normal(size=(steps, 12)), "actions": rng.uniform(-1, 1, (steps, 4))}
+    ends = {"terminals": np.zeros(steps), "timeouts": np.arange(steps) % 2}
+    np.savez(tmp_path / "noise.npz", **noise, **ends)
+    result = run_audit(
+        *(
+            f"dataset={tmp_path / 'noise.npz'}",
+            "action_low=-1",
+            "action_high=1",
+            "method=bc",
+            "membership=true",
+        ),
+        *("prior.rounds=150", "prior.batch_size=2", "prior.hidden=[48,48]", "canaries=100"),
+    )
+    assert result.membership_auc["non_private"] > 0.85
+    assert result.membership_auc["private"] < 0.65
+    assert (result.out / "roc.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads((result.out / "audit.json").read_text())["releasable"] is False
+    assert not list(home().rglob("*.json"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("method=mopo", "no guarantee"), ("canaries=5", "between 100"), ("preference_method=x", "one of mle")],
+)
+def test_mistakes(run_audit: Audit, setting: str, message: str) -> None:
+    with pytest.raises(UserError, match=message):
+        run_audit(setting)

@@ -1,0 +1,58 @@
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import pdmbrl
+from pdmbrl.cli.main import main
+from pdmbrl.cli.registry import SUMMARIES, load_command
+from pdmbrl.cli.schema import keys_of, meaning
+from tests.tiny_runs import TINY
+
+EVERY_HELP = """
+import sys
+from pdmbrl.cli.main import main
+from pdmbrl.cli.registry import SUMMARIES
+assert all(main([*command.split(), "--help"]) == 0 for command in ("", *SUMMARIES))
+assert "torch" not in sys.modules
+"""
+
+
+def test_no_help_imports_torch() -> None:
+    subprocess.run([sys.executable, "-c", EVERY_HELP], check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize("name", SUMMARIES)
+def test_help_explains_every_key(name: str, capsys: pytest.CaptureFixture[str]) -> None:
+    assert main([name, "--help"]) == 0
+    shown = capsys.readouterr().out
+    for label, key in keys_of(load_command(name).config_class).items():
+        assert f"\n  {label}" in shown
+        assert meaning(key), f"{label} has no docstring"
+
+
+def test_a_mistake_through_python_m_has_no_traceback() -> None:
+    done = subprocess.run(
+        [sys.executable, "-m", "pdmbrl", "trian"], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("Error: Unknown command `trian`. Did you mean `train`?")
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_a_run_in_an_odd_folder_leaves_no_litter(cli: Callable[..., Any], tmp_path: Path) -> None:
+    out = "mon essai (ε=8), n°1"
+    trained = cli("train", *TINY, f"out={out}")
+    assert trained["out"] == out
+    assert 7.9 < trained["epsilon"] <= 8
+    assert cli("evaluate", f"run={out}", "episodes=2")["episodes"] == 2
+    assert [path.name for path in tmp_path.iterdir()] == [out]
+    assert sorted(path.name for path in (tmp_path / out).iterdir()) == ["release", "sensitive", "tensorboard"]
+
+
+def test_every_public_name_exists() -> None:
+    assert [getattr(pdmbrl, name).__name__ for name in pdmbrl.__all__] == pdmbrl.__all__
+    assert not hasattr(pdmbrl, "nothing")
