@@ -3,18 +3,13 @@
 from dataclasses import dataclass, field
 
 from pdmbrl.config.text import TextConfig
+from pdmbrl.config.train import PrivacyConfig
 
 
 @dataclass(frozen=True)
-class RewardPrivacy:
+class RewardPrivacy(PrivacyConfig):
     epsilon: float = 3.0
     """The budget for whatever the method protects; inf turns the noise off."""
-    delta: float = 1e-5
-    """The chance that the bound fails. Randomised response needs none."""
-    accountant: str = "pld"
-    """pld or rdp."""
-    noise_seed: int | None = None
-    """Makes the noise repeatable, and the release not private. For experiments."""
 
 
 @dataclass(frozen=True)

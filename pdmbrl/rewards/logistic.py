@@ -1,5 +1,6 @@
 """Bradley-Terry fits without noise: for public labels, or for labels that are already randomised."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,8 @@ from pdmbrl.privacy.sums import Vector
 
 # About the inverse curvature of the loss in one standardised feature.
 THRESHOLD_STEP = 5.0
-# Precisions of a Gaussian prior. The faint one only keeps the weights of separable data finite.
+# A Gaussian prior that only keeps the weights of separable data finite.
 _FAINT_PRECISION = 1e-3
-_SPARSE_PRECISION = 1.0
 _FOLDS = 5
 _LARGEST_DOUBLE = 10_000_000
 
@@ -85,7 +85,9 @@ def _validated_ridge(problem: Logistic) -> float:
 
 def fit_sparse(problem: Logistic, sparsity: int, l2: float | None) -> Vector:
     """Iterative hard thresholding. Refitting on each support spares it a step size that must be tuned."""
-    l2 = _SPARSE_PRECISION / float(problem.shares.sum()) if l2 is None else l2
+    sparsity = min(sparsity, problem.x.shape[1])
+    if l2 is None:  # The best of many features looks better than it is, by a factor that grows as the log.
+        l2 = sparsity * math.log(problem.x.shape[1] + 1) / (8 * float(problem.shares.sum()))
     weights, best = np.zeros(problem.x.shape[1]), np.inf
     for _ in range(20):
         support = np.sort(np.argsort(-np.abs(weights - THRESHOLD_STEP * problem.loss(weights)[1]))[:sparsity])

@@ -123,7 +123,9 @@ class TextPairs:
     def sides(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each side's whole text, so that the ledger knows the data under any encoder."""
         first, second = (
-            np.array([ascii(exchange) for exchange in zip(self.prompts, responses, strict=True)], dtype=object)
+            np.array(
+                [ascii(exchange) for exchange in zip(self.prompts, responses, strict=True)], dtype=object
+            )
             for responses in (self.responses_a, self.responses_b)
         )
         return first, second
