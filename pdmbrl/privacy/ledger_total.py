@@ -58,7 +58,11 @@ def compose_runs(runs: Sequence[Guarantee], delta: float) -> Total:
     epsilon = sum(event.epsilon * (1 + is_two_steps(event)) for event in events if event.epsilon is not None)
     if curves := [_rdp(event, is_two_steps(event)) for event in events if event.epsilon is None]:
         epsilon += dp_accounting.rdp.compute_epsilon(ORDERS, sum(curves), delta / len(ORDERS))[0]
-    return Total(float(epsilon), delta, unit, neighbouring)
+    # A run that chose names by a threshold may fail outright, with a chance that no event holds.
+    failures = sum(
+        run.details.get("threshold_delta", 0.0) * (1 + any(map(is_two_steps, run.events))) for run in runs
+    )
+    return Total(float(epsilon), delta + failures, unit, neighbouring)
 
 
 def _shared_unit(units: Sequence[str]) -> str | None:
@@ -74,4 +78,4 @@ def _rdp(event: Event, two_steps: bool) -> NDArray[np.float64]:
     if not two_steps:
         return at(ORDERS)
     # The weak triangle inequality of Renyi divergence (Mironov, 2017, corollary 4).
-    return (ORDERS - 0.5) / (ORDERS - 1) * at(2 * ORDERS) + at(2 * ORDERS - 1)
+    return np.asarray((ORDERS - 0.5) / (ORDERS - 1) * at(2 * ORDERS) + at(2 * ORDERS - 1))

@@ -93,7 +93,7 @@ def _episodes(act: _Act, task: Task, count: int, seed: int, horizon: int | None)
     return np.concatenate([batch[0] for batch in played]), np.concatenate([batch[1] for batch in played])
 
 
-def _play(act: _Act, task: Task, envs: list[Env], seeds: NDArray[np.uint32], horizon: int) -> _Episodes:
+def _play(act: _Act, task: Task, envs: list[Env], seeds: NDArray[Any], horizon: int) -> _Episodes:
     """One episode for each seed, with one batched call of the policy a step.
 
     Gymnasium's vector environments restart finished episodes; here they drop out and cost nothing more.

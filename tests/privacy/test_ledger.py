@@ -1,5 +1,6 @@
 import math
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 
 import dp_accounting
@@ -69,6 +70,11 @@ def test_preference_runs_compose_for_the_unit_that_all_protect() -> None:
     mixed = compose_runs([responses(2.0, "user_labels"), gaussian(8.0, "comparison")], DELTA)
     assert mixed.unit == "label"
     assert mixed.epsilon > 2.0 + dp_accounting.get_epsilon_gaussian(4.0, DELTA)
+
+
+def test_the_failure_chance_of_a_threshold_adds_to_delta() -> None:
+    named = replace(gaussian(4.0, "user"), details={"threshold_delta": 1e-6})
+    assert compose_runs([named, named], DELTA).delta == pytest.approx(1.2e-5)
 
 
 def test_a_cap_refuses_before_the_run_and_leaves_no_trace() -> None:
