@@ -33,9 +33,7 @@ GIB = 1 << 30
 LAYOUTS = {
     "d4rl": ("d4rl", True),
     "d4rl-no-next": ("d4rl", False),
-    "npz": ("npz", False),
     "minari": ("minari", False),
-    "parquet": ("parquet", False),
     "csv": ("csv", False),
 }
 
@@ -57,7 +55,7 @@ def load(path: Path) -> None:
 
 
 def train(path: Path) -> None:
-    """Every stage of the default method, cut short: memory does not grow with more rounds."""
+    """Every stage of the default method, cut short."""
     from pdmbrl.pipeline import train
 
     train(

@@ -33,7 +33,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], columns: ColumnMapping
     check_shape(source, actions.rows or fields["obs"].rows, fields["obs"].width, actions.width)
     if "reward" in fields and fields["reward"].rows == fields["obs"].rows:  # blame the odd one out
         actions.require_shape(fields["obs"].rows, actions.width, repr(fields["obs"].name))
-    lengths = np.full(*stacked_shape, dtype=np.int64) if stacked else _stored_lengths(stored, actions)
+    lengths = np.full(stacked_shape[0], stacked_shape[1]) if stacked else _stored_lengths(stored, actions)
     # With known lengths, owners and flags may be stored once an episode.
     values = {
         role: _per_step(fields[role], role, actions, lengths)

@@ -1,6 +1,7 @@
 """Where episodes end. Boundaries define the unit of privacy, so any that is inferred is reported."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -171,7 +172,7 @@ def _infer_time_outs(steps: Steps, ends: Flags, marked: bool, env: str | None) -
 
 
 def _horizon(env_id: str) -> int | None:
-    with make_env(env_id) as env:
+    with closing(make_env(env_id)) as env:
         return time_limit(env)
 
 

@@ -13,11 +13,22 @@ from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import ColumnMapping, usual_role
 
 BOUND_KEYS = ("action_low", "action_high")
+METADATA_CACHE_BYTES = 1 << 20
+
+
+def open_hdf5(path: Path) -> h5py.File:
+    """Open for reading once through. The default metadata cache grows to 400 MiB over many small arrays."""
+    file = h5py.File(path, "r")
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
+    file.id.set_mdc_config(cache)
+    return file
 
 
 def read_hdf5(path: Path, columns: ColumnMapping | None) -> Steps:
     source = str(path)
-    with h5py.File(path, "r") as file:
+    with open_hdf5(path) as file:
         if "num_episodes" in file and "observations_0" in file:
             return _read_d3rlpy_episodes(source, file)
         steps = read_arrays(source, _step_fields(source, file, columns), columns)

@@ -62,6 +62,7 @@ def load_trajectories(
             path = d4rl_path(name) if name in D4RL_NAMES else minari_path(name) or _missing(name, path)
     with _reading(str(path)):
         steps = _read(path, columns)
+    pa.default_memory_pool().release_unused()
     if name in D4RL_NAMES:
         steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
     return assemble(steps, env, episode_length)

@@ -18,7 +18,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.arrays import as_text
 from pdmbrl.data.episodes import Steps, ends_from_lengths
 from pdmbrl.data.fields import Field
-from pdmbrl.data.hdf5 import field_at
+from pdmbrl.data.hdf5 import field_at, open_hdf5
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import ABSENT, ColumnMapping, role_of_key, usual_role
 from pdmbrl.data.trajectories import Floats
@@ -66,7 +66,7 @@ def read_minari(folder: Path, columns: ColumnMapping | None) -> Steps:
     metadata = json.loads((folder / METADATA_NAME).read_bytes()) if (folder / METADATA_NAME).exists() else {}
     with ExitStack() as stack:
         if metadata.get("data_format", "hdf5") == "hdf5":
-            file = stack.enter_context(h5py.File(folder / HDF5_NAME, "r"))
+            file = stack.enter_context(open_hdf5(folder / HDF5_NAME))
             metadata = {**file.attrs, **metadata}  # up to 0.4, the metadata is in the file
             episodes = _hdf5_episodes(source, file)
         else:

@@ -41,7 +41,7 @@ class _Labels:
                 problem = f"holds {label!r}, and an earlier row {other!r}. If they are one, spell them alike"
                 raise cells.error(self.name, int((indices == index).argmax()), problem + ", else rename one")
             self.codes.setdefault(label, len(self.codes))
-        return np.array([self.codes[label] for label in labels], dtype=np.int64)[indices]
+        return np.asarray(np.take([self.codes[label] for label in labels], indices), dtype=np.int64)
 
     def ranks(self) -> Integers:
         """For each code, its label's place in natural order."""
@@ -179,7 +179,7 @@ def _numbered_ends(values: Columns, error: Callable[[str, int, str], UserError])
 
 
 def _refuse_changes_of_owner(values: Columns, error: Callable[[str, int, str], UserError]) -> None:
-    """Owners who each number their own episodes repeat each other's steps. Taking over a count is an error."""
+    """Owners who each number their own episodes repeat steps. One who takes over a count is an error."""
     order = np.lexsort([values["step"], values["episode"]])
     episode, advances = values["episode"][order], np.diff(values["step"][order])
     same = episode[1:] == episode[:-1]

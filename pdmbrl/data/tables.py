@@ -42,10 +42,11 @@ class Table:
                 raise UserError(f"{self.path} has {count} columns named {name!r}. It needs exactly one.")
         first_row, mark = 0, None
         with _reading(self.path):
-            if self.layout is None:
-                pieces = ((piece, None) for piece in _parquet_batches(self.path, names))
-            else:
-                pieces = text_batches(self.path, self.layout, names)
+            pieces = (
+                text_batches(self.path, self.layout, names)
+                if self.layout
+                else _parquet_batches(self.path, names)
+            )
             for piece, lines in pieces:
                 if piece.num_rows:
                     mark = mark or decimal_mark(piece, self.layout.delimiter if self.layout else ",")
@@ -77,11 +78,11 @@ def open_table(path: Path, known: Callable[[str], bool] = lambda name: False) ->
     return Table(path, [name for name in layout.header if name], layout.lines, layout)
 
 
-def _parquet_batches(path: Path, names: list[str]) -> Iterator[pa.Table]:
+def _parquet_batches(path: Path, names: list[str]) -> Iterator[tuple[pa.Table, None]]:
     with pq.ParquetFile(path, buffer_size=BLOCK_VALUES, pre_buffer=False) as parquet:
         rows = max(256, BLOCK_VALUES // max(64, len(names)))
         for batch in parquet.iter_batches(rows, columns=names, use_threads=False):
-            yield pa.Table.from_batches([batch])
+            yield pa.Table.from_batches([batch]), None
 
 
 @contextmanager

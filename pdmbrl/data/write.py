@@ -84,8 +84,9 @@ def _write_d4rl(data: Trajectories, path: Path, destination: Path) -> None:
 
 def _write_npz(data: Trajectories, path: Path, destination: Path) -> None:
     arrays: dict[str, Any] = {ENV_KEY: data.recorded_env_id} if data.recorded_env_id else {}
+    arrays.update(_arrays(data))
     with path.open("wb") as file:
-        np.savez(file, **_arrays(data), **arrays)
+        np.savez(file, **arrays)
 
 
 def _table_batches(data: Trajectories) -> Iterator[pa.RecordBatch]:

@@ -1,10 +1,12 @@
 """Real Gymnasium and dm_control environments, with flat observations and actions."""
 
 import difflib
-import importlib
+import importlib.util
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -28,7 +30,7 @@ def make_env(env_id: str) -> Env:
     if env_id.startswith(DM_CONTROL_PREFIX) and not _register_dm_control():
         raise UserError(f"{env_id} needs dm_control. Install it with: pip install shimmy dm_control")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _quiet_mujoco(env_id):
             warnings.simplefilter("ignore", DeprecationWarning)
             env = gym.make(env_id, disable_env_checker=True)
     except (gym.error.Error, ImportError) as error:
@@ -74,6 +76,23 @@ def installed_version(env_id: str) -> str | None:
         if family(spec.id) == family(env_id) and not _is_retired(spec.entry_point)
     }
     return env_id if env_id in versions else max(versions, key=versions.__getitem__, default=None)
+
+
+@contextmanager
+def _quiet_mujoco(env_id: str) -> Iterator[None]:
+    """MuJoCo warns about Gymnasium's own model files, and logs that to a file in the working folder."""
+    spec = gym.registry.get(env_id)
+    is_mujoco = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
+    if not is_mujoco or importlib.util.find_spec("mujoco") is None:
+        yield
+        return
+    mujoco = importlib.import_module("mujoco")
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
 
 
 def _is_retired(entry_point: object) -> bool:

@@ -54,6 +54,12 @@ def test_rules_agree_on_each_side_of_every_threshold(env_id):
     assert 50 < sum(unhealthy) < 450
 
 
+def test_making_an_environment_leaves_no_file_and_prints_nothing(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    make_env("HalfCheetah-v5")
+    assert (list(tmp_path.iterdir()), *capfd.readouterr()) == ([], "", "")
+
+
 def test_other_tasks_have_no_rule_and_no_reference():
     task = load_task("MountainCarContinuous-v0")
     assert (task.terminated, task.never_terminates, task.normalised_score(1.0)) == (None, False, None)
