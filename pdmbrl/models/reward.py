@@ -64,7 +64,7 @@ class RewardModel(nn.Module):
         """[batch, inputs] -> rewards [batch]."""
         if inputs.ndim != 2 or inputs.shape[1] != self.shape.inputs:
             raise UserError(
-                f"This reward takes rows of {self.shape.inputs} numbers, but got shape {tuple(inputs.shape)}. "
+                f"This reward takes rows of {self.shape.inputs} numbers, not shape {tuple(inputs.shape)}. "
                 "Use a reward that was learned for the same features or environment."
             )
         rewards: Tensor = self.network(self.features(inputs.to(self.centre)))[0, :, 0]
@@ -81,7 +81,7 @@ class RewardModel(nn.Module):
         shape = self.shape
         if shape.items is not None or shape.encoder is not None:
             raise UserError(
-                f"This reward scores {'text' if shape.items is None else 'named items'}, not steps of a task. "
+                f"The reward scores {'text' if shape.items is None else 'named items'}, not steps of a task. "
                 "Learn one from labelled segments: see `pdmbrl queries --help`."
             )
         split_fits = shape.observation_dim in (None, observation_dim, shape.inputs)
@@ -119,8 +119,8 @@ def provenance_problem(reward_run_path: str | Path, world_model_digest: str) -> 
         return None
     if provenance["source"] != "queries":
         return (
-            "the reward's segments neither come from `queries` nor are declared public (segments_public=true), "
-            "and a private trajectory that they were cut from can appear in many comparisons"
+            "the reward's segments neither come from `queries` nor are declared public "
+            "(segments_public=true), and one private trajectory may appear in many comparisons"
         )
     if provenance["world_model"] == world_model_digest:
         return None

@@ -28,8 +28,9 @@ from pdmbrl.runs.interrupts import deferred_interrupts
 # Files may move between a run and its resumption, and their paths are never released.
 _PLACES = ("preferences", "out", "resume", "queries", "dataset", "columns")
 _SEGMENTS_CAVEAT = (
-    "Not covered either: the trajectories that the compared segments were cut from. The segments neither "
-    "come from\n`pdmbrl queries` nor are declared public, so a policy trained with this reward is not private."
+    "Not covered either: the trajectories that the compared segments were cut from. The segments\n"
+    "neither come from `pdmbrl queries` nor are declared public, so a policy trained with this reward is\n"
+    "not private."
 )
 
 
@@ -120,7 +121,7 @@ def _begin(
         ]
         if changed:
             raise UserError(
-                f"{', '.join(changed)} cannot change when a run is resumed. Leave that out, or choose another `out`."
+                f"{', '.join(changed)} cannot change on resuming. Leave that out, or choose another `out`."
             )
         note(f"Resuming {folder.path}.")
     elif RunFolder.is_used(folder.path):

@@ -58,7 +58,7 @@ class NamesPlan:
         return 1 - self.plan.noise_multiplier * float(ndtri_exp(self.log_failure - math.log(self.most)))
 
     def statistic(self, names: Indices, owners: Indices, rng: np.random.Generator) -> Vector:
-        """Votes for each name's code, of L2 sensitivity 1, from `names` and `owners` [mentions]. Sensitive."""
+        """Votes by name, of L2 sensitivity 1, from `names` and `owners` [mentions]. Sensitive."""
         held = np.unique(np.stack([owners, names], 1), axis=0)
         voters, voted = held[capped_rows(held[:, 0], self.most, rng)].T
         votes: Vector = np.bincount(voted, np.bincount(voters)[voters] ** -0.5).astype(np.float64)

@@ -37,7 +37,7 @@ class Contributions:
         return cls(np.ones(len(vectors)), vectors, norms)
 
     def dense(self) -> Vector:
-        return self._finite_factors()[:, None] * self.directions
+        return np.asarray(self._finite_factors()[:, None] * self.directions)
 
     def clipped_sum(self, bound: float, weights: Vector | float = 1.0) -> Vector:
         """The sum of the rows, each first clipped to L2 norm `bound` and then multiplied by its weight."""

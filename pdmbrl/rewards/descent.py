@@ -32,7 +32,7 @@ class Descent:
     shrink: bool = False
 
     def fit(self, weights: Tensor, gradients: Gradients, population: int, journal: Journal) -> None:
-        """Train flat `weights` in place on units 0 to `population` - 1, from the checkpoint if there is one."""
+        """Train flat `weights` in place on units 0 to `population` - 1, from any checkpoint on."""
         plan, adam = self.mean.plan, Adam(weights, betas=(0.6, 0.99))
         average, warm_up = weights.clone(), plan.rounds * 2 // 5
         state = {"weights": weights, "average": average, **prefixed("adam", adam.state)}

@@ -65,7 +65,7 @@ def fit_dense(problem: Logistic, l2: float | None) -> Vector:
 def _validated_ridge(problem: Logistic) -> float:
     """Weaken the ridge until the held-out loss stops falling. Soft labels make that loss unbiased too."""
     count, features = problem.x.shape
-    l2 = 30 * features / float(problem.shares.sum())
+    l2: float = 30 * features / float(problem.shares.sum())
     if count < _FOLDS:
         return l2 / 30
     # Neighbouring rows often share a prompt or a user, so they share a fold.

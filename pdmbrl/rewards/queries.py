@@ -42,9 +42,7 @@ def make_queries(config: QueriesConfig) -> QueriesResult:
         raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
     folder, world = RunFolder.open(config.run), load_world_model(config.run)
     if not folder.read_json("privacy.json")["private"]:
-        warn(
-            f"{config.run} is not private, so its segments may show labellers what the real trajectories hold."
-        )
+        warn(f"{config.run} is not private, so its segments may give real trajectories away.")
     judge = true_reward(config.true_reward, world) if config.users else None
     segments = draw_segments(world, config.pairs, config.segment_length, config.lead_in, config.seed)
     queries = Queries(segments, hashlib.sha256((folder.release / WORLD_MODEL_FILE).read_bytes()).hexdigest())

@@ -69,12 +69,14 @@ class Spending:
 
     def test_plan(self) -> AboveThresholdPlan:
         event = self.event("concentration")
-        assert event is not None and event.epsilon is not None
+        assert event is not None
+        assert event.epsilon is not None
         return _test_plan(event.epsilon, self.plan(TRAINING).rounds)
 
     def top_plan(self) -> TopPlan:
         event = self.event("support")
-        assert event is not None and event.rho is not None
+        assert event is not None
+        assert event.rho is not None
         return TopPlan(event.name, event.unit, event.rho, event.details["picks"], event.details["runs"])
 
 

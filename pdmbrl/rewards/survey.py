@@ -99,7 +99,7 @@ def feature_scales(
 
     def sizes(name: str, squares: Vector) -> Vector:
         if spending is None:
-            return np.sqrt(squares.mean(0))
+            return np.asarray(np.sqrt(squares.mean(0)))
         means = _unit_means(squares, owners)
         return centres_and_scales(np.zeros_like(means), means, *spending.scale_queries(name))[1]
 
@@ -109,7 +109,7 @@ def feature_scales(
         if own.any():
             ratios = np.where(own > 0, own / np.quantile(own[own > 0], 0.5, method="lower"), 1.0)
             relative = np.where(np.abs(np.log(ratios)) > math.log(_TOLERATED_RATIO), ratios, 1.0)
-        x = x / relative.astype(np.float32)
+        x = np.divide(x, relative, dtype=np.float32)
     common = float(sizes("norm", np.einsum("ij,ij->i", x, x).astype(np.float64)[:, None] / count)[0])
     return relative * (common if 0 < common < math.inf else 1.0)
 
@@ -143,11 +143,9 @@ def _items(pairs: ItemPairs, owners: Indices, config: RewardConfig, spending: Sp
         remedy = "If the names are public, list them with items=[NAME,NAME,...], which also saves budget."
         if len(kept) < 2:
             raise UserError(
-                f"The item names are too rare to be released at this epsilon. {remedy} Choose a new `out` too."
+                f"The item names are too rare to release at this epsilon. {remedy} Use a new `out`."
             )
         if len(kept) < len(names):
-            warn(
-                f"{listed(sorted(set(names.tolist()) - set(kept.tolist())))}: too rare to be released. {remedy}"
-            )
+            warn(f"{listed(sorted(set(names.tolist()) - set(kept.tolist())))}: too rare to release. {remedy}")
         names = kept
     return [str(name) for name in names]

@@ -8,7 +8,7 @@ from pdmbrl.privacy.sums import Vector
 
 
 def bradley_terry_labels(logits: Vector, rng: np.random.Generator, tie_rate: float = 0.0) -> Vector:
-    """1 with chance sigmoid(`logits`), else 0. Ties take up to `tie_rate` evenly from both, so the mean holds."""
+    """1 with chance sigmoid(`logits`), else 0. Ties take up to `tie_rate`, evenly from both."""
     chance = expit(logits)
     half_tie = np.minimum(tie_rate / 2, np.minimum(chance, 1 - chance))
     draws = rng.random(len(logits))

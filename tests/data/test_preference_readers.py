@@ -104,6 +104,11 @@ def test_feature_columns_go_by_name_as_a_spreadsheet_saves_them(tmp_path: Path) 
     )
 
 
+def test_two_spellings_of_one_user_are_one_user(tmp_path: Path) -> None:
+    rows = "".join(f"1,2,1,{user}\n" for user in ("7", "7.0", " 7", "Zo\u00eb", "Zoe\u0308", "7.5"))
+    assert set(load_text(tmp_path, f"a_0,b_0,label,user\n{rows}").users) == {"7", "Zo\u00eb", "7.5"}
+
+
 def test_own_column_names_and_label_words(tmp_path: Path) -> None:
     columns = {"features_a": "*_old", "features_b": "*_new", "label": "pick", "user": "who"}
     text = "x_old,x_new,pick,who\n1,2,2,p\n3,4,1,q\n5,6,0,p\n"

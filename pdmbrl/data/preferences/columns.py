@@ -75,14 +75,13 @@ def assign_roles(source: str, names: Sequence[str], mapping: Mapping[str, str] |
             role, suffix = found
             if (twin := usual.setdefault(role, {}).setdefault(suffix, name)) != name:
                 raise UserError(
-                    f"{source}: {twin!r} and {name!r} could each be the {role}. Choose with columns.{role}=NAME."
+                    f"{source}: {twin!r} and {name!r} could each be the {role}. "
+                    f"Choose with columns.{role}=NAME."
                 )
-    if unmatched := set(usual.get("features_a", ())) ^ set(usual.get("features_b", ())):
-        if "features_a" in usual and "features_b" in usual:
-            lone = [usual[f"features_{side}"].get(min(unmatched)) for side in "ab"]
-            raise UserError(
-                f"{source}: {lone[0] or lone[1]!r} has no twin on the other side. Add it, or remove it."
-            )
+    first, second = usual.get("features_a", {}), usual.get("features_b", {})
+    if first and second and (unmatched := first.keys() ^ second.keys()):
+        lone = (first | second)[min(unmatched)]
+        raise UserError(f"{source}: {lone!r} has no twin on the other side. Add it, or remove it.")
     roles = chosen | {
         role: [group[key] for key in sorted(group, key=natural_key)] for role, group in usual.items()
     }

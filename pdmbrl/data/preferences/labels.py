@@ -27,7 +27,7 @@ def read_labels(
     spellings: Sequence[str] | None = None,
     items: tuple[NDArray[np.str_], NDArray[np.str_]] | None = None,
 ) -> NDArray[np.float64]:
-    """[pairs] of 0, 1 and 0.5. `spellings` are the file's words for a, b and a tie; a winner may be in `items`."""
+    """[pairs] of 0, 1 and 0.5. `spellings` stand for a, b and a tie. A winner may be named as in `items`."""
     words = source.words(name, missing=True)
     distinct, places = np.unique(words, return_inverse=True)
     keys = [_key(word) for word in distinct.tolist()]

@@ -1,8 +1,10 @@
 """The one way in for preferences: a path gives validated comparisons."""
 
+import re
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
@@ -72,7 +74,7 @@ def _layout(path: Path, source: Source, roles: Roles, config: RewardConfig) -> s
 def _read(
     path: Path, source: Source, roles: Roles, layout: str, config: RewardConfig
 ) -> Preferences | TextPairs:
-    users = source.words(roles["user"][0]) if "user" in roles else None
+    users = _users(source, roles)
     used = {name for group in roles.values() for name in group}
     if users is None and (unused := [name for name in source.names if name not in used]):
         note(f"Not used: {listed(unused)}. If one says who labelled, set columns.user to it.")
@@ -112,6 +114,14 @@ def _read(
     if not drawn_from(segments, queries := read_queries(Path(origin).expanduser())):
         raise UserError(f"Some segments in {path} are not among those of {origin}. Leave out `queries`.")
     return SegmentPairs(segments, labels, users, queries.provenance, queries.segments)
+
+
+def _users(source: Source, roles: Roles) -> NDArray[np.str_] | None:
+    """7 and 7.0 are one person, who must not become two units of privacy."""
+    if "user" not in roles:
+        return None
+    names, places = np.unique(source.words(roles["user"][0]), return_inverse=True)
+    return np.array([re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names.tolist()])[places]
 
 
 def _label_files(folder: Path) -> list[Path]:
@@ -159,11 +169,11 @@ def _answers(file: Path, queries: Queries, config: RewardConfig) -> dict[tuple[s
                 f"{file} has no `pair` and `label`, so it does not label queries. Move it out of the folder."
             )
         if "queries" in roles and (other := source.words(roles["queries"][0]) != queries.name).any():
-            problem = "names other queries than those found. Give the folder that the page came from as queries=PATH"
+            problem = "names other queries than those found. Give their folder as queries=PATH"
             raise source.error(roles["queries"][0], int(other.argmax()), problem)
         pairs = whole_numbers(source, roles["pair"][0], 0, len(queries.segments) - 1, "the number of a pair")
         labels = read_labels(source, roles["label"][0], config.labels)
-        users = source.words(roles["user"][0]).tolist() if "user" in roles else [""] * len(pairs)
+        users = [""] * len(pairs) if (named := _users(source, roles)) is None else named.tolist()
     answers: dict[tuple[str, int], list[float]] = {}
     for user, pair, label in zip(users, pairs.tolist(), labels.tolist(), strict=True):
         answers.setdefault((user, pair), []).append(label)

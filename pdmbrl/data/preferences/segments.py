@@ -98,9 +98,7 @@ def indexed_segments(source: Source, roles: Roles, data: Trajectories, length: i
     begin, steps = np.stack(starts, 1), np.stack(lengths, 1)
     episode_of = [np.searchsorted(data.offsets, rows, side="right") for rows in (begin, begin + steps - 1)]
     if crossing := int((episode_of[0] != episode_of[1]).sum()):
-        warn(
-            f"{crossing:,} segments run on into the next episode. Check that the labels belong to {data.source}."
-        )
+        warn(f"{crossing:,} segments run on into the next episode. Check that they index {data.source}.")
     return _cut(data, begin, steps)
 
 

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import json
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -81,7 +82,7 @@ class _Table:
         return list(self.cells.table.column_names)
 
     def words(self, name: str, missing: bool = False) -> NDArray[np.str_]:
-        return np.array((self.cells.text if missing else self.cells.labels)(name).to_pylist(), dtype=str)
+        return _composed((self.cells.text if missing else self.cells.labels)(name).to_pylist())
 
     def vectors(self, name: str) -> NDArray[Any]:
         return self.cells.vectors(name)
@@ -119,7 +120,8 @@ class _Arrays:
         field = self._field(name)
         field.require_shape(field.rows, 1, "")
         labels = field.labels()
-        return np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels.astype(str)
+        text = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels.astype(str)
+        return _composed(text.tolist())
 
     def vectors(self, name: str) -> NDArray[Any]:
         if len((field := self._field(name)).shape) > 2:
@@ -146,12 +148,18 @@ class _Arrays:
             raise field.error("holds no rows. Store one for each comparison")
         if field.rows != self._first.rows:
             raise field.error(
-                f"has {field.rows} rows, but {self._first.name!r} has {self._first.rows}. Store one for each comparison"
+                f"has {field.rows} rows, but {self._first.name!r} has {self._first.rows}. "
+                "Store one for each comparison"
             )
         check_bytes(
             field.source, 16 * field.rows * field.width, f"the field {name!r}, with its working copies,"
         )
         return field
+
+
+def _composed(words: list[str]) -> NDArray[np.str_]:
+    """Systems store accents in two ways, and a name must be the same name in both."""
+    return np.array([unicodedata.normalize("NFC", word) for word in words], dtype=str)
 
 
 def _json_text(path: Path, compressed: bool) -> str | None:
@@ -199,7 +207,7 @@ def _json_records(path: Path, text: str) -> Iterator[tuple[Any, int]]:
                 value, end = decoder.raw_decode(text, place)
             except json.JSONDecodeError as error:
                 raise UserError(
-                    f"{path}: the record on line {line} is not valid JSON ({error.msg}, line {error.lineno}). "
+                    f"{path}: the record on line {line} is not JSON ({error.msg}, line {error.lineno}). "
                     "Repair or remove it; the file may be truncated."
                 ) from error
             yield from ((record, line) for record in (value if isinstance(value, list) else [value]))
