@@ -2,8 +2,9 @@
 
     python experiments/crashes/kill_and_resume.py --kills 20 > experiments/crashes/results.csv
 
-The run is small, has no environment (so that every stage exists), and checkpoints every few
-milliseconds (so that many kills land inside a write). Exits non-zero if any check fails.
+The run is small, has terminations and no environment (so that every stage exists), and checkpoints every
+few milliseconds (so that many kills land inside a write). The kills take the stages in turn, each at a
+random moment after its stage has begun. Exits non-zero if any check fails.
 """
 
 import argparse
@@ -15,22 +16,40 @@ import os
 import random
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from pdmbrl.cli.main import main as pdmbrl
+from pdmbrl.data.load import load_trajectories
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.runs import journal
 from pdmbrl.runs.folder import RunFolder
 
 SETTINGS = (
-    *("dataset=demo-100", "env=none", "action_low=-2", "action_high=2", "privacy.noise_seed=1"),
-    *("privacy.epsilon=8", "model.rounds=150", "model.hidden=[16]", "prior.rounds=150", "prior.hidden=[16]"),
+    *("action_low=-2", "action_high=2", "privacy.noise_seed=1"),
+    *("privacy.epsilon=8", "model.rounds=60", "model.hidden=[16]", "prior.rounds=60", "prior.hidden=[16]"),
     *("policy.updates=750", "policy.hidden=[16]", "policy.batch_size=32", "policy.rollouts=16"),
 )
 CHECKPOINTS = ("run", "plan", "statistics", "dynamics", "prior", "start", "termination", "policy")
+# Files that appear as a run goes on.
+MILESTONES = (
+    "sensitive",
+    *(f"sensitive/{name}.checkpoint" for name in CHECKPOINTS[:-1]),
+    "release/world_model.safetensors",
+    "sensitive/policy.checkpoint",
+)
+LONGEST_DELAY = 0.1
+
+
+def write_dataset(path: Path) -> None:
+    data = load_trajectories("demo-100")
+    ends = np.isin(np.arange(data.steps), data.last_rows)
+    columns = {
+        name: getattr(data, name) for name in ("observations", "actions", "rewards", "next_observations")
+    }
+    np.savez(path, **columns, terminals=ends & (data.observations[:, 2] > 0), timeouts=ends)
 
 
 def train(folder: Path, *arguments: str) -> int:
@@ -40,7 +59,9 @@ def train(folder: Path, *arguments: str) -> int:
         contextlib.redirect_stdout(quiet),
         contextlib.redirect_stderr(quiet),
     ):
-        return pdmbrl(["train", *SETTINGS, f"out={folder / 'run'}", *arguments])
+        return pdmbrl(
+            ["train", *SETTINGS, f"dataset={folder.parent / 'data.npz'}", f"out={folder / 'run'}", *arguments]
+        )
 
 
 def ledger_covers_release(folder: Path) -> bool:
@@ -59,9 +80,11 @@ def weights(folder: Path) -> list[bytes]:
     return [path.read_bytes() for path in sorted((folder / "run" / "release").glob("*.safetensors"))]
 
 
-def trial(folder: Path, delay: float, unbroken: list[bytes]) -> dict[str, object]:
+def trial(folder: Path, milestone: str, delay: float, unbroken: list[bytes]) -> dict[str, object]:
     child = multiprocessing.get_context("fork").Process(target=train, args=(folder,))
     child.start()
+    while child.is_alive() and not (folder / "run" / milestone).exists():
+        child.join(0.002)
     child.join(delay)
     child.kill()
     child.join()
@@ -84,17 +107,15 @@ def main() -> None:
     journal.SECONDS_BETWEEN_SAVES = 0.02
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
-        start = time.monotonic()
+        write_dataset(root / "data.npz")
         assert train(root / "unbroken") == 0
-        duration, rows = time.monotonic() - start, []
-        # One kill in each equal stretch of the run, so that no stage is missed.
+        assert all((root / "unbroken" / "run" / milestone).exists() for milestone in MILESTONES)
+        turns, rows = rng.sample(MILESTONES, len(MILESTONES)), []
         while len(rows) < kills:
-            moment = (len(rows) + rng.random()) / kills
-            row = trial(Path(tempfile.mkdtemp(dir=root)), moment * duration, weights(root / "unbroken"))
-            if row.pop("killed"):
-                rows.append({"moment": round(moment, 2), **row})
-            else:
-                duration *= 0.9  # The run finished first.
+            milestone, delay = turns[len(rows) % len(turns)], LONGEST_DELAY * rng.random() ** 2
+            row = trial(Path(tempfile.mkdtemp(dir=root)), milestone, delay, weights(root / "unbroken"))
+            if row.pop("killed"):  # Otherwise the run finished first, and the trial is repeated.
+                rows.append({"after": milestone, "delay_seconds": round(delay, 3), **row})
     writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)

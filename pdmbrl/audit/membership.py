@@ -111,13 +111,15 @@ def roc_png(curves: dict[str, Roc], epsilon: float, delta: float) -> bytes:
     rates = np.geomspace(1e-3, 1, 300)
     factor = math.exp(min(epsilon, 50))
     limit = np.minimum(factor * rates + delta, 1 - (1 - rates - delta) / factor).clip(max=1)
+    # A rate that rests on a handful of units is mostly chance, and would seem to pass the limit.
+    lowest = float(np.clip(20 / len(curves["private"].false_positives), 1e-3, 0.1))
     labels = {"private": f"private, ε = {epsilon:.3g}", "non_private": "the same without noise"}
     for axes, scale in zip(figure.subplots(1, 2), ("linear", "log"), strict=True):
         for name, roc in curves.items():
             axes.plot(roc.false_positives, roc.true_positives, label=f"{labels[name]} (AUC {roc.area:.3f})")
         axes.plot(rates, limit, "--", color="grey", label="the most that this ε allows")
         axes.plot(rates, rates, ":", color="black", label="guessing")
-        low = 0 if scale == "linear" else 1e-3
+        low = 0 if scale == "linear" else lowest
         axes.set(xscale=scale, yscale=scale, xlim=(low, 1), ylim=(low, 1.01))
         axes.set(xlabel="false positive rate", ylabel="true positive rate")
     figure.axes[0].legend(loc="lower right", fontsize=8)
