@@ -16,7 +16,7 @@ class TextConfig:
     max_tokens: int = 512
     """Tokens kept of a prompt and its response together. The prompt loses its start, a response its end."""
     reference: str | None = None
-    """A file of PUBLIC `prompt` and `response` rows, to centre and scale features. By default, built-in ones."""
+    """A file of PUBLIC `prompt` and `response` rows that scale the features, in place of built-in ones."""
     cache: str | None = None
     """An earlier run, or a folder, whose features to reuse and add to. By default, this run's sensitive/."""
     device: str = "auto"

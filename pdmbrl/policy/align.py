@@ -24,8 +24,8 @@ SETTINGS_FILE = "align_settings.json"
 # Settings that say where and how to compute, not what.
 _LOCAL_KEYS = ("reward", "prompts", "out", "encoder", "resume", "device", "precision")
 _CARRIED = (
-    "This release was made from that reward, a starting model and prompts, and read no preference. So the "
-    "statement above holds for it unchanged, provided that the model and the prompts are public."
+    "This release was made from that reward, a starting model and prompts, and read no preference. So\n"
+    "the statement above holds for it unchanged, provided that the model and the prompts are public."
 )
 
 
@@ -41,7 +41,7 @@ class AlignResult:
 
 
 def align(config: AlignConfig) -> AlignResult:
-    """Release a LoRA adapter or, with `best_of_n`, a response to each prompt, under the reward's guarantee."""
+    """Release a LoRA adapter, or each prompt's best response, under the reward's guarantee."""
     if not config.resume:
         RunFolder.refuse_if_used(config.out)
     compute = choose_compute(config.device, config.precision)

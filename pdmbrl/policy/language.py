@@ -40,6 +40,8 @@ class LanguageModel:
     def load(cls, name: str, compute: Compute) -> "LanguageModel":
         model, tokenizer = load_pretrained("AutoModelForCausalLM", name, compute.dtype)
         tokenizer.padding_side = "left"
+        # Given a slice of the states, a frozen output layer copies its whole matrix for each prompt.
+        model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         return cls(model.to(compute.device), tokenizer)
 
     def usable_prompts(self, prompts: Sequence[Text], new_tokens: int) -> list[Text]:
@@ -53,8 +55,8 @@ class LanguageModel:
                 raise UserError(f"Prompt {number} is empty. Remove it.")
             if (length := len(self._token_ids(prompt))) + new_tokens > context:
                 raise UserError(
-                    f"Prompt {number} has {length} tokens, and with max_new_tokens={new_tokens} it passes the "
-                    f"model's limit of {context}. Shorten it, or lower max_new_tokens."
+                    f"Prompt {number} has {length} tokens, and with max_new_tokens={new_tokens} it passes "
+                    f"the model's limit of {context}. Shorten it, or lower max_new_tokens."
                 )
         return usable
 

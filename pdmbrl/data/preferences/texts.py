@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -53,14 +52,19 @@ def _split(prompt: Text | None, a: Text, b: Text) -> tuple[str, str, str]:
         while shared < min(len(a), len(b)) - 1 and a[shared] == b[shared]:
             shared += 1
         if shared:
-            repeated = prompt is None or isinstance(prompt, str) or prompt[-1] in a[:shared]
-            context = a[:shared] if repeated or not isinstance(prompt, list) else prompt + a[:shared]
+            context = a[:shared]
+            given: Text = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt or []
+            if isinstance(given, list) and given and given[-1]["content"] not in plain_text(context):
+                context = given + context
             return plain_text(context), plain_text(a[shared:]), plain_text(b[shared:])
     a, b = plain_text(a), plain_text(b)
     if prompt is not None:
         return plain_text(prompt), a, b
     # Whole transcripts: the prompt is the words that both begin with.
-    cut = max(0, *(commonprefix([a, b]).rfind(space) for space in " \n"))
+    same = next(
+        (place for place, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
+    cut = max(0, *(a.rfind(space, 0, same) for space in " \n"))
     return a[:cut], a[cut:], b[cut:]
 
 
@@ -70,9 +74,9 @@ def _digest(*texts: str) -> str:
 
 def parsed_cell(cell: Any) -> Any:
     """A CSV file spells chat messages as JSON text. Any other text stays as it is."""
-    if isinstance(cell, str) and cell.lstrip().startswith("[") and '"role"' in cell:
+    if isinstance(cell, str) and "".join(cell[:20].split()).startswith('[{"') and '"role"' in cell:
         try:
-            return checked_text(json.loads(cell), "A cell")
+            return json.loads(cell)
         except ValueError:
             return cell
     return cell
