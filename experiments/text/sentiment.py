@@ -109,7 +109,7 @@ def plot(scores: dict[tuple[str, float], np.ndarray], judged: np.ndarray) -> Non
                 )
             axis.set_title(f"ε = {epsilon:g} for {unit}")
             axis.grid(alpha=0.3)
-        row[0].legend(frameon=False)
+        row[1].legend(frameon=False)
     figure.supxlabel("KL bound of best-of-n, in nats (n from 1 to 32)")
     figure.supylabel("Held-out sentiment (the labelling classifier's log-odds)")
     FIGURE.parent.mkdir(parents=True, exist_ok=True)

@@ -91,6 +91,8 @@ def _steps(first: int, last: int) -> Generator[int, None, None]:
 
 
 def _trainer_arguments(config: AlignConfig, compute: Compute, done: int, scratch: str) -> Any:
+    renamed = hasattr(text_library("transformers").TrainingArguments, "activation_checkpointing")  # In 5.23.
+    checkpointing = "activation_checkpointing" if renamed else "gradient_checkpointing"
     return getattr(text_library("trl"), f"{config.method.upper()}Config")(
         output_dir=scratch,
         max_steps=max(config.steps - done, 1),
@@ -106,13 +108,13 @@ def _trainer_arguments(config: AlignConfig, compute: Compute, done: int, scratch
         use_cpu=compute.device.type == "cpu",
         bf16=compute.dtype == torch.bfloat16,
         disable_dropout=True,
-        activation_checkpointing=compute.device.type != "cpu",
         pad_to_multiple_of=None,
         dataloader_pin_memory=False,
         save_strategy="no",  # The trainer's own checkpoints are pickles.
         logging_steps=1,
         disable_tqdm=True,
         report_to="none",
+        **{checkpointing: compute.device.type != "cpu"},
     )
 
 

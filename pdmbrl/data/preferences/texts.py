@@ -38,11 +38,9 @@ def text_pairs(
         rows.append((prompt, a, b, TIE if a == b else label))
     names = [""] * len(rows) if users is None else [str(user) for user in users]
     order = sorted(range(len(rows)), key=lambda row: (_digest(rows[row][0]), rows[row][1:3], names[row]))
-    texts = ([rows[row][field] for row in order] for field in range(3))
-    ordered_labels = np.array([rows[row][3] for row in order], dtype=np.float64)
-    return TextPairs(
-        next(texts), next(texts), next(texts), ordered_labels, None if users is None else users[order]
-    )
+    shown, responses_a, responses_b, winners = map(list, zip(*(rows[row] for row in order), strict=True))
+    ordered_users = None if users is None else users[order]
+    return TextPairs(shown, responses_a, responses_b, np.array(winners, dtype=np.float64), ordered_users)
 
 
 def _split(prompt: Text | None, a: Text, b: Text) -> tuple[str, str, str]:
