@@ -35,7 +35,7 @@ $(BIN)/python:
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing pdmbrl into .venv. The first time takes a few minutes."
 	$(INSTALL) --upgrade pip
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[onnx]'
 	@touch $@
 
 .venv/.dev: .venv/.base

@@ -132,16 +132,17 @@ def _launch(
 
 def _run_job(job: Job) -> dict[str, Any]:
     """Skip a finished job, resume an unfinished one, and keep a user's error from stopping the others."""
-    command, settings = load_command(job.command), job.settings
+    command = load_command(job.command)
     try:
-        config = build_config(command, settings)
+        config = build_config(command, job.settings)
         described = json.loads(to_json(dataclasses.asdict(config)))
         if job.record is not None and Path(config.out).exists():
             if job.record.exists() and (record := read_json(job.record))["config"] == described:
                 note(f"[{job.name}] is finished already.")
                 return {**record["result"], "skipped": True}
             if hasattr(config, "resume"):
-                config = build_config(command, settings | {"resume": True})
+                # Not laid over the saved settings, so that a setting dropped from the sweep shows as a change.
+                config = dataclasses.replace(config, resume=True)
         note(f"[{job.name}]")
         if job.record is not None and not Path(config.out).exists():
             job.record.unlink(missing_ok=True)  # It tells of a run that has been deleted.

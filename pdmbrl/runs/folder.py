@@ -93,6 +93,10 @@ class RunFolder:
     @property
     def run_id(self) -> str:
         """The run's random name in the ledger."""
+        if not _is_readable_file(self.path / _IDENTITY):
+            raise UserError(
+                f"{self.path} is a published release, which no ledger knows. Give the run's own folder."
+            )
         return str(files.read_versioned(self.path / _IDENTITY, FORMAT_VERSION)["run_id"])
 
     @contextmanager

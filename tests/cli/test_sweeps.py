@@ -53,6 +53,20 @@ def test_a_sweep_skips_finished_runs_and_resumes_the_rest(cli: Callable[..., Any
     assert len(cli("ledger", "dataset=demo-50")["runs"]) == 4
 
 
+def test_a_changed_sweep_is_not_taken_for_finished(
+    cli: Callable[..., Any], cli_error: Callable[..., str]
+) -> None:
+    sweep = ("train", "-m", *TINY, "stage=model", "out=runs")
+    cli(*sweep, "model.learning_rate=0.1")
+    assert "began with model.learning_rate=0.1" in cli_error(*sweep)
+
+
+def test_hydras_defaults_list_and_sweeper_params(cli: Callable[..., Any]) -> None:
+    Path("base.yaml").write_text("sampling_rate: 1\nnoise_multiplier: 4\n")
+    Path("top.yaml").write_text("defaults: [base, _self_]\nhydra: {sweeper: {params: {rounds: '1,2'}}}\n")
+    assert cli("budget", "config=top.yaml") == cli(*BUDGETS)
+
+
 def test_one_failing_job_stops_no_other(cli_error: Callable[..., str]) -> None:
     message = cli_error("train", "-m", *TINY, "dataset=missing.h5,demo-50", "stage=model", "out=runs")
     assert "1 of 2 jobs failed" in message
