@@ -141,7 +141,7 @@ def _run_job(job: Job) -> dict[str, Any]:
                 note(f"[{job.name}] is finished already.")
                 return {**record["result"], "skipped": True}
             if hasattr(config, "resume"):
-                # Not laid over the saved settings, so that a setting dropped from the sweep shows as a change.
+                # Not laid over the saved settings, so that a key dropped from the sweep shows as a change.
                 config = dataclasses.replace(config, resume=True)
         note(f"[{job.name}]")
         if job.record is not None and not Path(config.out).exists():
