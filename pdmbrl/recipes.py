@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pdmbrl.config.recipe import MopoRecipe, NetworkRecipe, PolicyRecipe, WorldRecipe
-from pdmbrl.config.train import TrainConfig
+from pdmbrl.config.train import NetworkConfig, TrainConfig
 from pdmbrl.config.train_checks import chosen
 
 PAPER_SAMPLING_RATE, PAPER_ROUNDS = 0.001, 7000
@@ -34,8 +35,8 @@ def world_recipe(config: TrainConfig, problem: Problem, count: float) -> WorldRe
     )
     recipe = replace(
         recipe,
-        model=recipe.model and replace(recipe.model, **chosen(config.model)),
-        prior=recipe.prior and replace(recipe.prior, **chosen(config.prior)),
+        model=recipe.model and _overridden(recipe.model, config.model),
+        prior=recipe.prior and _overridden(recipe.prior, config.prior),
         horizon=problem.horizon,
     )
     if config.method == "bc":
@@ -45,6 +46,18 @@ def world_recipe(config: TrainConfig, problem: Problem, count: float) -> WorldRe
     if not problem.knows_termination:
         recipe = replace(recipe, termination=NetworkRecipe(0.1, (32, 32), 300, _rate(250, count), 32, 0.03))
     return recipe
+
+
+def _overridden(recipe: NetworkRecipe, config: NetworkConfig) -> NetworkRecipe:
+    """A rate suits only its own optimiser, so another optimiser brings its own."""
+    local = config.local_epochs and recipe.optimiser == "natural"
+    optimiser = config.optimiser or ("adam" if local else recipe.optimiser)
+    if optimiser != recipe.optimiser:
+        rate = {"natural": 0.1, "adam": 0.02, "sgd": 1.0}[optimiser]
+        recipe = replace(recipe, optimiser=optimiser, learning_rate=rate)
+    if optimiser == "natural":
+        recipe = replace(recipe, local_epochs=0)
+    return replace(recipe, **chosen(config))
 
 
 def _rate(units: float, count: float) -> float:
@@ -62,17 +75,24 @@ def _statistics_share(config: TrainConfig, problem: Problem, count: float) -> fl
 def _private(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
     rate = _rate(200, count)
     if problem.is_small:
-        model = NetworkRecipe(0.8, (64, 64), 1000, rate, 64, members=3)
-        prior = NetworkRecipe(0.03, (32, 32), 200, rate, 32)
+        model = NetworkRecipe(0.8, (48, 48), 300, rate, 96, members=3, **_natural(0.1))
+        prior = NetworkRecipe(0.03, (32, 32), 100, rate, 32, **_natural(0.05))
     else:
-        model = NetworkRecipe(0.5, (64, 64), 1000, rate, 128, members=3)
-        prior = NetworkRecipe(0.4, (64, 64), 1000, rate, 128)
+        model = NetworkRecipe(0.48, (64, 64), 300, rate, 192, members=3, weight_decay=0.02, **_natural(0.15))
+        prior = replace(_clone(count), share=0.45)
     return WorldRecipe(_statistics_share(config, problem, count), 0.04, model, prior)
 
 
+def _natural(rate: float) -> dict[str, Any]:
+    return {"optimiser": "natural", "learning_rate": rate}
+
+
+def _clone(count: float) -> NetworkRecipe:
+    return NetworkRecipe(0.93, (64, 64), 300, _rate(200, count), 384, **_natural(0.12))
+
+
 def _cloning(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
-    prior = NetworkRecipe(0.9, (64, 64), 1000, _rate(200, count), 128)
-    return WorldRecipe(_statistics_share(config, problem, count), 0.04, None, prior)
+    return WorldRecipe(_statistics_share(config, problem, count), 0.04, None, _clone(count))
 
 
 def _primorl(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
@@ -128,6 +148,24 @@ def policy_recipe(config: TrainConfig, problem: Problem) -> PolicyRecipe:
     elif config.method == "primorl":
         recipe = PolicyRecipe(
             updates=updates, penalty_weight=2.0, penalty_units="task", sampling="member", rollout_length=30
+        )
+    elif (config.policy.algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
+        recipe = PolicyRecipe(
+            updates=3200,
+            algorithm="ppo",
+            hidden=(64, 64),
+            batch_size=2048,
+            actor_learning_rate=1e-3,
+            critic_learning_rate=3e-3,
+            penalty="deviation",
+            penalty_weight=0.5,
+            penalty_units="relative",
+            anchor=1.0,
+            halt=3.0,
+            model_noise=0.5,
+            rollout_length=min(500, horizon),
+            rollouts=1024,
+            rollout_steps=32,
         )
     else:
         recipe = PolicyRecipe(

@@ -15,6 +15,7 @@ class NetworkRecipe:
     learning_rate: float = 1e-2
     weight_decay: float = 0.0
     members: int = 1
+    snapshots: int = 1
     clipping: str = "flat"
     clip_norm: float = 1.0
     normalise: bool = True
@@ -42,6 +43,7 @@ class MopoRecipe:
 @dataclass(frozen=True)
 class PolicyRecipe:
     updates: int
+    algorithm: str = "sac"
     hidden: tuple[int, ...] = (256, 256)
     batch_size: int = 256
     actor_learning_rate: float = 3e-4
@@ -55,12 +57,19 @@ class PolicyRecipe:
     penalty_units: str = "standardised"
     anchor: float = 0.0
     reach: float = 1.0
+    exploration: float = 0.2
+    halt: float = 0.0
+    model_noise: float = 0.0
     sampling: str = "mean"
     rollout_length: int = 100
     rollouts: int = 512
     rollout_steps: int = 50
     buffer_size: int = 200_000
     logged_share: float = 0.0
+
+    def pace(self, update: int) -> float:
+        """The share of the learning rates at `update`. Slowing to a stop makes the final policy a settled one."""
+        return min(1.0, 2.5 * (1 - update / self.updates))
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,8 @@ class NetworkConfig:
     """Epochs of local SGD for a sampled unit. 0 takes one gradient."""
     local_learning_rate: float | None = None
     """The rate of local SGD."""
-    optimiser: Literal["adam", "sgd"] | None = None
-    """The server's optimiser."""
+    optimiser: Literal["natural", "adam", "sgd"] | None = None
+    """The server's optimiser. natural clips, noises and steps in whitened coordinates."""
     learning_rate: float | None = None
     """The server's learning rate."""
     decay: bool | None = None
@@ -57,7 +57,9 @@ class NetworkConfig:
 @dataclass(frozen=True)
 class ModelConfig(NetworkConfig):
     members: int | None = None
-    """The size of the ensemble."""
+    """Networks trained side by side, which share the clip norm."""
+    snapshots: int | None = None
+    """Late states of each that are kept. The ensemble has members times snapshots networks."""
     loss: Literal["huber", "likelihood"] | None = None
     """Huber loss with variances learned on the side, or the Gaussian likelihood."""
 
@@ -70,12 +72,14 @@ class PriorConfig(NetworkConfig):
 
 @dataclass(frozen=True)
 class PolicyConfig:
+    algorithm: Literal["sac", "ppo"] | None = None
+    """sac learns from scratch; ppo is better at a small correction to the behaviour prior."""
     updates: int | None = None
-    """SAC updates."""
+    """Gradient steps."""
     hidden: tuple[int, ...] | None = None
     """Widths of the actor's and the critics' hidden layers."""
     batch_size: int | None = None
-    """Rows in a SAC batch."""
+    """Rows in a batch."""
     actor_learning_rate: float | None = None
     """Adam's rate for the actor."""
     critic_learning_rate: float | None = None
@@ -83,21 +87,27 @@ class PolicyConfig:
     discount: float | None = None
     """The discount, gamma."""
     target_rate: float | None = None
-    """How fast the target critics follow, tau."""
+    """sac: how fast the target critics follow, tau."""
     return_steps: int | None = None
-    """Model steps summed before a critic's target bootstraps."""
+    """sac: model steps summed before a critic's target bootstraps."""
     temperature: float | None = None
-    """The first value of SAC's tuned temperature."""
+    """sac: the first value of the tuned temperature."""
     penalty: Literal["pairwise", "covariance", "sigma", "deviation"] | None = None
     """The measure of the model's doubt that is taken off the reward."""
     penalty_weight: float | None = None
     """Its weight, lambda."""
-    penalty_units: Literal["standardised", "task"] | None = None
-    """Whether penalty and reward are measured in the data's spreads or in the task's own units."""
+    penalty_units: Literal["standardised", "task", "relative"] | None = None
+    """Measure doubt and reward in the data's spreads or the task's units; relative: doubt over the prior's."""
     anchor: float | None = None
     """The weight beta of the squared distance from the behaviour prior. 0 learns without the prior."""
     reach: float | None = None
     """With an anchor, the furthest that an action may be from the prior's, in half-ranges."""
+    exploration: float | None = None
+    """ppo: the deviation of the noise on actions, in half-ranges."""
+    halt: float | None = None
+    """End a rollout, as a failure, at this many times the prior's usual doubt. 0 never does."""
+    model_noise: float | None = None
+    """Jolt each model step by this many of the model's deviations, to make the policy robust."""
     sampling: Literal["mean", "member"] | None = None
     """Step with the ensemble's mean, or draw from a random member's Gaussian."""
     rollout_length: int | None = None
@@ -105,9 +115,9 @@ class PolicyConfig:
     rollouts: int | None = None
     """Episodes that run in the model side by side."""
     rollout_steps: int | None = None
-    """Steps that they take for every 250 updates."""
+    """Steps that they take between rounds of updates."""
     buffer_size: int | None = None
-    """Model transitions kept for SAC."""
+    """sac: model transitions kept."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ _RULES: dict[str, _Rule] = {
     "epsilon": (lambda value: value > 0, "above 0 (inf for no noise)"),
     "seed": (lambda value: 0 <= value < 2**63, "0 or more, and below 2^63"),
     **dict.fromkeys(
-        ("noise_seed", "local_epochs", "weight_decay", "penalty_weight", "anchor"), _NOT_NEGATIVE
+        ("noise_seed", "local_epochs", "weight_decay", "penalty_weight", "anchor", "halt", "model_noise"),
+        _NOT_NEGATIVE,
     ),
     **dict.fromkeys(("action_low", "action_high"), _FINITE),
     **dict.fromkeys(("sampling_rate", "keep", "target_rate"), _SHARE),
@@ -88,6 +89,15 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     yield (
         config.from_run is not None and (config.model != ModelConfig() or config.prior != PriorConfig()),
         "from reuses a finished world model, so model.* and prior.* cannot change. Leave them out.",
+    )
+    for name, network in (("model", config.model), ("prior", config.prior)):
+        yield (
+            network.optimiser == "natural" and bool(network.local_epochs),
+            f"{name}.optimiser=natural takes one gradient from each unit. Leave out {name}.local_epochs.",
+        )
+    yield (
+        config.policy.algorithm == "ppo" and method != "private",
+        "policy.algorithm=ppo works with method=private only. Leave it out.",
     )
     unused = sorted(set(chosen(config.model)) - set(MOPO_MODEL_KEYS))
     yield (

@@ -1,7 +1,6 @@
 """Fitting a world model privately: the mechanisms it asks for, and the order in which they run."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +56,9 @@ def initial_world(spaces: Spaces, recipe: WorldRecipe, seed: int) -> WorldModel:
     states, actions = spaces.observation_dim, spaces.action_dim
 
     def network(part: NetworkRecipe, inputs: int, outputs: int) -> EnsembleMLP:
-        return EnsembleMLP(part.members, (inputs, *part.hidden, outputs), ACT, generator, output_gain=0.1)
+        # Natural steps below a faint last layer would be huge.
+        gain = 1.0 if part.optimiser == "natural" else 0.1
+        return EnsembleMLP(part.members, (inputs, *part.hidden, outputs), "silu", generator, gain)
 
     world = WorldModel(spaces, recipe.horizon or 0)
     if recipe.model:
@@ -69,9 +70,6 @@ def initial_world(spaces: Spaces, recipe: WorldRecipe, seed: int) -> WorldModel:
     if recipe.termination:
         world.termination = TerminationModel(network(recipe.termination, states, 1))
     return world
-
-
-ACT = "silu"
 
 
 @dataclass(frozen=True)
@@ -89,23 +87,19 @@ class WorldFitter:
         """`world` is the `initial_world` of the recipe."""
         world, least_return = self._statistics(records, world.to(self.compute.device))
         recipe = self.recipe
-        if world.dynamics and (model := recipe.model):
+        if world.start and recipe.start:
+            self._train("start", recipe.start, world, objectives.start_objective(world, records))
+        if world.termination and recipe.termination:
             self._train(
-                "dynamics", model, world, lambda: objectives.dynamics_objective(world, records, model.loss)
+                "termination", recipe.termination, world, objectives.termination_objective(world, records)
             )
         if world.prior and recipe.prior:
             self._train(
-                "prior", recipe.prior, world, lambda: objectives.prior_objective(world, records, least_return)
+                "prior", recipe.prior, world, objectives.prior_objective(world, records, least_return)
             )
-        if world.start and recipe.start:
-            self._train("start", recipe.start, world, lambda: objectives.start_objective(world, records))
-        if world.termination and recipe.termination:
-            self._train(
-                "termination",
-                recipe.termination,
-                world,
-                lambda: objectives.termination_objective(world, records),
-            )
+        if world.dynamics and recipe.model:
+            objective = objectives.dynamics_objective(world, records, recipe.model.loss)
+            self._train("dynamics", recipe.model, world, objective)
         return world
 
     def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
@@ -119,10 +113,10 @@ class WorldFitter:
             self.compute.dtype,
         )
 
-    def _train(
-        self, name: str, recipe: NetworkRecipe, world: WorldModel, objective: Callable[[], Objective]
-    ) -> None:
-        self.trainer(name, recipe).fit(getattr(world, name).network, objective(), Journal(self.folder, name))
+    def _train(self, name: str, recipe: NetworkRecipe, world: WorldModel, objective: Objective) -> None:
+        part, journal = getattr(world, name), Journal(self.folder, name)
+        snapshots = self.trainer(name, recipe).fit(part.network, objective, journal, recipe.snapshots)
+        part.network = part.network.stacked(snapshots)
 
     def _means(self, name: str) -> NoisedMeans:
         return NoisedMeans(self.plans[name], self.noised_count, self.randomness)

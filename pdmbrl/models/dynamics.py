@@ -65,7 +65,7 @@ def huber_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
     errors = means.sub_(targets)
     raw.add_(_LOG_VARIANCE_SHIFT).sigmoid_().mul_(-_LOG_VARIANCE_SPAN).sub_(_LOG_VARIANCE_FLOOR)
     _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT)
-    errors.clamp_(-HUBER, HUBER)
+    errors.clamp_(-1, 1)
     return outputs
 
 
@@ -73,7 +73,5 @@ def _exp(values: Tensor) -> Tensor:
     """In place. PyTorch's exp2 is several times quicker than its exp on some processors."""
     return values.mul_(math.log2(math.e)).exp2_()
 
-
-HUBER = 1.0
 
 LOSS_GRADIENTS = {"huber": huber_gradient, "likelihood": likelihood_gradient}

@@ -57,6 +57,12 @@ class EnsembleMLP(nn.Module):
             for weight, bias, width in zip(parts[::2], parts[1::2], self.sizes[1:], strict=True)
         ]
 
+    def stacked(self, versions: Tensor) -> "EnsembleMLP":
+        """One ensemble of all members in `versions` [count, weights] of this one's weights."""
+        stack = EnsembleMLP(self.members * len(versions), self.sizes, self.activation).to(versions.device)
+        torch.cat([part.flatten() for part in versions.split_with_sizes(self._lengths, 1)], out=stack.weights)
+        return stack
+
     def forward(self, inputs: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """[rows, in] or [members, rows, in] -> float32 [members, rows, out].
 
@@ -66,6 +72,11 @@ class EnsembleMLP(nn.Module):
         if dtype is None:
             return PortablePass(layers, self.activation == "silu", inputs, torch.float32).outputs
         return self.run(layers, inputs, dtype, taped=False).outputs
+
+    def signals(self, inputs: Tensor, gradient: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's inputs [members, rows, in] and, given the last one's `gradient`, its own [.., out]."""
+        forward = PortablePass(self.layers(self.weights), self.activation == "silu", inputs, torch.float32)
+        return [(below, above) for _, below, above in forward.backward(gradient)][::-1]
 
     def run(self, layers: Sequence[Layer], inputs: Tensor, dtype: torch.dtype, taped: bool = True) -> Pass:
         """A forward pass with the given `layers` and products in `dtype`. If `taped`, it can give gradients."""

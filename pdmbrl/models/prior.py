@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from pdmbrl.models.mlp import EnsembleMLP
 
+_HUBER_WIDTH = 0.03
+
 
 class BehaviourPrior(nn.Module):
     whitening: Tensor
@@ -25,7 +27,4 @@ def cloning_gradient(outputs: Tensor, actions: Tensor) -> Tensor:
 
     That aims near the median action, which, unlike the mean, clipping at the bounds does not drag inward.
     """
-    return outputs.sub_(actions).clamp_(-HUBER, HUBER)
-
-
-HUBER = 0.2
+    return outputs.sub_(actions).clamp_(-_HUBER_WIDTH, _HUBER_WIDTH)

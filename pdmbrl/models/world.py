@@ -106,11 +106,17 @@ class WorldModel(nn.Module):
 
     @torch.no_grad()
     def step(
-        self, observations: Tensor, actions: Tensor, generator: torch.Generator, sampling: str = "mean"
+        self,
+        observations: Tensor,
+        actions: Tensor,
+        generator: torch.Generator,
+        sampling: str = "mean",
+        noise: float = 0.0,
     ) -> Step:
         """One transition from [rows, obs] and [rows, act]. Rewards are 0 if the data had none.
 
         `sampling` is "mean" for the members' mean, or "member" for a draw from a random member's Gaussian.
+        `noise` jolts the state by that many of the model's own deviations.
         """
         assert self.dynamics is not None
         rows, size = observations.shape
@@ -120,10 +126,16 @@ class WorldModel(nn.Module):
         if sampling == "member":
             member = torch.randint(len(means), (rows,), generator=generator, device=self.device)
             chosen = member, torch.arange(rows, device=self.device)
-            noise = torch.randn(means.shape[1:], generator=generator, device=self.device)
-            outcome = means[chosen] + deviations[chosen] * noise
+            draw = torch.randn(means.shape[1:], generator=generator, device=self.device)
+            outcome = means[chosen] + deviations[chosen] * draw
         else:
             outcome = means.mean(0)
+        if noise:
+            # Capped, since far from the data large deviations would feed on themselves.
+            jolts = deviations[..., :size].mean(0).clamp_(max=0.5)
+            outcome[:, :size].addcmul_(
+                jolts, torch.randn(size, rows, generator=generator, device=self.device).T, value=noise
+            )
         outcome = self.targets.restore(outcome.clamp(-LIMIT, LIMIT))
         following = observations + outcome[:, :size]
         terminated = self._terminated(following, generator)
@@ -151,6 +163,24 @@ class WorldModel(nn.Module):
         if self.prior is None:
             return self.actions.restore(observations.new_zeros(len(observations), self.spaces.action_dim))
         return self.actions.restore(self.prior(self.observations(observations)))
+
+    def wander(self, count: int, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Observations [steps * count, obs] and actions of the noised prior: the model's idea of the data."""
+        observations, seen = self.reset(count, generator), []
+        noise_levels = torch.linspace(0.1, 0.4, count, device=self.device)[:, None]
+        for step in range(steps):
+            actions = self.actions(self.prior_actions(observations))
+            noise = torch.randn(actions.shape, generator=generator, device=self.device)
+            actions = self.actions.restore(actions + noise_levels * noise)
+            seen.append((observations, actions))
+            outcome = self.step(observations, actions, generator)
+            lost = self.observations(outcome.next_observations).abs().amax(1) > LIMIT / 2
+            ended = outcome.terminated | lost | ((step + 1) % self.horizon == 0)
+            observations = torch.where(
+                ended[:, None], self.reset(count, generator), outcome.next_observations
+            )
+        observations, actions = map(torch.cat, zip(*seen, strict=True))
+        return observations, actions
 
     def description(self) -> dict[str, Any]:
         parts = {name: part.network.description() for name in _PARTS if (part := getattr(self, name))}

@@ -34,7 +34,7 @@ class Dataset:
 
 
 def load_dataset(config: TrainConfig) -> Dataset:
-    data = load_trajectories(config.dataset, config.columns)
+    data = load_trajectories(config.dataset, config.columns, env=config.env)
     env_id = data.env_id if config.env is None else config.env
     task = load_task(env_id) if env_id and env_id.lower() != "none" and not data.discrete_actions else None
     check_for_training(data, task)

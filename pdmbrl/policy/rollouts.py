@@ -1,7 +1,9 @@
-"""Experience from the world model, as the rows that SAC learns from."""
+"""Experience from the world model, penalised for the model's doubt."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,6 +33,18 @@ class RewardSignal:
         return (rewards - self.centre - forgone) / self.scale
 
 
+class Batch(NamedTuple):
+    """Each is [time, rollouts, ...], with states and rewards standardised. A termination has discount 0."""
+
+    states: Tensor
+    noise: Tensor
+    choices: Tensor
+    gains: Tensor
+    discounts: Tensor
+    ended: Tensor
+    following: Tensor
+
+
 class Rollouts:
     """Parallel episodes in the model, which carry on from one `collect` to the next."""
 
@@ -50,42 +64,56 @@ class Rollouts:
         if recipe.rollout_length > recipe.rollout_steps:
             # Staggered, so that every batch of experience covers all ages of an episode.
             self.steps_left.random_(1, recipe.rollout_length + 1, generator=generator)
+        self._usual_doubt = (
+            self._measure_usual_doubt() if recipe.halt or recipe.penalty_units == "relative" else 1.0
+        )
+        self._halting_doubt = recipe.halt * self._usual_doubt if recipe.halt else math.inf
 
     def state(self) -> dict[str, Tensor]:
         return {"observations": self.observations, "steps_left": self.steps_left}
 
     @torch.no_grad()
-    def collect(self) -> tuple[Tensor, dict[str, Tensor]]:
-        """Rows [rollout_steps * rollouts, columns] as `Sac` takes them, and means for the log."""
+    def collect(self) -> tuple[Batch, dict[str, Tensor]]:
+        """The next `rollout_steps` steps, and means for the log."""
         world, recipe = self.world, self.recipe
         shape = (recipe.rollout_steps, recipe.rollouts, world.spaces.action_dim)
+        noises = torch.randn(shape, generator=self.generator, device=world.device)
         record = []
-        for noise in torch.randn(shape, generator=self.generator, device=world.device):
+        for noise in noises:
             states = world.observations(self.observations)
             choices = self.policy.choices(states, noise, world.products)
             actions = self.policy.act(states, choices, world.products)
-            step = world.step(self.observations, actions, self.generator, recipe.sampling)
+            step = world.step(self.observations, actions, self.generator, recipe.sampling, recipe.model_noise)
             rewards = self.reward.learned(self.observations, actions) if self.reward.learned else step.rewards
-            ended = step.terminated | (self.steps_left.sub_(1) == 0)
-            record.append(
-                (states, choices, rewards, self._doubt(step), step.terminated, ended, step.next_observations)
-            )
+            doubt = self._doubt(step)
+            ended = step.terminated | (doubt > self._halting_doubt) | (self.steps_left.sub_(1) == 0)
+            record.append((states, choices, rewards, doubt, step.terminated, ended, step.next_observations))
             fresh = self.starts(recipe.rollouts, self.generator)
             torch.where(ended[:, None], fresh, step.next_observations, out=self.observations)
             self.steps_left.masked_fill_(ended, recipe.rollout_length)
         states, choices, rewards, doubt, terminated, ended, following = map(
             torch.stack, zip(*record, strict=True)
         )
-        weight = recipe.penalty_weight * (
-            self.reward.scale if recipe.penalty_units == "standardised" else 1.0
+        halted = (doubt > self._halting_doubt) & ~terminated
+        weight = recipe.penalty_weight * (1.0 if recipe.penalty_units == "task" else self.reward.scale)
+        weight /= self._usual_doubt if recipe.penalty_units == "relative" else 1.0
+        # A halted episode is taken to earn little for ever after, and never more than a terminated one.
+        shortfall = (
+            min(0.0, self.reward.centre - 2 * self.reward.scale) * recipe.discount / (1 - recipe.discount)
         )
-        gains = self.reward.standardised(rewards - weight * doubt, terminated, recipe.discount)
-        gains, discounts, following = several_step_returns(
-            gains, recipe.discount * ~terminated, world.observations(following), ended, recipe.return_steps
+        penalised = rewards - weight * doubt.clamp(max=self._halting_doubt) + shortfall * halted
+        stopped = terminated | halted
+        gains = self.reward.standardised(penalised, stopped, recipe.discount)
+        batch = Batch(
+            states, noises, choices, gains, recipe.discount * ~stopped, ended, world.observations(following)
         )
-        rows = torch.cat([states, choices, gains[..., None], discounts[..., None], following], -1)
-        means = {"model_reward": rewards, "uncertainty": doubt, "termination_rate": terminated.float()}
-        return rows.flatten(0, 1), {name: values.mean() for name, values in means.items()}
+        means = {
+            "model_reward": rewards,
+            "doubt": doubt,
+            "termination_rate": terminated,
+            "halting_rate": halted,
+        }
+        return batch, {name: values.float().mean() for name, values in means.items()}
 
     def _doubt(self, step: Step) -> Tensor:
         means, deviations = step.means, step.deviations
@@ -93,42 +121,7 @@ class Rollouts:
             means, deviations = means * self.world.targets.scale, deviations * self.world.targets.scale
         return PENALTIES[self.recipe.penalty](means, deviations)
 
-
-def several_step_returns(
-    rewards: Tensor, discounts: Tensor, following: Tensor, ended: Tensor, steps: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Stretch each transition over up to `steps` steps, but never past the end of its episode or of the record.
-
-    rewards, discounts, ended: [time, rollouts]. following: [time, rollouts, obs].
-    """
-    time = torch.arange(len(rewards), device=rewards.device)[:, None].expand_as(rewards)
-    last, total, factor = time, rewards, discounts
-    for _ in range(steps - 1):
-        goes_on = ~ended.gather(0, last) & (last + 1 < len(rewards))
-        last = last + goes_on
-        total = total + goes_on * factor * rewards.gather(0, last)
-        factor = torch.where(goes_on, factor * discounts.gather(0, last), factor)
-    return total, factor, following.gather(0, last[..., None].expand_as(following))
-
-
-class ReplayBuffer:
-    """The latest `capacity` rows."""
-
-    def __init__(self, capacity: int, columns: int, device: torch.device) -> None:
-        self.rows = torch.zeros(capacity, columns, device=device)
-        self.added = torch.zeros((), dtype=torch.int64)
-
-    def state(self) -> dict[str, Tensor]:
-        return {"rows": self.rows, "added": self.added}
-
-    def add(self, rows: Tensor) -> None:
-        rows = rows[-len(self.rows) :]
-        places = (torch.arange(len(rows)) + self.added) % len(self.rows)
-        self.rows[places.to(rows.device)] = rows
-        self.added += len(rows)
-
-    def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        filled = min(int(self.added), len(self.rows))
-        return self.rows.index_select(
-            0, torch.randint(filled, (count,), generator=generator, device=self.rows.device)
-        )
+    def _measure_usual_doubt(self) -> float:
+        """The doubt that nine steps in ten of the noised prior stay under."""
+        step = self.world.step(*self.world.wander(128, 128, self.generator), self.generator)
+        return max(float(self._doubt(step).quantile(0.9)), 1e-9)

@@ -9,28 +9,11 @@ from pdmbrl.common.adam import Adam
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.state import prefixed
 from pdmbrl.config.recipe import PolicyRecipe
-from pdmbrl.models.mlp import EnsembleMLP, Pass
+from pdmbrl.models.mlp import EnsembleMLP
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
+from pdmbrl.policy.learner import Learner
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-class _Learner:
-    """A network with its optimiser, and the views that would cost time to make anew at every step."""
-
-    def __init__(self, network: EnsembleMLP, dtype: torch.dtype) -> None:
-        self._network, self._dtype = network, dtype
-        self._layers = network.layers(network.weights)
-        self._gradient = torch.zeros_like(network.weights)
-        self._gradient_layers = network.layers(self._gradient)
-        self.adam = Adam(network.weights)
-
-    def run(self, inputs: Tensor, taped: bool = True) -> Pass:
-        return self._network.run(self._layers, inputs, self._dtype, taped)
-
-    def descend(self, forward: Pass, output_gradient: Tensor, rate: float) -> None:
-        forward.weight_gradient(output_gradient, self._gradient_layers)
-        self.adam.step(self._gradient, rate)
 
 
 class Sac:
@@ -54,20 +37,22 @@ class Sac:
         self.log_temperature = torch.full((1,), math.log(recipe.temperature), device=compute.device)
         self.mean_value = torch.zeros((), device=compute.device)
         self._actor, self._critics, self._targets = (
-            _Learner(network, compute.dtype) for network in (self.actor, self.critics, self.targets)
+            Learner(network, compute.dtype) for network in (self.actor, self.critics, self.targets)
         )
-        self._adams = {
-            "actor": self._actor.adam,
-            "critics": self._critics.adam,
-            "temperature": Adam(self.log_temperature),
-        }
+        self._temperature_adam = Adam(self.log_temperature)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors."""
-        state = {"targets": self.targets.weights}
-        for name, adam in self._adams.items():
-            state |= {name: adam.weights, **prefixed(f"{name}_adam", adam.state)}
-        return state
+        temperature = {
+            "temperature": self.log_temperature,
+            **prefixed("temperature_adam", self._temperature_adam.state),
+        }
+        return (
+            self._actor.state("actor")
+            | self._critics.state("critics")
+            | temperature
+            | {"targets": self.targets.weights}
+        )
 
     @torch.inference_mode()
     def update(self, batch: Tensor, noise: Tensor, pace: float = 1.0) -> None:
@@ -114,6 +99,6 @@ class Sac:
 
         # The entropy aimed at is minus one for each action dimension.
         excess = entropies[:rows].mean(0, keepdim=True).add_(self.choices)
-        self._adams["temperature"].step(excess, pace * recipe.critic_learning_rate)
+        self._temperature_adam.step(excess, pace * recipe.critic_learning_rate)
         self.targets.weights.lerp_(self.critics.weights, recipe.target_rate)
         torch.mean(goals, 0, out=self.mean_value)

@@ -14,11 +14,11 @@ from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
-from pdmbrl.policy.rollouts import ReplayBuffer, RewardSignal, Rollouts, Starts
-from pdmbrl.policy.sac import Sac
+from pdmbrl.policy.ppo import Ppo
+from pdmbrl.policy.replay import LoggedRows, ReplayedSac
+from pdmbrl.policy.rollouts import RewardSignal, Rollouts, Starts
 from pdmbrl.runs.journal import Journal
 
-UPDATES_PER_COLLECTION = 250
 # In spreads of the data's reward. Few real policies stay this far above the data's mean.
 _RUNAWAY_REWARD = 4.0
 
@@ -28,7 +28,7 @@ class Experience:
     """What non-private MOPO adds to the model: logged start states, and logged rows for `Sac`."""
 
     starts: Starts
-    rows: Callable[[int, torch.Generator], Tensor]
+    rows: LoggedRows
 
 
 def model_reward(world: WorldModel) -> RewardSignal:
@@ -43,18 +43,8 @@ def learned_reward(world: WorldModel, reward: Callable[[Tensor, Tensor], Tensor]
     mean, so that staying alive is worth something.
     """
     generator = torch.Generator(world.device).manual_seed(seed)
-    observations, seen = world.reset(256, generator), []
-    for _ in range(min(world.horizon, 200)):
-        actions = world.actions(world.prior_actions(observations))
-        actions = world.actions.restore(
-            actions + 0.3 * torch.randn(actions.shape, generator=generator, device=world.device)
-        )
-        seen.append(reward(observations, actions))
-        step = world.step(observations, actions, generator)
-        observations = torch.where(
-            step.terminated[:, None], world.reset(256, generator), step.next_observations
-        )
-    mean, spread = float(torch.cat(seen).mean()), float(torch.cat(seen).std()) or 1.0
+    seen = reward(*world.wander(256, 200, generator))
+    mean, spread = float(seen.mean()), float(seen.std()) or 1.0
     return RewardSignal(
         2.0, 1.0, lambda observations, actions: (reward(observations, actions) - mean) / spread + 2
     )
@@ -70,47 +60,38 @@ def train_policy(
     logged: Experience | None = None,
 ) -> Policy:
     """The policy after the last update. None is ever picked by its score in a real environment."""
-    states, choices = world.observation_dim, world.spaces.action_dim
-    sac = Sac(states, choices, recipe, compute, seed)
-    prior = world.prior if recipe.anchor else None
-    policy = Policy(world.observations, world.actions, sac.actor, prior, recipe.reach)
+    sizes = world.observation_dim, world.spaces.action_dim
+    agent: Ppo | ReplayedSac
+    if recipe.algorithm == "ppo":
+        agent = Ppo(*sizes, recipe, compute, seed)
+    else:
+        agent = ReplayedSac(*sizes, recipe, compute, seed, logged.rows if logged else None)
+    policy = Policy(
+        world.observations, world.actions, agent.actor, world.prior if recipe.anchor else None, recipe.reach
+    )
     generator = compute.generator(seed)
     rollouts = Rollouts(world, policy, recipe, reward, logged.starts if logged else world.reset, generator)
-    buffer = ReplayBuffer(recipe.buffer_size, 2 * states + choices + 2, compute.device)
-    state = (
-        prefixed("sac", sac.state())
-        | prefixed("rollouts", rollouts.state())
-        | prefixed("buffer", buffer.state())
-    )
+    state = agent.state() | prefixed("rollouts", rollouts.state())
 
     done = 0
     if saved := journal.restore():
         done, tensors, meta = saved
         if done == recipe.updates:
-            sac.actor.weights.copy_(tensors["sac.actor"])
+            agent.actor.weights.copy_(tensors["actor"])
             return policy
         load_into(state, tensors)
         if meta["device"] == compute.device.type:
             generator.set_state(tensors["generator"])
     watch = _RunawayWatch(reward, recipe.discount)
-    for first in track(range(done, recipe.updates, UPDATES_PER_COLLECTION), "policy"):
-        rows, means = rollouts.collect()
-        buffer.add(rows)
-        last = min(first + UPDATES_PER_COLLECTION, recipe.updates)
-        from_log = round(recipe.batch_size * recipe.logged_share) if logged else 0
-        for update in range(first, last):
-            batch = buffer.sample(recipe.batch_size - from_log, generator)
-            if logged and from_log:
-                batch = torch.cat([batch, logged.rows(from_log, generator)])
-            noise = torch.randn(choices, 2 * recipe.batch_size, generator=generator, device=compute.device)
-            # Slowing to a stop makes the final policy a settled one.
-            sac.update(batch, noise, pace=min(1.0, 2.5 * (1 - update / recipe.updates)))
-        means |= {"value": sac.mean_value, "temperature": sac.log_temperature.exp()}
+    for first in track(range(done, recipe.updates, agent.updates_per_batch), "policy"):
+        last = min(first + agent.updates_per_batch, recipe.updates)
+        batch, means = rollouts.collect()
+        means |= agent.learn(batch, range(first, last), generator)
         figures = {name: float(value) for name, value in means.items()}
         watch.check(figures["model_reward"], figures["value"])
         journal.log(last, {f"policy/{name}": value for name, value in figures.items()})
         if last == recipe.updates:
-            journal.save(last, {"sac.actor": sac.actor.weights}, {})
+            journal.save(last, {"actor": agent.actor.weights}, {})
         elif journal.due():
             journal.save(last, state | {"generator": generator.get_state()}, {"device": compute.device.type})
     return policy

@@ -1,32 +1,25 @@
 """The DP-FedAvg trainer that every private network goes through."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pdmbrl.common.adam import Adam
 from pdmbrl.common.console import track
-from pdmbrl.common.state import load_into, prefixed
+from pdmbrl.common.state import load_into
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.servers import OPTIMISERS
+from pdmbrl.privacy.servers import Server as Server
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import LocalTraining, Network, Objective, unit_updates
 from pdmbrl.runs.journal import Journal
 
 _LOG_EVERY = 10
-
-
-@dataclass(frozen=True)
-class Server:
-    """How the noised mean update is applied. "sgd" at rate 1 with no decay is plain federated averaging."""
-
-    optimiser: str = "adam"
-    learning_rate: float = 1e-2
-    decay: bool = True
-    weight_decay: float = 0.0
+_SNAPSHOT_SPAN = 0.45
 
 
 @dataclass(frozen=True)
@@ -63,27 +56,44 @@ class FedAvg:
         noise = self.plan.noise(total.numel(), self.clipping.norm, rng)
         return (torch.from_numpy(noise).to(total.device) + total).float()
 
-    def fit(self, network: Network, objective: Objective, journal: Journal | None = None) -> None:
-        """Run the plan's rounds on `network`, in place, from the journal's checkpoint if it has one."""
+    def fit(
+        self,
+        network: Network,
+        objective: Objective,
+        journal: Journal | None = None,
+        snapshots: int = 1,
+    ) -> Tensor:
+        """Run the plan's rounds on `network`, in place, from the journal's checkpoint if it has one.
+
+        Returns the weights as they were at evenly spaced late rounds, [snapshots, weights], the last first.
+        """
         journal = journal or Journal(None, self.plan.name)
-        adam = Adam(network.weights, betas=(0.9, 0.99))
-        state = {"weights": network.weights, **prefixed("adam", adam.state)}
+        optimiser = OPTIMISERS[self.server.optimiser](network)
+        objective = replace(objective, roots=optimiser.roots)
+        kept = network.weights.repeat(snapshots, 1)
+        kept_after = [
+            self.plan.rounds * (1 - _SNAPSHOT_SPAN * place / snapshots) for place in range(snapshots)
+        ]
+        state = {"weights": network.weights, "snapshots": kept, **optimiser.state()}
         done = 0
         if saved := journal.restore():
             done = saved[0]
             load_into(state, saved[1])
         if done == self.plan.rounds:
-            return
+            return kept
         for index in track(range(done, self.plan.rounds), self.plan.name, self.plan.rounds - done):
             update = self.noised_sum(network, objective, index) / (
                 self.plan.sampling_rate * self.noised_count
             )
             rate = self.server.learning_rate * (1 - index / self.plan.rounds if self.server.decay else 1)
-            if self.server.optimiser == "adam":
-                adam.step(update, rate, self.server.weight_decay)
-            else:
-                network.weights.mul_(1 - rate * self.server.weight_decay).sub_(update, alpha=rate)
+            if self.server.weight_decay:
+                network.weights.mul_(1 - rate * self.server.weight_decay)
+            optimiser.step(update, rate, index)
+            for place, rounds in enumerate(kept_after):
+                if index + 1 == math.ceil(rounds):
+                    kept[place] = network.weights
             if (index + 1) % _LOG_EVERY == 0:
                 journal.log(index + 1, {f"{self.plan.name}/noised_update_norm": float(update.norm())})
             if index + 1 == self.plan.rounds or journal.due():
                 journal.save(index + 1, state, {})
+        return kept

@@ -44,3 +44,16 @@ class Units:
         real = np.arange(width) < sizes
         order = np.argsort(np.where(real, rng.random(real.shape), 2.0), axis=1)
         return self.rows[self.offsets[units, None] + np.minimum(order, sizes - 1)], real
+
+
+@dataclass(frozen=True)
+class FavouringUnits(Units):
+    """Draws a `share` of each unit's rows from its rows in `favoured`. A unit with any rows must have some there."""
+
+    favoured: Units
+    share: float
+
+    def draw(self, units: Indices, count: int, rng: np.random.Generator) -> Indices:
+        some = int(count * self.share)
+        rest = super().draw(units, count - some, rng)
+        return np.concatenate([self.favoured.draw(units, some, rng), rest], 1) if some else rest

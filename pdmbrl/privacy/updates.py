@@ -22,7 +22,9 @@ class Pass(Protocol):
 
     outputs: Tensor
 
-    def group_gradients(self, gradient: Tensor, groups: int) -> list[Layer]: ...
+    def group_gradients(
+        self, gradient: Tensor, groups: int, roots: Sequence[Layer] | None
+    ) -> list[Layer]: ...
 
     def ascend(self, gradient: Tensor) -> None: ...
 
@@ -38,6 +40,8 @@ class Network(Protocol):
 
     def run(self, layers: Sequence[Layer], inputs: Tensor, dtype: torch.dtype) -> Pass: ...
 
+    def signals(self, inputs: Tensor, gradient: Tensor) -> list[tuple[Tensor, Tensor]]: ...
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -47,11 +51,13 @@ class Objective:
         where an example takes k rows of the network (2 for a pair that is compared).
     gradient: outputs [members, units, examples * k, out] and targets -> each example's loss gradient,
         shaped as the outputs, which it may overwrite.
+    roots: public matrices from `curvature`, by which a unit's gradient is multiplied before it is clipped.
     """
 
     units: Units
     gather: Callable[[Indices], tuple[Tensor, Tensor]]
     gradient: LossGradient
+    roots: list[Layer] | None = None
 
 
 def gradient_of(loss: Callable[[Tensor, Tensor], Tensor]) -> LossGradient:
@@ -87,6 +93,8 @@ def unit_updates(
     dtype: torch.dtype,
 ) -> Iterator[tuple[list[Layer], Tensor]]:
     """Yield, chunk by chunk, the updates and the mask that `Clipping.add` takes."""
+    if local.epochs and objective.roots:
+        raise ValueError("the natural optimiser takes one gradient from each unit, and no local epochs")
     sampled = sampled[objective.units.sizes(sampled) > 0]
     if local.epochs:
         # A chunk takes as many steps as its longest unit, so units of like length go together.
@@ -123,7 +131,7 @@ def _gradients(
     inputs, targets = objective.gather(rows)
     forward = network.run(layers, inputs.to(device).flatten(0, 1), dtype)
     gradient = objective.gradient(forward.outputs.unflatten(1, (units, -1)), targets.to(device))
-    return forward.group_gradients(gradient.div_(examples).flatten(1, 2), units)
+    return forward.group_gradients(gradient.div_(examples).flatten(1, 2), units, objective.roots)
 
 
 def _local_epochs(

@@ -243,12 +243,13 @@ static size widest(const pass *p) {
 
 static size pair_floats(const pass *p) {
     const size side = widest(p) > TILE_ROWS ? widest(p) : TILE_ROWS;
-    return p->bfloat16 ? (side * (side + 1) + 63) / 64 * 64 : 0;
+    return p->bfloat16 ? ((side + 2) * (side + 2) + 63) / 64 * 64 : 0;
 }
 
-/* Floats of scratch that one thread needs: paired factors, two tiles, and one member's weights transposed. */
+/* Floats of scratch that one thread needs: paired factors, two tiles, one member's weights transposed, and
+ * two copies of a layer's gradient. */
 size scratch_floats(const pass *p) {
-    size count = pair_floats(p) + 2 * TILE_ROWS * widest(p);
+    size count = pair_floats(p) + 2 * TILE_ROWS * widest(p) + 2 * (widest(p) + 1) * widest(p);
     for (size l = 0; l < p->depth; l++) count += p->sizes[l] * p->sizes[l + 1] + LANES;
     return (count + 63) / 64 * 64;
 }
@@ -276,14 +277,26 @@ void forward(const pass *p, float *outputs) {
     }
 }
 
+/* [weights; biases] = left * [weights; biases] * right */
+static void whiten(float *pairs, size in, size out, float *weights, float *biases, const float *left,
+                   const float *right, float *room) {
+    float *both = room, *half = room + (in + 1) * out;
+    memcpy(both, weights, in * out * sizeof(float));
+    memcpy(both + in * out, biases, out * sizeof(float));
+    product(pairs, in + 1, out, out, (matrix){both, out, 1}, right, 0, 0, half);
+    product(pairs, in + 1, out, in + 1, (matrix){left, in + 1, 1}, half, 0, 0, both);
+    memcpy(weights, both, in * out * sizeof(float));
+    memcpy(biases, both + in * out, out * sizeof(float));
+}
+
 /* From the outputs' `gradient` [members, last size, rows], over `groups` runs of `group_rows` rows each.
  *
  * `sums`, unless null, gets each group's gradient, laid out as the parameters of members * groups networks. It is
  * added to with `add`, and may then be the parameters themselves. `by_input`, unless null, gets
- * [members, groups * group_rows, first size].
+ * [members, groups * group_rows, first size]. `roots`, unless null, has each layer's two matrices for `whiten`.
  */
 void backward(const pass *p, const float *gradient, size groups, size group_rows, float *const *sums, size add,
-              float *by_input) {
+              float *by_input, float *const *roots) {
     static const float one = 1;
     const size tile = TILE_ROWS * widest(p), all_rows = groups * group_rows;
 #pragma omp parallel num_threads(p->threads)
@@ -294,7 +307,7 @@ void backward(const pass *p, const float *gradient, size groups, size group_rows
 #pragma omp for schedule(static)
         for (size task = 0; task < p->members * groups; task++) {
             const size member = task / groups, first = task % groups * group_rows;
-            float *free = scratch + 2 * tile;
+            float *room = scratch + 2 * tile, *free = room + 2 * (widest(p) + 1) * widest(p);
             for (size l = by_input ? 0 : 1; member != prepared && l < p->depth; l++) {
                 const size in = p->sizes[l], out = p->sizes[l + 1];
                 transpose(in, out, p->parameters[2 * l] + member * in * out, out, transposed[l] = free, in);
@@ -324,6 +337,11 @@ void backward(const pass *p, const float *gradient, size groups, size group_rows
                     }
                     below = above, above = next;
                 }
+            }
+            for (size l = 0; roots && l < p->depth; l++) {
+                const size in = p->sizes[l], out = p->sizes[l + 1];
+                whiten(pairs, in, out, sums[2 * l] + task * in * out, sums[2 * l + 1] + task * out,
+                       roots[2 * l] + member * (in + 1) * (in + 1), roots[2 * l + 1] + member * out * out, room);
             }
         }
     }

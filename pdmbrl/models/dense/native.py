@@ -74,7 +74,9 @@ class NativePass:
         kernels.forward(self._with_scratch(), c_void_p(outputs.data_ptr()))
         self.outputs = outputs.mT
 
-    def group_gradients(self, gradient: Tensor, groups: int) -> list[Layer]:
+    def group_gradients(
+        self, gradient: Tensor, groups: int, roots: Sequence[Layer] | None = None
+    ) -> list[Layer]:
         gradients = [
             (
                 weight.new_empty(len(weight), groups, *weight.shape[1:]),
@@ -82,7 +84,7 @@ class NativePass:
             )
             for weight, bias in self._layers
         ]
-        self._backward(gradient, groups, gradients)
+        self._backward(gradient, groups, gradients, roots=roots)
         return gradients
 
     def weight_gradient(self, gradient: Tensor, out: Sequence[Layer]) -> None:
@@ -110,6 +112,7 @@ class NativePass:
         sums: Sequence[Layer] | None,
         add: bool = False,
         by_input: Tensor | None = None,
+        roots: Sequence[Layer] | None = None,
     ) -> None:
         members, rows, width = gradient.shape
         fits = (members, width) == (self._pass.members, self._sizes[-1]) and 0 < rows <= self._pass.rows
@@ -124,6 +127,7 @@ class NativePass:
             None if sums is None else _pointers(sums),
             c_int64(add),
             None if by_input is None else c_void_p(by_input.data_ptr()),
+            _pointers(roots) if roots else None,
         )
 
     def _with_scratch(self) -> object:

@@ -29,32 +29,43 @@ class PortablePass:
             values = torch.bmm(values, weight).add_(bias)
         self.outputs = values.float()
 
-    def group_gradients(self, gradient: Tensor, groups: int) -> list[Layer]:
-        """For each of `groups` equal runs of rows: [members, groups, in, out] and [members, groups, 1, out]."""
+    def group_gradients(
+        self, gradient: Tensor, groups: int, roots: Sequence[Layer] | None = None
+    ) -> list[Layer]:
+        """For each of `groups` equal runs of rows: [members, groups, in, out] and [members, groups, 1, out].
+
+        Each layer's pair of `roots` multiplies its gradient, with the bias as the last row, from left and right.
+        """
         gradients = []
-        for _, inputs, above in self._backward(gradient):
+        for index, inputs, above in self.backward(gradient):
             by_group = above.unflatten(1, (groups, -1))
-            gradients.append((inputs.unflatten(1, (groups, -1)).mT @ by_group, by_group.sum(2, keepdim=True)))
+            weight, bias = inputs.unflatten(1, (groups, -1)).mT @ by_group, by_group.sum(2, keepdim=True)
+            if roots:
+                both = (
+                    roots[index][0][:, None] @ torch.cat([weight, bias], 2).float() @ roots[index][1][:, None]
+                )
+                weight, bias = both[:, :, :-1], both[:, :, -1:]
+            gradients.append((weight, bias))
         return gradients[::-1]
 
     def weight_gradient(self, gradient: Tensor, out: Sequence[Layer]) -> None:
         """Write the sum over rows into `out`, shaped as the layers."""
-        for index, inputs, above in self._backward(gradient):
+        for index, inputs, above in self.backward(gradient):
             out[index][0].copy_(torch.bmm(inputs.mT, above))
             out[index][1].copy_(above.sum(1, keepdim=True))
 
     def ascend(self, gradient: Tensor) -> None:
         """Add the sum over rows to the layers themselves."""
-        for index, inputs, above in self._backward(gradient):
+        for index, inputs, above in self.backward(gradient):
             self._exact[index][0].baddbmm_(inputs.mT.float(), above.float())
             self._exact[index][1].add_(above.sum(1, keepdim=True))
 
     def input_gradient(self, gradient: Tensor) -> Tensor:
         """Float32 [members, rows, in]."""
-        *_, (_, _, above) = self._backward(gradient)
+        *_, (_, _, above) = self.backward(gradient)
         return torch.bmm(above, self._layers[0][0].mT).float()
 
-    def _backward(self, gradient: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
+    def backward(self, gradient: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
         """From the top: a layer's index, inputs and output gradient. Its weights have been used by then."""
         rows = gradient.shape[1]
         above = gradient.to(self._inputs[0].dtype)

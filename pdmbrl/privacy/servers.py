@@ -1,0 +1,79 @@
+"""How the server turns a round's noised mean update into a step. All of this is post-processing."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pdmbrl.common.adam import Adam
+from pdmbrl.common.state import prefixed
+from pdmbrl.privacy import curvature
+from pdmbrl.privacy.clipping import Layer
+from pdmbrl.privacy.updates import Network
+
+_ROUNDS_PER_CURVATURE = 8
+
+
+@dataclass(frozen=True)
+class Server:
+    """`optimiser` is "adam", "sgd" or "natural". "sgd" at rate 1 with no decay is plain federated averaging.
+
+    "natural" clips, noises and steps in the coordinates of `curvature`, and expects whitened inputs. Its rate
+    is about the distance by which a round moves the network's outputs.
+    """
+
+    optimiser: str = "adam"
+    learning_rate: float = 1e-2
+    decay: bool = True
+    weight_decay: float = 0.0
+
+
+class Sgd:
+    roots: list[Layer] | None = None
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    def state(self) -> dict[str, Tensor]:
+        return {}
+
+    def step(self, update: Tensor, rate: float, index: int) -> None:
+        self.network.weights.sub_(update, alpha=rate)
+
+
+class ServerAdam(Sgd):
+    def __init__(self, network: Network) -> None:
+        self._adam = Adam(network.weights, betas=(0.9, 0.99))
+
+    def state(self) -> dict[str, Tensor]:
+        return prefixed("adam", self._adam.state)
+
+    def step(self, update: Tensor, rate: float, index: int) -> None:
+        self._adam.step(update, rate)
+
+
+class Natural(Sgd):
+    roots: list[Layer]
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.roots = curvature.inverse_roots(network, 0)
+        self._momentum = torch.zeros_like(network.weights)
+
+    def state(self) -> dict[str, Tensor]:
+        roots = [root for pair in self.roots for root in pair]
+        return {"momentum": self._momentum, **{f"root.{index}": root for index, root in enumerate(roots)}}
+
+    def step(self, update: Tensor, rate: float, index: int) -> None:
+        # A step of fixed length is stable however much of the update is noise.
+        update = update * (self.network.members**0.5 / update.norm().clamp(min=1e-12))
+        curvature.to_weights(self.network.layers(update), self.roots)
+        self.network.weights.sub_(self._momentum.lerp_(update, 0.5), alpha=rate)
+        if (index + 1) % _ROUNDS_PER_CURVATURE == 0:
+            latest = curvature.inverse_roots(self.network, index + 1)
+            for pair, fresh in zip(self.roots, latest, strict=True):
+                for root, value in zip(pair, fresh, strict=True):
+                    root.copy_(value)
+
+
+OPTIMISERS = {"sgd": Sgd, "adam": ServerAdam, "natural": Natural}
