@@ -37,7 +37,7 @@ def fit_exact_scalers(world: WorldModel, records: Records, seed: int) -> None:
 def fit_ensemble(
     world: WorldModel, records: Records, recipe: MopoRecipe, compute: Compute, seed: int, journal: Journal
 ) -> None:
-    """Train by likelihood until no member improves on held-out transitions, and keep five sevenths as elites."""
+    """Train by likelihood until no member improves on held-out steps, and keep five sevenths as elites."""
     sizes = (world.observation_dim + world.spaces.action_dim, *recipe.hidden, 2 * world.spaces.target_dim)
     network = EnsembleMLP(recipe.members, sizes, "silu", torch.Generator().manual_seed(seed), 0.1)
     world.dynamics = Dynamics(network).to(compute.device)
@@ -98,9 +98,9 @@ def logged_experience(
     usable = np.flatnonzero(data.has_next | data.terminated)
 
     def draw(count: int, generator: torch.Generator) -> Indices:
-        return usable[
-            torch.randint(len(usable), (count,), generator=generator, device=world.device).cpu().numpy()
-        ]
+        places = torch.randint(len(usable), (count,), generator=generator, device=world.device)
+        drawn: Indices = usable[places.cpu().numpy()]
+        return drawn
 
     def starts(count: int, generator: torch.Generator) -> Tensor:
         return on_device(data.observations[draw(count, generator)], world)

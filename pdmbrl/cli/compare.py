@@ -17,12 +17,12 @@ def run(config: CompareConfig) -> Outcome:
     )
 
 
-def _data_mean(dataset: str, columns: dict[str, str] | None) -> float | None:
+def _data_mean(dataset: str, columns: dict[str, str] | None, env: str | None) -> float | None:
     from pdmbrl.common.console import warn
     from pdmbrl.data.load import load_trajectories
 
     try:
-        returns = load_trajectories(dataset, columns).returns()
+        returns = load_trajectories(dataset, columns, env=env).returns()
     except UserError as error:
         warn(f"The data's mean is left out. {error}")
         return None

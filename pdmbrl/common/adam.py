@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 class Adam:
-    """Updates `weights` in place. torch.optim's bookkeeping costs more than the step on networks this small."""
+    """Updates `weights` in place. On small networks torch.optim's bookkeeping costs more than the step."""
 
     def __init__(self, weights: Tensor, betas: tuple[float, float] = (0.9, 0.999)) -> None:
         self.weights = weights

@@ -37,8 +37,8 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
 def has_bfloat16_unit(device: torch.device) -> bool:
     """Whether bfloat16 products run in hardware. Emulated, they are slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     probes = (
         getattr(torch.cpu, name, bool) for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
     )
-    return bool(torch.backends.mkldnn.is_available()) and any(probe() for probe in probes)  # type: ignore[no-untyped-call]
+    return bool(torch.backends.mkldnn.is_available()) and any(probe() for probe in probes)

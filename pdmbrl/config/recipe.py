@@ -68,13 +68,13 @@ class PolicyRecipe:
     logged_share: float = 0.0
 
     def pace(self, update: int) -> float:
-        """The share of the learning rates at `update`. Slowing to a stop makes the final policy a settled one."""
+        """The share of the learning rates at `update`. Slowing to a stop lets the final policy settle."""
         return min(1.0, 2.5 * (1 - update / self.updates))
 
 
 @dataclass(frozen=True)
 class WorldRecipe:
-    """The parts of a private world model. A share is the part of the budget, in 1/sigma^2, before normalising."""
+    """The parts of a private world model. A share is a relative part of the budget, in 1/sigma^2."""
 
     statistics_share: float
     whitening_share: float

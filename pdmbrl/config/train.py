@@ -97,7 +97,7 @@ class PolicyConfig:
     penalty_weight: float | None = None
     """Its weight, lambda."""
     penalty_units: Literal["standardised", "task", "relative"] | None = None
-    """Measure doubt and reward in the data's spreads or the task's units; relative: doubt over the prior's."""
+    """Doubt and reward in the data's spreads or the task's units; relative: doubt over the prior's."""
     anchor: float | None = None
     """The weight beta of the squared distance from the behaviour prior. 0 learns without the prior."""
     reach: float | None = None

@@ -102,7 +102,7 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     unused = sorted(set(chosen(config.model)) - set(MOPO_MODEL_KEYS))
     yield (
         method == "mopo" and bool(unused),
-        f"method=mopo trains without DP-FedAvg, so it has no model.{', model.'.join(unused)}. Leave that out.",
+        f"method=mopo uses no DP-FedAvg, so it has no model.{', model.'.join(unused)}. Leave that out.",
     )
     yield (
         method in ("mopo", "primorl") and config.prior != PriorConfig(),
@@ -110,5 +110,5 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     )
     yield (
         method in ("mopo", "primorl") and bool(config.policy.anchor),
-        f"method={method} has no behaviour prior to anchor to. Leave out policy.anchor, or use method=private.",
+        f"method={method} has no prior to anchor to. Leave out policy.anchor, or use method=private.",
     )

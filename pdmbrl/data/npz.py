@@ -26,7 +26,9 @@ def read_npz(path: Path, columns: ColumnMapping | None) -> Steps:
                 f"{path} is a ZIP archive without NumPy arrays. "
                 "Unpack it or, if it is a spreadsheet, save it as CSV."
             )
-        fields = {field.name: field for field in (_field(str(path), archive, name) for name in members)}
+        fields = {
+            field.name: field for field in (archive_field(str(path), archive, name) for name in members)
+        }
         steps = read_arrays(str(path), {name: f for name, f in fields.items() if f.shape}, columns)
         for key in ENV_KEYS:
             if key in fields and not fields[key].shape and fields[key].dtype.kind in "SU":
@@ -40,7 +42,7 @@ def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return read(member)
 
 
-def _field(source: str, archive: zipfile.ZipFile, member_name: str) -> Field:
+def archive_field(source: str, archive: zipfile.ZipFile, member_name: str) -> Field:
     name = member_name.removesuffix(".npy")
     with archive.open(member_name) as member:
         shape, column_major, dtype = _header(member)

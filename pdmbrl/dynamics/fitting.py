@@ -122,7 +122,7 @@ class WorldFitter:
         return NoisedMeans(self.plans[name], self.noised_count, self.randomness)
 
     def _statistics(self, records: Records, world: WorldModel) -> tuple[WorldModel, float | None]:
-        """A world model with its scalers and untrained networks, and the least return that the prior clones."""
+        """The world with its scalers and untrained networks, and the least return that the prior clones."""
         journal = Journal(self.folder, "statistics")
         if saved := journal.restore():
             return WorldModel.rebuild(saved[1], saved[2]).to(self.compute.device), saved[2]["least_return"]

@@ -19,7 +19,7 @@ _EDGE_STEPS, _EDGE_SHARE = 30, 0.1
 
 
 def _favouring_edges(records: Records, keep: NDArray[np.bool_] | None) -> Units:
-    """Every episode passes through its first steps, and a termination is decided in its last. Both are rare."""
+    """First steps begin every episode, and last steps decide a termination. Both are rare."""
     data = records.data
     lengths = np.minimum(data.lengths, _EDGE_STEPS)
     within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -79,7 +79,7 @@ class EnsembleMLP(nn.Module):
         return [(below, above) for _, below, above in forward.backward(gradient)][::-1]
 
     def run(self, layers: Sequence[Layer], inputs: Tensor, dtype: torch.dtype, taped: bool = True) -> Pass:
-        """A forward pass with the given `layers` and products in `dtype`. If `taped`, it can give gradients."""
+        """A forward pass through `layers`, with products in `dtype`. If `taped`, it can give gradients."""
         silu = self.activation == "silu"
         if layers[0][0].is_cpu and (kernels := build.library()):
             return NativePass(kernels, layers, silu, inputs, dtype, taped)

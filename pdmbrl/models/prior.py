@@ -23,7 +23,7 @@ class BehaviourPrior(nn.Module):
 
 
 def cloning_gradient(outputs: Tensor, actions: Tensor) -> Tensor:
-    """Of a Huber loss with a narrow quadratic part. Outputs [1, units, rows, act]; actions [units, rows, act].
+    """Of a Huber loss with a narrow quadratic part, for outputs [1, units, rows, act].
 
     That aims near the median action, which, unlike the mean, clipping at the bounds does not drag inward.
     """

@@ -44,7 +44,7 @@ class Spaces:
 
 
 class Step(NamedTuple):
-    """In the task's units, but for the members' standardised `means` and `deviations` [members, rows, targets]."""
+    """In the task's units, but for the standardised `means` and `deviations` [members, rows, targets]."""
 
     next_observations: Tensor
     rewards: Tensor

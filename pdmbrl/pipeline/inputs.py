@@ -63,11 +63,13 @@ def _action_bounds(
             return data.action_bounds
         raise UserError(
             f"{data.source} names no environment, so its action bounds are unknown, and reading them off the "
-            "data would leak. Give env=ID, or action_low=... action_high=... (one number, or a list like [-1,0])."
+            "data would leak. Give env=ID, or action_low=... action_high=... "
+            "(one number, or a list like [-1,0])."
         )
     if task is not None:
         raise UserError(
-            f"{task.env_id} has action bounds of its own. Leave out action_low and action_high, or set env=none."
+            f"{task.env_id} has action bounds of its own. "
+            "Leave out action_low and action_high, or set env=none."
         )
     low, high = (np.array(bound, np.float32).ravel() for bound in (config.action_low, config.action_high))
     if not {len(low), len(high)} <= {1, data.action_dim}:

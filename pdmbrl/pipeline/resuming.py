@@ -33,7 +33,8 @@ def saved_config(out: str | Path) -> TrainConfig:
         raise UserError(f"{out} holds no training run to resume.")
     settings = _restored(start["config"])
     groups = {name: group(**_restored(settings[name])) for name, group in _GROUPS.items()}
-    return TrainConfig(**(settings | groups | {"out": str(out), "resume": True}))
+    settings.update(groups, out=str(out), resume=True)
+    return TrainConfig(**settings)
 
 
 def _restored(settings: dict[str, Any]) -> dict[str, Any]:

@@ -104,7 +104,8 @@ def fit_world(
         guarantee = Guarantee(math.inf, privacy.delta, records.unit).voided("method=mopo reads the raw data")
     elif count * privacy.delta > 0.5:
         warn(
-            f"privacy.delta={privacy.delta:g} is large for this many units. Keep it well under {1 / count:.0e}."
+            f"privacy.delta={privacy.delta:g} is large for this many units. "
+            f"Keep it well under {1 / count:.0e}."
         )
     # From here on noised values reach TensorBoard, so the ledger must cover them first.
     ledger.record(folder.run_id, guarantee)

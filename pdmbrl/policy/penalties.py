@@ -1,4 +1,4 @@
-"""Measures of a world model's doubt. Each takes means and deviations [members, rows, targets] and gives [rows]."""
+"""Measures of a world model's doubt: means and deviations [members, rows, targets] -> [rows]."""
 
 from collections.abc import Callable
 

@@ -21,7 +21,7 @@ _WARM_UP = 0.08
 
 
 class Ppo:
-    """The actor's deviation is fixed at `recipe.exploration`, which keeps actions as noisy as logged ones are."""
+    """The actor's deviation is fixed at `recipe.exploration`, to keep actions as noisy as logged ones."""
 
     def __init__(self, states: int, choices: int, recipe: PolicyRecipe, compute: Compute, seed: int) -> None:
         self.recipe, self._choices = recipe, choices
@@ -95,7 +95,8 @@ class Ppo:
     @staticmethod
     def _output(learner: Learner, states: Tensor) -> Tensor:
         """[time, rollouts, obs] -> [time, rollouts, out]"""
-        return learner.run(states.flatten(0, 1), taped=False).outputs[0].unflatten(0, states.shape[:2])
+        outputs = learner.run(states.flatten(0, 1), taped=False).outputs[0]
+        return torch.unflatten(outputs, 0, states.shape[:2])
 
 
 def advantages(errors: Tensor, ended: Tensor, decay: float) -> Tensor:

@@ -64,7 +64,7 @@ class ReplayedSac:
 
 
 def several_step_returns(batch: Batch, steps: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Gains, discounts and next states over up to `steps` steps, never past an episode's end or the batch's."""
+    """Gains, discounts and next states over up to `steps` steps, within the episode and the batch."""
     length = len(batch.gains)
     last = torch.arange(length, device=batch.gains.device)[:, None].expand_as(batch.gains)
     total, factor = batch.gains, batch.discounts

@@ -18,7 +18,7 @@ Starts = Callable[[int, torch.Generator], Tensor]
 
 @dataclass(frozen=True)
 class RewardSignal:
-    """Rewards in their own units, from the model or `learned`, and the `centre` and `scale` that standardise them."""
+    """The model's or `learned` rewards, and the `centre` and `scale` that standardise them."""
 
     centre: float
     scale: float

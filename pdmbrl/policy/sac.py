@@ -58,7 +58,8 @@ class Sac:
     def update(self, batch: Tensor, noise: Tensor, pace: float = 1.0) -> None:
         """One step of critics, actor and temperature, at `pace` times their learning rates.
 
-        batch: [rows, columns]. noise: standard normal [choices, 2 * rows], for the states, then their successors.
+        batch: [rows, columns].
+        noise: standard normal [choices, 2 * rows], for the states, then their successors.
         """
         recipe, rows, split = self.recipe, len(batch), self.states + self.choices
         temperature = self.log_temperature.exp()

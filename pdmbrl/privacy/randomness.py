@@ -10,7 +10,7 @@ from randomgen import AESCounter
 
 @dataclass(frozen=True)
 class Randomness:
-    """AES in counter mode, keyed by the operating system. A `noise_seed` makes it repeatable, and not private."""
+    """AES in counter mode, keyed by the operating system. With `noise_seed`, repeatable and not private."""
 
     noise_seed: int | None = None
 

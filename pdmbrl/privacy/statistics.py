@@ -110,7 +110,7 @@ def _median_octaves(
 def quantile(
     values: Floats, units: NDArray[np.int64], level: float, span: tuple[float, float], search: NoisedMeans
 ) -> float:
-    """The `level` quantile of `values` [items] within `span`. The items of one of `units` [items] share a vote."""
+    """The `level` quantile of `values` [items] within `span`. Each of `units` [items] has one vote."""
     low, high = span
     items = np.maximum(np.bincount(units), 1)
     for _ in range(search.plan.rounds):

@@ -48,7 +48,7 @@ class Units:
 
 @dataclass(frozen=True)
 class FavouringUnits(Units):
-    """Draws a `share` of each unit's rows from its rows in `favoured`. A unit with any rows must have some there."""
+    """Draws a `share` of a unit's rows from `favoured`, where every unit with rows must have some."""
 
     favoured: Units
     share: float

@@ -20,8 +20,8 @@ from pdmbrl.reports.evaluation import Evaluation, evaluate, random_return
 from pdmbrl.reports.found_runs import FoundRun, find_runs
 from pdmbrl.runs.files import read_json, write_atomically, write_json
 
-DataMean = Callable[[str, dict[str, str] | None], float | None]
-"""The mean return of a dataset, from its name and column mapping, if it can be read."""
+DataMean = Callable[[str, dict[str, str] | None, str | None], float | None]
+"""The mean return of a dataset, from its name, column mapping and environment, if it can be read."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Compari
         label = _label(dataset, env, list(by_dataset))
         block = [_row(label, settings, group, config, cache) for settings, group in _groups(members)]
         if data_mean and dataset and not config.releasable:
-            mean = data_mean(dataset, members[0].columns)
+            mean = data_mean(dataset, members[0].columns, members[0].env)
             block += [] if mean is None else [Row(label, "data", math.inf, "", 0, mean, source="dataset")]
         rows += _with_shares(block, env, config, cache)
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.fields import Field
 from pdmbrl.data.limits import check_bytes
-from pdmbrl.data.npz import _field as archive_field
+from pdmbrl.data.npz import archive_field
 from pdmbrl.data.preferences.columns import is_known
 from pdmbrl.data.preferences.pairs import Floats
 from pdmbrl.data.tables import open_table

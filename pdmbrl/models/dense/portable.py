@@ -34,7 +34,7 @@ class PortablePass:
     ) -> list[Layer]:
         """For each of `groups` equal runs of rows: [members, groups, in, out] and [members, groups, 1, out].
 
-        Each layer's pair of `roots` multiplies its gradient, with the bias as the last row, from left and right.
+        A layer's two `roots` multiply its gradient, with the bias as the last row, from left and right.
         """
         gradients = []
         for index, inputs, above in self.backward(gradient):
