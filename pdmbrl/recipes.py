@@ -65,10 +65,15 @@ def _rate(units: float, count: float) -> float:
     return min(1.0, float(f"{units / count:.1g}" if units / count < 0.1 else f"{units / count:.2f}"))
 
 
+def _strength(config: TrainConfig, count: float) -> float:
+    """Roughly in proportion to the ratio of signal to noise in a mean over the units."""
+    return float(count * config.privacy.epsilon**0.85)
+
+
 def _statistics_share(config: TrainConfig, problem: Problem, count: float) -> float:
     """As much as makes the votes on scales stand clear of their noise, within limits."""
     columns = 2 * problem.observation_dim + 1
-    needed = 25_000 * columns / (count * config.privacy.epsilon**0.85) ** 2
+    needed = 25_000 * columns / _strength(config, count) ** 2
     return round(min(0.3, max(0.03, needed)), 2)
 
 
@@ -100,16 +105,19 @@ def _primorl(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe
     model = NetworkRecipe(
         share=0.8,
         hidden=(64, 64),
-        rounds=PAPER_ROUNDS,
+        # Noise builds up with the rounds, so less data or a smaller epsilon bears fewer of them.
+        rounds=PAPER_ROUNDS
+        if multiplier
+        else max(300, int(round(min(PAPER_ROUNDS, 0.6 * _strength(config, count)), -2))),
         # The paper's rate takes 30 trajectories a round from its 30,000.
         sampling_rate=PAPER_SAMPLING_RATE if multiplier else _rate(30, count),
         batch_size=16,
         learning_rate=1.0,
         members=3,
-        clip_norm=0.03,
+        clip_norm=0.06,
         normalise=False,
         local_epochs=1,
-        local_learning_rate=1e-3,
+        local_learning_rate=1e-2,
         optimiser="sgd",
         decay=False,
         loss="likelihood",
@@ -147,7 +155,16 @@ def policy_recipe(config: TrainConfig, problem: Problem) -> PolicyRecipe:
         )
     elif config.method == "primorl":
         recipe = PolicyRecipe(
-            updates=updates, penalty_weight=2.0, penalty_units="task", sampling="member", rollout_length=30
+            updates=updates,
+            hidden=(128, 128),
+            actor_learning_rate=1e-3,
+            critic_learning_rate=1e-3,
+            target_rate=0.01,
+            return_steps=3,
+            penalty_weight=2.0,
+            penalty_units="task",
+            sampling="member",
+            rollout_length=30,
         )
     elif (config.policy.algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
         recipe = PolicyRecipe(

@@ -98,9 +98,9 @@ class Budget:
         }
 
     def guarantee(self) -> Guarantee:
-        spent = epsilon_spent(self.events, self.delta, self.accountant)
-        guarantee = Guarantee(spent, self.delta, self.unit, self.accountant, tuple(self.events))
-        if spent == math.inf:
+        # Which events ran followed from the noised count, so what always holds is the target, not their sum.
+        guarantee = Guarantee(self.epsilon, self.delta, self.unit, self.accountant, tuple(self.events))
+        if self.epsilon == math.inf:
             return guarantee.voided("privacy.epsilon=inf turns the noise off")
         if self.randomness.noise_seed is not None:
             return guarantee.voided("privacy.noise_seed makes the noise repeatable")

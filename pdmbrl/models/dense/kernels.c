@@ -155,12 +155,13 @@ static void pair_rows(size rows, size columns, const float *from, size down, flo
 #endif
 
 /* c [rows, width] = start + a [rows, inner] * b [inner, width]. `start` may be null, one row, or c itself.
- * Given room for `pairs`, the factors are rounded to bfloat16 where the product is large enough to repay that.
+ * Given room for `pairs`, the factors are rounded to bfloat16 where `inner` is long enough to repay that.
+ * The choice must not follow `rows`, or a unit's precision would depend on how many others were sampled.
  */
 static void product(float *pairs, size rows, size width, size inner, matrix a, const float *b, const float *start,
                     size start_down, float *c) {
 #ifdef __AVX512BF16__
-    if (pairs && rows >= LANES && inner >= LANES && (a.across == 1 || a.down == 1)) {
+    if (pairs && inner >= LANES && (a.across == 1 || a.down == 1)) {
         const size half = (inner + 1) / 2;
         float *paired_a = pairs + half * width;
         pair_rows(inner, width, b, width, pairs);
