@@ -20,6 +20,7 @@ class Problem:
     has_reward: bool
     has_env: bool
     knows_termination: bool
+    may_terminate: bool
     horizon: int | None
 
     @property
@@ -42,7 +43,7 @@ def world_recipe(config: TrainConfig, problem: Problem, count: float) -> WorldRe
     if config.method == "bc":
         return replace(recipe, horizon=problem.horizon or 0)
     if not problem.has_env:
-        recipe = replace(recipe, start=NetworkRecipe(0.04, (), 200, _rate(500, count), 8, learning_rate=0.05))
+        recipe = replace(recipe, start=NetworkRecipe(0.08, (), 600, _rate(500, count), 4, learning_rate=0.03))
     if not problem.knows_termination:
         recipe = replace(recipe, termination=NetworkRecipe(0.1, (32, 32), 300, _rate(250, count), 32, 0.03))
     return recipe
@@ -78,9 +79,9 @@ def _statistics_share(config: TrainConfig, problem: Problem, count: float) -> fl
 
 
 def _private(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
-    rate = _rate(200, count)
+    rate = _rate(150 if problem.is_small else 200, count)
     if problem.is_small:
-        model = NetworkRecipe(0.8, (48, 48), 300, rate, 96, members=3, **_natural(0.1))
+        model = NetworkRecipe(0.8, (64, 64), 400, rate, 96, members=3, **_natural(0.1))
         prior = NetworkRecipe(0.03, (32, 32), 100, rate, 32, **_natural(0.05))
     else:
         model = NetworkRecipe(0.48, (64, 64), 300, rate, 192, members=3, weight_decay=0.02, **_natural(0.15))
@@ -131,69 +132,76 @@ def _mopo(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
     return WorldRecipe(0.0, 0.0, None, None)
 
 
-def mopo_recipe(config: TrainConfig) -> MopoRecipe:
-    return replace(MopoRecipe(), **chosen(config.model))
+def mopo_recipe(config: TrainConfig, problem: Problem) -> MopoRecipe:
+    return replace(MopoRecipe(rounds=4_000 if problem.is_small else 12_000), **chosen(config.model))
 
 
 def policy_recipe(config: TrainConfig, problem: Problem) -> PolicyRecipe:
-    horizon = problem.horizon or 1000
-    updates = 10_000 if problem.is_small else 20_000
     if config.method == "mopo":
-        recipe = PolicyRecipe(
-            updates=updates if problem.is_small else 100_000,
-            penalty="sigma",
-            penalty_weight=0.5,
-            penalty_units="task",
-            sampling="member",
-            rollout_length=5,
-            rollouts=5_000,
-            rollout_steps=5,
-            buffer_size=500_000,
-            logged_share=0.05,
-            return_steps=3,
-            critic_learning_rate=1e-3,
-        )
+        recipe = _mopo_policy(problem)
     elif config.method == "primorl":
-        recipe = PolicyRecipe(
-            updates=updates,
-            hidden=(128, 128),
-            actor_learning_rate=1e-3,
-            critic_learning_rate=1e-3,
-            target_rate=0.01,
-            return_steps=3,
-            penalty_weight=2.0,
-            penalty_units="task",
-            sampling="member",
-            rollout_length=30,
-        )
+        recipe = replace(_sac(problem), penalty_weight=2.0, penalty_units="task", sampling="member", halt=0.0)
+        recipe = replace(recipe, rollout_length=30)
     elif (config.policy.algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
-        recipe = PolicyRecipe(
-            updates=3200,
-            algorithm="ppo",
-            hidden=(64, 64),
-            batch_size=2048,
-            actor_learning_rate=1e-3,
-            critic_learning_rate=3e-3,
-            penalty="deviation",
-            penalty_weight=0.5,
-            penalty_units="relative",
-            anchor=1.0,
-            halt=3.0,
-            model_noise=0.5,
-            rollout_length=min(500, horizon),
-            rollouts=1024,
-            rollout_steps=32,
-        )
+        recipe = _ppo(problem)
     else:
-        recipe = PolicyRecipe(
-            updates=updates,
-            hidden=(128, 128),
-            actor_learning_rate=1e-3,
-            critic_learning_rate=1e-3,
-            target_rate=0.01,
-            return_steps=3,
-            penalty_weight=0.5,
-            rollout_length=min(500, math.ceil(horizon / 2)),
-            anchor=0.0 if problem.is_small else 2.0,
-        )
+        recipe = replace(_sac(problem), anchor=0.0 if problem.is_small else 10.0)
     return replace(recipe, **chosen(config.policy))
+
+
+def _sac(problem: Problem) -> PolicyRecipe:
+    # A long episode suggests short time steps, over which an action takes longer to show its worth.
+    horizon = problem.horizon or 1000
+    return PolicyRecipe(
+        updates=10_000 if problem.is_small and horizon <= 300 else 20_000,
+        hidden=(128, 128),
+        actor_learning_rate=1e-3,
+        critic_learning_rate=1e-3,
+        target_rate=0.01,
+        return_steps=min(8, max(3, horizon // 100)),
+        penalty_weight=0.5,
+        halt=8.0 if problem.has_env else 5.0,
+        rollout_length=min(400, math.ceil(horizon * (0.4 if horizon > 300 else 0.25))),
+    )
+
+
+def _ppo(problem: Problem) -> PolicyRecipe:
+    return PolicyRecipe(
+        updates=4800,
+        algorithm="ppo",
+        hidden=(64, 64),
+        batch_size=2048,
+        actor_learning_rate=1e-3,
+        critic_learning_rate=3e-3,
+        penalty="deviation",
+        penalty_weight=0.5,
+        penalty_units="relative",
+        anchor=1.0,
+        halt=3.0,
+        model_noise=0.5,
+        rollout_length=min(500, problem.horizon or 1000),
+        rollouts=1024,
+        rollout_steps=32,
+    )
+
+
+def _mopo_policy(problem: Problem) -> PolicyRecipe:
+    """Tuned to do well in tens of thousands of updates, where the original takes millions."""
+    # Five steps seldom reach a fall, so the critics would learn of it too slowly.
+    length = 50 if problem.may_terminate else 5
+    return PolicyRecipe(
+        updates=_sac(problem).updates if problem.is_small else 70_000,
+        actor_learning_rate=5e-4,
+        critic_learning_rate=1e-3,
+        target_rate=0.01,
+        return_steps=5 if problem.may_terminate or problem.is_small else 2,
+        penalty="sigma",
+        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.15,
+        penalty_units="task",
+        sampling="member",
+        rollout_length=length,
+        rollouts=12_500 // length,
+        rollout_steps=length,
+        buffer_size=250_000,
+        logged_share=0.05,
+    )

@@ -35,8 +35,8 @@ class MopoRecipe:
     members: int = 7
     hidden: tuple[int, ...] = (200, 200, 200, 200)
     batch_size: int = 256
-    learning_rate: float = 1e-3
-    rounds: int = 20_000
+    learning_rate: float = 2e-3
+    rounds: int = 12_000
     patience: int = 5
 
 

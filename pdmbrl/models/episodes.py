@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from pdmbrl.models.mlp import EnsembleMLP
 
-COMPONENTS = 8
+COMPONENTS = 16
 
 
 class StartModel(nn.Module):
@@ -21,8 +21,9 @@ class StartModel(nn.Module):
     @classmethod
     def initial(cls, observation_dim: int, generator: torch.Generator) -> "StartModel":
         network = EnsembleMLP(1, (1, COMPONENTS * (1 + 2 * observation_dim)))
-        means = _mixture(network.layers(network.weights)[0][1])[1]
-        means.normal_(0.0, 0.5, generator=generator)
+        _, means, log_deviations = _mixture(network.layers(network.weights)[0][1])
+        means.normal_(0.0, 0.7, generator=generator)
+        log_deviations.fill_(-0.7)
         return cls(network)
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
@@ -30,7 +31,7 @@ class StartModel(nn.Module):
         logits, means, log_deviations = _mixture(self.network(self.network.weights.new_zeros(1, 1))[0, 0])
         chosen = torch.multinomial(logits.softmax(0), count, replacement=True, generator=generator)
         noise = torch.randn(count, means.shape[1], generator=generator, device=means.device)
-        return means[chosen] + log_deviations[chosen].clamp(-5, 1).exp() * noise
+        return means[chosen] + log_deviations[chosen].clamp(-5, 0).exp() * noise
 
 
 def _mixture(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -95,5 +95,6 @@ def problem_of(spaces: Spaces, horizon: int | None) -> Problem:
         spaces.has_reward,
         has_env=task is not None,
         knows_termination=task is not None and task.terminated is not None,
+        may_terminate=task is None or not task.never_terminates,
         horizon=horizon or (task.horizon if task else None),
     )

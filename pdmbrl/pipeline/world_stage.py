@@ -90,7 +90,8 @@ def fit_world(
     )
     saved = folder.load_checkpoint("plan")
     count = saved[1]["noised_count"] if saved else budget.release_count(records.count)
-    recipe = recipes.world_recipe(config, problem_of(dataset.spaces, config.horizon), count)
+    problem = problem_of(dataset.spaces, config.horizon)
+    recipe = recipes.world_recipe(config, problem, count)
     if saved:
         budget.charge(*map(Event.from_json, saved[1]["events"]))
         if set(budget.plans()) != {request.name for request in requests(recipe)}:
@@ -121,7 +122,7 @@ def fit_world(
         **asdict(recipe),
     }
     if config.method == "mopo":
-        ensemble = recipes.mopo_recipe(config)
+        ensemble = recipes.mopo_recipe(config, problem)
         mopo.fit_ensemble(world, records, ensemble, compute, config.seed, Journal(folder, "dynamics"))
         settings["model"] = asdict(ensemble)
     meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}
