@@ -6,7 +6,7 @@ field with no default is required, and the docstring under a field (or else its 
 `run` imports what it needs inside its body, so that `--help` stays quick. The frame adds `json` and `config`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -29,3 +29,5 @@ class Command(Generic[Config]):
     """Arguments to show in `--help`, without the leading `pdmbrl NAME`."""
     saved_settings: Callable[[Config], Mapping[str, Any]] | None = None
     """Nested settings that take the place of the defaults, such as those of a run being resumed."""
+    check_given: Callable[[Config, Collection[str]], None] | None = None
+    """Gets the keys that the user set, for checks that must tell a given default from one left out."""

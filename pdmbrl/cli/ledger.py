@@ -18,7 +18,12 @@ def run(config: LedgerConfig) -> Outcome:
     account = ledger_account(config)
     total, exposed = account.total(), account.non_private()
     lines = [_line(entry) for entry in account.entries.values()] or ["No run has used this dataset."]
-    if total.epsilon:
+    if total.epsilon == math.inf:
+        lines.append(
+            "No total holds: these runs group the records into units in different ways, as with another "
+            "columns.user or columns.episode_length."
+        )
+    elif total.epsilon:
         lines.append(
             f"Total: epsilon = {rounded_up(total.epsilon):g} at delta = {total.delta:g} "
             f"(unit: {total.unit}; neighbours: {total.neighbouring.replace('_', ' ')})."

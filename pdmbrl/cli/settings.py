@@ -49,7 +49,9 @@ def build_config(command: Command[Config], settings: Settings) -> Config:
     """The command's config: the given settings, over any saved ones, over the defaults."""
     config = _instantiate(command.config_class, settings)
     if command.saved_settings is not None and (saved := command.saved_settings(config)):
-        return _instantiate(command.config_class, flatten(saved) | settings)
+        config = _instantiate(command.config_class, flatten(saved) | settings)
+    if command.check_given is not None:
+        command.check_given(config, settings.keys())
     return config
 
 

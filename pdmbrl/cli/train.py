@@ -1,6 +1,6 @@
 """`pdmbrl train`"""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -27,6 +27,13 @@ def saved_settings(config: TrainConfig) -> Mapping[str, Any]:
     return {}
 
 
+def check_given(config: TrainConfig, given: Collection[str]) -> None:
+    if config.from_run and any(key == "method" or key.startswith("privacy.") for key in given):
+        from pdmbrl.pipeline.reuse import refuse_given_defaults
+
+        refuse_given_defaults(config, given)
+
+
 COMMAND = Command(
     TrainConfig,
     run,
@@ -37,4 +44,5 @@ COMMAND = Command(
         "from=runs/1 policy.anchor=5",
     ),
     saved_settings=saved_settings,
+    check_given=check_given,
 )

@@ -42,6 +42,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], columns: ColumnMapping
     }
     flags = {role: values[role] for role in FLAG_ROLES if role in values}
     ends = _explicit_ends(fields, values, lengths)
+    counted = values.keys() & {"episode", "start", "step"} == {"step"}
     if D3RLPY_END_KEY in stored:
         stored[D3RLPY_END_KEY].require_shape(actions.rows, 1, repr(actions.name))
         ends = np.append(stored[D3RLPY_END_KEY].flags()[:-1], True)
@@ -58,6 +59,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], columns: ColumnMapping
         next_observations=next_observations,
         flags=flags,
         ends=ends,
+        counted=counted and lengths is None and D3RLPY_END_KEY not in stored,
         owners=values.get("user"),
         discrete_actions=actions.dtype.kind in "biu",
         warnings=roles.warnings(),

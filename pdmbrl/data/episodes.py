@@ -9,10 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.spellings import refuse_two_spellings
 from pdmbrl.data.trajectories import Flags, Floats, Integers, Trajectories, row_blocks
 from pdmbrl.tasks.envs import installed_version, make_env, time_limit
 
 FLAG_ROLES = ("terminated", "truncated", "done")
+_TIME_OUT_ROLES = ("truncated", "done")
+_INFERRED = (
+    "The data does not store where its episodes end, so the ends were inferred. The guarantee is for the "
+    "episodes as they were cut. One real trajectory may lie in several, and adding or removing it may change "
+    "how others are cut."
+)
+_MARKED = (
+    "Episode ends were read from flags or a step counter, and inferred if those mark no time-out or restart. "
+    "The guarantee holds for real trajectories if every end is marked."
+)
 
 
 @dataclass
@@ -20,8 +31,8 @@ class Steps:
     """What a reader found, one row a step and in order, before it is cut into episodes.
 
     `flags` holds [N] booleans under the roles `terminated`, `truncated` and `done`. `ends` [N] is given
-    where the file numbers or groups its episodes, and `owners` [N] where it names them. `place` says where
-    a row is in the file.
+    where the file numbers or groups its episodes, and `owners` [N] where it names them. `counted` says that
+    only a step counter can give `ends`, whether or not it does. `place` says where a row is in the file.
     """
 
     source: str
@@ -31,6 +42,7 @@ class Steps:
     next_observations: Floats | None = None
     flags: dict[str, Flags] = field(default_factory=dict)
     ends: Flags | None = None
+    counted: bool = False
     owners: NDArray[Any] | None = None
     recorded_env_id: str | None = None
     action_bounds: tuple[Floats, Floats] | None = None
@@ -107,7 +119,16 @@ def assemble(steps: Steps, env: str | None = None, episode_length: int | None = 
         source=steps.source,
         recorded_env_id=steps.recorded_env_id,
         warnings=tuple(steps.warnings),
+        caveats=_caveats(steps, episode_length),
     )
+
+
+def _caveats(steps: Steps, episode_length: int | None) -> tuple[str, ...]:
+    """From the fields that exist and the settings. Whether any flag is set is private."""
+    if steps.ends is not None and not steps.counted:
+        return ()
+    may_be_marked = steps.counted or any(role in steps.flags for role in _TIME_OUT_ROLES)
+    return (_MARKED if may_be_marked and episode_length is None else _INFERRED,)
 
 
 def _terminations(steps: Steps) -> Flags:
@@ -127,9 +148,11 @@ def _episode_ends(steps: Steps, env: str | None, episode_length: int | None) -> 
                 "goes on after it. Set it on an episode's last row only, or start a new episode there."
             )
         ends |= flags
-    marked = bool(ends.any())
+    flagged = bool(ends.any())
+    # A termination says nothing of whether time-outs were recorded.
+    marked = any(steps.flags[role].any() for role in _TIME_OUT_ROLES if role in steps.flags)
     ends[-1] = True
-    if steps.ends is not None or (marked and steps.flags.keys() & {"truncated", "done"}):
+    if steps.ends is not None or marked:
         if episode_length is not None:
             raise UserError(f"{steps.source} marks its episodes itself. Remove columns.episode_length.")
         return ends if steps.ends is None else steps.ends
@@ -137,10 +160,10 @@ def _episode_ends(steps: Steps, env: str | None, episode_length: int | None) -> 
         ends |= last_of_runs(steps.owners)
     if episode_length is not None:
         return _cut_at_length(ends, episode_length)
-    return _infer_time_outs(steps, ends, marked, env)
+    return _infer_time_outs(steps, ends, flagged, env)
 
 
-def _infer_time_outs(steps: Steps, ends: Flags, marked: bool, env: str | None) -> Flags:
+def _infer_time_outs(steps: Steps, ends: Flags, flagged: bool, env: str | None) -> Flags:
     """Complete `ends` for a file that records no time-outs."""
     remedy = "Add an 'episode' or 'timeouts' field, or set columns.episode_length to the time limit."
     following = steps.next_observations
@@ -154,7 +177,7 @@ def _infer_time_outs(steps: Steps, ends: Flags, marked: bool, env: str | None) -
             )
     elif env is not None and (horizon := _horizon(env)) is not None:
         inferred, how = _cut_at_length(ends, horizon), f"at the time limit of {env}, {horizon} steps"
-    elif not marked and steps.owners is None:
+    elif not flagged and steps.owners is None:
         raise UserError(f"{steps.source} does not say where its episodes end, and no env is given. {remedy}")
     else:
         if following is None:
@@ -194,5 +217,8 @@ def _owner_codes(steps: Steps, ends: Flags) -> Integers | None:
             f"{steps.source}: the 'user' changes inside an episode, at {place}. Give each episode one owner."
         )
     # Owners are numbered as they first appear, so the codes do not depend on how a format spells them.
-    _, first, codes = np.unique(steps.owners[ends], return_index=True, return_inverse=True)
+    names, first, codes = np.unique(steps.owners[ends], return_index=True, return_inverse=True)
+    if names.dtype.kind in "SU":
+        text = np.char.decode(names, errors="backslashreplace") if names.dtype.kind == "S" else names
+        refuse_two_spellings(steps.source, text.tolist())
     return np.argsort(np.argsort(first))[codes].astype(np.int64)

@@ -21,6 +21,7 @@ from pdmbrl.data.fields import Field
 from pdmbrl.data.hdf5 import field_at, open_hdf5
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import ABSENT, ColumnMapping, role_of_key, usual_role
+from pdmbrl.data.spellings import refuse_two_spellings
 from pdmbrl.data.trajectories import Floats
 
 HDF5_NAME, METADATA_NAME = "main_data.hdf5", "metadata.json"
@@ -179,6 +180,7 @@ def _owners(source: str, episodes: _Episodes, columns: ColumnMapping) -> list[st
         raise UserError(
             f"{source}: the metadata of episode {owners.index('')} has no {key!r}. Add its owner."
         )
+    refuse_two_spellings(source, owners)
     return owners
 
 

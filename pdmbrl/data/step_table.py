@@ -1,7 +1,5 @@
 """Tables with one row a step."""
 
-import re
-import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.episodes import FLAG_ROLES, Steps, ends_from_counters, last_of_runs
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import ColumnMapping, assign_roles, is_known, natural_key
+from pdmbrl.data.spellings import plain_spelling
 from pdmbrl.data.tables import Table, open_table
 from pdmbrl.data.tables_cells import Cells, describe_row
 from pdmbrl.data.trajectories import Flags, Floats, Integers
@@ -35,9 +34,7 @@ class _Labels:
         encoded = cells.labels(self.name).dictionary_encode()
         indices, labels = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
         for index, label in enumerate(labels):
-            plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-            plain = re.sub(r"^\+?0*([0-9]+?)(?:[.,]0*)?$", r"\1", plain)
-            if (other := self._spellings.setdefault(plain, label)) != label:
+            if (other := self._spellings.setdefault(plain_spelling(label), label)) != label:
                 problem = f"holds {label!r}, and an earlier row {other!r}. If they are one, spell them alike"
                 raise cells.error(self.name, int((indices == index).argmax()), problem + ", else rename one")
             self.codes.setdefault(label, len(self.codes))
@@ -82,6 +79,7 @@ def read_step_table(path: Path, columns: ColumnMapping | None) -> Steps:
         next_observations=values.get("next_obs"),
         flags={role: values[role] for role in FLAG_ROLES if role in values},
         ends=ends,
+        counted=values.keys() & {"episode", "start", "step"} == {"step"},
         owners=values.get("user"),
         discrete_actions=discrete,
         warnings=warnings,

@@ -5,9 +5,10 @@ import csv
 import gzip
 import io
 import itertools
+import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -33,6 +34,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_INVALID_BYTE = re.compile(r"[\udc80-\udcff]")
+_MULTI_BYTE = re.compile(r"[^\x00-\x7f\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def text_layout(path: Path, known: Callable[[str], bool]) -> TextLayout:
     except UnicodeDecodeError:
         if encoding != "utf-8":
             raise
+        with io.TextIOWrapper(_open_bytes(path), "utf-8", "surrogateescape") as file:
+            refuse_mixed_encodings(path, file)
         encoding = "cp1252"  # what Excel writes in Western Europe and the Americas
         lines = _count_lines(path, encoding)
     with _open(path, encoding) as file:
@@ -62,6 +67,21 @@ def text_layout(path: Path, known: Callable[[str], bool]) -> TextLayout:
     candidates = [(*_header(sample, delimiter, known), delimiter) for delimiter in DELIMITERS]
     _, header, header_line, delimiter = max(candidates, key=lambda candidate: candidate[0])
     return TextLayout(encoding, delimiter, header, header_line, max(0, lines - header_line))
+
+
+def refuse_mixed_encodings(path: Path, lines: Iterable[str]) -> None:
+    """Else one record's stray byte would change how all others read. `lines` has surrogates for bad bytes."""
+    invalid = valid = 0
+    for number, line in enumerate(lines, 1):
+        if line.isascii():
+            continue
+        invalid = invalid or (number if _INVALID_BYTE.search(line) else 0)
+        valid = valid or (number if _MULTI_BYTE.search(line) else 0)
+        if invalid and valid:
+            raise UserError(
+                f"{path} mixes encodings: line {invalid} holds a byte that is not UTF-8, and line {valid} "
+                f"holds UTF-8 text. Repair line {invalid}, or save the whole file as UTF-8."
+            )
 
 
 def text_batches(

@@ -32,6 +32,7 @@ class Trajectories:
         source: the file or name that was read, for messages.
         recorded_env_id: the environment that the data names, installed or not.
         warnings: what the reader had to assume or leave out.
+        caveats: what a guarantee for this data assumes. They are published, so no value decides them.
     """
 
     observations: Floats
@@ -48,6 +49,7 @@ class Trajectories:
     source: str = "the dataset"
     recorded_env_id: str | None = None
     warnings: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
 
     @property
     def steps(self) -> int:

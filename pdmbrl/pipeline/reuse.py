@@ -1,12 +1,15 @@
 """Releases of other runs that a run builds on: a world model, and a learned reward."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
 from pdmbrl.models.reward import RewardModel, load_reward_model, provenance_problem
-from pdmbrl.models.world import Spaces
+from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
+from pdmbrl.pipeline import resuming
+from pdmbrl.pipeline.inputs import Dataset, load_dataset
 from pdmbrl.pipeline.world_stage import ReleasedWorld
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
@@ -19,19 +22,18 @@ def digest(content: bytes) -> str:
 def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
     """`config` with the method and privacy settings of the world model that it reuses."""
     settings = source.settings
-    privacy = TrainPrivacyConfig(**settings["privacy"] | {"epsilon": float(settings["privacy"]["epsilon"])})
+    privacy = _stated_privacy(source)
+    if privacy.noise_multiplier is not None:  # Its epsilon was a result, and was not set.
+        privacy = replace(privacy, epsilon=TrainPrivacyConfig().epsilon)
     method = settings["method"] if config.method == "private" else config.method
     if source.world.dynamics is None:
         raise UserError(
             f"{config.from_run} is a cloning run, with no world model to reuse. Give another run."
         )
     if config.privacy not in (TrainPrivacyConfig(), privacy):
-        raise UserError(
-            f"from={config.from_run} reuses a model whose guarantee is fixed (epsilon = "
-            f"{source.guarantee.epsilon:.3g}). Leave out privacy.*, or train a new model."
-        )
+        raise _fixed_guarantee(config, source)
     if method != settings["method"]:
-        raise UserError(f"{config.from_run} was trained with method={settings['method']}. Leave out method.")
+        raise _fixed_method(config, source)
     if config.env is not None and config.env.lower() != (source.world.env_id or "none").lower():
         raise UserError(
             f"{config.from_run} was trained with env={source.world.env_id or 'none'}. Leave out env."
@@ -39,6 +41,59 @@ def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
     if config.action_low is not None or config.horizon is not None:
         raise UserError(f"{config.from_run} has its action bounds and horizon already. Leave them out.")
     return replace(config, method=method, privacy=privacy)
+
+
+def refuse_given_defaults(config: TrainConfig, given: Collection[str]) -> None:
+    """`inherited` takes a default as left out. Where the `given` keys are known, each must fit the model."""
+    if not (config.from_run and RunFolder.is_run(config.from_run)):
+        return
+    if not (folder := RunFolder.open(config.from_run)).has(WORLD_MODEL_FILE):
+        return
+    source = ReleasedWorld.read(folder)
+    if source.world.dynamics is None:  # `inherited` refuses it whatever is given.
+        return
+    for key, value in vars(_stated_privacy(source)).items():
+        if f"privacy.{key}" in given and getattr(config.privacy, key) not in (value, None):
+            raise _fixed_guarantee(config, source)
+    if "method" in given and config.method != source.settings["method"]:
+        raise _fixed_method(config, source)
+
+
+def _stated_privacy(source: ReleasedWorld) -> TrainPrivacyConfig:
+    stated = source.settings["privacy"]
+    return TrainPrivacyConfig(**stated | {"epsilon": float(stated["epsilon"])})
+
+
+def _fixed_guarantee(config: TrainConfig, source: ReleasedWorld) -> UserError:
+    return UserError(
+        f"from={config.from_run} reuses a model whose guarantee is fixed (epsilon = "
+        f"{source.guarantee.epsilon:.3g}). Leave out privacy.*, or train a new model."
+    )
+
+
+def _fixed_method(config: TrainConfig, source: ReleasedWorld) -> UserError:
+    return UserError(
+        f"{config.from_run} was trained with method={source.settings['method']}. Leave out method."
+    )
+
+
+def mopo_dataset(run: str, name: str | None) -> Dataset:
+    """MOPO's policy stage reads the data too, and it must be what the model of `run` saw, now at `name`."""
+    if (start := resuming.saved_start(run)) is None:
+        raise UserError(
+            f"method=mopo learns its policy from the data too, and {run} does not record which that was. "
+            "Give from= the whole folder of the run that fitted the model."
+        )
+    origin = resuming.saved_config(run)
+    if origin.from_run:
+        return mopo_dataset(origin.from_run, name or origin.dataset)
+    dataset = load_dataset(replace(origin, dataset=name or origin.dataset))
+    if dataset.digest() != start["digests"]["dataset"]:
+        raise UserError(
+            f"{dataset.records.data.source} is not the data that the model of {run} was fitted to, which "
+            "method=mopo needs again. Give that dataset, or train a new model."
+        )
+    return dataset
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """`pdmbrl reward`: read the preferences, charge the ledger, fit, and release."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,18 @@ from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.load import load_preferences
-from pdmbrl.data.preferences.pairs import Preferences, TextPairs, fingerprint
+from pdmbrl.data.preferences.pairs import (
+    Preferences,
+    SegmentPairs,
+    TextPairs,
+    content_digests,
+    fingerprint,
+    partitions,
+)
 from pdmbrl.models.reward import REWARD_FILE, RewardModel, load_reward_model
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
-from pdmbrl.reports.statement import statement
+from pdmbrl.reports.statement import statement, with_caveats
 from pdmbrl.rewards.features import owner_codes
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_method, warn_of_surprises
@@ -27,10 +35,18 @@ from pdmbrl.runs.interrupts import deferred_interrupts
 
 # Files may move between a run and its resumption, and their paths are never released.
 _PLACES = ("preferences", "out", "resume", "queries", "dataset", "columns")
-_SEGMENTS_CAVEAT = (
-    "Not covered either: the trajectories that the compared segments were cut from. The segments\n"
-    "neither come from `pdmbrl queries` nor are declared public, so a policy trained with this reward is\n"
-    "not private."
+_CUT_FROM_TRAJECTORIES = (
+    "its segments were cut from trajectories that are not declared public (segments_public=true), and no "
+    "reward method protects those"
+)
+_UNKNOWN_SEGMENTS = (
+    "The trajectories that the compared segments were cut from are not covered, and this release may hold "
+    "exact statistics of them. The segments neither come from `pdmbrl queries` nor are declared public, so a "
+    "policy trained with this reward is not private."
+)
+_EXPOSED_SEGMENTS = (
+    "The compared segments were drawn from a world model that is not private. The trajectories behind it are "
+    "not covered, and a policy trained with this reward is not private."
 )
 
 
@@ -39,12 +55,14 @@ class PendingPairs:
     """Comparisons whose features are costly, and so are made only once the run is known to go ahead.
 
     fingerprint: names the records in the ledger, whatever the features. labels and users: [pairs].
+    partitions: how the users group them, for the ledger.
     """
 
     fingerprint: str
     labels: NDArray[Any]
     users: NDArray[Any] | None
     encode: Callable[[RunFolder], Preferences]
+    partitions: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -71,11 +89,14 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
         ledger = _begin(folder, config, method, pairs)
         if not folder.has(REWARD_FILE):
             pairs = pairs.encode(folder) if isinstance(pairs, PendingPairs) else pairs
+            qualified = partial(_qualified, pairs, config)
             with deferred_interrupts():
-                fitted = fit_reward(pairs, config, folder, lambda spent: ledger.record(folder.run_id, spent))
-                _release(folder, config, method, fitted)
+                fitted = fit_reward(
+                    pairs, config, folder, lambda spent: ledger.record(folder.run_id, qualified(spent))
+                )
+                _release(folder, config, method, replace(fitted, guarantee=qualified(fitted.guarantee)))
     model, guarantee = load_reward_model(folder.path), Guarantee.from_json(folder.read_json("privacy.json"))
-    return RewardResult(folder.path, model, guarantee, _statement(model, guarantee))
+    return RewardResult(folder.path, model, guarantee, statement(guarantee))
 
 
 def read_preferences(config: RewardConfig) -> Preferences | PendingPairs:
@@ -87,7 +108,9 @@ def read_preferences(config: RewardConfig) -> Preferences | PendingPairs:
         raise UserError("items is set, but the preferences compare texts. Leave it out.")
     # Loaded now, so that a wrong encoder is refused before any budget is reserved.
     features = TextFeatures(config.text, Path(config.out))
-    return PendingPairs(fingerprint(pairs), pairs.labels, pairs.users, partial(features.pairs, pairs))
+    return PendingPairs(
+        fingerprint(pairs), pairs.labels, pairs.users, partial(features.pairs, pairs), partitions(pairs)
+    )
 
 
 def fingerprint_of(pairs: Preferences | PendingPairs) -> str:
@@ -108,8 +131,9 @@ def _begin(
 ) -> Ledger:
     """Reserve the budget and save the settings, or check both against those of the run being resumed."""
     name, owners = fingerprint_of(pairs), owner_codes(pairs.users, len(pairs.labels))
-    # Checkpoints refer to rows by position, so here the order counts too.
-    order = hashlib.sha256(owners.tobytes() + pairs.labels.astype(float).tobytes()).hexdigest()
+    # Checkpoints refer to rows by position, so here the order counts too. Texts come sorted.
+    sides = b"" if isinstance(pairs, PendingPairs) else b"".join(content_digests(pairs))
+    order = hashlib.sha256(sides + owners.tobytes() + pairs.labels.astype(float).tobytes()).hexdigest()
     ledger, settings = Ledger(name), asdict(config)
     if saved := folder.load_checkpoint("reward_run"):
         if saved[1]["data"] != [name, order]:
@@ -130,10 +154,39 @@ def _begin(
         )
     epsilon = float("inf") if method.name == "mle" else config.privacy.epsilon
     delta = config.privacy.delta if method.hides_records else 0.0
-    ledger.reserve(folder.run_id, str(folder.path.resolve()), epsilon, delta, method.unit)
+    groupings = pairs.partitions if isinstance(pairs, PendingPairs) else partitions(pairs)
+    ledger.reserve(folder.run_id, str(folder.path.resolve()), epsilon, delta, method.unit, groupings)
+    if isinstance(pairs, SegmentPairs) and pairs.cut_from and not config.segments_public:
+        try:
+            _enter_exposure(Ledger(pairs.cut_from), folder)
+        except UserError as refusal:
+            ledger.withdraw(folder.run_id)
+            raise UserError(
+                f"The segments are cut from {config.dataset}, which no reward method protects: label "
+                f"segments from `pdmbrl queries` instead. {refusal}"
+            ) from refusal
     if not saved:
         folder.save_checkpoint("reward_run", {}, {"config": settings, "data": [name, order]})
     return ledger
+
+
+def _enter_exposure(trajectories: Ledger, folder: RunFolder) -> None:
+    """To the trajectories that its segments are cut from, a reward run is one without noise."""
+    name = f"{folder.run_id}-segments"  # The run's own name stays with its preferences' ledger.
+    trajectories.reserve(name, f"reward in {folder.path.resolve()}", math.inf, 0.0, "trajectory")
+    trajectories.record(name, Guarantee(math.inf, 0.0, "trajectory").voided(_CUT_FROM_TRAJECTORIES))
+
+
+def _qualified(pairs: Preferences, config: RewardConfig, guarantee: Guarantee) -> Guarantee:
+    """The labels' `guarantee`, with what the origin of the segments means for the release."""
+    if not isinstance(pairs, SegmentPairs) or config.segments_public:
+        return guarantee
+    source = pairs.provenance["source"]
+    if source == "dataset":
+        return guarantee.voided(_CUT_FROM_TRAJECTORIES)
+    if source == "queries":
+        return guarantee if pairs.provenance["private"] else with_caveats(guarantee, _EXPOSED_SEGMENTS)
+    return guarantee if source == "public" else with_caveats(guarantee, _UNKNOWN_SEGMENTS)
 
 
 def _release(folder: RunFolder, config: RewardConfig, method: Method, fitted: FittedReward) -> None:
@@ -142,16 +195,8 @@ def _release(folder: RunFolder, config: RewardConfig, method: Method, fitted: Fi
     settings = {key: value for key, value in asdict(config).items() if key not in (*_PLACES, "text")}
     tensors, shape = fitted.model.stored()
     folder.publish_json("privacy.json", fitted.guarantee.to_json())
-    folder.publish_text("statement.txt", f"{_statement(fitted.model, fitted.guarantee)}\n")
+    folder.publish_text("statement.txt", f"{statement(fitted.guarantee)}\n")
     folder.publish_json("config.json", settings | {"method": method.name})
     weights = fitted.model.weights
     folder.publish_json("reward.json", shape | ({} if weights is None else {"weights": weights.tolist()}))
     folder.publish_tensors(REWARD_FILE, tensors, shape)
-
-
-def _statement(model: RewardModel, guarantee: Guarantee) -> str:
-    unvouched = model.shape.observation_dim is not None and model.shape.provenance["source"] not in (
-        "queries",
-        "public",
-    )
-    return statement(guarantee) + (f"\n\n{_SEGMENTS_CAVEAT}" if unvouched and guarantee.private else "")

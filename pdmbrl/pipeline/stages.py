@@ -1,6 +1,6 @@
 """The order of a run's stages, and of what it writes."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,11 @@ from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
 from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset, problem_of
-from pdmbrl.pipeline.reuse import LearnedReward, digest, inherited
+from pdmbrl.pipeline.reuse import LearnedReward, digest, inherited, mopo_dataset
 from pdmbrl.pipeline.world_stage import ReleasedWorld, fit_world, reserve
 from pdmbrl.policy.training import learned_reward, model_reward, train_policy
 from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.curves import learning_curve_png
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
@@ -106,12 +107,7 @@ def _read_inputs(config: TrainConfig, world: ReleasedWorld | None) -> _Inputs:
 def _dataset(config: TrainConfig, has_world: bool) -> Dataset | None:
     """The data, where a stage still needs it or a resumed run must check that it is unchanged."""
     if config.from_run and config.method == "mopo":
-        # MOPO's policy stage reads the data too, and it must be the data that its model saw.
-        origin = resuming.saved_config(config.from_run)
-        dataset = load_dataset(replace(origin, dataset=config.dataset or origin.dataset))
-        start = resuming.saved_start(config.from_run) or {}
-        resuming.check_same_inputs(origin, {"dataset": dataset.digest()}, start["digests"])
-        return dataset
+        return mopo_dataset(config.from_run, config.dataset)
     deleted = (
         config.dataset is not None
         and Path(config.dataset).is_absolute()
@@ -147,6 +143,8 @@ def _release(
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
         return result
+    if guarantee.reasons != released.guarantee.reasons and (ledger := Ledger.of_run(folder.run_id)):
+        ledger.record(folder.run_id, guarantee)  # The reward's segments void what the model's entry says.
     folder.publish_json("privacy.json", guarantee.to_json())
     folder.publish_text("statement.txt", f"{result.statement}\n")
     folder.publish_json("config.json", settings)

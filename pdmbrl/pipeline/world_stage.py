@@ -10,7 +10,7 @@ from pdmbrl.common.compute import Compute
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.data.fingerprint import fingerprint
+from pdmbrl.data.fingerprint import fingerprint, partitions
 from pdmbrl.dynamics.fitting import WorldFitter, initial_world, requests
 from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
 from pdmbrl.pipeline.inputs import Dataset, problem_of
@@ -20,6 +20,7 @@ from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.reports.statement import with_caveats
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.runs.tensors import decode, encode
@@ -71,9 +72,10 @@ def target_epsilon(config: TrainConfig) -> float:
 
 def reserve(config: TrainConfig, dataset: Dataset, folder: RunFolder) -> Ledger:
     """Claim the run's budget in the dataset's ledger, which refuses if that would pass its cap."""
-    ledger = Ledger(fingerprint(dataset.records.data))
+    data, unit = dataset.records.data, dataset.records.unit
+    ledger = Ledger(fingerprint(data))
     label = f"{config.method} in {folder.path.resolve()}"
-    ledger.reserve(folder.run_id, label, target_epsilon(config), config.privacy.delta, dataset.records.unit)
+    ledger.reserve(folder.run_id, label, target_epsilon(config), config.privacy.delta, unit, partitions(data))
     return ledger
 
 
@@ -100,7 +102,7 @@ def fit_world(
         budget.divide(requests(recipe))
         events = [event.to_json() for event in budget.events]
         folder.save_checkpoint("plan", {}, {"noised_count": count, "events": events})
-    guarantee = budget.guarantee()
+    guarantee = with_caveats(budget.guarantee(), *records.data.caveats)
     if config.method == "mopo":
         guarantee = Guarantee(math.inf, privacy.delta, records.unit).voided("method=mopo reads the raw data")
     elif count * privacy.delta > 0.5:
@@ -118,7 +120,8 @@ def fit_world(
     settings = {
         "method": config.method,
         "env": dataset.spaces.env_id,
-        "privacy": asdict(privacy),
+        # mopo and a given noise multiplier both ignore the setting.
+        "privacy": asdict(privacy) | {"epsilon": guarantee.epsilon},
         **asdict(recipe),
     }
     if config.method == "mopo":

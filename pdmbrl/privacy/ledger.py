@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -41,6 +41,8 @@ class Entry:
     guarantee: Guarantee
     recorded: bool
     """False while the run has only reserved its budget. Its events are then a stand-in."""
+    partitions: dict[str, str] = field(default_factory=dict)
+    """For each unit, a digest of how the run grouped the records into such units."""
 
 
 @dataclass
@@ -54,8 +56,11 @@ class Account:
 
     def total(self) -> Total:
         """Composed over every run with a finite epsilon. Runs without noise are outside any total."""
-        runs = [entry.guarantee for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
-        return compose_runs(runs, self.delta or DEFAULT_DELTA)
+        counted = [entry for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
+        total = compose_runs([entry.guarantee for entry in counted], self.delta or DEFAULT_DELTA)
+        # Users by driver and users by car share a name, but a total over both holds for neither.
+        groupings = {entry.partitions[total.unit] for entry in counted if total.unit in entry.partitions}
+        return total if len(groupings) < 2 else replace(total, epsilon=math.inf, unit=None)
 
     def non_private(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if not entry.guarantee.private]
@@ -71,7 +76,9 @@ class Ledger:
     def of_run(cls, run_id: str) -> "Ledger | None":
         """The ledger that the run was charged to."""
         ledgers = (cls(path.stem) for path in (home() / "ledger").glob("*.json"))
-        return next((ledger for ledger in ledgers if run_id.encode() in ledger.path.read_bytes()), None)
+        return next(
+            (ledger for ledger in ledgers if f'"{run_id}"'.encode() in ledger.path.read_bytes()), None
+        )
 
     def read(self) -> Account:
         if not self.path.exists():
@@ -80,7 +87,11 @@ class Ledger:
         try:
             entries = {
                 run_id: Entry(
-                    run["label"], run["started"], Guarantee.from_json(run["guarantee"]), run["recorded"]
+                    run["label"],
+                    run["started"],
+                    Guarantee.from_json(run["guarantee"]),
+                    run["recorded"],
+                    run.get("partitions", {}),
                 )
                 for run_id, run in stored["runs"].items()
             }
@@ -88,7 +99,15 @@ class Ledger:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"The ledger {self.path} is damaged. Restore it from a backup.") from error
 
-    def reserve(self, run_id: str, label: str, epsilon: float, delta: float, unit: str) -> None:
+    def reserve(
+        self,
+        run_id: str,
+        label: str,
+        epsilon: float,
+        delta: float,
+        unit: str,
+        partitions: Mapping[str, str] | None = None,
+    ) -> None:
         """Claim budget before a run starts, or refuse the run if it would pass the cap.
 
         `epsilon` is infinite for a run without noise, and `delta` is 0 for a pure one.
@@ -96,11 +115,21 @@ class Ledger:
         with self._editing() as account:
             if run_id not in account.entries:
                 account.entries[run_id] = Entry(
-                    label, _now(), _stand_in(epsilon, delta, unit), recorded=False
+                    label,
+                    _now(),
+                    _stand_in(epsilon, delta, unit),
+                    recorded=False,
+                    partitions=dict(partitions or {}),
                 )
                 account.delta = account.delta or delta or None
                 if refusal := _refusal(account, run_id):
                     raise refusal
+
+    def withdraw(self, run_id: str) -> None:
+        """Return the reservation of a run that will not start. What is recorded stays."""
+        with self._editing() as account:
+            if run_id in account.entries and not account.entries[run_id].recorded:
+                del account.entries[run_id]
 
     def record(self, run_id: str, guarantee: Guarantee) -> None:
         """Replace a reservation by the run's real events. Call it before anything of the run is seen.
@@ -155,10 +184,16 @@ def _refusal(account: Account, run_id: str) -> UserError | None:
     remedy = "raise the cap with `pdmbrl ledger cap=...` on this dataset"
     if account.entries[run_id].guarantee.epsilon == math.inf:
         return UserError(
-            f"This dataset has a cap of epsilon = {account.cap:g}, and this run adds no noise, so it would "
-            f"pass any cap. Use a private method with a finite epsilon, or {remedy}."
+            f"This dataset has a cap of epsilon = {account.cap:g}, and this run adds no noise to it, so it "
+            f"would pass any cap. Use a private method with a finite epsilon, or {remedy}."
         )
-    if (total := account.total().epsilon) > account.cap:
+    if (total := account.total().epsilon) == math.inf:
+        return UserError(
+            f"This dataset has a cap of epsilon = {account.cap:g}, but with this run its runs would group "
+            "the records into units in different ways, so that no total holds. Give the same columns.user, "
+            "columns.episode_length and env as the earlier runs, or lift the cap with cap=inf."
+        )
+    if total > account.cap:
         return UserError(
             f"This run would take the dataset's total to epsilon = {total:.4g}, past its cap of "
             f"{account.cap:g}. Ask for a smaller epsilon, reuse a model with `from`, or {remedy}."

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from dataclasses import replace
 
 from pdmbrl.privacy.events import REPLACE
 from pdmbrl.privacy.guarantee import Guarantee
@@ -32,6 +33,17 @@ def statement(guarantee: Guarantee) -> str:
     return "\n\n".join(textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) for paragraph in paragraphs)
 
 
+def with_caveats(guarantee: Guarantee, *caveats: str) -> Guarantee:
+    """Add sentences to the statement and privacy.json. They are published, so no record may decide them."""
+    if not caveats:
+        return guarantee
+    return replace(guarantee, details=guarantee.details | {"caveats": [*_caveats(guarantee), *caveats]})
+
+
+def _caveats(guarantee: Guarantee) -> list[str]:
+    return list(guarantee.details.get("caveats", ()))
+
+
 def _private(guarantee: Guarantee) -> list[str]:
     parts = [guarantee] if guarantee.reward is None else [guarantee, guarantee.reward]
     paragraphs = [
@@ -52,6 +64,7 @@ def _private(guarantee: Guarantee) -> list[str]:
         "each mechanism, so that anyone can recompute the guarantee.",
         f"Not covered: {gaps}other runs on the same data, tuning included (`pdmbrl ledger` adds them up); "
         "the tensorboard/ and sensitive/ folders; floating-point and timing side channels.",
+        *(f"Caveat: {caveat}" for part in parts for caveat in _caveats(part)),
     ]
 
 

@@ -8,7 +8,15 @@ import torch
 from numpy.typing import NDArray
 
 from pdmbrl.data.limits import check_bytes
-from pdmbrl.data.preferences.pairs import FeaturePairs, Floats, ItemPairs, Preferences, SegmentPairs, Segments
+from pdmbrl.data.preferences.pairs import (
+    FeaturePairs,
+    Floats,
+    ItemPairs,
+    Preferences,
+    SegmentPairs,
+    Segments,
+    content_digests,
+)
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.privacy.units import Indices
 
@@ -45,6 +53,14 @@ def oriented(pairs: Preferences) -> Preferences:
     first, second = pairs.sides()
     swap = swap.reshape(-1, *[1] * (first.ndim - 1))
     return _with_sides(pairs, np.where(swap, second, first), np.where(swap, first, second), labels=labels)
+
+
+def content_ranks(pairs: Preferences) -> Indices:
+    """[pairs] ranks by what was compared and by whom. Only rows that agree on both share one."""
+    users = np.zeros(len(pairs.labels), dtype=np.int64) if pairs.users is None else pairs.users
+    keys = list(zip(content_digests(pairs), users.tolist(), strict=True))
+    ranks = {key: rank for rank, key in enumerate(sorted(set(keys)))}
+    return np.array([ranks[key] for key in keys], dtype=np.int64)
 
 
 def _with_sides(

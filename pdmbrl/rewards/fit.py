@@ -21,7 +21,7 @@ from pdmbrl.privacy.responses import ResponsePlan
 from pdmbrl.privacy.sums import Vector
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import LocalTraining
-from pdmbrl.rewards.features import as_segments, differences, oriented, owner_codes, take
+from pdmbrl.rewards.features import as_segments, content_ranks, differences, oriented, owner_codes, take
 from pdmbrl.rewards.gradients import network_objective
 from pdmbrl.rewards.logistic import Logistic, fit_dense, fit_sparse
 from pdmbrl.rewards.methods import Method, check_kind, choose_method
@@ -44,7 +44,7 @@ def fit_reward(
     folder: RunFolder | None = None,
     record: Callable[[Guarantee], None] = lambda _: None,
 ) -> FittedReward:
-    """Fit in memory, with checkpoints in `folder`. `record` gets the guarantee before training starts.
+    """Fit in memory, with checkpoints in `folder`. `record` gets the guarantee before any result shows.
 
     This keeps no ledger and releases nothing: `learn_reward` does.
     """
@@ -73,26 +73,23 @@ def _fit_hidden(
     record: Callable[[Guarantee], None],
 ) -> FittedReward:
     pairs, owners = _by_unit(pairs, method, config)
+    spending = _spending(pairs, owners, method, config, Journal(folder, "plan"))
+    record(spending.guarantee)
     labels, journal = pairs.labels.astype(np.float64), Journal(folder, "survey")
     if saved := journal.restore():
         _, tensors, meta = saved
-        guarantee = Guarantee.from_json(meta["guarantee"])
-        spending = Spending(guarantee, meta["count"], Randomness(config.privacy.noise_seed))
         model, scales = (
             RewardModel.from_stored(section("model", tensors), meta["model"]),
             tensors["scales"].numpy(),
         )
     else:
-        spending = divide_budget(method, config, int(owners[-1]) + 1, needs_of(pairs, config))
-        model, scales = blank_model(pairs, owners, config, spending), np.zeros(0)
+        model, scales = blank_model(pairs, owners, config, spending, folder), np.zeros(0)
     x = None if model.shape.hidden else differences(pairs, model)
     if not saved:
         if x is not None:
             scales = feature_scales(x, pairs, owners, model, config, spending)
         tensors, shape = model.stored()
-        meta = {"guarantee": spending.guarantee.to_json(), "count": spending.count, "model": shape}
-        journal.save(1, {**prefixed("model", tensors), "scales": torch.from_numpy(scales)}, meta)
-    record(spending.guarantee)
+        journal.save(1, {**prefixed("model", tensors), "scales": torch.from_numpy(scales)}, {"model": shape})
     fit = PrivateFit(method, config, spending, folder)
     if x is None:
         assert not isinstance(pairs, ItemPairs)
@@ -100,6 +97,18 @@ def _fit_hidden(
     else:
         _set_weights(model, fit.linear(_standardised(x, scales), labels, owners) / scales, method)
     return FittedReward(model, spending.guarantee)
+
+
+def _spending(
+    pairs: Preferences, owners: Indices, method: Method, config: RewardConfig, journal: Journal
+) -> Spending:
+    """The count is released once: a resumed run reads it back, with the plans that followed from it."""
+    if saved := journal.restore():
+        guarantee = Guarantee.from_json(saved[2]["guarantee"])
+        return Spending(guarantee, saved[2]["count"], Randomness(config.privacy.noise_seed))
+    spending = divide_budget(method, config, int(owners[-1]) + 1, needs_of(pairs, config))
+    journal.save(1, {}, {"guarantee": spending.guarantee.to_json(), "count": spending.count})
+    return spending
 
 
 def _fit_visible(
@@ -161,9 +170,13 @@ def _soft_labels(
     if saved := journal.restore():
         rows, responses = saved[1]["rows"].numpy(), saved[1]["responses"].numpy()
     else:
-        rng = randomness.generator(plan.name)
-        rows = capped_rows(owners, method.labels_per_user(config) or count, rng)
+        rng, ranks = randomness.generator(plan.name), content_ranks(pairs)
+        rows = np.lexsort((pairs.labels, ranks))
+        rows = rows[capped_rows(owners[rows], method.labels_per_user(config) or count, rng)]
         responses = plan.release(pairs.labels[rows].astype(np.float64), owners[rows], rng)
+        # A file may be sorted by its labels. The fit gets an order that follows from what it may see.
+        order = np.lexsort((responses, ranks[rows]))
+        rows, responses = rows[order], responses[order]
         journal.save(1, {"rows": torch.from_numpy(rows), "responses": torch.from_numpy(responses)}, {})
     owners = owners[rows]
     guarantee = replace(guarantee, epsilon=plan.epsilon, events=(plan.event(),))

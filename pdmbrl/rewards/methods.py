@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.preferences.pairs import ItemPairs, Preferences
+from pdmbrl.data.preferences.pairs import ItemPairs, Preferences, SegmentPairs
 from pdmbrl.privacy.accounting import check_target
 
 _GROUP_SIZE = 10
@@ -94,6 +94,11 @@ def check_kind(config: RewardConfig, pairs: Preferences) -> None:
         raise UserError("A reward for named items is one score an item. Leave out model=mlp.")
     if config.items is not None and not isinstance(pairs, ItemPairs):
         raise UserError("items is set, but the preferences do not compare named items. Leave it out.")
+    if config.segments_public and isinstance(pairs, SegmentPairs) and pairs.provenance["source"] == "queries":
+        raise UserError(
+            "These segments come from `queries`, so they are as private as the world model that drew them, "
+            "and cannot be declared public. Leave out segments_public."
+        )
 
 
 def warn_of_surprises(method: Method, config: RewardConfig, has_users: bool) -> None:

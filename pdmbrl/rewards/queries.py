@@ -41,11 +41,13 @@ def make_queries(config: QueriesConfig) -> QueriesResult:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
     folder, world = RunFolder.open(config.run), load_world_model(config.run)
-    if not folder.read_json("privacy.json")["private"]:
+    private = folder.read_tensors(WORLD_MODEL_FILE)[1]["guarantee"]["private"]
+    if not private:
         warn(f"{config.run} is not private, so its segments may give real trajectories away.")
     judge = true_reward(config.true_reward, world) if config.users else None
     segments = draw_segments(world, config.pairs, config.segment_length, config.lead_in, config.seed)
-    queries = Queries(segments, hashlib.sha256((folder.release / WORLD_MODEL_FILE).read_bytes()).hexdigest())
+    digest = hashlib.sha256((folder.release / WORLD_MODEL_FILE).read_bytes()).hexdigest()
+    queries = Queries(segments, digest, private)
     contents = {QUERY_FILE: queries.to_bytes(), PAGE_FILE: labelling_page(queries, world.env_id).encode()}
     if judge is not None:
         name = {"queries": queries.name}

@@ -21,6 +21,8 @@ from pdmbrl.privacy.sums import Vector
 from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.features import as_segments, differences
 from pdmbrl.rewards.spending import Needs, Spending
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.journal import Journal
 
 # Past this many features, all share one scale.
 _MOST_SCALES = 256
@@ -56,12 +58,16 @@ def needs_of(pairs: Preferences, config: RewardConfig) -> Needs:
 
 
 def blank_model(
-    pairs: Preferences, owners: Indices, config: RewardConfig, spending: Spending | None
+    pairs: Preferences,
+    owners: Indices,
+    config: RewardConfig,
+    spending: Spending | None,
+    folder: RunFolder | None = None,
 ) -> RewardModel:
     """An untrained model with its items and input scales set. Without `spending` the pairs are public."""
     shape = reward_shape(pairs, config)
     if isinstance(pairs, ItemPairs):
-        items = _items(pairs, owners, config, spending)
+        items = _items(pairs, owners, config, spending, Journal(folder, "items"))
         return RewardModel(replace(shape, inputs=len(items), items=items))
     model = RewardModel(shape, torch.Generator().manual_seed(config.seed))
     if not shape.standardised:
@@ -130,7 +136,9 @@ def _unit_means(rows: Vector, owners: Indices) -> Vector:
     return means
 
 
-def _items(pairs: ItemPairs, owners: Indices, config: RewardConfig, spending: Spending | None) -> list[str]:
+def _items(
+    pairs: ItemPairs, owners: Indices, config: RewardConfig, spending: Spending | None, journal: Journal
+) -> list[str]:
     """Sorted, since the order of first appearance would tell who won."""
     names, codes = np.unique(np.concatenate(pairs.sides()), return_inverse=True)
     if config.items is not None:
@@ -138,12 +146,18 @@ def _items(pairs: ItemPairs, owners: Indices, config: RewardConfig, spending: Sp
             warn(f"Comparisons with {listed(unlisted)} are not used, since `items` does not list them.")
         return list(config.items)
     if spending is not None:
-        plan = spending.names_plan()
-        kept = names[plan.release(codes, np.tile(owners, 2), spending.randomness.generator("items"))]
+        # The messages below tell the outcome, so it is saved first and never drawn again.
+        if saved := journal.restore():
+            kept = np.array(saved[2]["kept"], dtype=str)
+        else:
+            plan = spending.names_plan()
+            kept = names[plan.release(codes, np.tile(owners, 2), spending.randomness.generator("items"))]
+            journal.save(1, {}, {"kept": kept.tolist()})
         remedy = "If the names are public, list them with items=[NAME,NAME,...], which also saves budget."
         if len(kept) < 2:
             raise UserError(
-                f"The item names are too rare to release at this epsilon. {remedy} Use a new `out`."
+                f"The item names are too rare to release at this epsilon, and the ledger counts this run. "
+                f"{remedy} Use a new `out`."
             )
         if len(kept) < len(names):
             warn(f"{listed(sorted(set(names.tolist()) - set(kept.tolist())))}: too rare to release. {remedy}")

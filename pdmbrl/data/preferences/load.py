@@ -1,6 +1,7 @@
 """The one way in for preferences: a path gives validated comparisons."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
+from pdmbrl.data.fingerprint import fingerprint
 from pdmbrl.data.load import load_trajectories
 from pdmbrl.data.preferences.columns import Roles, assign_roles
 from pdmbrl.data.preferences.labels import read_labels
@@ -25,8 +27,10 @@ from pdmbrl.data.preferences.segments import (
 from pdmbrl.data.preferences.sources import Source, open_source
 from pdmbrl.data.preferences.texts import parsed_cell, text_pairs
 from pdmbrl.data.roles import listed
+from pdmbrl.data.spellings import refuse_two_spellings
 
 _LABEL_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
+_COMPARISON_METHODS = ("dp_sgd", "dp_iht")
 
 
 def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
@@ -74,7 +78,7 @@ def _layout(path: Path, source: Source, roles: Roles, config: RewardConfig) -> s
 def _read(
     path: Path, source: Source, roles: Roles, layout: str, config: RewardConfig
 ) -> Preferences | TextPairs:
-    users = _users(source, roles)
+    users = _users(path, source, roles)
     used = {name for group in roles.values() for name in group}
     if users is None and (unused := [name for name in source.names if name not in used]):
         note(f"Not used: {listed(unused)}. If one says who labelled, set columns.user to it.")
@@ -105,7 +109,7 @@ def _read(
         data = load_trajectories(config.dataset)
         segments = indexed_segments(source, roles, data, config.segment_length)
         public = public_segments(data, config.segment_length) if config.segments_public else None
-        return SegmentPairs(segments, labels, users, {"source": "dataset"}, public)
+        return SegmentPairs(segments, labels, users, {"source": "dataset"}, public, fingerprint(data))
     segments = inline_segments(source, roles)
     # The settings and the schema decide the provenance, which is published. No record may change it.
     origin = config.queries or (path if "provenance" in source.names and path.suffix == ".npz" else None)
@@ -116,12 +120,14 @@ def _read(
     return SegmentPairs(segments, labels, users, queries.provenance, queries.segments)
 
 
-def _users(source: Source, roles: Roles) -> NDArray[np.str_] | None:
+def _users(path: Path, source: Source, roles: Roles) -> NDArray[np.str_] | None:
     """7 and 7.0 are one person, who must not become two units of privacy."""
     if "user" not in roles:
         return None
     names, places = np.unique(source.words(roles["user"][0]), return_inverse=True)
-    return np.array([re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names.tolist()])[places]
+    users = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names.tolist()]
+    refuse_two_spellings(str(path), users)
+    return np.array(users)[places]
 
 
 def _label_files(folder: Path) -> list[Path]:
@@ -136,7 +142,10 @@ def _label_files(folder: Path) -> list[Path]:
 
 
 def _query_labels(files: list[Path], config: RewardConfig) -> SegmentPairs:
-    """A labeller may save more than once, so of two files that share a user and a pair the newer counts."""
+    """A labeller may save more than once, so of two files that share a user and a pair the newer counts.
+
+    Files that name no user may be by different people, and all count.
+    """
     queries = find_queries(files[0], config.queries)
     if queries is None:
         raise UserError(
@@ -144,7 +153,17 @@ def _query_labels(files: list[Path], config: RewardConfig) -> SegmentPairs:
         )
     answers: dict[tuple[str, int], list[float]] = {}
     for file in files:
-        answers |= _answers(file, queries, config)
+        for (user, pair), newer in _answers(file, queries, config).items():
+            older = answers.get((user, pair), [])
+            # One added row would take others out, which is more than these methods' noise hides.
+            if user and config.method in _COMPARISON_METHODS and Counter(older) - Counter(newer):
+                raise UserError(
+                    f"{file} changes the label that {user!r} gave pair {pair} in an older file, and method="
+                    f"{config.method} does not protect a change. Remove the older file, or protect whole "
+                    "users with method=user_adaptive."
+                )
+            answers[user, pair] = newer if user else older + newer
+    refuse_two_spellings(str(files[0].parent), (user for user, _ in answers))
     rows = [(user, pair, label) for (user, pair), labels in sorted(answers.items()) for label in labels]
     users, pairs, labels = (np.array(column) for column in zip(*rows, strict=True))
     named = users != ""
@@ -173,7 +192,7 @@ def _answers(file: Path, queries: Queries, config: RewardConfig) -> dict[tuple[s
             raise source.error(roles["queries"][0], int(other.argmax()), problem)
         pairs = whole_numbers(source, roles["pair"][0], 0, len(queries.segments) - 1, "the number of a pair")
         labels = read_labels(source, roles["label"][0], config.labels)
-        users = [""] * len(pairs) if (named := _users(source, roles)) is None else named.tolist()
+        users = [""] * len(pairs) if (named := _users(file, source, roles)) is None else named.tolist()
     answers: dict[tuple[str, int], list[float]] = {}
     for user, pair, label in zip(users, pairs.tolist(), labels.tolist(), strict=True):
         answers.setdefault((user, pair), []).append(label)

@@ -13,6 +13,7 @@ from pdmbrl.common.errors import UserError
 Floats = NDArray[np.float32]
 
 TIE = 0.5
+_DIGEST_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class SegmentPairs:
     """`provenance` says where the segments came from, and is published.
 
     `public` holds segments of the same kind that owe nothing to any labeller, where there are such.
+    `cut_from` is the ledger's fingerprint of the trajectories that they were cut from, if that is known.
     """
 
     segments: Segments
@@ -98,6 +100,7 @@ class SegmentPairs:
     users: NDArray[Any] | None = None
     provenance: Mapping[str, Any] = field(default_factory=lambda: {"source": "unknown"})
     public: Segments | None = None
+    cut_from: str | None = None
 
     def __post_init__(self) -> None:
         _check_labels(len(self.segments), self.labels, self.users)
@@ -136,18 +139,37 @@ Preferences = FeaturePairs | ItemPairs | SegmentPairs
 
 def fingerprint(pairs: Preferences | TextPairs) -> str:
     """The same for the same comparisons in any format, row order or side order, with or without users."""
-    first, second = ([_digest(row) for row in side] for side in pairs.sides())
-    rows = sorted(
-        min(a + b + bytes([twice]), b + a + bytes([2 - twice]))
-        for a, b, twice in zip(first, second, (2 * pairs.labels).astype(int).tolist(), strict=True)
-    )
-    return hashlib.sha256(b"".join(rows)).hexdigest()
+    return hashlib.sha256(b"".join(sorted(_unordered_rows(pairs)))).hexdigest()
+
+
+def partitions(pairs: Preferences | TextPairs) -> dict[str, str]:
+    """For each unit of privacy above one comparison, a digest of which comparisons belong together."""
+    if pairs.users is None:
+        return {}
+    held: dict[Any, list[bytes]] = {}
+    for user, row in zip(pairs.users.tolist(), _unordered_rows(pairs), strict=True):
+        held.setdefault(user, []).append(row)
+    users = sorted(hashlib.sha256(b"".join(sorted(rows))).digest() for rows in held.values())
+    return dict.fromkeys(("user", "user_labels"), hashlib.sha256(b"".join(users)).hexdigest())
+
+
+def content_digests(pairs: Preferences | TextPairs) -> list[bytes]:
+    """For each comparison, a digest of side a followed by one of side b."""
+    return [_digest(a) + _digest(b) for a, b in zip(*pairs.sides(), strict=True)]
+
+
+def _unordered_rows(pairs: Preferences | TextPairs) -> list[bytes]:
+    """Each comparison with its label, the same whichever side comes first."""
+    return [
+        min(sides + bytes([twice]), sides[_DIGEST_BYTES:] + sides[:_DIGEST_BYTES] + bytes([2 - twice]))
+        for sides, twice in zip(content_digests(pairs), (2 * pairs.labels).astype(int).tolist(), strict=True)
+    ]
 
 
 def _digest(value: Any) -> bytes:
     # Adding zero turns -0.0 into 0.0, a difference that text formats do not always keep.
     data = value.encode() if isinstance(value, str) else (value.astype(np.float32) + np.float32(0)).tobytes()
-    return hashlib.sha256(data).digest()[:16]
+    return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
 def _check_labels(count: int, labels: NDArray[Any], users: NDArray[Any] | None) -> None:

@@ -19,21 +19,30 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Queries:
-    """`world_model` is the SHA-256 of the released file that the segments were drawn from."""
+    """`world_model` is the SHA-256 of the released file that the segments were drawn from.
+
+    `private` says whether that model was.
+    """
 
     segments: Segments
     world_model: str
+    private: bool
 
     @property
     def name(self) -> str:
         """What label files call this set. It changes with any segment."""
         content = self.segments.steps.tobytes() + self.segments.lengths.tobytes() + self.world_model.encode()
         # The letter keeps spreadsheets from taking it for a number.
-        return "q" + hashlib.sha256(content).hexdigest()[:15]
+        return "q" + hashlib.sha256(content + bytes([self.private])).hexdigest()[:15]
 
     @property
     def provenance(self) -> dict[str, Any]:
-        return {"source": "queries", "world_model": self.world_model, "queries": self.name}
+        return {
+            "source": "queries",
+            "world_model": self.world_model,
+            "private": self.private,
+            "queries": self.name,
+        }
 
     def to_bytes(self) -> bytes:
         record = json.dumps({"format_version": FORMAT_VERSION, **self.provenance})
@@ -60,7 +69,7 @@ def read_queries(path: Path) -> Queries:
                 ]
                 lengths = np.stack([stored["length_a"], stored["length_b"]], 1)
                 segments = Segments(np.stack(sides, 1), lengths, stored["observations_a"].shape[-1])
-                queries = Queries(segments, record["world_model"])
+                queries = Queries(segments, record["world_model"], bool(record["private"]))
                 intact = queries.name == record["queries"]
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. {remedy}.") from None

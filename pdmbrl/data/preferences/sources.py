@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import json
 import unicodedata
 import zipfile
@@ -24,6 +25,7 @@ from pdmbrl.data.preferences.columns import is_known
 from pdmbrl.data.preferences.pairs import Floats
 from pdmbrl.data.tables import open_table
 from pdmbrl.data.tables_cells import Cells
+from pdmbrl.data.tables_text import refuse_mixed_encodings
 
 
 class Source(Protocol):
@@ -120,8 +122,9 @@ class _Arrays:
         field = self._field(name)
         field.require_shape(field.rows, 1, "")
         labels = field.labels()
-        text = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels.astype(str)
-        return _composed(text.tolist())
+        if labels.dtype.kind == "S":  # Escapes keep names with bad bytes distinct.
+            labels = np.char.decode(labels, errors="backslashreplace")
+        return _composed(labels.astype(str).tolist())
 
     def vectors(self, name: str) -> NDArray[Any]:
         if len((field := self._field(name)).shape) > 2:
@@ -178,7 +181,10 @@ def _json_text(path: Path, compressed: bool) -> str | None:
     try:
         return data.decode(encoding)
     except UnicodeDecodeError:
-        return data.decode("cp1252")
+        if encoding != "utf-8":
+            raise
+    refuse_mixed_encodings(path, io.StringIO(data.decode(encoding, "surrogateescape"), newline=None))
+    return data.decode("cp1252", "backslashreplace")
 
 
 def _json_cells(path: Path, text: str) -> Cells:

@@ -1,0 +1,23 @@
+"""One person spelt two ways would become two units of privacy, so that is refused."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from pdmbrl.common.errors import UserError
+
+
+def plain_spelling(name: str) -> str:
+    """`name` without its letter case, spacing, and a number's leading or trailing zeros."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"^\+?0*([0-9]+?)(?:[.,]0*)?$", r"\1", plain)
+
+
+def refuse_two_spellings(source: str, users: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in dict.fromkeys(users):
+        if (other := seen.setdefault(plain_spelling(name), name)) != name:
+            raise UserError(
+                f"{source} names the users {other!r} and {name!r}. "
+                "If they are one, spell them alike, else rename one."
+            )

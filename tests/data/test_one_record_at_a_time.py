@@ -1,0 +1,78 @@
+"""One record must not change how the others are read."""
+
+import json
+
+import numpy as np
+import pytest
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.reward import RewardConfig
+from pdmbrl.data.fingerprint import partitions
+from pdmbrl.data.load import load_trajectories
+from pdmbrl.data.preferences.load import load_preferences
+from tests.data.made import write_npz
+
+
+def vote(suffix: str, item: str) -> str:
+    row = {"item_a": item, "item_b": "tea", "label": 1}
+    return f"{item},tea,1\n" if suffix == "csv" else json.dumps(row, ensure_ascii=False) + "\n"
+
+
+def steps(count: int, **fields) -> dict:
+    rng = np.random.default_rng(0)
+    return {"observations": rng.random((count, 3)), "actions": rng.random((count, 1)), **fields}
+
+
+@pytest.mark.parametrize(("suffix", "header"), [("csv", "item_a,item_b,label\n"), ("jsonl", "\n")])
+def test_a_stray_byte_does_not_respell_other_records(suffix, header, tmp_path) -> None:
+    path, text = tmp_path / f"votes.{suffix}", header + vote(suffix, "café") * 3
+    for encoding in ("utf-8", "cp1252"):
+        path.write_bytes(text.encode(encoding))
+        assert set(load_preferences(RewardConfig(str(path))).items_a) == {"café"}
+    path.write_bytes(text.encode() + vote(suffix, "thé").encode("cp1252"))
+    with pytest.raises(UserError, match=r"mixes encodings: line 5 .* line 2"):
+        load_preferences(RewardConfig(str(path)))
+
+
+@pytest.mark.parametrize("users", [["Ann", "ann"], ["7", "07"]])
+def test_every_reader_refuses_a_user_who_is_spelt_two_ways(users, tmp_path) -> None:
+    (tmp_path / "votes.csv").write_text("a_0,b_0,label,user\n" + "".join(f"1,2,1,{u}\n" for u in users))
+    with pytest.raises(UserError, match="spell them alike"):
+        load_preferences(RewardConfig(str(tmp_path / "votes.csv")))
+    with pytest.raises(UserError, match="spell them alike"):
+        load_trajectories(write_npz(tmp_path / "log.npz", steps(2, episode=[0, 1], user=users)))
+
+
+def test_a_termination_does_not_pass_for_recorded_time_outs(tmp_path) -> None:
+    arrays = steps(650, terminals=np.arange(650) == 49, timeouts=np.zeros(650))
+    data = load_trajectories(write_npz(tmp_path / "log.npz", arrays), env="Pendulum-v1")
+    assert data.lengths.tolist() == [50, 200, 200, 200]
+
+
+def test_the_caveat_on_episode_ends_follows_the_fields_and_not_their_values(tmp_path) -> None:
+    def caveats(columns=None, **fields) -> tuple[str, ...]:
+        path = write_npz(tmp_path / "log.npz", steps(400, **fields))
+        return load_trajectories(path, columns, env="Pendulum-v1").caveats
+
+    rows, unset = np.arange(400), np.zeros(400)
+    assert caveats(episode=rows // 200, step=rows % 200) == caveats(episode_lengths=[400]) == ()
+    (inferred,) = caveats()
+    assert "were inferred" in inferred
+    assert caveats(terminals=rows == 9) == caveats({"episode_length": "9"}, timeouts=unset) == (inferred,)
+    (marked,) = caveats(timeouts=rows == 199)
+    assert "if every end is marked" in marked
+    assert caveats(timeouts=unset) == caveats(step=rows) == caveats(step=rows % 200) == (marked,)
+
+
+def test_partitions_tell_groupings_apart_whatever_the_order_and_names(tmp_path, monkeypatch) -> None:
+    def of(arrays: dict) -> dict[str, str]:
+        return partitions(load_trajectories(write_npz(tmp_path / "log.npz", arrays)))
+
+    rows = np.arange(24)
+    arrays = steps(24, episode=rows // 4, user=rows // 12)
+    original = of(arrays)
+    monkeypatch.setattr("pdmbrl.data.trajectories.BLOCK_VALUES", 20)  # Episodes now straddle blocks.
+    assert of({key: array[::-1] for key, array in arrays.items()}) == original
+    recut, reowned = of(arrays | {"episode": rows // 6}), of(arrays | {"user": rows // 8})
+    assert [recut[unit] == original[unit] for unit in ("trajectory", "user")] == [False, True]
+    assert [reowned[unit] == original[unit] for unit in ("trajectory", "user")] == [True, False]
