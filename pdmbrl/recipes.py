@@ -94,7 +94,7 @@ def _natural(rate: float) -> dict[str, Any]:
 
 
 def _clone(count: float) -> NetworkRecipe:
-    return NetworkRecipe(0.93, (64, 64), 300, _rate(200, count), 384, **_natural(0.12))
+    return NetworkRecipe(0.93, (64, 64), 500, _rate(150, count), 512, **_natural(0.12))
 
 
 def _cloning(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
@@ -167,7 +167,7 @@ def _sac(problem: Problem) -> PolicyRecipe:
 
 def _ppo(problem: Problem) -> PolicyRecipe:
     return PolicyRecipe(
-        updates=4800,
+        updates=3200,
         algorithm="ppo",
         hidden=(64, 64),
         batch_size=2048,
@@ -178,7 +178,9 @@ def _ppo(problem: Problem) -> PolicyRecipe:
         penalty_units="relative",
         anchor=1.0,
         halt=3.0,
-        model_noise=0.5,
+        # Seeking more reward than the data shows leads out of the data, and where a fall is possible, to one.
+        ceiling=0.5 if problem.may_terminate else 1.0,
+        model_noise=0.7 if problem.may_terminate else 0.4,
         rollout_length=min(500, problem.horizon or 1000),
         rollouts=1024,
         rollout_steps=32,

@@ -59,6 +59,7 @@ class PolicyRecipe:
     reach: float = 1.0
     exploration: float = 0.2
     halt: float = 0.0
+    ceiling: float | None = None
     model_noise: float = 0.0
     sampling: str = "mean"
     rollout_length: int = 100

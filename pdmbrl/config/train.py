@@ -106,6 +106,8 @@ class PolicyConfig:
     """ppo: the deviation of the noise on actions, in half-ranges."""
     halt: float | None = None
     """End a rollout, as a failure, at this many times the prior's usual doubt. 0 never does."""
+    ceiling: float | None = None
+    """Credit no step with more than this many spreads above the data's mean reward."""
     model_noise: float | None = None
     """Jolt each model step by this many of the model's deviations, to make the policy robust."""
     sampling: Literal["mean", "member"] | None = None

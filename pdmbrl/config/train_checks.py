@@ -12,18 +12,21 @@ from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig
 _Rule = tuple[Callable[[float], bool], str]
 _POSITIVE: _Rule = (lambda value: 0 < value < math.inf, "a finite number above 0")
 _NOT_NEGATIVE: _Rule = (lambda value: 0 <= value < math.inf, "0 or more")
-_FINITE: _Rule = (math.isfinite, "finite")
+_FINITE: _Rule = (lambda value: abs(value) <= 1e30, "between -1e30 and 1e30")
 _SHARE: _Rule = (lambda value: 0 < value <= 1, "above 0 and at most 1")
 _BELOW_ONE: _Rule = (lambda value: 0 < value < 1, "between 0 and 1")
 # A number without a rule here must be positive.
 _RULES: dict[str, _Rule] = {
-    "epsilon": (lambda value: value > 0, "above 0 (inf for no noise)"),
+    "epsilon": (
+        lambda value: 0 < value <= 1e6 or value == math.inf,
+        "above 0 and at most 1e6, or inf for no noise",
+    ),
     "seed": (lambda value: 0 <= value < 2**63, "0 or more, and below 2^63"),
     **dict.fromkeys(
         ("noise_seed", "local_epochs", "weight_decay", "penalty_weight", "anchor", "halt", "model_noise"),
         _NOT_NEGATIVE,
     ),
-    **dict.fromkeys(("action_low", "action_high"), _FINITE),
+    **dict.fromkeys(("action_low", "action_high", "ceiling"), _FINITE),
     **dict.fromkeys(("sampling_rate", "keep", "target_rate"), _SHARE),
     **dict.fromkeys(("delta", "discount"), _BELOW_ONE),
 }

@@ -101,7 +101,12 @@ class Rollouts:
         shortfall = (
             min(0.0, self.reward.centre - 2 * self.reward.scale) * recipe.discount / (1 - recipe.discount)
         )
-        penalised = rewards - weight * doubt.clamp(max=self._halting_doubt) + shortfall * halted
+        ceiling = (
+            math.inf if recipe.ceiling is None else self.reward.centre + recipe.ceiling * self.reward.scale
+        )
+        penalised = (
+            rewards.clamp(max=ceiling) - weight * doubt.clamp(max=self._halting_doubt) + shortfall * halted
+        )
         stopped = terminated | halted
         gains = self.reward.standardised(penalised, stopped, recipe.discount)
         batch = Batch(

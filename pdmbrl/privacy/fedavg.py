@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.common.console import track
+from pdmbrl.common.errors import UserError
 from pdmbrl.common.state import load_into
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.plans import GaussianPlan
@@ -20,6 +21,8 @@ from pdmbrl.runs.journal import Journal
 
 _LOG_EVERY = 10
 _SNAPSHOT_SPAN = 0.45
+# No network that is learning has such a weight, and a few layers of them overflow float32.
+_DIVERGED = 1e6
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,11 @@ class FedAvg:
             if self.server.weight_decay:
                 network.weights.mul_(1 - rate * self.server.weight_decay)
             optimiser.step(update, rate, index)
+            if not network.weights.abs().max() < _DIVERGED:
+                raise UserError(
+                    f"The {self.plan.name} network diverged in round {index + 1}. Lower its learning_rate, "
+                    "or raise its sampling_rate or privacy.epsilon, in a new run."
+                )
             for place, rounds in enumerate(kept_after):
                 if index + 1 == math.ceil(rounds):
                     kept[place] = network.weights
