@@ -12,12 +12,21 @@ if TYPE_CHECKING:
     from pdmbrl.config.evaluate import EvaluateConfig
     from pdmbrl.config.export import ExportConfig
     from pdmbrl.config.reward import RewardConfig
-    from pdmbrl.config.train import TrainConfig
+    from pdmbrl.config.train import (
+        ModelConfig,
+        PolicyConfig,
+        PriorConfig,
+        PrivacyConfig,
+        TrainConfig,
+        TrainPrivacyConfig,
+    )
+    from pdmbrl.data.load import load_trajectories
     from pdmbrl.models.gym_env import WorldModelEnv
     from pdmbrl.models.policy import load_policy
     from pdmbrl.models.reward import load_reward_model
     from pdmbrl.models.text_reward import load_text_reward
     from pdmbrl.pipeline import train
+    from pdmbrl.pipeline.resuming import saved_config
     from pdmbrl.pipeline.reward import learn_reward
     from pdmbrl.policy.export import export_policy
     from pdmbrl.reports.evaluation import evaluate
@@ -25,8 +34,13 @@ if TYPE_CHECKING:
 __all__ = [
     "EvaluateConfig",
     "ExportConfig",
+    "ModelConfig",
+    "PolicyConfig",
+    "PriorConfig",
+    "PrivacyConfig",
     "RewardConfig",
     "TrainConfig",
+    "TrainPrivacyConfig",
     "UserError",
     "WorldModelEnv",
     "evaluate",
@@ -35,14 +49,21 @@ __all__ = [
     "load_policy",
     "load_reward_model",
     "load_text_reward",
+    "load_trajectories",
+    "saved_config",
     "train",
 ]
 
 _MODULES = {
     "EvaluateConfig": "config.evaluate",
     "ExportConfig": "config.export",
+    "ModelConfig": "config.train",
+    "PolicyConfig": "config.train",
+    "PriorConfig": "config.train",
+    "PrivacyConfig": "config.train",
     "RewardConfig": "config.reward",
     "TrainConfig": "config.train",
+    "TrainPrivacyConfig": "config.train",
     "UserError": "common.errors",
     "WorldModelEnv": "models.gym_env",
     "evaluate": "reports.evaluation",
@@ -51,6 +72,8 @@ _MODULES = {
     "load_policy": "models.policy",
     "load_reward_model": "models.reward",
     "load_text_reward": "models.text_reward",
+    "load_trajectories": "data.load",
+    "saved_config": "pipeline.resuming",
     "train": "pipeline",
 }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PrivacyConfig:
     epsilon: float = 1.0
     """The most that the run may spend. inf turns the noise off."""
@@ -16,13 +16,13 @@ class PrivacyConfig:
     """Makes the noise repeatable, for experiments, and marks the release as not private."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainPrivacyConfig(PrivacyConfig):
     noise_multiplier: float | None = None
     """method=primorl only: the dynamics' z, in place of epsilon, which then follows from it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
     share: float | None = None
     """This network's part of the budget, relative to the other mechanisms', in 1/sigma^2."""
@@ -54,7 +54,7 @@ class NetworkConfig:
     """Scale every update to the bound, small ones too, so that clip_norm needs no tuning."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig(NetworkConfig):
     members: int | None = None
     """Networks trained side by side, which share the clip norm."""
@@ -64,13 +64,13 @@ class ModelConfig(NetworkConfig):
     """Huber loss with variances learned on the side, or the Gaussian likelihood."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PriorConfig(NetworkConfig):
     keep: float | None = None
     """Clone only this share of the episodes, those with the highest returns, by a private quantile."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PolicyConfig:
     algorithm: Literal["sac", "ppo"] | None = None
     """sac learns from scratch; ppo is better at a small correction to the behaviour prior."""
@@ -122,7 +122,7 @@ class PolicyConfig:
     """sac: model transitions kept."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainConfig:
     dataset: str | None = None
     """A file, a Minari folder or id, or a D4RL name. Left out, the built-in Pendulum demo."""

@@ -1,0 +1,55 @@
+"""pdmbrl's side of the speed benchmark. Each function returns a callable that does the work once."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from work import SAC_ACTIONS, SAC_OBSERVATIONS, Round
+
+from pdmbrl.common.compute import choose_compute
+from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.policy.replay import ReplayedSac
+from pdmbrl.policy.rollouts import Batch
+from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.servers import ServerAdam
+from pdmbrl.privacy.units import Indices, Units
+from pdmbrl.privacy.updates import LocalTraining, Objective
+
+
+def private_round(work: Round, precision: str, population: int | None = None) -> Callable[[], None]:
+    """Sampling, gathering, updates, clipping, secure noise and the server's step."""
+    population = population or work.trajectories
+    inputs, targets = (part.flatten(0, 1) for part in work.data(population))
+
+    def gather(rows: Indices) -> tuple[torch.Tensor, torch.Tensor]:
+        index = torch.from_numpy(rows.ravel())
+        found = (part.index_select(0, index).unflatten(0, rows.shape) for part in (inputs, targets))
+        return next(found), next(found)
+
+    units = Units.from_owners(np.repeat(np.arange(population), work.steps), population)
+    objective = Objective(units, gather, lambda outputs, goals: outputs.sub_(goals))
+    network = EnsembleMLP(work.members, work.sizes, "silu", torch.Generator())
+    trainer = FedAvg(
+        GaussianPlan("round", "trajectory", 1.0, work.trajectories / population),
+        population,
+        Clipping(),
+        LocalTraining(1, work.local_batch) if work.local_batch else LocalTraining(0, work.steps),
+        dtype=choose_compute("cpu", precision).dtype,
+    )
+    server = ServerAdam(network)
+    return lambda: server.step(trainer.noised_sum(network, objective, 0) / work.trajectories, 1e-3, 0)
+
+
+def sac_updates(count: int, precision: str) -> Callable[[], object]:
+    """Drawing batches from the buffer, and updating critics, actor, temperature and targets."""
+    compute = choose_compute("cpu", precision)
+    agent = ReplayedSac(SAC_OBSERVATIONS, SAC_ACTIONS, PolicyRecipe(10**9), compute, 0, None)
+    states, following = torch.randn(2, 1, 1000, SAC_OBSERVATIONS)
+    choices, gains = torch.rand(1, 1000, SAC_ACTIONS) * 2 - 1, torch.randn(1, 1000)
+    never = torch.zeros(1, 1000, dtype=torch.bool)
+    batch = Batch(states, choices, choices, gains, torch.full_like(gains, 0.99), never, following)
+    generator = compute.generator(0)
+    return lambda: agent.learn(batch, range(count), generator)
