@@ -1,0 +1,80 @@
+"""The written-out gradients are autograd's."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pdmbrl.models import dynamics, prior
+from pdmbrl.models.episodes import COMPONENTS, start_loss, termination_gradient
+from tests.references import seeded
+
+
+def autograd(loss: Callable[[Tensor], Tensor], outputs: Tensor) -> Tensor:
+    outputs = outputs.clone().requires_grad_()
+    return torch.autograd.grad(loss(outputs).sum(), outputs)[0]
+
+
+def example(outputs: int, targets: int) -> tuple[Tensor, Tensor]:
+    generator = seeded()
+    return (
+        torch.randn(2, 3, 50, outputs, generator=generator, dtype=torch.float64),
+        torch.randn(3, 50, targets, generator=generator, dtype=torch.float64),
+    )
+
+
+def test_likelihood() -> None:
+    outputs, targets = example(8, 4)
+
+    def loss(outputs: Tensor) -> Tensor:
+        means, raw = outputs.chunk(2, -1)
+        normal = torch.distributions.Normal(means, (dynamics.log_variance(raw) / 2).exp())
+        return -normal.log_prob(targets).mean(-1)
+
+    expected = autograd(loss, outputs)
+    torch.testing.assert_close(dynamics.likelihood_gradient(outputs, targets), expected)
+
+
+def test_huber_fits_means_and_moves_variances_the_way_the_likelihood_does() -> None:
+    outputs, targets = example(8, 4)
+    by_mean, by_variance = dynamics.huber_gradient(outputs.clone(), targets).chunk(2, -1)
+    expected = autograd(
+        lambda means: functional.huber_loss(means, targets.expand_as(means), reduction="none"),
+        outputs[..., :4],
+    )
+    torch.testing.assert_close(by_mean, expected)
+    assert torch.equal(by_variance.sign(), dynamics.likelihood_gradient(outputs, targets)[..., 4:].sign())
+    assert by_variance.abs().max() < by_mean.abs().max()
+
+
+def test_cloning() -> None:
+    outputs, actions = (0.05 * part for part in example(4, 4))
+    expected = autograd(
+        lambda found: functional.huber_loss(found, actions.expand_as(found), "none", prior._HUBER_WIDTH),
+        outputs,
+    )
+    torch.testing.assert_close(prior.cloning_gradient(outputs, actions), expected)
+
+
+def test_termination() -> None:
+    outputs, targets = example(1, 1)
+    ended = (targets > 0).double()
+    expected = autograd(
+        lambda found: functional.binary_cross_entropy_with_logits(
+            found, ended.expand_as(found), reduction="none"
+        ),
+        outputs,
+    )
+    torch.testing.assert_close(termination_gradient(outputs, ended), expected)
+
+
+def test_the_start_loss_is_a_mixtures_log_likelihood() -> None:
+    outputs, states = example(COMPONENTS * 5, 2)
+    parts, distributions = outputs.unflatten(-1, (COMPONENTS, 5)), torch.distributions
+    mixture = distributions.MixtureSameFamily(
+        distributions.Categorical(logits=parts[..., 0]),
+        distributions.Independent(distributions.Normal(parts[..., 1:3], parts[..., 3:].exp()), 1),
+    )
+    constant = torch.tensor(2 * torch.pi).log()
+    torch.testing.assert_close(start_loss(outputs, states) + constant, -mixture.log_prob(states))

@@ -1,0 +1,78 @@
+"""A mistake in the settings gets one message, before anything is spent or written."""
+
+from pathlib import Path
+
+import pytest
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.train import ModelConfig, TrainConfig
+from pdmbrl.pipeline import train
+from tests.tiny_runs import run_train, train_tiny
+
+MISTAKES = {
+    "privacy.epsilon=0": "privacy.epsilon must be above 0",
+    "privacy.epsilon=-1": "privacy.epsilon must be above 0",
+    "privacy.epsilon=nan": "privacy.epsilon",
+    "privacy.epsilon=1e300": "or inf for no noise",
+    "env=none action_low=0 action_high=1e39": "action_high must be between",
+    "privacy.delta=1": "privacy.delta must be between 0 and 1",
+    "privacy.epsilom=1": "epsilom",
+    "privacy.accountant=gdp": "pld",
+    "privacy.noise_multiplier=1": "method=primorl only",
+    "method=primorl privacy.noise_multiplier=1 privacy.epsilon=3": "not both",
+    "method=dqn": "primorl",
+    "seed=-1": "seed must be 0 or more",
+    "model.sampling_rate=1.5": "model.sampling_rate must be above 0 and at most 1",
+    "model.hidden=[8,0]": "model.hidden must be",
+    "model.members=0": "model.members must be",
+    "model.clip_norm=inf": "model.clip_norm must be a finite number",
+    "model.optimiser=natural model.local_epochs=1": "Leave out model.local_epochs",
+    "prior.keep=0": "prior.keep must be",
+    "policy.discount=1": "policy.discount must be between",
+    "policy.anchor=-1": "policy.anchor must be 0 or more",
+    "method=bc stage=model": "Leave out stage",
+    "method=bc reward=somewhere": "Leave out reward",
+    "method=mopo model.clip_norm=1": "no model.clip_norm",
+    "method=mopo policy.algorithm=ppo": "method=private only",
+    "method=primorl prior.keep=0.5": "no behaviour prior",
+    "method=primorl policy.anchor=1": "Leave out policy.anchor",
+    "action_low=-1": "Give both",
+    "action_low=-1 action_high=1": "bounds of its own",
+    "env=none action_low=1 action_high=-1": "below action_high",
+    "env=none action_low=[0,0] action_high=1": "actions of 1 values",
+    "env=MountainCarContinuous-v0": "MountainCarContinuous-v0",
+    "env=NoSuchTask-v0": "NoSuchTask-v0",
+    "from=nowhere": "nowhere",
+    "reward=nowhere": "nowhere",
+    "from=RUN stage=model": "stage=model trains no policy",
+    "from=RUN model.members=2": "cannot change",
+    "from=RUN privacy.epsilon=2": "guarantee is fixed",
+    "from=RUN method=mopo": "Leave out method",
+    "from=RUN env=none": "Leave out env",
+    "from=RUN horizon=5": "horizon already",
+}
+
+
+@pytest.mark.parametrize(("settings", "message"), MISTAKES.items())
+def test_nothing_is_spent_or_written(
+    tmp_path: Path, pdmbrl_home: Path, tiny_run: Path, settings: str, message: str
+) -> None:
+    arguments = [argument.replace("RUN", str(tiny_run)) for argument in settings.split()]
+    with pytest.raises(UserError, match=message):
+        run_train(tmp_path / "run", "dataset=demo-5", *arguments)
+    assert not list(tmp_path.iterdir())
+    assert not list(pdmbrl_home.iterdir())
+
+
+@pytest.mark.parametrize("network", ["model", "prior"])
+def test_a_network_that_diverges_is_explained_and_not_released(tmp_path: Path, network: str) -> None:
+    with pytest.raises(UserError, match="Lower its learning_rate"):
+        train_tiny(tmp_path, f"{network}.learning_rate=1e20")
+    assert not list(tmp_path.glob("release/*.safetensors"))
+
+
+def test_the_function_checks_what_the_command_line_would(tmp_path: Path) -> None:
+    with pytest.raises(UserError, match=r"model\.loss=l1 is not known"):
+        train(TrainConfig(out=str(tmp_path / "run"), model=ModelConfig(loss="l1")))
+    with pytest.raises(UserError, match="needs the run's folder"):
+        train(TrainConfig(resume=True))

@@ -1,0 +1,59 @@
+"""Plain versions of the fast paths, and the means to choose a path."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytest
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.models.dense import build
+from pdmbrl.models.dense.portable import Layer
+from pdmbrl.models.mlp import EnsembleMLP
+
+PATHS = ("pytorch", *build.instruction_sets())
+DTYPES = (pytest.param(torch.float32, id="float32"), pytest.param(torch.bfloat16, id="bfloat16"))
+_library = build.library
+
+
+def use_path(monkeypatch: pytest.MonkeyPatch, path: str) -> None:
+    """Send every dense pass through PyTorch, or through the C kernels for one instruction set."""
+    kernels = None if path == "pytorch" else _library(path)
+    if path != "pytorch" and kernels is None:
+        pytest.skip("the C kernels are off, or there is no compiler for them")
+    monkeypatch.setattr(build, "library", lambda: kernels)
+
+
+def seeded(seed: int = 0) -> torch.Generator:
+    return torch.Generator().manual_seed(seed)
+
+
+def random_network(members: int, sizes: Sequence[int], activation: str = "silu") -> EnsembleMLP:
+    """With biases that are not zero."""
+    generator = seeded()
+    network = EnsembleMLP(members, sizes, activation, generator)
+    for _, bias in network.layers(network.weights):
+        bias.normal_(0.0, 0.3, generator=generator)
+    return network
+
+
+def plain_forward(layers: Sequence[Layer], inputs: Tensor, activation: str = "silu") -> Tensor:
+    for weight, bias in layers[:-1]:
+        inputs = getattr(nn.functional, activation)(inputs @ weight + bias)
+    return inputs @ layers[-1][0] + layers[-1][1]
+
+
+def flat(layers: Sequence[Layer]) -> Tensor:
+    return torch.cat([part.flatten() for layer in layers for part in layer])
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    assert found.shape == expected.shape
+    return float((found.double() - expected.double()).norm() / expected.double().norm())
+
+
+class SameForEveryUnit:
+    """Stands in for a generator, so that a unit draws the same rows whoever else is in the data."""
+
+    def random(self, shape: tuple[int, int]) -> np.ndarray:
+        return np.broadcast_to((0.5 + 0.618034 * np.arange(shape[1])) % 1, shape)
