@@ -61,7 +61,12 @@ def audit(config: AuditConfig) -> AuditResult:
         guarantee, found = audit_training(config, dataset, config.canaries, rng)
         curves = attack(config, dataset, rng) if config.membership else {}
     else:
-        settings = RewardPrivacy(privacy.epsilon, privacy.delta, privacy.accountant, privacy.noise_seed)
+        settings = RewardPrivacy(
+            epsilon=privacy.epsilon,
+            delta=privacy.delta,
+            accountant=privacy.accountant,
+            noise_seed=privacy.noise_seed,
+        )
         guarantee, found = audit_preferences(str(config.preference_method), settings, config.canaries, rng)
     result = AuditResult(
         out=out,
