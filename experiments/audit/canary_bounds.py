@@ -19,7 +19,7 @@ if __name__ == "__main__":
     for method in (None, *(name for name in UNITS if name != "mle")):
         for epsilon in (1.0, 8.0, math.inf):
             with tempfile.TemporaryDirectory() as out:
-                privacy = TrainPrivacyConfig(epsilon)
+                privacy = TrainPrivacyConfig(epsilon=epsilon)
                 result = audit(
                     AuditConfig(out=out, privacy=privacy, membership=False, preference_method=method)
                 )

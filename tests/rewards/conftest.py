@@ -20,7 +20,7 @@ def world_config(tmp_path_factory: pytest.TempPathFactory) -> TrainConfig:
         "Pendulum-v1",
         out=str(folder / "run"),
         stage="model",
-        privacy=TrainPrivacyConfig(8.0),
+        privacy=TrainPrivacyConfig(epsilon=8.0),
         model=ModelConfig(**small),
         prior=PriorConfig(**small),
     )
