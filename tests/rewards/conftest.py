@@ -16,8 +16,8 @@ def world_config(tmp_path_factory: pytest.TempPathFactory) -> TrainConfig:
     np.savez(folder / "data.npz", observations=demo.observations, actions=demo.actions, timeouts=ends)
     small = {"rounds": 40, "batch_size": 8, "hidden": (16,), "sampling_rate": 1.0}
     return TrainConfig(
-        str(folder / "data.npz"),
-        "Pendulum-v1",
+        dataset=str(folder / "data.npz"),
+        env="Pendulum-v1",
         out=str(folder / "run"),
         stage="model",
         privacy=TrainPrivacyConfig(epsilon=8.0),
