@@ -73,7 +73,7 @@ def test_every_method_learns_and_spends_what_was_asked(method: str) -> None:
     if method == "mle":
         assert not fitted.guarantee.private
     else:
-        assert 2.97 < fitted.guarantee.epsilon <= 3
+        assert fitted.guarantee.epsilon == 3
         assert recomputed_epsilon(fitted.guarantee.to_json()) == pytest.approx(
             fitted.guarantee.epsilon, rel=0.005
         )
