@@ -22,6 +22,7 @@ class Problem:
     knows_termination: bool
     may_terminate: bool
     horizon: int | None
+    random_behaviour: bool = False
 
     @property
     def is_small(self) -> bool:
@@ -84,8 +85,10 @@ def _private(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe
         model = NetworkRecipe(0.8, (64, 64), 400, rate, 96, members=3, **_natural(0.1))
         prior = NetworkRecipe(0.03, (32, 32), 100, rate, 32, **_natural(0.05))
     else:
-        model = NetworkRecipe(0.48, (64, 64), 300, rate, 192, members=3, weight_decay=0.02, **_natural(0.15))
-        prior = replace(_clone(count), share=0.45)
+        # The model earns its share by teaching the policy not to fall. With no falls, the prior does more.
+        share = 0.48 if problem.may_terminate else 0.2
+        model = NetworkRecipe(share, (64, 64), 300, rate, 192, members=3, weight_decay=0.02, **_natural(0.15))
+        prior = replace(_clone(count), share=round(0.93 - share, 2))
     return WorldRecipe(_statistics_share(config, problem, count), 0.04, model, prior)
 
 
@@ -166,7 +169,7 @@ def _sac(problem: Problem) -> PolicyRecipe:
 
 
 def _ppo(problem: Problem) -> PolicyRecipe:
-    return PolicyRecipe(
+    recipe = PolicyRecipe(
         updates=3200,
         algorithm="ppo",
         hidden=(64, 64),
@@ -179,12 +182,16 @@ def _ppo(problem: Problem) -> PolicyRecipe:
         anchor=1.0,
         halt=3.0,
         # Seeking more reward than the data shows leads out of the data, and where a fall is possible, to one.
-        ceiling=0.5 if problem.may_terminate else 1.0,
-        model_noise=0.7 if problem.may_terminate else 0.4,
+        ceiling=0.5,
+        model_noise=0.7,
         rollout_length=min(500, problem.horizon or 1000),
         rollouts=1024,
         rollout_steps=32,
     )
+    if problem.random_behaviour:
+        # Such data shows what every action does, and its rewards are no measure of what can be reached.
+        return replace(recipe, updates=6400, anchor=0.05, ceiling=None, model_noise=0.3, exploration=0.3)
+    return recipe if problem.may_terminate else replace(recipe, anchor=10.0, model_noise=0.5)
 
 
 def _mopo_policy(problem: Problem) -> PolicyRecipe:
@@ -198,7 +205,9 @@ def _mopo_policy(problem: Problem) -> PolicyRecipe:
         target_rate=0.01,
         return_steps=5 if problem.may_terminate or problem.is_small else 2,
         penalty="sigma",
-        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.15,
+        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.25,
+        # Five-step rollouts leave the critics much to extrapolate, and at 0.99 they can spiral down.
+        discount=0.99 if problem.may_terminate or problem.is_small else 0.97,
         penalty_units="task",
         sampling="member",
         rollout_length=length,

@@ -67,6 +67,8 @@ class WorldModel(nn.Module):
         self.start: StartModel | None = None
         self.termination: TerminationModel | None = None
         self.products = torch.float32
+        # The noised mean square of the logged actions, in half-ranges; 0 where it was not measured.
+        self.action_power = 0.0
 
     @property
     def env_id(self) -> str | None:
@@ -182,9 +184,21 @@ class WorldModel(nn.Module):
         observations, actions = map(torch.cat, zip(*seen, strict=True))
         return observations, actions
 
+    def behaviour_is_random(self) -> bool:
+        """Whether the prior explains little of the logged actions, and so is not worth staying near."""
+        observations, _ = self.wander(64, 64, torch.Generator(self.device).manual_seed(0))
+        return (
+            float(self.actions(self.prior_actions(observations)).square().median()) < 0.1 * self.action_power
+        )
+
     def description(self) -> dict[str, Any]:
         parts = {name: part.network.description() for name in _PARTS if (part := getattr(self, name))}
-        return {"spaces": asdict(self.spaces), "horizon": self.horizon, "parts": parts}
+        return {
+            "spaces": asdict(self.spaces),
+            "horizon": self.horizon,
+            "action_power": self.action_power,
+            "parts": parts,
+        }
 
     @classmethod
     def rebuild(cls, tensors: dict[str, Tensor], description: dict[str, Any]) -> "WorldModel":
@@ -195,6 +209,7 @@ class WorldModel(nn.Module):
         for name, shape in description["parts"].items():
             setattr(world, name, _PARTS[name](EnsembleMLP(**shape)))
         world.load_state_dict(tensors)
+        world.action_power = description["action_power"]
         return world
 
 

@@ -1,6 +1,6 @@
 """The order of a run's stages, and of what it writes."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -131,8 +131,11 @@ def _release(
     world = released.world.to(compute.device)
     world.products = compute.dtype
     guarantee = inputs.reward.joined_with(released) if inputs.reward else released.guarantee
-    recipe = recipes.policy_recipe(config, problem_of(world.spaces, world.horizon))
     learns = config.stage == "policy" and config.method != "bc"
+    problem = problem_of(world.spaces, world.horizon)
+    recipe = recipes.policy_recipe(
+        config, replace(problem, random_behaviour=learns and world.behaviour_is_random())
+    )
     settings = released.settings | {
         "seed": config.seed,
         "reuses_model": config.from_run is not None,
