@@ -22,7 +22,9 @@ class Problem:
     knows_termination: bool
     may_terminate: bool
     horizon: int | None
+    # Known once the world model is released: see `WorldModel.appraise`.
     random_behaviour: bool = False
+    model_error: float = 0.0
 
     @property
     def is_small(self) -> bool:
@@ -179,10 +181,10 @@ def _ppo(problem: Problem) -> PolicyRecipe:
         penalty="deviation",
         penalty_weight=0.5,
         penalty_units="relative",
-        anchor=1.0,
+        anchor=0.5,
         halt=3.0,
         # Seeking more reward than the data shows leads out of the data, and where a fall is possible, to one.
-        ceiling=0.5,
+        ceiling=0.0,
         model_noise=0.7,
         rollout_length=min(500, problem.horizon or 1000),
         rollouts=1024,
@@ -191,7 +193,10 @@ def _ppo(problem: Problem) -> PolicyRecipe:
     if problem.random_behaviour:
         # Such data shows what every action does, and its rewards are no measure of what can be reached.
         return replace(recipe, updates=6400, anchor=0.05, ceiling=None, model_noise=0.3, exploration=0.3)
-    return recipe if problem.may_terminate else replace(recipe, anchor=10.0, model_noise=0.5)
+    if not problem.may_terminate:
+        return replace(recipe, anchor=10.0, model_noise=0.5, ceiling=0.5)
+    # A coarse model can teach only robustness, through jolts. In a fine one they blur what prevents a fall.
+    return recipe if problem.model_error > 0.22 else replace(recipe, anchor=0.3, model_noise=0.0)
 
 
 def _mopo_policy(problem: Problem) -> PolicyRecipe:

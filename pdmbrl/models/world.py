@@ -184,12 +184,16 @@ class WorldModel(nn.Module):
         observations, actions = map(torch.cat, zip(*seen, strict=True))
         return observations, actions
 
-    def behaviour_is_random(self) -> bool:
-        """Whether the prior explains little of the logged actions, and so is not worth staying near."""
-        observations, _ = self.wander(64, 64, torch.Generator(self.device).manual_seed(0))
-        return (
-            float(self.actions(self.prior_actions(observations)).square().median()) < 0.1 * self.action_power
-        )
+    def appraise(self) -> tuple[bool, float]:
+        """Whether the prior explains little of the logged actions, and the error that the dynamics expect.
+
+        The error is in spreads of the targets, at a typical step of the prior.
+        """
+        generator = torch.Generator(self.device).manual_seed(0)
+        observations, actions = self.wander(64, 64, generator)
+        explained = float(self.actions(self.prior_actions(observations)).square().median())
+        error = self.step(observations, actions, generator).deviations.mean((0, 2)).median()
+        return explained < 0.1 * self.action_power, float(error)
 
     def description(self) -> dict[str, Any]:
         parts = {name: part.network.description() for name in _PARTS if (part := getattr(self, name))}

@@ -132,15 +132,12 @@ def _release(
     world.products = compute.dtype
     guarantee = inputs.reward.joined_with(released) if inputs.reward else released.guarantee
     learns = config.stage == "policy" and config.method != "bc"
-    problem = problem_of(world.spaces, world.horizon)
-    recipe = recipes.policy_recipe(
-        config, replace(problem, random_behaviour=learns and world.behaviour_is_random())
-    )
+    recipe = _policy_recipe(config, world) if learns else None
     settings = released.settings | {
         "seed": config.seed,
         "reuses_model": config.from_run is not None,
         "learned_reward": inputs.reward is not None,
-        "policy": asdict(recipe) if learns else None,
+        "policy": asdict(recipe) if recipe else None,
     }
     result = TrainResult(folder.path, guarantee, statement(guarantee))
     if folder.has(POLICY_FILE):
@@ -153,7 +150,7 @@ def _release(
     folder.publish_json("config.json", settings)
     folder.publish_bytes(WORLD_MODEL_FILE, released.content)
 
-    policy = _learn_policy(config, inputs, world, recipe, folder, compute) if learns else None
+    policy = _learn_policy(config, inputs, world, recipe, folder, compute) if recipe else None
     if config.method == "bc":
         policy = Policy(world.observations, world.actions, None, world.prior)
     history: History = {}
@@ -163,6 +160,14 @@ def _release(
     if policy is not None:
         folder.publish_tensors(POLICY_FILE, policy.state_dict(), policy.description())
     return result
+
+
+def _policy_recipe(config: TrainConfig, world: WorldModel) -> PolicyRecipe:
+    random_behaviour, error = world.appraise()
+    problem = problem_of(world.spaces, world.horizon)
+    return recipes.policy_recipe(
+        config, replace(problem, random_behaviour=random_behaviour, model_error=error)
+    )
 
 
 def _learn_policy(

@@ -12,7 +12,7 @@ from pdmbrl.privacy.clipping import Layer
 from pdmbrl.privacy.units import Indices, Units
 
 # Floats that a chunk may hold at once, chosen to stay in the processor's cache.
-_CHUNK_FLOATS = {"cpu": 3_000_000, "cuda": 200_000_000}
+_CHUNK_FLOATS = {"cpu": 6_000_000, "cuda": 200_000_000}
 
 LossGradient = Callable[[Tensor, Tensor], Tensor]
 

@@ -113,12 +113,14 @@ INLINE void product_panel(const int paired, const int vectors, size rows, size c
 
 INLINE void product_panels(const int paired, size rows, size width, size inner, matrix a, const float *b,
                            const float *start, size start_down, float *c) {
-    for (size j = 0; j < width; j += MOST_VECTORS * LANES) {
-        const size columns = MIN(width - j, MOST_VECTORS * LANES);
+    for (size j = 0, columns; j < width; j += columns) {
+        /* Panels of like width: a narrow last one could not keep the multipliers busy. */
+        const size vectors = (width - j + LANES - 1) / LANES, panels = (vectors + MOST_VECTORS - 1) / MOST_VECTORS;
+        columns = MIN(width - j, (vectors + panels - 1) / panels * LANES);
         const float *from = start ? start + j : 0;
-#define PANEL(vectors)                                                                                \
-    case vectors:                                                                                     \
-        product_panel(paired, vectors, rows, columns, inner, a, b + j, width, from, start_down, c + j); \
+#define PANEL(count)                                                                                  \
+    case count:                                                                                       \
+        product_panel(paired, count, rows, columns, inner, a, b + j, width, from, start_down, c + j); \
         break;
         switch ((columns + LANES - 1) / LANES) {
             PANEL(1) PANEL(2)
