@@ -45,6 +45,10 @@ class Records:
 
     def steps(self, keep: NDArray[np.bool_] | None = None) -> Units:
         """All rows, or those in `keep` [rows]."""
+        if self.data.owners is None:
+            # Rows are in order already, which saves several arrays as long as the data.
+            rows = np.arange(self.data.steps) if keep is None else np.flatnonzero(keep)
+            return Units(np.searchsorted(rows, self.data.offsets), rows)
         return Units.from_owners(np.repeat(self.episode_units, self.data.lengths), self.count, keep)
 
     def one_per_episode(self, rows: Indices) -> Units:
