@@ -84,7 +84,7 @@ def _statistics_share(config: TrainConfig, problem: Problem, count: float) -> fl
 def _private(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
     rate = _rate(150 if problem.is_small else 200, count)
     if problem.is_small:
-        model = NetworkRecipe(0.8, (64, 64), 400, rate, 96, members=3, **_natural(0.1))
+        model = NetworkRecipe(0.8, (32, 32), 600, rate, 128, members=3, **_natural(0.1))
         prior = NetworkRecipe(0.03, (32, 32), 100, rate, 32, **_natural(0.05))
     else:
         # The model earns its share by teaching the policy not to fall. With no falls, the prior does more.
@@ -145,8 +145,8 @@ def policy_recipe(config: TrainConfig, problem: Problem) -> PolicyRecipe:
     if config.method == "mopo":
         recipe = _mopo_policy(problem)
     elif config.method == "primorl":
-        recipe = replace(_sac(problem), penalty_weight=2.0, penalty_units="task", sampling="member", halt=0.0)
-        recipe = replace(recipe, rollout_length=30)
+        recipe = replace(_sac(problem), penalty_weight=2.0, penalty_units="task", sampling="member")
+        recipe = replace(recipe, rollout_length=30, halt=0.0, model_noise=0.0)
     elif (config.policy.algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
         recipe = _ppo(problem)
     else:
@@ -165,8 +165,10 @@ def _sac(problem: Problem) -> PolicyRecipe:
         target_rate=0.01,
         return_steps=min(8, max(3, horizon // 100)),
         penalty_weight=0.5,
+        # Without jolts the policy balances on the model's errors, and fails on the real thing.
+        model_noise=1.0,
         halt=8.0 if problem.has_env else 5.0,
-        rollout_length=min(400, math.ceil(horizon * (0.4 if horizon > 300 else 0.25))),
+        rollout_length=min(400, math.ceil(horizon * (0.5 if problem.has_env else 0.3))),
     )
 
 
