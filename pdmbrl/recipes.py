@@ -88,7 +88,7 @@ def _private(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe
         prior = NetworkRecipe(0.03, (32, 32), 100, rate, 32, **_natural(0.05))
     else:
         # The model earns its share by teaching the policy not to fall. With no falls, the prior does more.
-        share = 0.48 if problem.may_terminate else 0.2
+        share = 0.27 if problem.may_terminate else 0.2
         model = NetworkRecipe(share, (64, 64), 300, rate, 192, members=3, weight_decay=0.02, **_natural(0.15))
         prior = replace(_clone(count), share=round(0.93 - share, 2))
     return WorldRecipe(_statistics_share(config, problem, count), 0.04, model, prior)
@@ -158,7 +158,7 @@ def _sac(problem: Problem) -> PolicyRecipe:
     # A long episode suggests short time steps, over which an action takes longer to show its worth.
     horizon = problem.horizon or 1000
     return PolicyRecipe(
-        updates=10_000 if problem.is_small and horizon <= 300 else 20_000,
+        updates=15_000 if problem.is_small and horizon <= 300 else 20_000,
         hidden=(128, 128),
         actor_learning_rate=1e-3,
         critic_learning_rate=1e-3,
@@ -183,11 +183,12 @@ def _ppo(problem: Problem) -> PolicyRecipe:
         penalty="deviation",
         penalty_weight=0.5,
         penalty_units="relative",
-        anchor=0.5,
+        # The coarser the model, the less it can add to the prior.
+        anchor=round(min(10.0, max(0.5, 25 * problem.model_error**2)), 1),
         halt=3.0,
         # Seeking more reward than the data shows leads out of the data, and where a fall is possible, to one.
         ceiling=0.0,
-        model_noise=0.7,
+        model_noise=0.4,
         rollout_length=min(500, problem.horizon or 1000),
         rollouts=1024,
         rollout_steps=32,
@@ -197,8 +198,8 @@ def _ppo(problem: Problem) -> PolicyRecipe:
         return replace(recipe, updates=6400, anchor=0.05, ceiling=None, model_noise=0.3, exploration=0.3)
     if not problem.may_terminate:
         return replace(recipe, anchor=10.0, model_noise=0.5, ceiling=0.5)
-    # A coarse model can teach only robustness, through jolts. In a fine one they blur what prevents a fall.
-    return recipe if problem.model_error > 0.22 else replace(recipe, anchor=0.3, model_noise=0.0)
+    # A fall can be set in motion long before it happens.
+    return replace(recipe, discount=0.995)
 
 
 def _mopo_policy(problem: Problem) -> PolicyRecipe:

@@ -49,12 +49,23 @@ def test_huber_fits_means_and_moves_variances_the_way_the_likelihood_does() -> N
 
 
 def test_cloning() -> None:
-    outputs, actions = (0.05 * part for part in example(4, 4))
-    expected = autograd(
-        lambda found: functional.huber_loss(found, actions.expand_as(found), "none", prior._HUBER_WIDTH),
-        outputs,
-    )
-    torch.testing.assert_close(prior.cloning_gradient(outputs, actions), expected)
+    outputs, targets = example(4, 4)
+    actions = (outputs[0] + 0.2 * targets).tanh()
+
+    def loss(found):
+        squashed = found.tanh()
+        slopes = 1 - squashed.detach() ** 2
+        misfit = functional.huber_loss(squashed, actions.expand_as(found), "none", prior._HUBER_WIDTH)
+        return misfit * (slopes + 0.02).sqrt() / slopes
+
+    expected = autograd(loss, outputs)
+    torch.testing.assert_close(prior.cloning_gradient(outputs, actions), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_clone_stuck_at_the_wrong_bound_is_pulled_back() -> None:
+    outputs = torch.tensor([[[[30.0, -30.0]]]])
+    pull = prior.cloning_gradient(outputs, torch.tensor([[[-1.0, 1.0]]])).flatten()
+    assert pull[0] > 0.01 > -0.01 > pull[1]
 
 
 def test_termination() -> None:

@@ -51,7 +51,7 @@ class Line(WorldModel):
         super().__init__(Spaces(1, (LOW,), (HIGH,)), 10)
         self.dynamics, self.cliff = Slide(doubt), cliff
         self.prior = BehaviourPrior(EnsembleMLP(1, (1, 1)))
-        self.prior.network.weights[-1] = -0.3
+        self.prior.network.weights[-1] = np.arctanh(-0.3)
 
     def reset(self, count: int, generator: torch.Generator) -> Tensor:
         return 2 * torch.rand(count, 1, generator=generator) - 1
