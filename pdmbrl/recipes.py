@@ -138,7 +138,7 @@ def _mopo(config: TrainConfig, problem: Problem, count: float) -> WorldRecipe:
 
 
 def mopo_recipe(config: TrainConfig, problem: Problem) -> MopoRecipe:
-    return replace(MopoRecipe(rounds=4_000 if problem.is_small else 12_000), **chosen(config.model))
+    return replace(MopoRecipe(rounds=4_000 if problem.is_small else 8_000), **chosen(config.model))
 
 
 def policy_recipe(config: TrainConfig, problem: Problem) -> PolicyRecipe:
@@ -204,18 +204,16 @@ def _ppo(problem: Problem) -> PolicyRecipe:
 
 def _mopo_policy(problem: Problem) -> PolicyRecipe:
     """Tuned to do well in tens of thousands of updates, where the original takes millions."""
-    # Five steps seldom reach a fall, so the critics would learn of it too slowly.
-    length = 50 if problem.may_terminate else 5
+    # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
+    length = 5 if problem.is_small and not problem.may_terminate else 50
     return PolicyRecipe(
         updates=_sac(problem).updates if problem.is_small else 70_000,
         actor_learning_rate=5e-4,
         critic_learning_rate=1e-3,
         target_rate=0.01,
-        return_steps=5 if problem.may_terminate or problem.is_small else 2,
+        return_steps=5,
         penalty="sigma",
-        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.25,
-        # Five-step rollouts leave the critics much to extrapolate, and at 0.99 they can spiral down.
-        discount=0.99 if problem.may_terminate or problem.is_small else 0.97,
+        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.15,
         penalty_units="task",
         sampling="member",
         rollout_length=length,

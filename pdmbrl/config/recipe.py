@@ -36,7 +36,7 @@ class MopoRecipe:
     hidden: tuple[int, ...] = (200, 200, 200, 200)
     batch_size: int = 256
     learning_rate: float = 2e-3
-    rounds: int = 12_000
+    rounds: int = 8_000
     patience: int = 5
 
 
