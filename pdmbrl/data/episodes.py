@@ -21,7 +21,7 @@ _INFERRED = (
     "how others are cut."
 )
 _MARKED = (
-    "Episode ends were read from flags or a step counter, and inferred if those mark no time-out or restart. "
+    "Episode ends were read from flags or a step counter, and inferred if those mark none. "
     "The guarantee holds for real trajectories if every end is marked."
 )
 
@@ -160,7 +160,27 @@ def _episode_ends(steps: Steps, env: str | None, episode_length: int | None) -> 
         ends |= last_of_runs(steps.owners)
     if episode_length is not None:
         return _cut_at_length(ends, episode_length)
+    may_time_out = any(role in steps.flags for role in _TIME_OUT_ROLES)
+    if (may_time_out and flagged) or (steps.counted and steps.owners is not None):
+        # Every end may be marked already. If these were cut further, one record that times out or restarts
+        # would change how all others are cut.
+        _check_for_missing_time_outs(steps, ends, env)
+        return ends
     return _infer_time_outs(steps, ends, flagged, env)
+
+
+def _check_for_missing_time_outs(steps: Steps, ends: Flags, env: str | None) -> None:
+    horizon = _horizon(env) if env else None
+    if horizon is None or (_cut_at_length(ends, horizon) == ends).all():
+        return
+    finding = (
+        f"marks no time-out, yet has episodes that outlast the {horizon} steps of {env}. "
+        "Add an 'episode' field, or set columns.episode_length to the true time limit."
+    )
+    # With owners, joined episodes still lie in the right unit.
+    if steps.owners is None:
+        raise UserError(f"{steps.source} {finding}")
+    steps.warnings.append(f"The data {finding}")
 
 
 def _infer_time_outs(steps: Steps, ends: Flags, flagged: bool, env: str | None) -> Flags:

@@ -92,8 +92,13 @@ class Records:
         total = self.data.steps
         inputs, targets = encode(np.arange(1))
         split, width = inputs.shape[1], inputs.shape[1] + targets.shape[1]
+
+        def encode_as_drawn(rows: Indices) -> tuple[Tensor, Tensor]:
+            inputs, targets = encode(rows)
+            return inputs, _by_column(targets)
+
         if 4 * total * width > _TABLE_BYTES:
-            return encode
+            return encode_as_drawn
         table = inputs.new_empty(total, width)
         for first in range(0, total, _BLOCK_ROWS):
             rows = np.arange(first, min(first + _BLOCK_ROWS, total))
@@ -103,10 +108,14 @@ class Records:
             found = table.index_select(0, torch.from_numpy(rows.ravel()).to(table.device)).view(
                 *rows.shape, width
             )
-            # Targets go column by column, as the networks' outputs do, so that losses vectorise.
-            return found[..., :split], found[..., split:].movedim(-1, 0).contiguous().movedim(0, -1)
+            return found[..., :split], _by_column(found[..., split:])
 
         return look_up
+
+
+def _by_column(targets: Tensor) -> Tensor:
+    """Stored column by column, as the networks' outputs are, so that losses vectorise."""
+    return targets.movedim(-1, 0).contiguous().movedim(0, -1)
 
 
 def on_device(values: np.ndarray, world: WorldModel) -> Tensor:

@@ -82,6 +82,7 @@ class FedAvg:
         if saved := journal.restore():
             done = saved[0]
             load_into(state, saved[1])
+            self._refuse_divergence(network, done)
         if done == self.plan.rounds:
             return kept
         for index in track(range(done, self.plan.rounds), self.plan.name, self.plan.rounds - done):
@@ -92,16 +93,24 @@ class FedAvg:
             if self.server.weight_decay:
                 network.weights.mul_(1 - rate * self.server.weight_decay)
             optimiser.step(update, rate, index)
-            if not network.weights.abs().max() < _DIVERGED:
-                raise UserError(
-                    f"The {self.plan.name} network diverged in round {index + 1}. Lower its learning_rate, "
-                    "or raise its sampling_rate or privacy.epsilon, in a new run."
-                )
             for place, rounds in enumerate(kept_after):
                 if index + 1 == math.ceil(rounds):
                     kept[place] = network.weights
             if (index + 1) % _LOG_EVERY == 0:
                 journal.log(index + 1, {f"{self.plan.name}/noised_update_norm": float(update.norm())})
-            if index + 1 == self.plan.rounds or journal.due():
+            # A divergence is reported, so it is saved first: a resumed run must not draw those rounds again.
+            if index + 1 == self.plan.rounds or journal.due() or _has_diverged(network):
                 journal.save(index + 1, state, {})
+                self._refuse_divergence(network, index + 1)
         return kept
+
+    def _refuse_divergence(self, network: Network, rounds: int) -> None:
+        if _has_diverged(network):
+            raise UserError(
+                f"The {self.plan.name} network diverged in round {rounds}. Lower its learning_rate, "
+                "or raise its sampling_rate or privacy.epsilon, in a new run."
+            )
+
+
+def _has_diverged(network: Network) -> bool:
+    return not network.weights.abs().max() < _DIVERGED

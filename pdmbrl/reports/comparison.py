@@ -40,14 +40,15 @@ def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Compari
     runs = [run for run in find_runs(root) if run.private or not config.releasable]
     if not runs:
         raise UserError(f"No run in {root} is private. Leave out releasable=true.")
-    cache = _Cache(out / "evaluations.json")
+    # It can hold returns of runs that are not private, so it stays out of the folder that may be published.
+    cache = _Cache(root / ".evaluations.json")
     by_dataset: dict[tuple[str | None, str | None], list[FoundRun]] = defaultdict(list)
     for run in runs:
         by_dataset[run.dataset, config.env or run.env].append(run)
 
     rows: list[Row] = []
     for (dataset, env), members in by_dataset.items():
-        label = _label(dataset, env, list(by_dataset))
+        label = _label(dataset, env, list(by_dataset), config.releasable)
         block = [_row(label, settings, group, config, cache) for settings, group in _groups(members)]
         if data_mean and dataset and not config.releasable:
             mean = data_mean(dataset, members[0].columns, members[0].env)
@@ -74,14 +75,18 @@ class _Cache:
         return self._values[key]
 
 
-def _label(dataset: str | None, env: str | None, everyone: list[tuple[str | None, str | None]]) -> str:
+def _label(
+    dataset: str | None, env: str | None, everyone: list[tuple[str | None, str | None]], releasable: bool
+) -> str:
     """The dataset's short name, with as much more as it takes to tell it from the others."""
     if dataset is None:
         return f"unnamed data ({env or 'no environment'})"
     name = Path(dataset).name
-    clashes = any(other not in (None, dataset) and Path(str(other)).name == name for other, _ in everyone)
+    namesakes = list(dict.fromkeys(other for other, _ in everyone if other and Path(other).name == name))
+    if len(namesakes) > 1:
+        name = f"{name} {namesakes.index(dataset) + 1}" if releasable else dataset
     several_envs = sum(other == dataset for other, _ in everyone) > 1
-    return (dataset if clashes else name) + (f" ({env or 'no environment'})" if several_envs else "")
+    return name + (f" ({env or 'no environment'})" if several_envs else "")
 
 
 def _groups(runs: list[FoundRun]) -> list[tuple[str, list[FoundRun]]]:

@@ -147,8 +147,8 @@ class RunFolder:
             files.write_atomically(main, spare.read_bytes())
             return decode(payload)
         raise UserError(
-            f"The checkpoint {main} is damaged, and it has no intact spare copy. Restore it from a backup, "
-            "or start a new run with another `out`. Whatever is in release/ is untouched: if the world "
+            f"The checkpoint {main} is damaged, and it has no intact spare copy. "
+            "Start a new run with another `out`. Whatever is in release/ is untouched: if the world "
             f"model is there, `from={self.path}` reuses it at no cost in epsilon."
         )
 

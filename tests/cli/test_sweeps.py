@@ -105,6 +105,14 @@ def test_a_study_and_its_comparison(cli: Callable[..., Any], monkeypatch: pytest
     assert public["releasable"] is True
     assert [(row["method"], row["share_of_mopo"]) for row in public["rows"]] == [("private", None)] * 2
     assert "mopo" not in json.dumps(public).replace("share_of_mopo", "")
+    written = {path.name for path in Path("study/comparison").iterdir()}
+    assert written == {"comparison.md", "comparison.csv", "comparison.png"}
+
+
+def test_a_releasable_comparison_shows_no_path() -> None:
+    everyone = [("/clinic-a/logs.npz", None), ("/clinic-b/logs.npz", None), ("/clinic-b/more.npz", None)]
+    labels = [comparison._label(*key, everyone, releasable=True) for key in everyone]
+    assert labels == ["logs.npz 1", "logs.npz 2", "more.npz"]
 
 
 @pytest.mark.parametrize(

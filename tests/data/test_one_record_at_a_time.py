@@ -45,8 +45,32 @@ def test_every_reader_refuses_a_user_who_is_spelt_two_ways(users, tmp_path) -> N
 
 def test_a_termination_does_not_pass_for_recorded_time_outs(tmp_path) -> None:
     arrays = steps(650, terminals=np.arange(650) == 49, timeouts=np.zeros(650))
-    data = load_trajectories(write_npz(tmp_path / "log.npz", arrays), env="Pendulum-v1")
+    path = write_npz(tmp_path / "log.npz", arrays)
+    with pytest.raises(UserError, match=r"outlast the 200 steps .* columns\.episode_length"):
+        load_trajectories(path, env="Pendulum-v1")
+    data = load_trajectories(path, {"episode_length": "200"}, env="Pendulum-v1")
     assert data.lengths.tolist() == [50, 200, 200, 200]
+
+
+def test_one_time_out_does_not_change_how_terminated_episodes_are_cut(tmp_path) -> None:
+    rows = np.arange(80)
+    arrays = steps(80, terminals=np.isin(rows, [19, 39, 59]), timeouts=rows == 79)
+    arrays["next_observations"] = np.roll(arrays["observations"], -1, 0)
+    arrays["next_observations"][[5, 25]] += 1  # As where a logger dropped rows.
+    without = {name: values[:60] for name, values in arrays.items()}
+    assert load_trajectories(write_npz(tmp_path / "a.npz", without)).lengths.tolist() == [20] * 3
+    assert load_trajectories(write_npz(tmp_path / "b.npz", arrays)).lengths.tolist() == [20] * 4
+
+
+def test_one_restart_does_not_change_how_other_owners_are_cut(tmp_path) -> None:
+    lengths = [500, 500, 10, 10]
+    counter = np.concatenate([np.arange(length) for length in lengths])
+    arrays = steps(1020, step=counter, user=np.repeat([0, 1, 2, 2], lengths))
+    without = {name: values[:1000] for name, values in arrays.items()}
+    fewer = load_trajectories(write_npz(tmp_path / "a.npz", without), env="Pendulum-v1")
+    more = load_trajectories(write_npz(tmp_path / "b.npz", arrays), env="Pendulum-v1")
+    assert (fewer.lengths.tolist(), more.lengths.tolist()) == (lengths[:2], lengths)
+    assert any("outlast the 200 steps" in warning for warning in fewer.warnings)
 
 
 def test_the_caveat_on_episode_ends_follows_the_fields_and_not_their_values(tmp_path) -> None:

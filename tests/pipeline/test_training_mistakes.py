@@ -71,6 +71,15 @@ def test_a_network_that_diverges_is_explained_and_not_released(tmp_path: Path, n
     assert not list(tmp_path.glob("release/*.safetensors"))
 
 
+def test_rounds_that_diverged_are_not_drawn_again(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    with pytest.raises(UserError, match="diverged") as first:
+        train_tiny(tmp_path, "prior.learning_rate=1e20")
+    monkeypatch.setattr("pdmbrl.privacy.fedavg.FedAvg.noised_sum", None)
+    with pytest.raises(UserError) as second:
+        train_tiny(tmp_path, "prior.learning_rate=1e20", "resume=true")
+    assert str(second.value) == str(first.value)
+
+
 def test_the_function_checks_what_the_command_line_would(tmp_path: Path) -> None:
     with pytest.raises(UserError, match=r"model\.loss=l1 is not known"):
         train(TrainConfig(out=str(tmp_path / "run"), model=ModelConfig(loss="l1")))
