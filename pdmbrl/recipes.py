@@ -146,7 +146,7 @@ def policy_recipe(config: TrainConfig, problem: Problem) -> PolicyRecipe:
         recipe = _mopo_policy(problem)
     elif config.method == "primorl":
         recipe = replace(_sac(problem), penalty_weight=2.0, penalty_units="task", sampling="member")
-        recipe = replace(recipe, rollout_length=30, halt=0.0, model_noise=0.0)
+        recipe = replace(recipe, rollout_length=30, halt=0.0, model_noise=0.0, discount=0.99)
     elif (config.policy.algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
         recipe = _ppo(problem)
     else:
@@ -158,17 +158,18 @@ def _sac(problem: Problem) -> PolicyRecipe:
     # A long episode suggests short time steps, over which an action takes longer to show its worth.
     horizon = problem.horizon or 1000
     return PolicyRecipe(
-        updates=15_000 if problem.is_small and horizon <= 300 else 20_000,
+        updates=10_000 if problem.is_small and horizon <= 300 else 20_000,
         hidden=(128, 128),
         actor_learning_rate=1e-3,
         critic_learning_rate=1e-3,
         target_rate=0.01,
+        discount=0.99 if horizon <= 300 else 0.995,
         return_steps=min(8, max(3, horizon // 100)),
         penalty_weight=0.5,
         # Without jolts the policy balances on the model's errors, and fails on the real thing.
         model_noise=1.0,
         halt=8.0 if problem.has_env else 5.0,
-        rollout_length=min(400, math.ceil(horizon * (0.5 if problem.has_env else 0.3))),
+        rollout_length=min(500, math.ceil(horizon * (0.5 if problem.has_env else 0.3))),
     )
 
 
@@ -205,20 +206,20 @@ def _ppo(problem: Problem) -> PolicyRecipe:
 def _mopo_policy(problem: Problem) -> PolicyRecipe:
     """Tuned to do well in tens of thousands of updates, where the original takes millions."""
     # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
-    length = 5 if problem.is_small and not problem.may_terminate else 50
+    short = problem.is_small and not problem.may_terminate
     return PolicyRecipe(
-        updates=_sac(problem).updates if problem.is_small else 70_000,
+        updates=_sac(problem).updates if problem.is_small else 40_000,
         actor_learning_rate=5e-4,
         critic_learning_rate=1e-3,
         target_rate=0.01,
         return_steps=5,
         penalty="sigma",
-        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.15,
+        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.25,
         penalty_units="task",
         sampling="member",
-        rollout_length=length,
-        rollouts=12_500 // length,
-        rollout_steps=length,
+        rollout_length=5 if short else 100,
+        rollouts=2500 if short else 500,
+        rollout_steps=5 if short else 25,
         buffer_size=250_000,
         logged_share=0.05,
     )

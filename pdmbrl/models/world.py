@@ -16,6 +16,7 @@ from pdmbrl.models.mlp import EnsembleMLP
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import LIMIT, ActionBox, Scaler
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.angles import unit_circles
 from pdmbrl.tasks.envs import sample_resets
 from pdmbrl.tasks.task import Task, load_task
 
@@ -99,6 +100,10 @@ class WorldModel(nn.Module):
         assert self.env_id
         return torch.from_numpy(sample_resets(self.env_id, _RESET_POOL, 0))
 
+    @cached_property
+    def _circles(self) -> list[tuple[int, int]]:
+        return unit_circles(self._resets.numpy())
+
     def reset(self, count: int, generator: torch.Generator) -> Tensor:
         """First observations [count, obs]."""
         if self.start is not None:
@@ -148,6 +153,9 @@ class WorldModel(nn.Module):
         observations = self.observations.bounded(observations)
         if self._task is None:
             return observations
+        # No data lies off these circles, so the model cannot have learned to return to them.
+        for pair in self._circles:
+            observations[:, pair] = nn.functional.normalize(observations[:, pair])
         low, high = self._task.observation_low, self._task.observation_high
         return observations.clamp(observations.new_tensor(low), observations.new_tensor(high))
 
