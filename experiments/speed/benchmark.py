@@ -10,6 +10,8 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import ours
@@ -65,6 +67,19 @@ def against_peers() -> None:
     compare("SAC update", own, {"Stable-Baselines3": {"": peers.sb3_updates(50)}}, 15, repeats=50)
 
 
+def against_arithmetic() -> None:
+    """No exact method can do a round's products faster than the machine does large ones."""
+    products = [inputs * outputs for inputs, outputs in pairwise(LARGE.sizes)]
+    # Forward, weight gradient and, but for the first layer, input gradient.
+    work = 2 * LARGE.trajectories * LARGE.steps * LARGE.members * (3 * sum(products) - products[0])
+    factors = {name: torch.randn(2048, 2048).to(getattr(torch, name)) for name in PRECISIONS}
+    times = medians({name: partial(torch.mm, factor, factor) for name, factor in factors.items()}, 5)
+    least = " and ".join(f"{work / (2 * 2048**3) * times[name]:.0f} ms in {name}" for name in PRECISIONS)
+    print(
+        f"\nThe large round is {work / 1e9:.0f} GFLOP. At the rate of a large `torch.mm`, that takes {least}."
+    )
+
+
 def against_size() -> None:
     jobs = {f"{size:,}": ours.private_round(SMALL, "auto", size) for size in (1_000, 10_000)}
     print("\n| Trajectories, of which about 200 are sampled | A round |\n|---|---|")
@@ -103,7 +118,12 @@ def hardware() -> str:
 
 
 if __name__ == "__main__":
-    parts = {"peers": against_peers, "size": against_size, "compiler": against_compiler}
+    parts = {
+        "peers": against_peers,
+        "arithmetic": against_arithmetic,
+        "size": against_size,
+        "compiler": against_compiler,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
