@@ -1,7 +1,8 @@
 # One change at a time to the default recipe, on the Pendulum demo at epsilon = 1.
 out: runs/ablation
 sweep:
-  - model.members=1,3,7 seed=0,1,2
+  - seed=0,1,2
+  - model.members=1,7 seed=0,1,2
   - model.clipping=per_layer seed=0,1,2
   - model.optimiser=adam seed=0,1,2
   - policy.penalty=covariance,deviation seed=0,1,2

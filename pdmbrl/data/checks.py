@@ -14,7 +14,7 @@ JUMP_FACTOR = 10.0
 _JUMP_SAMPLE_VALUES = 1 << 20
 
 
-def check_for_training(trajectories: Trajectories, task: Task | None) -> None:
+def check_for_training(trajectories: Trajectories, task: Task | None, needs_transitions: bool = True) -> None:
     """Refuse data that cannot be trained on, and print the warnings about the rest."""
     source = trajectories.source
     if trajectories.discrete_actions:
@@ -24,7 +24,7 @@ def check_for_training(trajectories: Trajectories, task: Task | None) -> None:
         )
     if task is not None:
         check_environment(trajectories, task)
-    if not trajectories.has_next.any():
+    if needs_transitions and not trajectories.has_next.any():
         raise UserError(
             f"{source} holds no transition: every episode has one row and no next observation. "
             "Add next observations, or check the fields that mark episodes."

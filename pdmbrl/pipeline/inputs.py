@@ -37,7 +37,7 @@ def load_dataset(config: TrainConfig) -> Dataset:
     data = load_trajectories(config.dataset, config.columns, env=config.env)
     env_id = data.env_id if config.env is None else config.env
     task = load_task(env_id) if env_id and env_id.lower() != "none" and not data.discrete_actions else None
-    check_for_training(data, task)
+    check_for_training(data, task, needs_transitions=config.method != "bc")
     low, high = _action_bounds(config, data, task)
     if data.rewards is None and (config.prior.keep or 1) < 1:
         raise UserError(

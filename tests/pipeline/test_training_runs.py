@@ -188,3 +188,16 @@ def test_odd_but_legal_settings(tmp_path: Path, settings: str) -> None:
     assert_acts(tmp_path)
     assert privacy_json(tmp_path)["private"] == ("inf" not in settings)
     assert all(tensor.isfinite().all() for tensor in load_world_model(tmp_path).state_dict().values())
+
+
+def test_cloning_needs_no_transitions(tmp_path: Path) -> None:
+    seen = np.random.default_rng(0).normal(size=(500, 2))
+    np.savez(tmp_path / "log.npz", observations=seen, actions=np.tanh(seen[:, :1]), episode=np.arange(500))
+    keys = (f"dataset={tmp_path / 'log.npz'}", *NO_ENV, "privacy.epsilon=inf")
+    with pytest.raises(UserError, match="holds no transition"):
+        run_train(tmp_path / "model", *keys)
+    run_train(
+        tmp_path / "clone", *keys, "method=bc", "prior.rounds=60", "prior.batch_size=1", "prior.hidden=[8]"
+    )
+    actions = load_policy(tmp_path / "clone").predict(seen)[0]
+    assert np.abs(actions - np.tanh(seen[:, :1])).mean() < 0.15
