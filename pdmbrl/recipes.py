@@ -205,21 +205,26 @@ def _ppo(problem: Problem) -> PolicyRecipe:
 
 def _mopo_policy(problem: Problem) -> PolicyRecipe:
     """Tuned to do well in tens of thousands of updates, where the original takes millions."""
-    # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
-    short = problem.is_small and not problem.may_terminate
-    return PolicyRecipe(
+    recipe = PolicyRecipe(
         updates=_sac(problem).updates if problem.is_small else 40_000,
         actor_learning_rate=5e-4,
         critic_learning_rate=1e-3,
         target_rate=0.01,
         return_steps=5,
         penalty="sigma",
-        penalty_weight=0.5 if problem.may_terminate or problem.is_small else 0.25,
+        penalty_weight=0.5,
         penalty_units="task",
         sampling="member",
-        rollout_length=5 if short else 100,
-        rollouts=2500 if short else 500,
-        rollout_steps=5 if short else 25,
+        rollout_length=5,
+        rollouts=2500,
+        rollout_steps=5,
         buffer_size=250_000,
         logged_share=0.05,
     )
+    # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
+    if problem.may_terminate:
+        return replace(recipe, rollout_length=100, rollouts=500, rollout_steps=25)
+    if problem.is_small:
+        return recipe
+    recipe = replace(recipe, rollout_length=12, rollouts=1000, rollout_steps=12)
+    return replace(recipe, updates=60_000, return_steps=3, penalty_weight=0.15)
