@@ -1,6 +1,6 @@
 """Time pdmbrl and its peers in turn, on the same work. Run it on an idle machine.
 
-python experiments/speed/benchmark.py > experiments/speed/results.md
+python experiments/speed/benchmark.py
 """
 
 import argparse
@@ -20,9 +20,11 @@ import psutil
 import torch
 from work import LARGE, LOCAL, SMALL
 
+from pdmbrl.common.compute import has_bfloat16_unit
 from pdmbrl.models.dense import build
 
-PRECISIONS = ("float32", "bfloat16")
+# Without a bfloat16 unit, one large emulated product takes half a minute.
+PRECISIONS = ("float32", "bfloat16") if has_bfloat16_unit(torch.device("cpu")) else ("float32",)
 Jobs = dict[str, Callable[[], object]]
 
 
@@ -52,7 +54,7 @@ def compare(work: str, own: Jobs, rivals: dict[str, Jobs], turns: int, repeats: 
 
 
 def against_peers() -> None:
-    print("| Work | Peer | Peer's time | float32 | bfloat16 |\n|---|---|---|---|---|")
+    print(f"\n| Work | Peer | Peer's time | {' | '.join(PRECISIONS)} |\n|{'---|' * (3 + len(PRECISIONS))}")
     for name, work, turns in (("round, 3 × 2×64", SMALL, 31), ("round, 7 × 4×200", LARGE, 5)):
         rivals = {
             "Opacus": {mode: peers.opacus_round(work, mode) for mode in peers.OPACUS_MODES},
@@ -114,14 +116,15 @@ def hardware() -> str:
     )
     kernels = build.instruction_sets()[0] if build.library() else "off"
     threads = f"{torch.get_num_threads()} threads on {os.cpu_count()} cores"
-    return f"{name}, {threads}, torch {torch.__version__}, C kernels: {kernels}.\n"
+    return f"{name}, {threads}, torch {torch.__version__}, C kernels: {kernels}."
 
 
 if __name__ == "__main__":
+    # Size goes first, or its memory would count the heap that the peers leave behind.
     parts = {
+        "size": against_size,
         "peers": against_peers,
         "arithmetic": against_arithmetic,
-        "size": against_size,
         "compiler": against_compiler,
     }
     parser = argparse.ArgumentParser(description=__doc__)
