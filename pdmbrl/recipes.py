@@ -158,7 +158,7 @@ def _sac(problem: Problem) -> PolicyRecipe:
     # A long episode suggests short time steps, over which an action takes longer to show its worth.
     horizon = problem.horizon or 1000
     return PolicyRecipe(
-        updates=10_000 if problem.is_small and horizon <= 300 else 20_000,
+        updates=10_000 if problem.is_small and horizon <= 300 else 40_000,
         hidden=(128, 128),
         actor_learning_rate=1e-3,
         critic_learning_rate=1e-3,
