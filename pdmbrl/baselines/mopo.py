@@ -24,6 +24,7 @@ from pdmbrl.runs.journal import Journal
 _HOLD_OUT = 1000
 _STEPS_PER_CHECK = 500
 _WEIGHT_DECAY = 0.05
+_OPENING_STEPS = 30
 
 
 def fit_exact_scalers(world: WorldModel, records: Records, seed: int) -> None:
@@ -45,6 +46,7 @@ def fit_ensemble(
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(records.data.has_next))
     split = min(_HOLD_OUT, max(1, len(rows) // 5))
     (held_inputs, held_targets), rows = gather(rows[:split]), rows[min(split, len(rows) - 1) :]
+    rows = _with_more_openings(rows, records, len(rows) // 8)
 
     adam, best = Adam(network.weights), network.weights.clone()
     best_errors = torch.full((recipe.members,), math.inf, device=compute.device)
@@ -84,6 +86,16 @@ def fit_ensemble(
     _copy_members(kept.layers(kept.weights), network.layers(best), torch.arange(len(elites)), elites)
 
 
+def _with_more_openings(rows: Indices, records: Records, extra: int) -> Indices:
+    """`rows`, then `extra` repeats of those that open an episode.
+
+    Every episode must get going, but long ones log that so seldom that a short run would never learn it.
+    """
+    offsets = records.data.offsets
+    openings = rows[rows - offsets[np.searchsorted(offsets, rows, "right") - 1] < _OPENING_STEPS]
+    return np.concatenate([rows, np.resize(openings, extra)]) if len(openings) else rows
+
+
 def _copy_members(
     to: list[tuple[Tensor, Tensor]], source: list[tuple[Tensor, Tensor]], places: Tensor, members: Tensor
 ) -> None:
@@ -96,17 +108,18 @@ def logged_experience(
 ) -> Experience:
     data = records.data
     usable = np.flatnonzero(data.has_next | data.terminated)
+    origins = _with_more_openings(usable, records, len(usable) // 2)
 
-    def draw(count: int, generator: torch.Generator) -> Indices:
-        places = torch.randint(len(usable), (count,), generator=generator, device=world.device)
-        drawn: Indices = usable[places.cpu().numpy()]
+    def draw(pool: Indices, count: int, generator: torch.Generator) -> Indices:
+        places = torch.randint(len(pool), (count,), generator=generator, device=world.device)
+        drawn: Indices = pool[places.cpu().numpy()]
         return drawn
 
     def starts(count: int, generator: torch.Generator) -> Tensor:
-        return on_device(data.observations[draw(count, generator)], world)
+        return on_device(data.observations[draw(origins, count, generator)], world)
 
     def rows(count: int, generator: torch.Generator) -> Tensor:
-        drawn = draw(count, generator)
+        drawn = draw(usable, count, generator)
         columns = (data.observations, data.actions, data.terminated, data.next_observations)
         observations, actions, terminated, following = (on_device(column[drawn], world) for column in columns)
         if reward.learned:
