@@ -227,4 +227,5 @@ def _mopo_policy(problem: Problem) -> PolicyRecipe:
     if problem.is_small:
         return recipe
     recipe = replace(recipe, rollout_length=12, rollouts=1000, rollout_steps=12)
-    return replace(recipe, updates=60_000, return_steps=3, penalty_weight=0.15)
+    # Short rollouts end in states that the critics never train on, whose values can then run away.
+    return replace(recipe, updates=60_000, return_steps=3, penalty_weight=0.15, reward_limit=3.0)

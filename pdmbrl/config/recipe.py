@@ -67,6 +67,8 @@ class PolicyRecipe:
     rollout_steps: int = 50
     buffer_size: int = 200_000
     logged_share: float = 0.0
+    reward_limit: float | None = None
+    """SAC values no next state further from the mean than this many spreads of reward, earned for ever."""
 
     def pace(self, update: int) -> float:
         """The share of the learning rates at `update`. Slowing to a stop lets the final policy settle."""

@@ -77,6 +77,9 @@ class Sac:
         chosen = torch.cat([states, choices.T], 1)
 
         following = self._targets.run(chosen[rows:], taped=False).outputs[..., 0].amin(0)
+        if recipe.reward_limit is not None:
+            limit = recipe.reward_limit / (1 - recipe.discount)
+            following.clamp_(-limit, limit)
         goals = torch.addcmul(
             batch[:, split], batch[:, split + 1], following.addcmul_(entropies[rows:], temperature)
         )

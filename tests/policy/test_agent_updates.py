@@ -91,6 +91,18 @@ def test_sac_updates_equal_autograds(monkeypatch: pytest.MonkeyPatch, path: str,
     assert relative_error(sac.targets.weights - first[1], plain.targets - first[1]) < 2e-3
 
 
+@pytest.mark.parametrize(("claimed", "believed"), [(-1e4, -30.0), (12.0, 12.0), (1e4, 30.0)])
+def test_a_reward_limit_bounds_the_values_that_sac_builds_on(claimed: float, believed: float) -> None:
+    recipe = PolicyRecipe(1, hidden=(4,), discount=0.9, temperature=1e-9, reward_limit=3.0)
+    sac = Sac(STATES, CHOICES, recipe, Compute(), 0)
+    sac.targets.weights.zero_()
+    sac.targets.layers(sac.targets.weights)[-1][1].fill_(claimed)
+    batch = torch.zeros(ROWS, 2 * STATES + CHOICES + 2)
+    batch[:, STATES + CHOICES + 1] = 0.9
+    sac.update(batch, torch.zeros(CHOICES, 2 * ROWS))
+    assert float(sac.mean_value) == pytest.approx(0.9 * believed, rel=1e-4)
+
+
 def test_ppos_actor_gradient_is_that_of_the_clipped_surrogate() -> None:
     recipe, generator = PolicyRecipe(1, "ppo", (4,), anchor=1.5, reach=0.6, exploration=0.3), seeded()
     old, noise, shift = torch.randn(3, 200, CHOICES, generator=generator)
