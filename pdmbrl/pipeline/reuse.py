@@ -77,16 +77,16 @@ def _fixed_method(config: TrainConfig, source: ReleasedWorld) -> UserError:
     )
 
 
-def mopo_dataset(run: str, name: str | None) -> Dataset:
+def mopo_dataset(run: str, name: str | None, visited: tuple[str, ...] = ()) -> Dataset:
     """MOPO's policy stage reads the data too, and it must be what the model of `run` saw, now at `name`."""
-    if (start := resuming.saved_start(run)) is None:
+    if run in visited or (start := resuming.saved_start(run)) is None:
         raise UserError(
             f"method=mopo learns its policy from the data too, and {run} does not record which that was. "
             "Give from= the whole folder of the run that fitted the model."
         )
     origin = resuming.saved_config(run)
     if origin.from_run:
-        return mopo_dataset(origin.from_run, name or origin.dataset)
+        return mopo_dataset(origin.from_run, name or origin.dataset, (*visited, run))
     dataset = load_dataset(replace(origin, dataset=name or origin.dataset))
     if dataset.digest() != start["digests"]["dataset"]:
         raise UserError(

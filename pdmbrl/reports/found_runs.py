@@ -55,8 +55,10 @@ def find_runs(root: Path) -> list[FoundRun]:
 
 def _describe(folder: RunFolder) -> FoundRun:
     published, privacy = folder.read_json("config.json"), folder.read_json("privacy.json")
-    config = _started_with(folder)
-    while (source := config.pop("from_run", None)) and RunFolder.is_run(source):
+    config, visited = _started_with(folder), set()
+    # A run that was moved into its origin's place leads back to itself.
+    while (source := config.pop("from_run", None)) and source not in visited and RunFolder.is_run(source):
+        visited.add(source)
         origin = _started_with(RunFolder.open(source))
         config |= {
             key: origin[key] for key in ("dataset", "columns", "model", "prior", "from_run") if key in origin

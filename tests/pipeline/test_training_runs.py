@@ -19,6 +19,7 @@ from pdmbrl.models.policy import load_policy
 from pdmbrl.models.world import WORLD_MODEL_FILE, load_world_model
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.evaluation import evaluate
+from pdmbrl.reports.found_runs import find_runs
 from tests.made_tasks import walk
 from tests.tiny_runs import TINY_MODEL, TINY_POLICY, TINY_PRIOR, TINY_SIZES, run_train, train_tiny
 
@@ -119,6 +120,17 @@ def test_from_a_mopo_run_stays_non_private_and_needs_the_same_data(tmp_path: Pat
     with pytest.raises(UserError, match="whole folder"):
         run_train(tmp_path / "other", f"from={model / 'release'}", *TINY_POLICY)
     assert not (tmp_path / "other").exists()
+
+
+def test_a_run_moved_into_its_origins_place_is_not_followed_for_ever(tmp_path: Path) -> None:
+    model = tmp_path / "runs" / "model"
+    run_train(model, "dataset=demo-10", "method=mopo", "stage=model", *TINY_MODEL)
+    tuned = run_train(tmp_path / "tuned", f"from={model}", *TINY_POLICY).out
+    model.rename(tmp_path / "old")
+    tuned.rename(model)
+    assert [run.dataset for run in find_runs(model.parent)] == [None]
+    with pytest.raises(UserError, match="does not record which"):
+        run_train(tmp_path / "again", f"from={model}", *TINY_POLICY)
 
 
 def test_with_an_owner_column_every_event_and_the_statement_name_the_owner(tmp_path: Path) -> None:
