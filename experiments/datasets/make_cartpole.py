@@ -104,6 +104,7 @@ def main() -> None:
 
     env_id = f"dm_control/cartpole-{args.task}-v0"
     arrays = generate(env_id, args.episodes, args.seed)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(args.out, "w") as file:
         file.update(arrays)
         file.attrs["env_id"] = env_id

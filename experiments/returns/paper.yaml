@@ -3,4 +3,4 @@ out: runs/paper
 dataset: demo-30000
 method: primorl
 sweep:
-  - privacy.noise_multiplier=0.35,0.52 seed=0,1,2
+  - privacy.noise_multiplier=0.35,0.52 seed=0
