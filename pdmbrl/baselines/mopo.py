@@ -11,6 +11,7 @@ from pdmbrl.common.compute import Compute
 from pdmbrl.common.console import track
 from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.config.recipe import MopoRecipe
+from pdmbrl.dynamics.objectives import edge_rows
 from pdmbrl.dynamics.records import Records, on_device
 from pdmbrl.dynamics.scaling import set_scalers
 from pdmbrl.models.dynamics import Dynamics, likelihood_gradient
@@ -24,7 +25,6 @@ from pdmbrl.runs.journal import Journal
 _HOLD_OUT = 1000
 _STEPS_PER_CHECK = 500
 _WEIGHT_DECAY = 0.05
-_OPENING_STEPS = 30
 
 
 def fit_exact_scalers(world: WorldModel, records: Records, seed: int) -> None:
@@ -91,8 +91,7 @@ def _with_more_openings(rows: Indices, records: Records, extra: int) -> Indices:
 
     Every episode must get going, but long ones log that so seldom that a short run would never learn it.
     """
-    offsets = records.data.offsets
-    openings = rows[rows - offsets[np.searchsorted(offsets, rows, "right") - 1] < _OPENING_STEPS]
+    openings = rows[np.isin(rows, edge_rows(records)[0])]
     return np.concatenate([rows, np.resize(openings, extra)]) if len(openings) else rows
 
 

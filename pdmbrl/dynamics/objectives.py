@@ -18,16 +18,20 @@ LAST_STEP_SHARE = 0.125
 _EDGE_STEPS, _EDGE_SHARE = 30, 0.1
 
 
-def _favouring_edges(records: Records, keep: NDArray[np.bool_] | None) -> Units:
-    """First steps begin every episode, and last steps decide a termination. Both are rare."""
+def edge_rows(records: Records) -> tuple[Indices, Indices]:
+    """The rows that open an episode, and those that lead up to a termination."""
     data = records.data
     lengths = np.minimum(data.lengths, _EDGE_STEPS)
     within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    edges = np.zeros(data.steps, bool)
-    edges[np.repeat(data.offsets[:-1], lengths) + within] = True
-    edges[
-        (np.repeat(data.last_rows, lengths) - within)[np.repeat(data.terminated[data.last_rows], lengths)]
-    ] = True
+    endings = np.repeat(data.last_rows, lengths) - within
+    terminates = np.repeat(data.terminated[data.last_rows], lengths)
+    return np.repeat(data.offsets[:-1], lengths) + within, endings[terminates]
+
+
+def _favouring_edges(records: Records, keep: NDArray[np.bool_] | None) -> Units:
+    """First steps begin every episode, and last steps decide a termination. Both are rare."""
+    edges = np.zeros(records.data.steps, bool)
+    edges[np.concatenate(edge_rows(records))] = True
     steps = records.steps(keep)
     return FavouringUnits(
         steps.offsets, steps.rows, records.steps(edges if keep is None else edges & keep), _EDGE_SHARE
