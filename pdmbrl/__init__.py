@@ -20,16 +20,15 @@ if TYPE_CHECKING:
         TrainConfig,
         TrainPrivacyConfig,
     )
-    from pdmbrl.data.load import load_trajectories
+    from pdmbrl.data.trajectories.load import load_trajectories
     from pdmbrl.models.gym_env import WorldModelEnv
-    from pdmbrl.models.policy import load_policy
-    from pdmbrl.models.reward import load_reward_model
-    from pdmbrl.models.text_reward import load_text_reward
+    from pdmbrl.models.loading import load_policy, load_reward_model
     from pdmbrl.pipeline import train
     from pdmbrl.pipeline.resuming import saved_config
     from pdmbrl.pipeline.reward import learn_reward
     from pdmbrl.policy.export import export_policy
     from pdmbrl.reports.evaluation import evaluate
+    from pdmbrl.text.reward import load_text_reward
 
 __all__ = [
     "EvaluateConfig",
@@ -69,10 +68,10 @@ _MODULES = {
     "evaluate": "reports.evaluation",
     "export_policy": "policy.export",
     "learn_reward": "pipeline.reward",
-    "load_policy": "models.policy",
-    "load_reward_model": "models.reward",
-    "load_text_reward": "models.text_reward",
-    "load_trajectories": "data.load",
+    "load_policy": "models.loading",
+    "load_reward_model": "models.loading",
+    "load_text_reward": "text.reward",
+    "load_trajectories": "data.trajectories.load",
     "saved_config": "pipeline.resuming",
     "train": "pipeline",
 }

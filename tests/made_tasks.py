@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pdmbrl.data.trajectories import Trajectories
+from pdmbrl.data.trajectories.dataset import Trajectories
 
 CLIFF, START_PLACES, START_SPREAD = 1.0, (-1.0, 0.0), 0.05
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from pdmbrl.models.dense import build
-from pdmbrl.models.dense.portable import Layer
-from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.nets.dense import build
+from pdmbrl.nets.dense.portable import Layer
+from pdmbrl.nets.mlp import EnsembleMLP
 
 PATHS = ("pytorch", *build.instruction_sets())
 DTYPES = (pytest.param(torch.float32, id="float32"), pytest.param(torch.bfloat16, id="bfloat16"))

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 
 from pdmbrl.cli.main import main as pdmbrl
-from pdmbrl.data.load import load_trajectories
+from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.runs import journal
 from pdmbrl.runs.folder import RunFolder

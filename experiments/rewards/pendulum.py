@@ -18,9 +18,10 @@ from study import Results, fit, print_table
 
 from pdmbrl.cli.main import main as pdmbrl
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.demo import pendulum_demo
 from pdmbrl.data.preferences.load import load_preferences
-from pdmbrl.models.reward import RewardModel, load_reward_model
+from pdmbrl.data.trajectories.demo import pendulum_demo
+from pdmbrl.models.loading import load_reward_model
+from pdmbrl.models.reward import RewardModel
 
 METHODS = ("mle", "rr", "group", "user_dp_sgd", "aup", "user_adaptive")
 ARMS = [*((method, "linear") for method in METHODS), ("user_dp_sgd", "mlp"), ("user_adaptive", "mlp")]

@@ -23,9 +23,9 @@ import numpy as np
 
 from pdmbrl.config.collect import CollectConfig
 from pdmbrl.config.train import ModelConfig, PolicyConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
-from pdmbrl.data.collect import collect
-from pdmbrl.data.load import load_trajectories
-from pdmbrl.data.write import write_dataset
+from pdmbrl.data.collecting.collect import collect
+from pdmbrl.data.collecting.write import write_dataset
+from pdmbrl.data.trajectories.load import load_trajectories
 
 ENV_ID, HORIZON, OBSERVATION_DIM, ACTION_DIM = "HalfCheetah-v5", 1000, 17, 6
 GIB = 1 << 30

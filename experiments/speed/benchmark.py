@@ -21,7 +21,7 @@ import torch
 from work import LARGE, LOCAL, SMALL
 
 from pdmbrl.common.compute import has_bfloat16_unit
-from pdmbrl.models.dense import build
+from pdmbrl.nets.dense import build
 
 # Without a bfloat16 unit, one large emulated product takes half a minute.
 PRECISIONS = ("float32", "bfloat16") if has_bfloat16_unit(torch.device("cpu")) else ("float32",)

@@ -8,7 +8,7 @@ from work import SAC_ACTIONS, SAC_OBSERVATIONS, Round
 
 from pdmbrl.common.compute import choose_compute
 from pdmbrl.config.recipe import PolicyRecipe
-from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy.replay import ReplayedSac
 from pdmbrl.policy.rollouts import Batch
 from pdmbrl.privacy.clipping import Clipping

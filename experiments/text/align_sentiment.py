@@ -26,8 +26,8 @@ from tables import write_table
 
 from pdmbrl.cli.main import main as pdmbrl
 from pdmbrl.common.compute import Compute
-from pdmbrl.models.hub import text_library
-from pdmbrl.policy.language import LanguageModel
+from pdmbrl.text.hub import text_library
+from pdmbrl.text.language import LanguageModel
 
 SAMPLES = 6
 

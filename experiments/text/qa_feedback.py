@@ -22,7 +22,7 @@ from pdmbrl.data.preferences.pairs import FeaturePairs
 from pdmbrl.data.preferences.texts import text_pairs
 from pdmbrl.rewards.features import take
 from pdmbrl.rewards.fit import fit_reward
-from pdmbrl.rewards.text import TextFeatures
+from pdmbrl.text.features import TextFeatures
 
 FOLDS, REPEATS, SPARSITY, RESAMPLES = 5, 5, 20, 2000
 ARMS = [("mle", math.inf)] + [(m, e) for e in (2.0, 8.0) for m in ("rr", "rr_iht", "dp_sgd", "dp_iht")]

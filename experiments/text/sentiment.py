@@ -23,9 +23,9 @@ from pdmbrl.common.console import console
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.config.text import TextConfig
 from pdmbrl.data.preferences.texts import text_pairs
-from pdmbrl.policy.language import best_of_n_kl
 from pdmbrl.rewards.fit import fit_reward
-from pdmbrl.rewards.text import TextFeatures
+from pdmbrl.text.features import TextFeatures
+from pdmbrl.text.language import best_of_n_kl
 
 USERS, LABELS, SPARSITY, REPEATS = 1000, 10, 20, 3
 SIZES, EPSILONS = (1, 2, 4, 8, 16, 32), (2.0, 8.0)

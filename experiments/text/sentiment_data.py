@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from pdmbrl.common.console import track
-from pdmbrl.models.hub import load_pretrained
+from pdmbrl.text.hub import load_pretrained
 
 WRITER = "distilbert/distilgpt2"
 LABELLER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pdmbrl.audit.training import fit_in_memory
 from pdmbrl.common.console import note
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.dynamics.records import Records, drawn_rows, on_device
 from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.reports.figures import png_bytes
+from pdmbrl.world.records import Records, drawn_rows, on_device
 
 Vector = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -3,10 +3,10 @@
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.ledger import LedgerConfig
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.fingerprint import fingerprint
-from pdmbrl.data.load import load_trajectories
 from pdmbrl.data.preferences import pairs
 from pdmbrl.data.preferences.load import load_preferences
+from pdmbrl.data.trajectories.fingerprint import fingerprint
+from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.privacy.ledger import Account, Ledger, home
 from pdmbrl.runs.folder import RunFolder
 
@@ -30,10 +30,20 @@ def _of_run(run: str) -> Ledger:
 
 def _fingerprint(config: LedgerConfig) -> str:
     try:
-        return fingerprint(load_trajectories(config.dataset, config.columns, env=config.env))
+        return fingerprint(
+            load_trajectories(
+                config.dataset,
+                config.columns,
+                env=config.env,
+                encoding=config.encoding,
+                date_format=config.date_format,
+            )
+        )
     except UserError as not_trajectories:
         try:
-            preferences = load_preferences(RewardConfig(preferences=config.dataset, columns=config.columns))
+            preferences = load_preferences(
+                RewardConfig(preferences=config.dataset, columns=config.columns, encoding=config.encoding)
+            )
         except UserError:
             raise not_trajectories from None
     return pairs.fingerprint(preferences)

@@ -4,21 +4,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdmbrl import recipes
 from pdmbrl.audit.bounds import CanaryResult, judge
 from pdmbrl.audit.canaries import Canaries, CanaryFedAvg
 from pdmbrl.common.compute import choose_compute
 from pdmbrl.common.console import warn
 from pdmbrl.config.recipe import NetworkRecipe
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.dynamics.fitting import WorldFitter, initial_world, requests
+from pdmbrl.methods import recipes
 from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset, problem_of
-from pdmbrl.pipeline.world_stage import target_epsilon
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.world.fitting import WorldFitter, initial_world, requests
+from pdmbrl.world.stage import target_epsilon
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pdmbrl.config.align import AlignConfig
 
 
 def run(config: AlignConfig) -> Outcome:
-    from pdmbrl.policy.align import align
+    from pdmbrl.text.align import align
 
     result = align(config)
     guarantee = {key: result.privacy[key] for key in ("private", "epsilon", "delta", "unit")}

@@ -7,7 +7,7 @@ from pdmbrl.config.collect import CollectConfig
 
 
 def run(config: CollectConfig) -> Outcome:
-    from pdmbrl.data.collect import collect
+    from pdmbrl.data.collecting.collect import collect
 
     result = collect(config)
     return Outcome(

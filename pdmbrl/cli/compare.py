@@ -19,7 +19,7 @@ def run(config: CompareConfig) -> Outcome:
 
 def _data_mean(dataset: str, columns: dict[str, str] | None, env: str | None) -> float | None:
     from pdmbrl.common.console import warn
-    from pdmbrl.data.load import load_trajectories
+    from pdmbrl.data.trajectories.load import load_trajectories
 
     try:
         returns = load_trajectories(dataset, columns, env=env).returns()

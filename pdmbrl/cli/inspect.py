@@ -8,7 +8,7 @@ from pdmbrl.common.console import warn
 from pdmbrl.config.inspect import InspectConfig
 
 if TYPE_CHECKING:
-    from pdmbrl.data.summary import Summary
+    from pdmbrl.data.trajectories.summary import Summary
     from pdmbrl.pipeline.inspection import Noise
 
 

@@ -8,7 +8,7 @@ from pdmbrl.config.queries import QueriesConfig
 
 
 def run(config: QueriesConfig) -> Outcome:
-    from pdmbrl.rewards.queries import make_queries
+    from pdmbrl.rewards.labelling.queries import make_queries
 
     result = make_queries(config)
     if result.labels is None:

@@ -5,7 +5,7 @@ from pdmbrl.config.score import ScoreConfig
 
 
 def run(config: ScoreConfig) -> Outcome:
-    from pdmbrl.policy.score import score
+    from pdmbrl.text.score import score
 
     scores = score(config)
     listing = "\n".join(f"{value:.4f}" for value in scores)

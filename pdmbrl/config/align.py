@@ -48,6 +48,10 @@ class AlignConfig:
     """auto, cpu or cuda."""
     precision: str = "auto"
     """auto, float32 or bfloat16."""
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1251, where the file leaves it open."""
+    date_format: str | None = None
+    """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:

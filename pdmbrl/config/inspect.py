@@ -23,3 +23,7 @@ class InspectConfig:
     columns: dict[str, str] | None = None
     """Which column or array plays which role, such as columns.episode=trip_id."""
     privacy: PreviewConfig = PreviewConfig()
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1251, where the file leaves it open."""
+    date_format: str | None = None
+    """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""

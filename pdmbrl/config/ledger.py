@@ -19,6 +19,10 @@ class LedgerConfig:
     """From now on, refuse any run that would take the total epsilon past this. inf lifts the cap."""
     delta: float | None = None
     """With `cap`: the delta at which the total is stated. Left out, the first run's."""
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1251, where the file leaves it open."""
+    date_format: str | None = None
+    """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""
 
     def __post_init__(self) -> None:
         if self.dataset is not None and self.run is not None:

@@ -65,3 +65,7 @@ class RewardConfig:
     """Fixes an MLP's first weights. It is published, and never seeds noise."""
     resume: bool = False
     """Continue the run in `out`, with its saved settings."""
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1251, where the file leaves it open."""
+    date_format: str | None = None
+    """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""

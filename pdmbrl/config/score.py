@@ -23,6 +23,10 @@ class ScoreConfig:
     """auto, cpu or cuda."""
     precision: str = "auto"
     """auto, float32 or bfloat16."""
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1251, where the file leaves it open."""
+    date_format: str | None = None
+    """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""
 
     def __post_init__(self) -> None:
         if (self.texts is None) == (self.response is None) or (self.texts is not None and self.prompt):

@@ -144,6 +144,10 @@ class TrainConfig:
     """Continue the run in `out`, with its saved settings."""
     columns: dict[str, str] | None = None
     """For tables: which column plays which role, such as columns.episode=trip_id."""
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1251, where the file leaves it open."""
+    date_format: str | None = None
+    """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""
     action_low: float | tuple[float, ...] | None = None
     """With no env: the lower action bound, one number or one for each dimension. It is published."""
     action_high: float | tuple[float, ...] | None = None

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.nets.mlp import EnsembleMLP
 
 _LOG_VARIANCE_FLOOR, _LOG_VARIANCE_SPAN = -12.0, 14.0
 # Starts the variance near that of the standardised targets.

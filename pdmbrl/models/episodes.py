@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.nets.mlp import EnsembleMLP
 
 COMPONENTS = 16
 

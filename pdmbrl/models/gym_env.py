@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.world import load_world_model
+from pdmbrl.models.loading import load_world_model
 
 Vector = NDArray[np.float32]
 

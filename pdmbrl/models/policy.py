@@ -1,6 +1,5 @@
 """The released policy."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.mlp import EnsembleMLP
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import ActionBox, Scaler
-from pdmbrl.runs.folder import RunFolder
+from pdmbrl.nets.mlp import EnsembleMLP
 
 POLICY_FILE = "policy.safetensors"
 LOG_DEVIATION_RANGE = (-5.0, 1.0)
@@ -94,17 +92,3 @@ class Policy(nn.Module):
             "prior": self.prior.network.description() if self.prior else None,
             "reach": self.reach,
         }
-
-
-def load_policy(run: str | Path) -> Policy:
-    """The policy that the run at `run` released."""
-    tensors, description = RunFolder.open(run).read_tensors(POLICY_FILE)
-    policy = Policy(
-        Scaler.identity(len(tensors["observations.centre"])),
-        ActionBox(tensors["actions.low"].numpy(), tensors["actions.high"].numpy()),
-        EnsembleMLP(**description["actor"]) if description["actor"] else None,
-        BehaviourPrior(EnsembleMLP(**description["prior"])) if description["prior"] else None,
-        description["reach"],
-    )
-    policy.load_state_dict(tensors)
-    return policy.eval()

@@ -1,15 +1,13 @@
 """A reward learned from preferences, and the record of where its segments came from."""
 
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.mlp import EnsembleMLP
-from pdmbrl.runs.folder import RunFolder
+from pdmbrl.nets.mlp import EnsembleMLP
 
 REWARD_FILE = "reward_model.safetensors"
 # Standardised inputs stop here, so that a policy gains nothing by leaving the range that was labelled.
@@ -99,33 +97,3 @@ class RewardModel(nn.Module):
         model = cls(RewardShape(**meta))
         model.load_state_dict(tensors)
         return model
-
-
-def load_reward_model(run: str | Path) -> RewardModel:
-    """The reward that a `pdmbrl reward` run released. `run` may also be a bare release/ folder."""
-    folder = RunFolder.open(run)
-    if not folder.has(REWARD_FILE):
-        raise UserError(f"{run} has released no reward. Give the `out` folder of a finished `pdmbrl reward`.")
-    return RewardModel.from_stored(*folder.read_tensors(REWARD_FILE))
-
-
-def provenance_problem(reward_run_path: str | Path, world_model_digest: str) -> str | None:
-    """Why the reward's segments void the trajectory guarantee of a policy, or None if they do not.
-
-    `world_model_digest` is the SHA-256 of the world_model.safetensors that the policy is trained in.
-    """
-    provenance = load_reward_model(reward_run_path).shape.provenance
-    if provenance["source"] == "public":
-        return None
-    if provenance["source"] != "queries":
-        return (
-            "the reward's segments neither come from `queries` nor are declared public "
-            "(segments_public=true), and one private trajectory may appear in many comparisons"
-        )
-    if provenance["world_model"] == world_model_digest:
-        return None
-    # Even a private model of the same trajectories is a second release, which this epsilon does not count.
-    return (
-        "the reward's segments were drawn from another world model than this policy's, and what that model "
-        "reveals is not counted here; train with from= the run that `queries` used"
-    )

@@ -2,27 +2,23 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pdmbrl.common.errors import UserError
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.episodes import StartModel, TerminationModel
-from pdmbrl.models.mlp import EnsembleMLP
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import LIMIT, ActionBox, Scaler
-from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.angles import unit_circles
 from pdmbrl.tasks.envs import sample_resets
 from pdmbrl.tasks.task import Task, load_task
 
 WORLD_MODEL_FILE = "world_model.safetensors"
 _RESET_POOL = 2048
-_PARTS = {"dynamics": Dynamics, "prior": BehaviourPrior, "start": StartModel, "termination": TerminationModel}
+PARTS = {"dynamics": Dynamics, "prior": BehaviourPrior, "start": StartModel, "termination": TerminationModel}
 
 
 @dataclass(frozen=True)
@@ -204,30 +200,10 @@ class WorldModel(nn.Module):
         return explained < 0.1 * self.action_power, float(error)
 
     def description(self) -> dict[str, Any]:
-        parts = {name: part.network.description() for name in _PARTS if (part := getattr(self, name))}
+        parts = {name: part.network.description() for name in PARTS if (part := getattr(self, name))}
         return {
             "spaces": asdict(self.spaces),
             "horizon": self.horizon,
             "action_power": self.action_power,
             "parts": parts,
         }
-
-    @classmethod
-    def rebuild(cls, tensors: dict[str, Tensor], description: dict[str, Any]) -> "WorldModel":
-        bounds: dict[str, Any] = {
-            key: tuple(description["spaces"][key]) for key in ("action_low", "action_high")
-        }
-        world = cls(Spaces(**(description["spaces"] | bounds)), description["horizon"])
-        for name, shape in description["parts"].items():
-            setattr(world, name, _PARTS[name](EnsembleMLP(**shape)))
-        world.load_state_dict(tensors)
-        world.action_power = description["action_power"]
-        return world
-
-
-def load_world_model(run: str | Path) -> WorldModel:
-    """The world model that the run at `run` released."""
-    world = WorldModel.rebuild(*RunFolder.open(run).read_tensors(WORLD_MODEL_FILE))
-    if world.dynamics is None:
-        raise UserError(f"{run} is a cloning run, which learns no dynamics. Train with method=private.")
-    return world

@@ -8,13 +8,13 @@ import numpy as np
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.data.checks import actions_out_of_bounds, check_for_training
-from pdmbrl.data.load import load_trajectories
-from pdmbrl.data.trajectories import Trajectories, row_blocks
-from pdmbrl.dynamics.records import Records
+from pdmbrl.data.trajectories.checks import actions_out_of_bounds, check_for_training
+from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
+from pdmbrl.data.trajectories.load import load_trajectories
+from pdmbrl.methods.recipes import Problem
 from pdmbrl.models.world import Spaces
-from pdmbrl.recipes import Problem
 from pdmbrl.tasks.task import Task, load_task
+from pdmbrl.world.records import Records
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,13 @@ class Dataset:
 
 
 def load_dataset(config: TrainConfig) -> Dataset:
-    data = load_trajectories(config.dataset, config.columns, env=config.env)
+    data = load_trajectories(
+        config.dataset,
+        config.columns,
+        env=config.env,
+        encoding=config.encoding,
+        date_format=config.date_format,
+    )
     env_id = data.env_id if config.env is None else config.env
     task = load_task(env_id) if env_id and env_id.lower() != "none" and not data.discrete_actions else None
     check_for_training(data, task, needs_transitions=config.method != "bc")

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
-from pdmbrl import recipes
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
 from pdmbrl.config.train_checks import check_settings
-from pdmbrl.data.load import load_trajectories
-from pdmbrl.data.summary import Summary, summarise
-from pdmbrl.data.trajectories import Trajectories
-from pdmbrl.dynamics.fitting import requests
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.load import load_trajectories
+from pdmbrl.data.trajectories.summary import Summary, summarise
+from pdmbrl.methods import recipes
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.inputs import problem_of
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.tasks.task import Task, load_task
+from pdmbrl.world.fitting import requests
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,13 @@ def inspect(config: InspectConfig) -> Inspection:
     """Raises `UserError` on a user's mistake. The result holds exact figures, so it is not private."""
     training = TrainConfig(privacy=TrainPrivacyConfig(**vars(config.privacy)))
     check_settings(training)
-    data = load_trajectories(config.dataset, config.columns, env=config.env)
+    data = load_trajectories(
+        config.dataset,
+        config.columns,
+        env=config.env,
+        encoding=config.encoding,
+        date_format=config.date_format,
+    )
     task = _task(config, data)
     summary = summarise(data, task)
     return Inspection(summary, () if data.discrete_actions else _noise(training, summary))

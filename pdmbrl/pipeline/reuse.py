@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
-from pdmbrl.models.reward import RewardModel, load_reward_model, provenance_problem
+from pdmbrl.models.loading import load_reward_model, provenance_problem
+from pdmbrl.models.reward import RewardModel
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
-from pdmbrl.pipeline.world_stage import ReleasedWorld
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.world.stage import ReleasedWorld
 
 
 def digest(content: bytes) -> str:

@@ -22,19 +22,20 @@ from pdmbrl.data.preferences.pairs import (
     fingerprint,
     partitions,
 )
-from pdmbrl.models.reward import REWARD_FILE, RewardModel, load_reward_model
+from pdmbrl.models.loading import load_reward_model
+from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.statement import statement, with_caveats
 from pdmbrl.rewards.features import owner_codes
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_method, warn_of_surprises
-from pdmbrl.rewards.text import TextFeatures
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
+from pdmbrl.text.features import TextFeatures
 
 # Files may move between a run and its resumption, and their paths are never released.
-_PLACES = ("preferences", "out", "resume", "queries", "dataset", "columns")
+_PLACES = ("preferences", "out", "resume", "queries", "dataset", "columns", "encoding", "date_format")
 _CUT_FROM_TRAJECTORIES = (
     "its segments were cut from trajectories that are not declared public (segments_public=true), and no "
     "reward method protects those"

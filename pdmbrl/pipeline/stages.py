@@ -4,21 +4,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pdmbrl import recipes
-from pdmbrl.baselines.mopo import logged_experience
 from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.config.train_checks import check_settings
-from pdmbrl.dynamics.fitting import NETWORK_STAGES
+from pdmbrl.methods import recipes
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
 from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset, problem_of
 from pdmbrl.pipeline.reuse import LearnedReward, digest, inherited, mopo_dataset
-from pdmbrl.pipeline.world_stage import ReleasedWorld, fit_world, reserve
 from pdmbrl.policy.training import learned_reward, model_reward, train_policy
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
@@ -27,6 +24,9 @@ from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.journal import History, Journal
+from pdmbrl.world.exact import logged_experience
+from pdmbrl.world.fitting import NETWORK_STAGES
+from pdmbrl.world.stage import ReleasedWorld, fit_world, reserve
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from torch import Tensor
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.export import ExportConfig
-from pdmbrl.models.policy import Policy, load_policy
+from pdmbrl.models.loading import load_policy
+from pdmbrl.models.policy import Policy
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import RunFolder
 

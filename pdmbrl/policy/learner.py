@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from pdmbrl.common.adam import Adam
 from pdmbrl.common.state import prefixed
-from pdmbrl.models.mlp import EnsembleMLP, Pass
+from pdmbrl.nets.adam import Adam
+from pdmbrl.nets.mlp import EnsembleMLP, Pass
 
 
 class Learner:

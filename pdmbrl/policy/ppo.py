@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import PolicyRecipe
-from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy.learner import Learner
 from pdmbrl.policy.rollouts import Batch
 

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from pdmbrl.common.adam import Adam
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.state import prefixed
 from pdmbrl.config.recipe import PolicyRecipe
-from pdmbrl.models.mlp import EnsembleMLP
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
+from pdmbrl.nets.adam import Adam
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy.learner import Learner
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pdmbrl.common.adam import Adam
 from pdmbrl.common.state import prefixed
+from pdmbrl.nets.adam import Adam
 from pdmbrl.privacy import curvature
 from pdmbrl.privacy.clipping import Layer
 from pdmbrl.privacy.updates import Network

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pdmbrl.common.console import track
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.models.policy import Policy, load_policy
-from pdmbrl.models.world import load_world_model
+from pdmbrl.models.loading import load_policy, load_world_model
+from pdmbrl.models.policy import Policy
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.envs import Env, make_env
 from pdmbrl.tasks.task import Task, load_task

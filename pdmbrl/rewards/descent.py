@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pdmbrl.common.adam import Adam
 from pdmbrl.common.console import track
 from pdmbrl.common.state import load_into, prefixed
+from pdmbrl.nets.adam import Adam
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.sums import PrivateMean
 from pdmbrl.rewards.gradients import Gradients

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.pairs import Floats, Segments
-from pdmbrl.data.trajectories import row_blocks
+from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.concentration import ConcentratedMean

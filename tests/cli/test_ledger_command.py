@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from pdmbrl.data.load import load_trajectories
+from pdmbrl.data.trajectories.load import load_trajectories
 from tests.tiny_runs import TINY, TINY_MODEL, TINY_POLICY
 
 

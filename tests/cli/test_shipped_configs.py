@@ -11,7 +11,7 @@ from pdmbrl.cli.settings import build_config
 from pdmbrl.cli.sweep import expand
 from pdmbrl.cli.train import COMMAND
 from pdmbrl.config.train_checks import check_settings
-from pdmbrl.data.named import D4RL_NAMES
+from pdmbrl.data.trajectories.named import D4RL_NAMES
 from pdmbrl.tasks.task import load_task
 from tests.tiny_runs import TINY_SIZES
 

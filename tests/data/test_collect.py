@@ -9,8 +9,8 @@ import pytest
 from pdmbrl.cli.main import main
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.collect import CollectConfig
-from pdmbrl.data.collect import collect
-from pdmbrl.data.load import load_trajectories
+from pdmbrl.data.collecting.collect import collect
+from pdmbrl.data.trajectories.load import load_trajectories
 
 SAMPLE = Path(__file__).parents[2] / "data" / "pendulum_sample.csv"
 

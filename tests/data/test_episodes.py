@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.checks import check_for_training, find_warnings
-from pdmbrl.data.load import load_trajectories
+from pdmbrl.data.trajectories.checks import check_for_training, find_warnings
+from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.tasks.task import load_task
 from tests.data.made import WRITERS, assert_holds, d4rl_arrays, make_episodes, write_hdf5, write_npz
 

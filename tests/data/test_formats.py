@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data import tables_text, trajectories
-from pdmbrl.data.fingerprint import fingerprint
-from pdmbrl.data.load import load_trajectories
-from pdmbrl.data.write import write_dataset
+from pdmbrl.data.collecting.write import write_dataset
+from pdmbrl.data.tables import delimited as tables_text
+from pdmbrl.data.trajectories import dataset as trajectories
+from pdmbrl.data.trajectories.fingerprint import fingerprint
+from pdmbrl.data.trajectories.load import load_trajectories
 from tests.data import made
 from tests.data.made import WRITERS, assert_holds, d4rl_arrays, make_episodes, write_hdf5, write_npz
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.load import load_trajectories
+from pdmbrl.data.trajectories.load import load_trajectories
 from tests.data.made import WRITERS, assert_holds, make_episodes, write_minari
 
 EPISODES = make_episodes(observation_dim=11, action_dim=3)

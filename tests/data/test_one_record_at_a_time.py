@@ -7,9 +7,9 @@ import pytest
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.fingerprint import partitions
-from pdmbrl.data.load import load_trajectories
 from pdmbrl.data.preferences.load import load_preferences
+from pdmbrl.data.trajectories.fingerprint import partitions
+from pdmbrl.data.trajectories.load import load_trajectories
 from tests.data.made import write_npz
 
 
@@ -95,7 +95,7 @@ def test_partitions_tell_groupings_apart_whatever_the_order_and_names(tmp_path, 
     rows = np.arange(24)
     arrays = steps(24, episode=rows // 4, user=rows // 12)
     original = of(arrays)
-    monkeypatch.setattr("pdmbrl.data.trajectories.BLOCK_VALUES", 20)  # Episodes now straddle blocks.
+    monkeypatch.setattr("pdmbrl.data.trajectories.dataset.BLOCK_VALUES", 20)  # Episodes now straddle blocks.
     assert of({key: array[::-1] for key, array in arrays.items()}) == original
     recut, reowned = of(arrays | {"episode": rows // 6}), of(arrays | {"user": rows // 8})
     assert [recut[unit] == original[unit] for unit in ("trajectory", "user")] == [False, True]

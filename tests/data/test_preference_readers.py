@@ -9,9 +9,9 @@ import pytest
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.demo import pendulum_demo
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import FeaturePairs, Preferences, fingerprint
+from pdmbrl.data.trajectories.demo import pendulum_demo
 
 SHARED = Path(__file__).parents[3] / "shared/data"
 FORMATS = ("csv", "jsonl", "parquet", "npz")

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.load import load_trajectories
-from pdmbrl.data.tables import open_table
+from pdmbrl.data.tables.table import open_table
+from pdmbrl.data.trajectories.load import load_trajectories
 from tests.data.made import assert_holds, make_episodes, table_rows, write_csv, write_parquet
 
 EPISODES = make_episodes()

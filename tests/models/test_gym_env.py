@@ -6,7 +6,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from pdmbrl import WorldModelEnv
-from pdmbrl.models.world import load_world_model
+from pdmbrl.models.loading import load_world_model
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:gymnasium")  # advice on unbounded and unscaled spaces

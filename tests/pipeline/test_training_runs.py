@@ -12,11 +12,11 @@ from opacus.accountants import PRVAccountant, RDPAccountant
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.data.demo import pendulum_demo
-from pdmbrl.data.fingerprint import fingerprint
-from pdmbrl.data.write import write_dataset
-from pdmbrl.models.policy import load_policy
-from pdmbrl.models.world import WORLD_MODEL_FILE, load_world_model
+from pdmbrl.data.collecting.write import write_dataset
+from pdmbrl.data.trajectories.demo import pendulum_demo
+from pdmbrl.data.trajectories.fingerprint import fingerprint
+from pdmbrl.models.loading import load_policy, load_world_model
+from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.evaluation import evaluate
 from pdmbrl.reports.found_runs import find_runs

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import PolicyRecipe
-from pdmbrl.models.mlp import EnsembleMLP
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import Scaler
 from pdmbrl.models.world import Spaces, WorldModel
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy.penalties import PENALTIES
 from pdmbrl.policy.rollouts import Batch, RewardSignal, Rollouts
 from pdmbrl.policy.training import _RunawayWatch, train_policy

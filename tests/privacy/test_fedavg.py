@@ -11,7 +11,7 @@ from scipy import stats
 from torch import Tensor
 
 from pdmbrl.models.dynamics import huber_gradient, likelihood_gradient
-from pdmbrl.models.mlp import EnsembleMLP
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy import updates
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.curvature import inverse_roots

@@ -5,7 +5,7 @@ import pytest
 from numpy.typing import ArrayLike
 
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.dynamics.fitting import requests
+from pdmbrl.methods.recipes import world_recipe
 from pdmbrl.pipeline.inputs import load_dataset, problem_of
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget
 from pdmbrl.privacy.plans import CountPlan, GaussianPlan
@@ -19,7 +19,7 @@ from pdmbrl.privacy.statistics import (
     correlation,
     quantile,
 )
-from pdmbrl.recipes import world_recipe
+from pdmbrl.world.fitting import requests
 
 UNITS = 1000
 

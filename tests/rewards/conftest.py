@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
-from pdmbrl.data.demo import pendulum_demo
+from pdmbrl.data.trajectories.demo import pendulum_demo
 from pdmbrl.pipeline import train
 
 

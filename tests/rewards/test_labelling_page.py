@@ -9,7 +9,7 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.query_file import read_queries
 from pdmbrl.pipeline.reward import learn_reward
-from pdmbrl.rewards.queries import make_queries
+from pdmbrl.rewards.labelling.queries import make_queries
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 USER = 'Zoë "<b>"'

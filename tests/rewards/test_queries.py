@@ -17,12 +17,11 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.config.train import PolicyConfig, TrainConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.query_file import read_queries
-from pdmbrl.models.reward import load_reward_model, provenance_problem
-from pdmbrl.models.world import load_world_model
+from pdmbrl.models.loading import load_reward_model, load_world_model, provenance_problem
 from pdmbrl.pipeline import train
 from pdmbrl.pipeline.reward import learn_reward
-from pdmbrl.rewards.labellers import environment_reward
-from pdmbrl.rewards.queries import draw_segments, make_queries
+from pdmbrl.rewards.labelling.labellers import environment_reward
+from pdmbrl.rewards.labelling.queries import draw_segments, make_queries
 from pdmbrl.rewards.synthetic import bradley_terry_labels
 
 

@@ -13,17 +13,17 @@ import torch
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
-from pdmbrl.data import fingerprint as trajectories
-from pdmbrl.data.load import load_trajectories
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, SegmentPairs, Segments, fingerprint
+from pdmbrl.data.trajectories import fingerprint as trajectories
+from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.responses import ResponsePlan
 from pdmbrl.rewards.features import take
 from pdmbrl.rewards.fit import fit_reward
-from pdmbrl.rewards.queries import make_queries
+from pdmbrl.rewards.labelling.queries import make_queries
 from pdmbrl.rewards.synthetic import sign_pairs
 from pdmbrl.runs.folder import RunFolder
 from tests.tiny_runs import train_tiny

@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 from safetensors import safe_open
 
-from pdmbrl.data.fingerprint import fingerprint
-from pdmbrl.data.load import load_trajectories
+from pdmbrl.data.trajectories.fingerprint import fingerprint
+from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.runs.folder import RunFolder
 from tests.tiny_runs import TINY_MODEL, TINY_POLICY, TINY_PRIOR, run_train
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.dynamics.fitting import initial_world
+from pdmbrl.methods.recipes import Problem, world_recipe
 from pdmbrl.models.world import Spaces
-from pdmbrl.recipes import Problem, world_recipe
 from pdmbrl.tasks.angles import unit_circles
 from pdmbrl.tasks.envs import sample_resets
+from pdmbrl.world.fitting import initial_world
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from pdmbrl.cli.main import main
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.align import AlignConfig
-from pdmbrl.policy.align import align
-from pdmbrl.policy.lora import ScaledReward
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
+from pdmbrl.text.align import align
+from pdmbrl.text.lora import ScaledReward
 
 WriteRows = Callable[[list[dict[str, Any]]], str]
 

@@ -8,8 +8,8 @@ import torch
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.text import TextConfig
-from pdmbrl.models.encoder import TextEncoder
-from pdmbrl.rewards.text_cache import cached_states
+from pdmbrl.text.cache import cached_states
+from pdmbrl.text.encoder import TextEncoder
 
 TEXTS = [("the film was", "good"), ("the plot", "was slow long bad slow long bad slow"), ("", "good film")]
 

@@ -20,9 +20,9 @@ from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.config.text import TextConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import TextPairs
-from pdmbrl.models.encoder import TextEncoder
-from pdmbrl.models.text_reward import load_text_reward
 from pdmbrl.pipeline.reward import fingerprint_of, learn_reward, read_preferences
+from pdmbrl.text.encoder import TextEncoder
+from pdmbrl.text.reward import load_text_reward
 
 Rows = list[dict[str, Any]]
 WriteRows = Callable[[Rows], str]

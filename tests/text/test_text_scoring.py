@@ -8,8 +8,8 @@ import pytest
 
 from pdmbrl.cli.main import main
 from pdmbrl.common.errors import UserError
-from pdmbrl.common.text_files import read_text_rows
-from pdmbrl.models.text_reward import load_text_reward
+from pdmbrl.data.text_files import read_text_rows
+from pdmbrl.text.reward import load_text_reward
 
 
 def test_the_reward_ranks_new_text(reward_run: Path) -> None:

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.fingerprint import fingerprint
-from pdmbrl.data.load import load_trajectories
 from pdmbrl.data.preferences.columns import Roles, assign_roles
 from pdmbrl.data.preferences.labels import read_labels
 from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Preferences, SegmentPairs, TextPairs
@@ -28,6 +26,8 @@ from pdmbrl.data.preferences.sources import Source, open_source
 from pdmbrl.data.preferences.texts import parsed_cell, text_pairs
 from pdmbrl.data.roles import listed
 from pdmbrl.data.spellings import refuse_two_spellings
+from pdmbrl.data.trajectories.fingerprint import fingerprint
+from pdmbrl.data.trajectories.load import load_trajectories
 
 _LABEL_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
 _COMPARISON_METHODS = ("dp_sgd", "dp_iht")

@@ -12,7 +12,7 @@ from pdmbrl.data.preferences.columns import Roles
 from pdmbrl.data.preferences.pairs import Floats, Segments
 from pdmbrl.data.preferences.query_file import QUERY_FILE, Queries, read_queries
 from pdmbrl.data.preferences.sources import Source
-from pdmbrl.data.trajectories import Integers, Trajectories
+from pdmbrl.data.trajectories.dataset import Integers, Trajectories
 
 _PUBLIC_PAIRS = 2000
 

@@ -18,14 +18,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.fields import Field
 from pdmbrl.data.limits import check_bytes
-from pdmbrl.data.npz import archive_field
 from pdmbrl.data.preferences.columns import is_known
 from pdmbrl.data.preferences.pairs import Floats
-from pdmbrl.data.tables import open_table
-from pdmbrl.data.tables_cells import Cells
-from pdmbrl.data.tables_text import refuse_mixed_encodings
+from pdmbrl.data.tables.cells import Cells
+from pdmbrl.data.tables.delimited import refuse_mixed_encodings
+from pdmbrl.data.tables.table import open_table
+from pdmbrl.data.trajectories.fields import Field
+from pdmbrl.data.trajectories.npz import archive_field
 
 
 class Source(Protocol):

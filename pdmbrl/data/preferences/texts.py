@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.common.messages import Text, checked_text, plain_text
+from pdmbrl.data.messages import Text, checked_text, plain_text
 from pdmbrl.data.preferences.pairs import TIE, TextPairs
 
 

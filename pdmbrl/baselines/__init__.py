@@ -1,1 +1,0 @@
-"""Non-private MOPO and private cloning, wired from the same parts as the main method."""

@@ -1,0 +1,1 @@
+"""Recording a dataset in an environment, and writing it."""

@@ -1,0 +1,1 @@
+"""The one table reader, for trajectories, preferences and texts."""

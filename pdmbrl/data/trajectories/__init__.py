@@ -1,0 +1,1 @@
+"""Logged trajectories: every format's reader, and where episodes end."""

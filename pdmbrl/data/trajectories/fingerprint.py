@@ -1,0 +1,53 @@
+"""A name for a dataset that follows its content, so that the ledger knows it in any file."""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
+
+_LANES = 2
+
+
+def fingerprint(trajectories: Trajectories) -> str:
+    """A digest of the set of (observation, action) rows.
+
+    The format, the order of rows, episode boundaries, rewards, owners and next observations do not enter it.
+    It recognises a copy of a dataset; it is no defence against someone who wants two copies to differ.
+    """
+    total = np.zeros(_LANES, dtype="<u8")
+    for _, hashes in _row_hashes(trajectories):
+        total += hashes.sum(axis=0, dtype=np.uint64)
+    shape = f"{trajectories.steps},{trajectories.observation_dim},{trajectories.action_dim}"
+    return hashlib.sha256(shape.encode() + total.tobytes()).hexdigest()
+
+
+def partitions(trajectories: Trajectories) -> dict[str, str]:
+    """For each unit of privacy, a digest of which rows belong together, whatever their order and names."""
+    episodes = np.zeros((trajectories.episodes, _LANES), dtype="<u8")
+    for rows, hashes in _row_hashes(trajectories):
+        numbers = np.searchsorted(trajectories.offsets, np.arange(rows.start, rows.stop), side="right") - 1
+        firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        episodes[numbers[firsts]] += np.add.reduceat(hashes, firsts)
+    sums = {"trajectory": episodes}
+    if trajectories.owners is not None:
+        sums["user"] = np.zeros((int(trajectories.owners.max()) + 1, _LANES), dtype="<u8")
+        np.add.at(sums["user"], trajectories.owners, episodes)
+    return {unit: hashlib.sha256(s[np.lexsort(s.T)].tobytes()).hexdigest() for unit, s in sums.items()}
+
+
+def _row_hashes(trajectories: Trajectories) -> Iterator[tuple[slice, NDArray[np.uint64]]]:
+    """Blocks of rows, with their hashes [rows, lanes]."""
+    width = trajectories.observation_dim + trajectories.action_dim
+    constants = np.frombuffer(hashlib.shake_128(b"pdmbrl rows").digest(8 * width * _LANES), dtype="<u8")
+    multipliers = constants.reshape(width, _LANES) | np.uint64(1)
+    for rows in row_blocks(trajectories.steps, width):
+        block = np.hstack([trajectories.observations[rows], trajectories.actions[rows]], dtype=np.float32)
+        block += 0.0  # turns -0.0 into 0.0
+        hashes = block.view(np.uint32).astype(np.uint64) @ multipliers
+        # SplitMix64's finaliser: without it the sum over rows would depend on column totals alone.
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            hashes = (hashes ^ (hashes >> np.uint64(shift))) * np.uint64(factor)
+        yield rows, hashes

@@ -1,0 +1,1 @@
+"""Segments to label, the page that shows them, and simulated labellers."""

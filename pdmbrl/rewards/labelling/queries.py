@@ -1,0 +1,114 @@
+"""`pdmbrl queries`: segments to label, drawn from a released world model and so from no real trajectory."""
+
+import base64
+import hashlib
+import json
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.queries import QueriesConfig
+from pdmbrl.data.limits import check_bytes
+from pdmbrl.data.preferences.pairs import Segments
+from pdmbrl.data.preferences.query_file import QUERY_FILE, Queries
+from pdmbrl.models.loading import load_world_model
+from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
+from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
+from pdmbrl.runs.files import write_atomically
+from pdmbrl.runs.folder import RunFolder
+
+PAGE_FILE = "label.html"
+LABELS_FILE = "labels.jsonl"
+# A random action is held for this many steps on average, since white noise goes nowhere.
+_HOLD_STEPS = 5
+
+
+@dataclass(frozen=True)
+class QueriesResult:
+    out: Path
+    pairs: int
+    page: Path
+    labels: Path | None
+
+
+def make_queries(config: QueriesConfig) -> QueriesResult:
+    """Write the segments, their labelling page and any simulated labels. This spends no budget."""
+    out = Path(config.out).expanduser()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
+    folder, world = RunFolder.open(config.run), load_world_model(config.run)
+    private = folder.read_tensors(WORLD_MODEL_FILE)[1]["guarantee"]["private"]
+    if not private:
+        warn(f"{config.run} is not private, so its segments may give real trajectories away.")
+    judge = true_reward(config.true_reward, world) if config.users else None
+    segments = draw_segments(world, config.pairs, config.segment_length, config.lead_in, config.seed)
+    digest = hashlib.sha256((folder.release / WORLD_MODEL_FILE).read_bytes()).hexdigest()
+    queries = Queries(segments, digest, private)
+    contents = {QUERY_FILE: queries.to_bytes(), PAGE_FILE: labelling_page(queries, world.env_id).encode()}
+    if judge is not None:
+        name = {"queries": queries.name}
+        lines = (f"{json.dumps(name | row)}\n" for row in simulated_labels(segments, judge, config))
+        contents[LABELS_FILE] = "".join(lines).encode()
+    for file, content in contents.items():
+        write_atomically(out / file, content)
+    return QueriesResult(out, config.pairs, out / PAGE_FILE, out / LABELS_FILE if judge else None)
+
+
+@torch.no_grad()
+def draw_segments(world: WorldModel, pairs: int, length: int, lead_in: int, seed: int) -> Segments:
+    """Each segment mixes the cloned behaviour with random actions in its own proportion, for variety."""
+    count, generator = 2 * pairs, torch.Generator().manual_seed(seed)
+    low, high = torch.from_numpy(world.action_low), torch.from_numpy(world.action_high)
+    width = world.observation_dim + len(low)
+    check_bytes(f"pairs={pairs}", 4 * count * length * width, "the segments")
+    steps, lengths = torch.zeros(count, length, width), torch.zeros(count, dtype=torch.int64)
+    starts = torch.randint(lead_in + 1, (count,), generator=generator)
+    randomness = (
+        torch.rand(count, 1, generator=generator) if world.prior is not None else torch.ones(count, 1)
+    )
+    observations, held = world.reset(count, generator), torch.zeros(count, len(low))
+    running = torch.ones(count, dtype=torch.bool)
+    for step in range(lead_in + length):
+        redrawn = torch.rand(count, 1, generator=generator) < (1 / _HOLD_STEPS if step else 1)
+        held = torch.where(redrawn, torch.lerp(low, high, torch.rand(held.shape, generator=generator)), held)
+        actions = torch.lerp(world.prior_actions(observations), held, randomness)
+        recorded = running & (starts <= step)
+        steps[recorded, lengths[recorded]] = torch.cat([observations, actions], 1)[recorded]
+        lengths += recorded
+        outcome = world.step(observations, actions, generator)
+        running &= ~(recorded & outcome.terminated) & (lengths < length)
+        # An episode that ends before its segment has begun starts again.
+        observations = torch.where(
+            outcome.terminated[:, None], world.reset(count, generator), outcome.next_observations
+        )
+    return Segments(
+        steps.view(pairs, 2, length, width).numpy(), lengths.view(pairs, 2).numpy(), world.observation_dim
+    )
+
+
+def labelling_page(queries: Queries, env_id: str | None) -> str:
+    """One HTML file that needs no server and makes no request."""
+    segments = queries.segments
+    shown = segments.steps[segments.mask()]
+    low, high = shown.min(0), shown.max(0)
+    # A plot needs no more than a byte for each value.
+    levels = np.rint(255 * (segments.steps - low) / np.where(high > low, high - low, 1)).clip(0, 255)
+    actions = len(low) - segments.observation_dim
+    data = {
+        "queries": queries.name,
+        "env": env_id,
+        "longest": segments.steps.shape[2],
+        "lengths": segments.lengths.tolist(),
+        "names": [f"observation {i}" for i in range(segments.observation_dim)]
+        + [f"action {i}" for i in range(actions)],
+        "low": low.tolist(),
+        "high": high.tolist(),
+        "levels": base64.b64encode(levels.astype(np.uint8).tobytes()).decode(),
+    }
+    template = files("pdmbrl.rewards.labelling").joinpath("page.html").read_text(encoding="utf-8")
+    return template.replace("__DATA__", json.dumps(data).replace("<", "\\u003c"))

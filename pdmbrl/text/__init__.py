@@ -1,0 +1,1 @@
+"""All that needs `transformers`: the encoder, text rewards, scoring and alignment."""

@@ -1,0 +1,168 @@
+"""Fitting a world model privately: the mechanisms it asks for, and the order in which they run."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pdmbrl.common.compute import Compute
+from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
+from pdmbrl.models.dynamics import Dynamics
+from pdmbrl.models.episodes import StartModel, TerminationModel
+from pdmbrl.models.loading import rebuild_world
+from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.world import Spaces, WorldModel
+from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.fedavg import FedAvg, Server
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans, quantile
+from pdmbrl.privacy.updates import LocalTraining, Objective
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.journal import Journal
+from pdmbrl.world import objectives
+from pdmbrl.world.records import Records
+from pdmbrl.world.scaling import fit_scalers, fit_whitening
+
+NETWORK_STAGES = ("dynamics", "prior", "start", "termination")
+
+
+def requests(recipe: WorldRecipe) -> list[Request]:
+    """Every Gaussian mechanism that `WorldFitter` runs for `recipe`."""
+    asked = []
+    if recipe.statistics_share:
+        asked.append(Request("scale_search", 0.6 * recipe.statistics_share, rounds=SEARCH_ROUNDS))
+        asked.append(Request("scale_moments", 0.4 * recipe.statistics_share, rounds=MOMENT_ROUNDS))
+    if recipe.whitening_share:
+        asked.append(Request("whitening", recipe.whitening_share))
+    if recipe.horizon is None:
+        asked.append(Request("episode_length", 0.02, rounds=10))
+    if recipe.termination:
+        asked.append(Request("termination_rate", 0.01))
+    if recipe.prior and recipe.prior.keep < 1:
+        asked.append(Request("return_quantile", 0.01, rounds=12))
+    networks = (recipe.model, recipe.prior, recipe.start, recipe.termination)
+    return asked + [
+        Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
+        for name, network in zip(NETWORK_STAGES, networks, strict=True)
+        if network
+    ]
+
+
+def initial_world(spaces: Spaces, recipe: WorldRecipe, seed: int) -> WorldModel:
+    generator = torch.Generator().manual_seed(seed)
+    states, actions = spaces.observation_dim, spaces.action_dim
+
+    def network(part: NetworkRecipe, inputs: int, outputs: int) -> EnsembleMLP:
+        # Natural steps below a faint last layer would be huge.
+        gain = 1.0 if part.optimiser == "natural" else 0.1
+        return EnsembleMLP(part.members, (inputs, *part.hidden, outputs), "silu", generator, gain)
+
+    world = WorldModel(spaces, recipe.horizon or 0)
+    if recipe.model:
+        world.dynamics = Dynamics(network(recipe.model, states + actions, 2 * spaces.target_dim))
+    if recipe.prior:
+        world.prior = BehaviourPrior(network(recipe.prior, states, actions))
+    if recipe.start:
+        world.start = StartModel.initial(states, generator)
+    if recipe.termination:
+        world.termination = TerminationModel(network(recipe.termination, states, 1))
+    return world
+
+
+@dataclass(frozen=True)
+class WorldFitter:
+    """Runs the `plans` made from `requests(recipe)`. Each stage resumes from its checkpoint in `folder`."""
+
+    recipe: WorldRecipe
+    plans: dict[str, GaussianPlan]
+    noised_count: float
+    randomness: Randomness = Randomness()
+    compute: Compute = Compute()
+    folder: RunFolder | None = None
+
+    def fit(self, records: Records, world: WorldModel) -> WorldModel:
+        """`world` is the `initial_world` of the recipe."""
+        world, least_return = self._statistics(records, world.to(self.compute.device))
+        recipe = self.recipe
+        if world.start and recipe.start:
+            self._train("start", recipe.start, world, objectives.start_objective(world, records))
+        if world.termination and recipe.termination:
+            self._train(
+                "termination", recipe.termination, world, objectives.termination_objective(world, records)
+            )
+        if world.prior and recipe.prior:
+            self._train(
+                "prior", recipe.prior, world, objectives.prior_objective(world, records, least_return)
+            )
+        if world.dynamics and recipe.model:
+            objective = objectives.dynamics_objective(world, records, recipe.model.loss)
+            self._train("dynamics", recipe.model, world, objective)
+        return world
+
+    def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
+        return FedAvg(
+            self.plans[name],
+            self.noised_count,
+            Clipping(network.clip_norm, network.clipping == "per_layer", network.normalise),
+            LocalTraining(network.local_epochs, network.batch_size, network.local_learning_rate),
+            Server(network.optimiser, network.learning_rate, network.decay, network.weight_decay),
+            self.randomness,
+            self.compute.dtype,
+        )
+
+    def _train(self, name: str, recipe: NetworkRecipe, world: WorldModel, objective: Objective) -> None:
+        part, journal = getattr(world, name), Journal(self.folder, name)
+        snapshots = self.trainer(name, recipe).fit(part.network, objective, journal, recipe.snapshots)
+        part.network = part.network.stacked(snapshots)
+
+    def _means(self, name: str) -> NoisedMeans:
+        return NoisedMeans(self.plans[name], self.noised_count, self.randomness)
+
+    def _statistics(self, records: Records, world: WorldModel) -> tuple[WorldModel, float | None]:
+        """The world with its scalers and untrained networks, and the least return that the prior clones."""
+        journal = Journal(self.folder, "statistics")
+        if saved := journal.restore():
+            return rebuild_world(saved[1], saved[2]).to(self.compute.device), saved[2]["least_return"]
+        if "scale_search" in self.plans:
+            # Cloning needs the reward's scale only to rank episodes.
+            with_targets = self.recipe.model is not None or "return_quantile" in self.plans
+            fit_scalers(
+                world, records, self._means("scale_search"), self._means("scale_moments"), with_targets
+            )
+        if "whitening" in self.plans:
+            fit_whitening(world, records, self._means("whitening"))
+        if "episode_length" in self.plans:
+            search = self._means("episode_length")
+            world.horizon = round(
+                2 ** quantile(np.log2(records.data.lengths), records.episode_units, 0.6, (0, 14), search)
+            )
+        if world.termination is not None:
+            share = objectives.LAST_STEP_SHARE
+            world.termination.oversampling.fill_(math.log1p(world.horizon * share / (1 - share)))
+            if not self._episodes_terminate(records):
+                world.termination = None
+        least_return = self._least_return(records, world)
+        journal.save(0, world.state_dict(), world.description() | {"least_return": least_return})
+        return world, least_return
+
+    def _episodes_terminate(self, records: Records) -> bool:
+        """Whether terminations stand out from the noise. A policy would exploit a model of none."""
+        ended = records.data.terminated[records.data.last_rows]
+        any_ended = np.bincount(records.episode_units, ended) > 0
+        means = self._means("termination_rate")
+        return bool(means.ask([any_ended[:, None].astype(np.float64)], 1.0)[0] > 3.5 * means.deviation(1.0))
+
+    def _least_return(self, records: Records, world: WorldModel) -> float | None:
+        if "return_quantile" not in self.plans or self.recipe.prior is None:
+            return None
+        scale = float(world.targets.scale[-1])
+        # On this scale the search resolves returns of either sign and any size to about one percent.
+        values = np.arcsinh(records.returns / scale)
+        level = 1 - self.recipe.prior.keep
+        return scale * math.sinh(
+            quantile(values, records.episode_units, level, (-16, 16), self._means("return_quantile"))
+        )

@@ -1,0 +1,130 @@
+"""Trajectories as the mechanisms see them: rows, grouped by unit of privacy. All of it is sensitive."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.models.world import WorldModel
+from pdmbrl.privacy.units import Indices, Units
+
+Gather = Callable[[Indices], tuple[Tensor, Tensor]]
+
+_BLOCK_ROWS = 65_536
+# Up to this size, examples are encoded once; past it, as they are drawn, so that memory follows the data.
+_TABLE_BYTES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Records:
+    data: Trajectories
+
+    @property
+    def unit(self) -> str:
+        return "trajectory" if self.data.owners is None else "user"
+
+    @cached_property
+    def episode_units(self) -> Indices:
+        """The unit of each episode."""
+        return np.arange(self.data.episodes) if self.data.owners is None else self.data.owners
+
+    @property
+    def count(self) -> int:
+        return int(self.episode_units.max()) + 1
+
+    @property
+    def returns(self) -> NDArray[np.float64]:
+        returns = self.data.returns()
+        assert returns is not None
+        return returns
+
+    def steps(self, keep: NDArray[np.bool_] | None = None) -> Units:
+        """All rows, or those in `keep` [rows]."""
+        if self.data.owners is None:
+            # Rows are in order already, which saves several arrays as long as the data.
+            rows = np.arange(self.data.steps) if keep is None else np.flatnonzero(keep)
+            return Units(np.searchsorted(rows, self.data.offsets), rows)
+        return Units.from_owners(np.repeat(self.episode_units, self.data.lengths), self.count, keep)
+
+    def one_per_episode(self, rows: Indices) -> Units:
+        """`rows` [episodes], such as each episode's first."""
+        episodes = Units.from_owners(self.episode_units, self.count)
+        return Units(episodes.offsets, rows[episodes.rows])
+
+    def outcomes(self, rows: Indices) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Observations [..., obs], and the targets [..., targets]: change of state, then reward if any."""
+        observations = self.data.observations.take(rows, 0)
+        with np.errstate(all="ignore"):
+            targets = self.data.next_observations.take(rows, 0) - observations
+        if self.data.rewards is not None:
+            targets = np.concatenate([targets, self.data.rewards[rows][..., None]], -1)
+        return observations, targets
+
+    def transitions(self, world: WorldModel) -> Gather:
+        """The dynamics' inputs and standardised targets."""
+
+        def encode(rows: Indices) -> tuple[Tensor, Tensor]:
+            assert world.dynamics is not None
+            observations, targets = (on_device(part, world) for part in self.outcomes(rows))
+            actions = world.actions(on_device(self.data.actions.take(rows, 0), world))
+            return world.dynamics.inputs(world.observations(observations), actions), world.targets(targets)
+
+        return self._tabulated(encode)
+
+    def decisions(self, world: WorldModel) -> Gather:
+        """The prior's inputs, and actions in [-1, 1]."""
+
+        def encode(rows: Indices) -> tuple[Tensor, Tensor]:
+            assert world.prior is not None
+            states = world.observations(on_device(self.data.observations.take(rows, 0), world))
+            return states @ world.prior.whitening, world.actions(
+                on_device(self.data.actions.take(rows, 0), world)
+            )
+
+        return self._tabulated(encode)
+
+    def _tabulated(self, encode: Gather) -> Gather:
+        total = self.data.steps
+        inputs, targets = encode(np.arange(1))
+        split, width = inputs.shape[1], inputs.shape[1] + targets.shape[1]
+
+        def encode_as_drawn(rows: Indices) -> tuple[Tensor, Tensor]:
+            inputs, targets = encode(rows)
+            return inputs, _by_column(targets)
+
+        if 4 * total * width > _TABLE_BYTES:
+            return encode_as_drawn
+        table = inputs.new_empty(total, width)
+        for first in range(0, total, _BLOCK_ROWS):
+            rows = np.arange(first, min(first + _BLOCK_ROWS, total))
+            torch.cat(encode(rows), 1, out=table[first : first + _BLOCK_ROWS])
+
+        def look_up(rows: Indices) -> tuple[Tensor, Tensor]:
+            found = table.index_select(0, torch.from_numpy(rows.ravel()).to(table.device)).view(
+                *rows.shape, width
+            )
+            return found[..., :split], _by_column(found[..., split:])
+
+        return look_up
+
+
+def _by_column(targets: Tensor) -> Tensor:
+    """Stored column by column, as the networks' outputs are, so that losses vectorise."""
+    return targets.movedim(-1, 0).contiguous().movedim(0, -1)
+
+
+def on_device(values: np.ndarray, world: WorldModel) -> Tensor:
+    return torch.from_numpy(values).to(world.device)
+
+
+def drawn_rows(units: Units, count: int, rng: np.random.Generator) -> Iterator[Indices]:
+    """`count` rows from every unit that has any, in blocks [units, count] of bounded size."""
+    filled = np.flatnonzero(np.diff(units.offsets))
+    step = max(1, _BLOCK_ROWS // 4 // count)
+    for first in range(0, max(1, len(filled)), step):
+        yield units.draw(filled[first : first + step], count, rng)

@@ -1,0 +1,133 @@
+"""The stage that spends budget: from records to a world model."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pdmbrl.common.compute import Compute
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
+from pdmbrl.methods import recipes
+from pdmbrl.models.loading import rebuild_world
+from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
+from pdmbrl.pipeline.inputs import Dataset, problem_of
+from pdmbrl.privacy.accounting import epsilon_spent, gaussian_event
+from pdmbrl.privacy.budget import COUNT_SHARE, Budget
+from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.reports.statement import with_caveats
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.journal import Journal
+from pdmbrl.runs.tensors import decode, encode
+from pdmbrl.world import exact
+from pdmbrl.world.fitting import WorldFitter, initial_world, requests
+
+# With z given, the room left above the dynamics' own epsilon for the other mechanisms.
+_ROOM_BESIDE_GIVEN_NOISE = 1.02
+
+
+@dataclass(frozen=True)
+class ReleasedWorld:
+    """The bytes of a world model's file, which also states its guarantee and how it was made."""
+
+    content: bytes
+    world: WorldModel
+    guarantee: Guarantee
+    settings: dict[str, Any]
+
+    @classmethod
+    def decode(cls, content: bytes) -> "ReleasedWorld":
+        tensors, meta = decode(content)
+        return cls(
+            content,
+            rebuild_world(tensors, meta),
+            Guarantee.from_json(meta["guarantee"]),
+            meta["settings"],
+        )
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "ReleasedWorld":
+        folder.read_tensors(WORLD_MODEL_FILE)  # Explains a missing or damaged file.
+        return cls.decode((folder.release / WORLD_MODEL_FILE).read_bytes())
+
+
+def target_epsilon(config: TrainConfig) -> float:
+    """The most that the run may spend, known before it reads a record."""
+    privacy = config.privacy
+    if config.method == "mopo":
+        return math.inf
+    if privacy.noise_multiplier is None:
+        return privacy.epsilon
+    rate = config.model.sampling_rate or recipes.PAPER_SAMPLING_RATE
+    event = gaussian_event(privacy.noise_multiplier, rate, config.model.rounds or recipes.PAPER_ROUNDS)
+    return (
+        _ROOM_BESIDE_GIVEN_NOISE
+        * epsilon_spent([event], privacy.delta, privacy.accountant)
+        / (1 - COUNT_SHARE)
+    )
+
+
+def reserve(config: TrainConfig, dataset: Dataset, folder: RunFolder) -> Ledger:
+    """Claim the run's budget in the dataset's ledger, which refuses if that would pass its cap."""
+    data, unit = dataset.records.data, dataset.records.unit
+    ledger = Ledger(fingerprint(data))
+    label = f"{config.method} in {folder.path.resolve()}"
+    ledger.reserve(folder.run_id, label, target_epsilon(config), config.privacy.delta, unit, partitions(data))
+    return ledger
+
+
+def fit_world(
+    config: TrainConfig, dataset: Dataset, folder: RunFolder, ledger: Ledger, compute: Compute
+) -> ReleasedWorld:
+    records, privacy = dataset.records, config.privacy
+    budget = Budget(
+        target_epsilon(config),
+        privacy.delta,
+        records.unit,
+        privacy.accountant,
+        Randomness(privacy.noise_seed),
+    )
+    saved = folder.load_checkpoint("plan")
+    count = saved[1]["noised_count"] if saved else budget.release_count(records.count)
+    problem = problem_of(dataset.spaces, config.horizon)
+    recipe = recipes.world_recipe(config, problem, count)
+    if saved:
+        budget.charge(*map(Event.from_json, saved[1]["events"]))
+        if set(budget.plans()) != {request.name for request in requests(recipe)}:
+            raise UserError(f"{folder.path} was begun by another version of pdmbrl. Finish it with that one.")
+    else:
+        budget.divide(requests(recipe))
+        events = [event.to_json() for event in budget.events]
+        folder.save_checkpoint("plan", {}, {"noised_count": count, "events": events})
+    guarantee = with_caveats(budget.guarantee(), *records.data.caveats)
+    if config.method == "mopo":
+        guarantee = Guarantee(math.inf, privacy.delta, records.unit).voided("method=mopo reads the raw data")
+    elif count * privacy.delta > 0.5:
+        warn(
+            f"privacy.delta={privacy.delta:g} is large for this many units. "
+            f"Keep it well under {1 / count:.0e}."
+        )
+    # From here on noised values reach TensorBoard, so the ledger must cover them first.
+    ledger.record(folder.run_id, guarantee)
+
+    world = initial_world(dataset.spaces, recipe, config.seed).to(compute.device)
+    if config.method == "mopo":
+        exact.fit_exact_scalers(world, records, config.seed)
+    world = WorldFitter(recipe, budget.plans(), count, budget.randomness, compute, folder).fit(records, world)
+    settings = {
+        "method": config.method,
+        "env": dataset.spaces.env_id,
+        # mopo and a given noise multiplier both ignore the setting.
+        "privacy": asdict(privacy) | {"epsilon": guarantee.epsilon},
+        **asdict(recipe),
+    }
+    if config.method == "mopo":
+        ensemble = recipes.mopo_recipe(config, problem)
+        exact.fit_ensemble(world, records, ensemble, compute, config.seed, Journal(folder, "dynamics"))
+        settings["model"] = asdict(ensemble)
+    meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}
+    return ReleasedWorld.decode(encode(world.state_dict(), meta))
