@@ -13,7 +13,7 @@ from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.world.stage import ReleasedWorld
+from pdmbrl.world.released import ReleasedWorld
 
 
 def digest(content: bytes) -> str:

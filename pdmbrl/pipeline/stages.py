@@ -26,7 +26,8 @@ from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.journal import History, Journal
 from pdmbrl.world.exact import logged_experience
 from pdmbrl.world.fitting import NETWORK_STAGES
-from pdmbrl.world.stage import ReleasedWorld, fit_world, reserve
+from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.world.stage import fit_world, reserve
 
 
 @dataclass(frozen=True)

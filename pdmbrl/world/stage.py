@@ -1,8 +1,7 @@
 """The stage that spends budget: from records to a world model."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.console import warn
@@ -10,8 +9,6 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.methods import recipes
-from pdmbrl.models.loading import rebuild_world
-from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
 from pdmbrl.pipeline.inputs import Dataset, problem_of
 from pdmbrl.privacy.accounting import epsilon_spent, gaussian_event
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget
@@ -22,37 +19,13 @@ from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
-from pdmbrl.runs.tensors import decode, encode
+from pdmbrl.runs.tensors import encode
 from pdmbrl.world import exact
 from pdmbrl.world.fitting import WorldFitter, initial_world, requests
+from pdmbrl.world.released import ReleasedWorld
 
 # With z given, the room left above the dynamics' own epsilon for the other mechanisms.
 _ROOM_BESIDE_GIVEN_NOISE = 1.02
-
-
-@dataclass(frozen=True)
-class ReleasedWorld:
-    """The bytes of a world model's file, which also states its guarantee and how it was made."""
-
-    content: bytes
-    world: WorldModel
-    guarantee: Guarantee
-    settings: dict[str, Any]
-
-    @classmethod
-    def decode(cls, content: bytes) -> "ReleasedWorld":
-        tensors, meta = decode(content)
-        return cls(
-            content,
-            rebuild_world(tensors, meta),
-            Guarantee.from_json(meta["guarantee"]),
-            meta["settings"],
-        )
-
-    @classmethod
-    def read(cls, folder: RunFolder) -> "ReleasedWorld":
-        folder.read_tensors(WORLD_MODEL_FILE)  # Explains a missing or damaged file.
-        return cls.decode((folder.release / WORLD_MODEL_FILE).read_bytes())
 
 
 def target_epsilon(config: TrainConfig) -> float:
