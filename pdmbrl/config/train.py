@@ -93,11 +93,11 @@ class PolicyConfig:
     temperature: float | None = None
     """sac: the first value of the tuned temperature."""
     penalty: Literal["pairwise", "covariance", "sigma", "deviation"] | None = None
-    """The measure of the model's doubt that is taken off the reward."""
+    """The measure of the model's uncertainty that is taken off the reward."""
     penalty_weight: float | None = None
     """Its weight, lambda."""
     penalty_units: Literal["standardised", "task", "relative"] | None = None
-    """Doubt and reward in the data's spreads or the task's units; relative: doubt over the prior's."""
+    """Uncertainty and reward in the data's spreads or the task's units; relative: over the prior's."""
     anchor: float | None = None
     """The weight beta of the squared distance from the behaviour prior. 0 learns without the prior."""
     reach: float | None = None
@@ -105,11 +105,11 @@ class PolicyConfig:
     exploration: float | None = None
     """ppo: the deviation of the noise on actions, in half-ranges."""
     halt: float | None = None
-    """End a rollout, as a failure, at this many times the prior's usual doubt. 0 never does."""
+    """End a rollout, as a failure, at this many times the prior's usual uncertainty. 0 never does."""
     ceiling: float | None = None
-    """Credit no step with more than this many spreads above the data's mean reward."""
+    """Credit no step with more than this many spreads above the data's mean reward. inf sets no ceiling."""
     model_noise: float | None = None
-    """Jolt each model step by this many of the model's deviations, to make the policy robust."""
+    """Add noise of this many of the model's deviations to each of its steps, to make the policy robust."""
     sampling: Literal["mean", "member"] | None = None
     """Step with the ensemble's mean, or draw from a random member's Gaussian."""
     rollout_length: int | None = None
@@ -158,6 +158,9 @@ class TrainConfig:
     """Where to compute."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of matrix products. auto takes bfloat16 where the hardware has it."""
+    task_size: Literal["auto", "small", "large"] = "auto"
+    """Which recipe to use. small learns a policy from scratch by SAC, and large learns a correction to the
+    cloned behaviour. auto is small up to 10 observation and action values together."""
     privacy: TrainPrivacyConfig = TrainPrivacyConfig()
     model: ModelConfig = ModelConfig()
     prior: PriorConfig = PriorConfig()

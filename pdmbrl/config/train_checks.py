@@ -26,7 +26,8 @@ _RULES: dict[str, _Rule] = {
         ("noise_seed", "local_epochs", "weight_decay", "penalty_weight", "anchor", "halt", "model_noise"),
         _NOT_NEGATIVE,
     ),
-    **dict.fromkeys(("action_low", "action_high", "ceiling"), _FINITE),
+    **dict.fromkeys(("action_low", "action_high"), _FINITE),
+    "ceiling": (lambda value: abs(value) <= 1e30 or value == math.inf, "between -1e30 and 1e30, or inf"),
     **dict.fromkeys(("sampling_rate", "keep", "target_rate"), _SHARE),
     **dict.fromkeys(("delta", "discount"), _BELOW_ONE),
 }

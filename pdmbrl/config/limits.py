@@ -1,0 +1,58 @@
+"""The largest settings that are accepted, from a user and from a release alike.
+
+Each lies well above real use, and is there to refuse a slip or a hostile file before it exhausts the machine.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+MAX_WIDTH = 16_384
+"""Units in one hidden layer."""
+MAX_DEPTH = 64
+"""Hidden layers in one network."""
+MAX_MEMBERS = 256
+MAX_SNAPSHOTS = 256
+MAX_NETWORKS = 1024
+"""Networks in an ensemble: its members times its snapshots."""
+MAX_WEIGHTS = 500_000_000
+"""Weights of all of an ensemble's networks together, as `count_weights` counts them."""
+
+MAX_ROUNDS = 10_000_000
+MAX_LOCAL_EPOCHS = 10_000
+MAX_UPDATES = 100_000_000
+MAX_BATCH_SIZE = 1_000_000
+MAX_ROLLOUTS = 1_000_000
+MAX_BUFFER_SIZE = 100_000_000
+"""Model transitions held at once: in the replay buffer, or from one round of rollouts."""
+MAX_ACTIVATIONS = 2_000_000_000
+"""Hidden values of one pass: its rows, times its networks, times the sum of their widths."""
+
+MAX_HORIZON = 10_000_000
+MAX_EPISODES = 10_000_000
+MAX_PAIRS = 1_000_000
+MAX_QUERY_STEPS = 100_000_000
+"""Model steps behind one folder of queries, with the lead-ins."""
+MAX_LABELS = 10_000_000
+"""Labels of all simulated users together."""
+MAX_CANARIES = 10_000
+
+MAX_TOKENS = 1_000_000
+MAX_LORA_RANK = 4096
+MAX_RESPONSES = 65_536
+"""Responses that a language model draws in one step."""
+
+MAX_SWEEP_JOBS = 10_000
+MAX_CONFIG_BYTES = 1 << 20
+"""A YAML file of settings, with all that its `defaults` list brings in."""
+MAX_CONFIG_VALUES = 20_000
+"""Keys and values in those files, once their aliases are written out."""
+MAX_VALUE_LENGTH = 1 << 20
+"""Characters in one setting, once its references are filled in."""
+MAX_YAML_NESTING = 20
+"""Levels of lists and mappings in YAML and on the command line, of `defaults` lists, and of references."""
+MAX_JSON_NESTING = 64
+
+
+def count_weights(widths: Sequence[int], networks: int = 1) -> int:
+    """Weights and biases of dense networks with these `widths`, from the inputs to the outputs."""
+    return networks * sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
