@@ -8,7 +8,7 @@ import math
 import sys
 import tempfile
 
-from pdmbrl.audit.report import audit
+from pdmbrl.auditing.report import audit
 from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.train import TrainPrivacyConfig
 from pdmbrl.rewards.methods import UNITS

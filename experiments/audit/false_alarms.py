@@ -6,7 +6,7 @@ python experiments/audit/false_alarms.py
 import math
 import tempfile
 
-from pdmbrl.audit.report import audit
+from pdmbrl.auditing.report import audit
 from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.train import TrainPrivacyConfig
 

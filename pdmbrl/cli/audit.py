@@ -7,7 +7,7 @@ from pdmbrl.config.audit import AuditConfig
 
 
 def run(config: AuditConfig) -> Outcome:
-    from pdmbrl.audit.report import NOT_RELEASABLE, audit
+    from pdmbrl.auditing.report import NOT_RELEASABLE, audit
 
     result = audit(config)
     lines = [

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def run(config: LedgerConfig) -> Outcome:
-    from pdmbrl.audit.spending import ledger_account
+    from pdmbrl.auditing.spending import ledger_account
     from pdmbrl.reports.statement import rounded_up
 
     account = ledger_account(config)

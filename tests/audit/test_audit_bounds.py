@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from pdmbrl.audit.bounds import epsilon_lower_bound, judge
-from pdmbrl.audit.membership import Roc
+from pdmbrl.auditing.bounds import epsilon_lower_bound, judge
+from pdmbrl.auditing.membership import Roc
 
 
 @pytest.mark.parametrize(("guesses", "correct"), [(100, 75), (400, 400), (400, 260)])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from pdmbrl.audit.report import AuditResult, audit
+from pdmbrl.auditing.report import AuditResult, audit
 from pdmbrl.cli.audit import COMMAND
 from pdmbrl.cli.settings import build_config, parse_arguments
 from pdmbrl.common.errors import UserError

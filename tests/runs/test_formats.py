@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pdmbrl import EvaluateConfig, evaluate, load_policy
-from pdmbrl.audit.spending import ledger_account
+from pdmbrl.auditing.spending import ledger_account
 from pdmbrl.config.ledger import LedgerConfig
 from pdmbrl.privacy import ledger
 from pdmbrl.runs import folder

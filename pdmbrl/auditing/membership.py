@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from pdmbrl.audit.training import fit_in_memory
+from pdmbrl.auditing.training import fit_in_memory
 from pdmbrl.common.console import note
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.models.world import WorldModel

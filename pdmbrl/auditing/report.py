@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pdmbrl.audit.bounds import CONFIDENCE
-from pdmbrl.audit.membership import Roc, attack, roc_png
-from pdmbrl.audit.preferences import audit_preferences
-from pdmbrl.audit.training import audit_training
+from pdmbrl.auditing.bounds import CONFIDENCE
+from pdmbrl.auditing.membership import Roc, attack, roc_png
+from pdmbrl.auditing.preferences import audit_preferences
+from pdmbrl.auditing.training import audit_training
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.reward import RewardPrivacy

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pdmbrl.audit.bounds import CanaryResult, judge
+from pdmbrl.auditing.bounds import CanaryResult, judge
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.data.preferences.pairs import FeaturePairs
 from pdmbrl.privacy.guarantee import Guarantee

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdmbrl.audit.bounds import CanaryResult, judge
-from pdmbrl.audit.canaries import Canaries, CanaryFedAvg
+from pdmbrl.auditing.bounds import CanaryResult, judge
+from pdmbrl.auditing.canaries import Canaries, CanaryFedAvg
 from pdmbrl.common.compute import choose_compute
 from pdmbrl.common.console import warn
 from pdmbrl.config.recipe import NetworkRecipe
