@@ -1,13 +1,14 @@
 """What has been spent on a dataset, found by its content."""
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.folders import home
 from pdmbrl.config.ledger import LedgerConfig
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences import pairs
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
-from pdmbrl.privacy.ledger import Account, Ledger, home
+from pdmbrl.privacy.ledger import Account, Ledger
 from pdmbrl.runs.folder import RunFolder
 
 

@@ -1,18 +1,16 @@
 """A durable record of what every run spent on one dataset, with an optional cap."""
 
 import math
-import os
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import dp_accounting
 from filelock import FileLock
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.folders import home
 from pdmbrl.privacy.accounting import check_target
 from pdmbrl.privacy.budget import COUNT_SHARE
 from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
@@ -22,16 +20,6 @@ from pdmbrl.runs.files import explained_write_errors, read_versioned, write_json
 
 FORMAT_VERSION = 1
 DEFAULT_DELTA = 1e-5
-
-
-def home() -> Path:
-    """$PDMBRL_HOME, or else pdmbrl's folder among the user's application data."""
-    if chosen := os.environ.get("PDMBRL_HOME"):
-        return Path(chosen).expanduser()
-    usual = {"darwin": "Library/Application Support", "win32": "AppData/Local"}.get(
-        sys.platform, ".local/share"
-    )
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / usual) / "pdmbrl"
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pdmbrl.auditing.report import AuditResult, audit
 from pdmbrl.cli.audit import COMMAND
 from pdmbrl.cli.settings import build_config, parse_arguments
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.folders import home
 from pdmbrl.privacy.clipping import Clipping
-from pdmbrl.privacy.ledger import home
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.responses import ResponsePlan
 from pdmbrl.rewards.methods import UNITS

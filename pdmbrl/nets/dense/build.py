@@ -10,6 +10,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from pdmbrl.common import folders
+
 SOURCE = Path(__file__).with_name("kernels.c")
 # No -ffast-math: NaN and infinity must reach the clipping, which is what discards them.
 _FLAGS = ("-O3", "-fno-trapping-math", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
@@ -40,7 +42,7 @@ def library(instruction_set: str | None = None) -> ctypes.CDLL | None:
     flags = (*_FLAGS, *_TARGETS[instruction_set])
     key = hashlib.sha256(SOURCE.read_bytes() + repr(flags).encode()).hexdigest()[:16]
     try:
-        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pdmbrl", f"kernels-{key}.so")
+        path = folders.cache() / f"kernels-{key}.so"
         if not path.exists():
             if compiler is None:
                 return None
