@@ -24,11 +24,24 @@ SPELLINGS = {
     "step": "step steps step_id step_index timestep timesteps time_step",
     "user": "user users user_id user_ids userid owner owners owner_id owner_ids",
 }
+# Other libraries' names (RLlib, LeRobot, RLDS). They fill a role only where no spelling above does.
+BORROWED_SPELLINGS = {
+    "reward": "next_reward",
+    "terminated": "next_terminated",
+    "truncated": "next_truncated",
+    "done": "next_done",
+    "episode": "eps_id episode_metadata_episode_id",
+    "step": "frame_index",
+}
 VECTOR_ROLES = ("obs", "action", "next_obs")
 ABSENT = "none"
 
 # A bare `start` is too common a column name to be read unasked.
 _ROLE_OF = {word: role for role, words in SPELLINGS.items() for word in words.split() if word != "start"}
+_BORROWED_ROLE_OF = {word: role for role, words in BORROWED_SPELLINGS.items() for word in words.split()}
+# What those libraries log beside an observation or an action, under names that begin alike.
+_BYSTANDERS = re.compile(r"action_(prob|logp|dist_inputs|is_pad)|actions_for_env|state_(in|out)(_\d+)?")
+_PICTURES = re.compile(r"observation\.images?(\..+)?")
 _STEMS = sorted((word for word, role in _ROLE_OF.items() if role in VECTOR_ROLES), key=len, reverse=True)
 
 
@@ -63,9 +76,13 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def usual_role(name: str) -> tuple[str, str] | None:
     """(role, suffix) for a name that needs no mapping: `obs_3` gives ("obs", "3")."""
-    word = normalise(name)
+    word = normalise(re.sub(r"^steps[./]", "", name))  # RLDS nests its fields under `steps`
     if word in _ROLE_OF:
         return _ROLE_OF[word], ""
+    if word in _BORROWED_ROLE_OF:
+        return _BORROWED_ROLE_OF[word], ""
+    if _PICTURES.fullmatch(name):
+        return None
     for stem in _STEMS:
         if match := re.fullmatch(rf"{stem}(?:_(.+)|(\d+))", word):
             role, suffix = _ROLE_OF[stem], match[1] or match[2]
@@ -98,6 +115,9 @@ def assign_roles(source: str, names: Sequence[str], mapping: ColumnMapping | Non
         found = usual_role(name)
         if found and name not in taken and found[0] not in chosen and (kind == "column" or not found[1]):
             usual.setdefault(found[0], []).append((found[1], name))
+    if "step" not in chosen and "step" not in usual and {"eps_id", "t"} <= set(names) - taken:
+        usual["step"] = [("", "t")]  # Outside RLlib, a `t` may be anything.
+    usual = {role: _foremost(group) for role, group in usual.items()}
     for role, group in usual.items():
         chosen[role] = _ordered(source, role, group, kind)
     if "obs" in usual and "next_obs" in usual:
@@ -115,6 +135,14 @@ def assign_roles(source: str, names: Sequence[str], mapping: ColumnMapping | Non
                 f"{listed(names) or 'nothing'}. Name yours with columns.{role}=NAME."
             )
     return Roles({role: group for role, group in chosen.items() if group}, unused)
+
+
+def _foremost(group: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Of one role's (suffix, name) candidates, those that do not give way to another."""
+    words = [normalise(name) for _, name in group]
+    whole = any(not suffix for suffix, _ in group)
+    minor = [word in _BORROWED_ROLE_OF or (whole and _BYSTANDERS.fullmatch(word)) for word in words]
+    return [found for found, is_minor in zip(group, minor, strict=True) if not is_minor] or group
 
 
 def _from_mapping(

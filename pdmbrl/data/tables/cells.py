@@ -103,6 +103,8 @@ class Cells:
 
     def _column(self, name: str) -> pa.Array:
         column = self.table[name].combine_chunks()
+        if pa.types.is_string_view(column.type):  # Polars' strings
+            return column.cast(pa.string())
         return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
     def _numbers(self, name: str, column: pa.Array, width: int) -> NDArray[np.float64]:

@@ -90,7 +90,7 @@ def read_step_table(path: Path, columns: ColumnMapping | None, reading: Reading)
 
 def _read_columns(table: Table, names: dict[str, list[str]]) -> tuple[Columns, bool]:
     """Each role's values in file order, and whether the actions are stored as discrete."""
-    source = str(table.path)
+    source = table.source
     check_shape(source, max(1, table.most_rows), len(names["obs"]), len(names["action"]))
     labels = {role: _Labels(names[role][0]) for role in ("episode", "user") if role in names}
     values: Columns = {}
