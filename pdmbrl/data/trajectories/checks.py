@@ -5,6 +5,7 @@ import numpy as np
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Trajectories, row_blocks
+from pdmbrl.data.trajectories.env_spec import TIME_LIMIT_KEY
 from pdmbrl.data.trajectories.episodes import breaks
 from pdmbrl.tasks.envs import family
 from pdmbrl.tasks.task import Task
@@ -114,7 +115,8 @@ def _jumps(trajectories: Trajectories) -> str | None:
 
 def _time_limit_as_termination(trajectories: Trajectories, task: Task | None) -> str | None:
     lengths, terminated = trajectories.lengths, trajectories.terminated[trajectories.last_rows]
-    limit = task.horizon if task is not None and task.horizon in lengths else int(lengths.max())
+    horizon = trajectories.env_settings.get(TIME_LIMIT_KEY, task.horizon if task else None)
+    limit = horizon if horizon in lengths else int(lengths.max())
     at_limit = terminated[lengths == limit]
     if task is not None and task.never_terminates and terminated.any():
         evidence = f"{terminated.sum():,} episodes end in a termination, which {task.env_id} never does"

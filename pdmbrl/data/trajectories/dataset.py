@@ -1,8 +1,8 @@
 """The one type that every reader returns."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,9 @@ class Trajectories:
         recorded_env_id: the environment that the data names, installed or not.
         warnings: what the reader had to assume or leave out.
         caveats: what a guarantee for this data assumes. They are published, so no value decides them.
+        env_settings: the arguments of `gymnasium.make` in which the recorded environment differs from the
+            registered one, `max_episode_steps` included. Each is a number, a boolean or a list of numbers.
+        reference_returns: the returns that score 0 and 100, where the data declares them.
     """
 
     observations: Floats
@@ -50,6 +53,8 @@ class Trajectories:
     recorded_env_id: str | None = None
     warnings: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
+    env_settings: Mapping[str, Any] = field(default_factory=dict)
+    reference_returns: tuple[float, float] | None = None
 
     @property
     def steps(self) -> int:

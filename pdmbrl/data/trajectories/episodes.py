@@ -45,6 +45,8 @@ class Steps:
     counted: bool = False
     owners: NDArray[Any] | None = None
     recorded_env_id: str | None = None
+    env_settings: Mapping[str, Any] = field(default_factory=dict)
+    reference_returns: tuple[float, float] | None = None
     action_bounds: tuple[Floats, Floats] | None = None
     discrete_actions: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -120,6 +122,8 @@ def assemble(steps: Steps, env: str | None = None, episode_length: int | None = 
         recorded_env_id=steps.recorded_env_id,
         warnings=tuple(steps.warnings),
         caveats=_caveats(steps, episode_length),
+        env_settings=steps.env_settings,
+        reference_returns=steps.reference_returns,
     )
 
 

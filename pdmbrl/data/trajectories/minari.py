@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import gymnasium as gym
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -16,10 +15,11 @@ import pyarrow.dataset
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
-from pdmbrl.data.roles import ABSENT, ColumnMapping, role_of_key, usual_role
+from pdmbrl.data.roles import ABSENT, ColumnMapping, listed, role_of_key, usual_role
 from pdmbrl.data.spellings import refuse_two_spellings
 from pdmbrl.data.trajectories.arrays import as_text
 from pdmbrl.data.trajectories.dataset import Floats
+from pdmbrl.data.trajectories.env_spec import own_settings, reference_returns
 from pdmbrl.data.trajectories.episodes import Steps, ends_from_lengths
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.hdf5 import field_at, open_hdf5
@@ -80,11 +80,12 @@ def read_minari(folder: Path, columns: ColumnMapping | None) -> Steps:
         steps = _read_episodes(source, [episode for episode in episodes if episode.steps], metadata, columns)
     spec = json.loads(as_text(metadata.get("env_spec") or "{}")) or {}
     steps.recorded_env_id = spec.get("id") or metadata.get(ENV_KEY)
-    registered = gym.registry.get(spec.get("id", ""))
-    if registered and (spec.get("kwargs", {}) != registered.kwargs or spec.get("additional_wrappers")):
+    steps.reference_returns = reference_returns(metadata.get("ref_min_score"), metadata.get("ref_max_score"))
+    steps.env_settings, left_out = own_settings(spec)
+    if left_out:
         steps.warnings.append(
-            f"The data was recorded with settings or wrappers of {spec['id']}. "
-            "An environment made from its id lacks them."
+            f"Only settings that are numbers are taken from a dataset, so {spec['id']} is made without "
+            f"{listed(left_out)}, which the data was recorded with."
         )
     return steps
 
