@@ -1,0 +1,57 @@
+"""Each method still resolves to the same recipe and, with seeded noise, releases the same tensors.
+
+With PDMBRL_EXACT_PINS=1 the tensors must be the same bytes, which holds on one thread of the kind of
+processor that `make_v1.py` names.
+"""
+
+from itertools import product
+
+import pytest
+
+from tests.promises import cases, recipe_grid
+from tests.promises.observing import command, departures, read_json, recorded, tensor_differences
+
+RECIPES = recorded("recipes")
+PINNED = {
+    **{f"runs/{name}": ("train", *settings) for name, settings in cases.PINNED_RUNS.items()},
+    **{f"rewards/{name}": ("reward", *cases.REWARDS[name]) for name in cases.PINNED_REWARDS},
+}
+
+
+@pytest.mark.parametrize("name", recipe_grid.CONFIGS)
+def test_a_recipe_resolves_as_it_did(name: str) -> None:
+    spendings, appraisals = range(len(recipe_grid.COUNTS_AND_EPSILONS)), range(len(recipe_grid.APPRAISALS))
+    for task, spending, appraisal in product(recipe_grid.TASKS, spendings, appraisals):
+        expected = {
+            key: RECIPES["parts"][str(numbers[appraisal if key == "policy" else spending])]
+            for key, numbers in RECIPES["grid"][f"{name} {task}"].items()
+        }
+        point = (task, recipe_grid.COUNTS_AND_EPSILONS[spending], recipe_grid.APPRAISALS[appraisal])
+        assert departures(recipe_grid.recipe_at(name, task, spending, appraisal), expected) == [], point
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize("run", PINNED)
+def test_a_seeded_run_releases_what_it_did(run: str) -> None:
+    if run.endswith(cases.NEEDS_MUJOCO):
+        pytest.importorskip("mujoco")
+    command(*PINNED[run], "out=new")
+    for file in ("config.json", "privacy.json"):
+        assert departures(read_json(f"new/release/{file}"), read_json(f"{run}/release/{file}")) == [], file
+    assert tensor_differences("new", run) == []
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize(
+    ("run", "change"),
+    [
+        ("runs/bc", "seed=1"),
+        ("runs/bc", "privacy.noise_seed=2"),
+        ("runs/bc", "prior.learning_rate=0.125"),
+        ("runs/reused", "policy.actor_learning_rate=0.0011"),
+    ],
+)
+def test_the_tolerance_hides_no_small_change(run: str, change: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv("PDMBRL_EXACT_PINS", raising=False)
+    command(*PINNED[run], change, "out=new")
+    assert tensor_differences("new", run) != []
