@@ -12,11 +12,11 @@ from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.reward import RewardPrivacy
 from pdmbrl.config.train_checks import check_settings
 from pdmbrl.pipeline.inputs import load_dataset
-from pdmbrl.pipeline.resuming import free_folder
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.methods import UNITS
 from pdmbrl.runs.files import explained_write_errors, write_atomically, write_json
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.lifecycle import free_folder
 
 NOT_RELEASABLE = (
     "NOT RELEASABLE: an audit reads raw data and is not charged to the ledger. Do not publish it."

@@ -89,7 +89,7 @@ def mopo_dataset(run: str, name: str | None, visited: tuple[str, ...] = ()) -> D
     if origin.from_run:
         return mopo_dataset(origin.from_run, name or origin.dataset, (*visited, run))
     dataset = load_dataset(replace(origin, dataset=name or origin.dataset))
-    if dataset.digest() != start["digests"]["dataset"]:
+    if dataset.digest() != start.digests["dataset"]:
         raise UserError(
             f"{dataset.records.data.source} is not the data that the model of {run} was fitted to, which "
             "method=mopo needs again. Give that dataset, or train a new model."

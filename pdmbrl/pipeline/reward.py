@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -26,20 +27,25 @@ from pdmbrl.models.loading import load_reward_model
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.ledger_account import CapError, Entry
+from pdmbrl.privacy.ledger_charge import Charge, charged, enter_finished
 from pdmbrl.reports.statement import statement, with_caveats
 from pdmbrl.rewards.features import owner_codes
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_method, warn_of_surprises
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
+from pdmbrl.runs.lifecycle import Lifecycle, RunKind, publish, read_start
 from pdmbrl.text.features import TextFeatures
 
+REWARD = RunKind("reward", "reward_run", ("preferences", "queries", "dataset"), may_change=("columns",))
 # Files may move between a run and its resumption, and their paths are never released.
 _PLACES = ("preferences", "out", "resume", "queries", "dataset", "columns", "encoding", "date_format")
 _CUT_FROM_TRAJECTORIES = (
     "its segments were cut from trajectories that are not declared public (segments_public=true), and no "
     "reward method protects those"
 )
+_EXPOSURE = Guarantee(math.inf, 0.0, "trajectory").voided(_CUT_FROM_TRAJECTORIES)
 _UNKNOWN_SEGMENTS = (
     "The trajectories that the compared segments were cut from are not covered, and this release may hold "
     "exact statistics of them. The segments neither come from `pdmbrl queries` nor are declared public, so a "
@@ -77,25 +83,39 @@ class RewardResult:
 def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None = None) -> RewardResult:
     """Learn a reward from `pairs`, or else from the file `config.preferences`, as a run in `config.out`."""
     check_settings(config)
-    resuming = config.resume and RunFolder.is_used(config.out)
-    if not resuming:
-        RunFolder.refuse_if_used(config.out)
+    run = Lifecycle(REWARD, config.out, config.resume)
+    run.check_settings(config)
     pairs = read_preferences(config) if pairs is None else pairs
     method = choose_method(config, pairs.users is not None)
     if not isinstance(pairs, PendingPairs):
         check_kind(config, pairs)
     warn_of_surprises(method, config, pairs.users is not None)
-    folder = RunFolder.open(config.out) if resuming else RunFolder.create(config.out)
-    with folder.lock():
-        ledger = _begin(folder, config, method, pairs)
-        if not folder.has(REWARD_FILE):
-            pairs = pairs.encode(folder) if isinstance(pairs, PendingPairs) else pairs
-            qualified = partial(_qualified, pairs, config)
-            with deferred_interrupts():
-                fitted = fit_reward(
-                    pairs, config, folder, lambda spent: ledger.record(folder.run_id, qualified(spent))
-                )
-                _release(folder, config, method, replace(fitted, guarantee=qualified(fitted.guarantee)))
+    name = fingerprint_of(pairs)
+    digests = {"preferences": f"{name}/{_order_digest(pairs)}"}
+    run.check_inputs(digests)
+    groupings = pairs.partitions if isinstance(pairs, PendingPairs) else partitions(pairs)
+    cut_from = pairs.cut_from if isinstance(pairs, SegmentPairs) and not config.segments_public else None
+    with run.opened() as folder:
+        if run.start:
+            note(f"Resuming {folder.path}.")
+        label = str(folder.path.resolve())
+        if folder.has(REWARD_FILE):
+            spent = Guarantee.from_json(folder.read_json("privacy.json"))
+            enter_finished(Ledger(name), folder.run_id, label, spent, groupings)
+            if cut_from:
+                enter_finished(Ledger(cut_from), *_exposure_names(folder), _EXPOSURE, {})
+        else:
+            epsilon = math.inf if method.name == "mle" else config.privacy.epsilon
+            delta = config.privacy.delta if method.hides_records else 0.0
+            reservation = Entry.reservation(label, epsilon, delta, method.unit, groupings)
+            with (
+                charged(Ledger(name), folder.run_id, reservation) as charge,
+                _exposing(cut_from, folder) as exposure,
+            ):
+                run.remember(folder, config, digests)
+                pairs = pairs.encode(folder) if isinstance(pairs, PendingPairs) else pairs
+                with deferred_interrupts():
+                    _release(folder, config, method, _fit(pairs, config, folder, charge, exposure))
     model, guarantee = load_reward_model(folder.path), Guarantee.from_json(folder.read_json("privacy.json"))
     return RewardResult(folder.path, model, guarantee, statement(guarantee))
 
@@ -121,61 +141,50 @@ def fingerprint_of(pairs: Preferences | PendingPairs) -> str:
 
 def saved_settings(config: RewardConfig) -> Mapping[str, Any]:
     """With `resume`, the settings that the run in `out` began with."""
-    if not (config.resume and RunFolder.is_run(config.out)):
-        return {}
-    saved = RunFolder.open(config.out).load_checkpoint("reward_run")
-    return saved[1]["config"] if saved else {}
+    start = read_start(REWARD, config.out) if config.resume else None
+    return start.settings if start else {}
 
 
-def _begin(
-    folder: RunFolder, config: RewardConfig, method: Method, pairs: Preferences | PendingPairs
-) -> Ledger:
-    """Reserve the budget and save the settings, or check both against those of the run being resumed."""
-    name, owners = fingerprint_of(pairs), owner_codes(pairs.users, len(pairs.labels))
-    # Checkpoints refer to rows by position, so here the order counts too. Texts come sorted.
+def _order_digest(pairs: Preferences | PendingPairs) -> str:
+    """Checkpoints refer to rows by position, so a resumed run needs their order too. Texts come sorted."""
     sides = b"" if isinstance(pairs, PendingPairs) else b"".join(content_digests(pairs))
-    order = hashlib.sha256(sides + owners.tobytes() + pairs.labels.astype(float).tobytes()).hexdigest()
-    ledger, settings = Ledger(name), asdict(config)
-    if saved := folder.load_checkpoint("reward_run"):
-        if saved[1]["data"] != [name, order]:
-            raise UserError(
-                f"The preferences differ from those that {folder.path} began with. Choose another `out`."
-            )
-        changed = [
-            key for key, value in saved[1]["config"].items() if key not in _PLACES and value != settings[key]
-        ]
-        if changed:
-            raise UserError(
-                f"{', '.join(changed)} cannot change on resuming. Leave that out, or choose another `out`."
-            )
-        note(f"Resuming {folder.path}.")
-    elif RunFolder.is_used(folder.path):
-        raise UserError(
-            f"{folder.path} is not a `reward` run, so it cannot be resumed as one. Choose another `out`."
-        )
-    epsilon = float("inf") if method.name == "mle" else config.privacy.epsilon
-    delta = config.privacy.delta if method.hides_records else 0.0
-    groupings = pairs.partitions if isinstance(pairs, PendingPairs) else partitions(pairs)
-    ledger.reserve(folder.run_id, str(folder.path.resolve()), epsilon, delta, method.unit, groupings)
-    if isinstance(pairs, SegmentPairs) and pairs.cut_from and not config.segments_public:
-        try:
-            _enter_exposure(Ledger(pairs.cut_from), folder)
-        except UserError as refusal:
-            ledger.withdraw(folder.run_id)
-            raise UserError(
-                f"The segments are cut from {config.dataset}, which no reward method protects: label "
-                f"segments from `pdmbrl queries` instead. {refusal}"
-            ) from refusal
-    if not saved:
-        folder.save_checkpoint("reward_run", {}, {"config": settings, "data": [name, order]})
-    return ledger
+    owners = owner_codes(pairs.users, len(pairs.labels))
+    return hashlib.sha256(sides + owners.tobytes() + pairs.labels.astype(float).tobytes()).hexdigest()
 
 
-def _enter_exposure(trajectories: Ledger, folder: RunFolder) -> None:
+def _exposure_names(folder: RunFolder) -> tuple[str, str]:
+    """An id and a label. The run's own id stays with its preferences' ledger."""
+    return f"{folder.run_id}-segments", f"reward in {folder.path.resolve()}"
+
+
+@contextmanager
+def _exposing(cut_from: str | None, folder: RunFolder) -> Iterator[Charge | None]:
     """To the trajectories that its segments are cut from, a reward run is one without noise."""
-    name = f"{folder.run_id}-segments"  # The run's own name stays with its preferences' ledger.
-    trajectories.reserve(name, f"reward in {folder.path.resolve()}", math.inf, 0.0, "trajectory")
-    trajectories.record(name, Guarantee(math.inf, 0.0, "trajectory").voided(_CUT_FROM_TRAJECTORIES))
+    run_id, label = _exposure_names(folder)
+    with ExitStack() as stack:
+        try:
+            reservation = Entry.reservation(label, math.inf, 0.0, "trajectory")
+            exposure = (
+                stack.enter_context(charged(Ledger(cut_from), run_id, reservation)) if cut_from else None
+            )
+        except CapError as refusal:
+            raise UserError(
+                "The segments are cut from the trajectories in `dataset`, which no reward method protects: "
+                f"label segments from `pdmbrl queries` instead. {refusal}"
+            ) from refusal
+        yield exposure
+
+
+def _fit(
+    pairs: Preferences, config: RewardConfig, folder: RunFolder, charge: Charge, exposure: Charge | None
+) -> FittedReward:
+    def record(spent: Guarantee) -> None:
+        charge.record(_qualified(pairs, config, spent))
+        if exposure:
+            exposure.record(_EXPOSURE)
+
+    fitted = fit_reward(pairs, config, charge.guarding(folder), record)
+    return replace(fitted, guarantee=_qualified(pairs, config, fitted.guarantee))
 
 
 def _qualified(pairs: Preferences, config: RewardConfig, guarantee: Guarantee) -> Guarantee:
@@ -195,9 +204,10 @@ def _release(folder: RunFolder, config: RewardConfig, method: Method, fitted: Fi
     # The text settings hold paths. reward.json describes the encoder without them.
     settings = {key: value for key, value in asdict(config).items() if key not in (*_PLACES, "text")}
     tensors, shape = fitted.model.stored()
-    folder.publish_json("privacy.json", fitted.guarantee.to_json())
-    folder.publish_text("statement.txt", f"{statement(fitted.guarantee)}\n")
-    folder.publish_json("config.json", settings | {"method": method.name})
     weights = fitted.model.weights
-    folder.publish_json("reward.json", shape | ({} if weights is None else {"weights": weights.tolist()}))
+    files = {
+        "config.json": settings | {"method": method.name},
+        "reward.json": shape | ({} if weights is None else {"weights": weights.tolist()}),
+    }
+    publish(folder, fitted.guarantee.to_json(), statement(fitted.guarantee), files)
     folder.publish_tensors(REWARD_FILE, tensors, shape)

@@ -10,24 +10,28 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.config.train_checks import check_settings
+from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.methods import recipes
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
-from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset, problem_of
+from pdmbrl.pipeline.resuming import TRAINING
 from pdmbrl.pipeline.reuse import LearnedReward, digest, inherited, mopo_dataset
 from pdmbrl.policy.training import learned_reward, model_reward, train_policy
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.ledger_account import Entry
+from pdmbrl.privacy.ledger_charge import charged, enter_finished
 from pdmbrl.reports.curves import learning_curve_png
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.journal import History, Journal
+from pdmbrl.runs.lifecycle import Lifecycle, Start, publish
 from pdmbrl.world.exact import logged_experience
 from pdmbrl.world.fitting import NETWORK_STAGES
 from pdmbrl.world.released import ReleasedWorld
-from pdmbrl.world.stage import fit_world, reserve
+from pdmbrl.world.stage import fit_world, target_epsilon, warn_if_drowned
 
 
 @dataclass(frozen=True)
@@ -54,36 +58,43 @@ def train(config: TrainConfig) -> TrainResult:
     """Fit a world model, or reuse one, then learn a policy in it. Raises `UserError` on a user's mistake."""
     check_settings(config)
     compute = choose_compute(config.device, config.precision)
-    start = resuming.saved_start(config.out) if config.resume else None
-    if start is None and config.out is not None:
-        RunFolder.refuse_if_used(config.out)
-    source = _world_at_hand(config, resumes=start is not None)
+    run = Lifecycle(TRAINING, config.out, config.resume)
+    source = _world_at_hand(config, resumes=run.start is not None)
     if config.from_run and source:
         config = inherited(config, source)
-    if start and config.out:
-        resuming.check_same_settings(config, resuming.saved_config(config.out))
+    run.check_settings(config)
     inputs = _read_inputs(config, source)
     digests = inputs.digests(config.from_run is not None)
-    if start:
-        resuming.check_same_inputs(config, digests, start["digests"])
+    # A run whose model is out can finish after its data is deleted.
+    run.check_inputs(digests, unneeded=["dataset"] if inputs.world else [])
+    if inputs.dataset and not inputs.world and not run.start:
+        warn_if_drowned(inputs.dataset.records.count, target_epsilon(config), config.privacy.delta)
+    identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
+    facts = _sensitive_facts(config, inputs) | {"ledger": identity}
 
-    folder = (
-        RunFolder.open(config.out)
-        if start and config.out
-        else RunFolder.create(config.out or resuming.free_folder())
-    )
-    with folder.lock(), deferred_interrupts():
-        if not start:
-            RunFolder.refuse_if_used(folder.path)  # Another process may have taken it before the lock.
-        ledger = reserve(config, inputs.dataset, folder) if inputs.dataset and not inputs.world else None
-        if not start:
-            resuming.remember_start(folder, config, digests, _sensitive_facts(config, inputs))
-        if inputs.world:
-            released = inputs.world
+    with run.opened() as folder, deferred_interrupts():
+        label = f"{config.method} in {folder.path.resolve()}"
+        if released := inputs.world:
+            run.remember(folder, config, digests, facts)
+            if identity:
+                ledger = Ledger(*identity["fingerprints"])
+                enter_finished(ledger, folder.run_id, label, released.guarantee, identity["partitions"])
         else:
-            assert inputs.dataset and ledger
-            released = fit_world(config, inputs.dataset, folder, ledger, compute)
+            assert inputs.dataset and identity
+            budget = target_epsilon(config), config.privacy.delta, inputs.dataset.records.unit
+            reservation = Entry.reservation(label, *budget, identity["partitions"])
+            with charged(Ledger(*identity["fingerprints"]), folder.run_id, reservation) as charge:
+                run.remember(folder, config, digests, facts)
+                released = fit_world(config, inputs.dataset, folder, charge, compute)
         return _release(config, inputs, released, folder, compute)
+
+
+def _ledger_identity(dataset: Dataset | None, start: Start | None) -> dict[str, Any] | None:
+    """What a ledger knows the data by. The run keeps it, since the data may be gone when it resumes."""
+    if dataset is None:
+        return start.facts.get("ledger") if start else None
+    data = dataset.records.data
+    return {"fingerprints": [fingerprint(data)], "partitions": partitions(data)}
 
 
 def _world_at_hand(config: TrainConfig, resumes: bool) -> ReleasedWorld | None:
@@ -128,7 +139,6 @@ def _sensitive_facts(config: TrainConfig, inputs: _Inputs) -> dict[str, Any]:
 def _release(
     config: TrainConfig, inputs: _Inputs, released: ReleasedWorld, folder: RunFolder, compute: Compute
 ) -> TrainResult:
-    """The guarantee goes out first, so that no weights ever stand in release/ without it."""
     world = released.world.to(compute.device)
     world.products = compute.dtype
     guarantee = inputs.reward.joined_with(released) if inputs.reward else released.guarantee
@@ -146,10 +156,8 @@ def _release(
         return result
     if guarantee.reasons != released.guarantee.reasons and (ledger := Ledger.of_run(folder.run_id)):
         ledger.record(folder.run_id, guarantee)  # The reward's segments void what the model's entry says.
-    folder.publish_json("privacy.json", guarantee.to_json())
-    folder.publish_text("statement.txt", f"{result.statement}\n")
-    folder.publish_json("config.json", settings)
-    folder.publish_bytes(WORLD_MODEL_FILE, released.content)
+    files = {"config.json": settings, WORLD_MODEL_FILE: released.content}
+    publish(folder, guarantee.to_json(), result.statement, files)
 
     policy = _learn_policy(config, inputs, world, recipe, folder, compute) if recipe else None
     if config.method == "bc":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.privacy.accounting import calibrate, check_target, epsilon_spent, multiplier_for_mu
+from pdmbrl.privacy.draws import report_draw
 from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.plans import CountPlan, GaussianPlan
@@ -59,7 +60,9 @@ class Budget:
         """The noised number of units: the only count that a schedule or a divisor may use."""
         plan = CountPlan(self.unit, COUNT_SHARE * self.epsilon)
         self.charge(plan.event())
-        return plan.release(count, self.randomness.generator(plan.name))
+        noised = plan.release(count, self.randomness.generator(plan.name))
+        report_draw(self.guarantee())
+        return noised
 
     def divide(self, requests: Sequence[Request]) -> dict[str, GaussianPlan]:
         """Calibrate all `requests` together, so that they use up the budget."""

@@ -1,206 +1,151 @@
 """A durable record of what every run spent on one dataset, with an optional cap."""
 
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
+from pathlib import Path
 
-import dp_accounting
 from filelock import FileLock
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
 from pdmbrl.privacy.accounting import check_target
-from pdmbrl.privacy.budget import COUNT_SHARE
-from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.ledger_total import Total, compose_runs
-from pdmbrl.runs.files import explained_write_errors, read_versioned, write_json
-
-FORMAT_VERSION = 1
-DEFAULT_DELTA = 1e-5
-
-
-@dataclass(frozen=True)
-class Entry:
-    label: str
-    started: str
-    guarantee: Guarantee
-    recorded: bool
-    """False while the run has only reserved its budget. Its events are then a stand-in."""
-    partitions: dict[str, str] = field(default_factory=dict)
-    """For each unit, a digest of how the run grouped the records into such units."""
-
-
-@dataclass
-class Account:
-    """One dataset's ledger, as it stands on disk."""
-
-    entries: dict[str, Entry] = field(default_factory=dict)
-    cap: float = math.inf
-    delta: float | None = None
-    """The delta at which totals are stated: the first run's, unless a cap came with its own."""
-
-    def total(self) -> Total:
-        """Composed over every run with a finite epsilon. Runs without noise are outside any total."""
-        counted = [entry for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
-        total = compose_runs([entry.guarantee for entry in counted], self.delta or DEFAULT_DELTA)
-        # Users by driver and users by car share a name, but a total over both holds for neither.
-        groupings = {entry.partitions[total.unit] for entry in counted if total.unit in entry.partitions}
-        return total if len(groupings) < 2 else replace(total, epsilon=math.inf, unit=None)
-
-    def non_private(self) -> list[Entry]:
-        return [entry for entry in self.entries.values() if not entry.guarantee.private]
+from pdmbrl.privacy.ledger_account import DEFAULT_DELTA, Account, CapError, Entry
+from pdmbrl.privacy.ledger_file import FORMAT_VERSION as FORMAT_VERSION
+from pdmbrl.privacy.ledger_file import MOST_BYTES, ledger_json, read_ledger_file
+from pdmbrl.runs.files import explained_write_errors, write_json
 
 
 class Ledger:
-    """The ledger of the dataset with this fingerprint. Any number of processes may use it at once."""
+    """The ledger of the dataset with this fingerprint. Any number of processes may use it at once.
 
-    def __init__(self, fingerprint: str) -> None:
-        self.path = home() / "ledger" / f"{fingerprint}.json"
+    `earlier` are the fingerprints that earlier readers gave the same file. A ledger under one of them is
+    adopted at once, and that name leads here from then on.
+    """
+
+    def __init__(self, fingerprint: str, *earlier: str) -> None:
+        self._folder, self._fingerprint = home() / "ledger", fingerprint
+        self.path = self._folder / f"{fingerprint}.json"
+        for name in earlier:
+            self._adopt(name)
 
     @classmethod
     def of_run(cls, run_id: str) -> "Ledger | None":
         """The ledger that the run was charged to."""
-        ledgers = (cls(path.stem) for path in (home() / "ledger").glob("*.json"))
-        return next(
-            (ledger for ledger in ledgers if f'"{run_id}"'.encode() in ledger.path.read_bytes()), None
-        )
+        for path in (home() / "ledger").glob("*.json"):
+            with suppress(OSError), path.open("rb") as file:
+                if f'"{run_id}"'.encode() in file.read(MOST_BYTES):
+                    return cls(path.stem)
+        return None
 
     def read(self) -> Account:
-        if not self.path.exists():
-            return Account()
-        stored = read_versioned(self.path, FORMAT_VERSION)
-        try:
-            entries = {
-                run_id: Entry(
-                    run["label"],
-                    run["started"],
-                    Guarantee.from_json(run["guarantee"]),
-                    run["recorded"],
-                    run.get("partitions", {}),
-                )
-                for run_id, run in stored["runs"].items()
-            }
-            return Account(entries, float(stored["cap"]), stored["delta"])
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise UserError(f"The ledger {self.path} is damaged. Restore it from a backup.") from error
+        account = self._follow(self._fingerprint)[1]
+        for run_id, entry in list(account.entries.items()):
+            if entry.holder is not None and not self._is_held(entry.holder):
+                account.withdraw(run_id)
+        return account
 
-    def reserve(
-        self,
-        run_id: str,
-        label: str,
-        epsilon: float,
-        delta: float,
-        unit: str,
-        partitions: Mapping[str, str] | None = None,
-    ) -> None:
-        """Claim budget before a run starts, or refuse the run if it would pass the cap.
+    @contextmanager
+    def editing(self) -> Iterator[Account]:
+        """The account under a lock. Its changes are written unless the block raises."""
+        with self._locked(self._fingerprint) as (path,):
+            account = self.read()
+            before = deepcopy(account)
+            yield account
+            if account == Account():
+                path.unlink(missing_ok=True)
+            elif account != before:
+                write_json(path, ledger_json(account))
 
-        `epsilon` is infinite for a run without noise, and `delta` is 0 for a pure one.
+    @contextmanager
+    def holding(self) -> Iterator[str]:
+        """A `holder` for a reservation, which then lapses when this block or this process ends.
+
+        So returning a reservation needs no write, and neither SIGKILL nor a full disk can prevent it.
         """
-        with self._editing() as account:
-            if run_id not in account.entries:
-                account.entries[run_id] = Entry(
-                    label,
-                    _now(),
-                    _stand_in(epsilon, delta, unit),
-                    recorded=False,
-                    partitions=dict(partitions or {}),
-                )
-                account.delta = account.delta or delta or None
-                if refusal := _refusal(account, run_id):
-                    raise refusal
+        holder = secrets.token_hex(8)
+        path = self._holder_path(holder)
+        with ExitStack() as stack:
+            with explained_write_errors(path):
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                stack.callback(path.unlink, missing_ok=True)
+                stack.enter_context(FileLock(path))
+            yield holder
 
-    def withdraw(self, run_id: str) -> None:
-        """Return the reservation of a run that will not start. What is recorded stays."""
-        with self._editing() as account:
-            if run_id in account.entries and not account.entries[run_id].recorded:
-                del account.entries[run_id]
+    def reserve(self, run_id: str, label: str, epsilon: float, delta: float, unit: str) -> None:
+        """Claim budget until it is recorded, or refuse if that would pass the cap."""
+        with self.editing() as account:
+            account.reserve(run_id, Entry.reservation(label, epsilon, delta, unit))
 
     def record(self, run_id: str, guarantee: Guarantee) -> None:
-        """Replace a reservation by the run's real events. Call it before anything of the run is seen.
-
-        The cap is checked again, since the real events may compose worse than the stand-in did.
-        """
-        guarantee = replace(guarantee, reward=None)  # Labels are charged to their own dataset.
-        refusal = None
-        with self._editing() as account:
-            earlier = account.entries.get(run_id) or Entry(run_id, _now(), guarantee, recorded=False)
-            spent = earlier.guarantee.events if earlier.recorded else ()
-            if any(event not in guarantee.events for event in spent):
-                raise UserError(
-                    f"The ledger holds other mechanisms for the run {earlier.label}: a copy of its folder "
-                    "has been run too. Start a new run with another `out`."
-                )
-            account.entries[run_id] = replace(earlier, guarantee=guarantee, recorded=True)
-            account.delta = account.delta or guarantee.delta or None
-            is_new = not earlier.recorded or spent != guarantee.events
-            if is_new and (refusal := _refusal(account, run_id)):
-                if earlier.recorded:
-                    raise refusal
-                del account.entries[run_id]  # It has released nothing, so its reservation is returned.
-        if refusal:
-            raise refusal
+        """Give a run its real events. If they pass the cap, its reservation is returned."""
+        try:
+            with self.editing() as account:
+                budget = guarantee.epsilon, guarantee.delta, guarantee.unit
+                account.entries.setdefault(run_id, Entry.reservation(run_id, *budget))
+                account.record(run_id, guarantee)
+        except CapError:
+            with self.editing() as account:
+                account.withdraw(run_id)
+            raise
 
     def set_cap(self, epsilon: float, delta: float | None = None) -> None:
         """Refuse every later run that would take the total past `epsilon`. Infinity lifts the cap."""
         check_target(epsilon, DEFAULT_DELTA if delta is None else delta)
-        with self._editing() as account:
+        with self.editing() as account:
             account.cap, account.delta = epsilon, delta or account.delta
 
+    def _follow(self, fingerprint: str) -> tuple[Path, Account]:
+        """The file that holds this fingerprint's account today, and that account."""
+        visited = set()
+        while fingerprint not in visited:
+            visited.add(fingerprint)
+            account, moved_to = read_ledger_file(path := self._folder / f"{fingerprint}.json")
+            if moved_to is None:
+                return path, account
+            fingerprint = moved_to
+        raise UserError(f"The ledger {path} is damaged. Restore it from a backup.")
+
     @contextmanager
-    def _editing(self) -> Iterator[Account]:
-        """The account under a lock. It is written back unless the block raises."""
-        with explained_write_errors(self.path):
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(self.path.with_suffix(".lock")):
-                account = self.read()
-                yield account
-                runs = {
-                    run_id: vars(entry) | {"guarantee": entry.guarantee.to_json()}
-                    for run_id, entry in account.entries.items()
-                }
-                stored = {"format_version": FORMAT_VERSION, "cap": account.cap, "delta": account.delta}
-                write_json(self.path, stored | {"runs": runs})
+    def _locked(self, *fingerprints: str) -> Iterator[list[Path]]:
+        """These ledgers' files, locked. One may be adopted during the wait, and is then followed."""
+        with explained_write_errors(self._folder):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            while True:
+                paths = [self._follow(name)[0] for name in fingerprints]
+                with ExitStack() as locks:
+                    for path in sorted(set(paths)):
+                        locks.enter_context(FileLock(path.with_suffix(".lock")))
+                    if paths == [self._follow(name)[0] for name in fingerprints]:
+                        yield paths
+                        return
 
+    def _adopt(self, earlier: str) -> None:
+        source = self._follow(earlier)[0]
+        if not source.exists() or source == self._follow(self._fingerprint)[0]:
+            return
+        with self._locked(self._fingerprint, earlier) as (path, source):
+            if source != path:
+                account, adopted = read_ledger_file(path)[0], read_ledger_file(source)[0]
+                account.absorb(adopted)
+                # In this order a crash loses nothing, and the next adoption finishes the work.
+                write_json(path, ledger_json(account))
+                write_json(source, ledger_json(adopted, moved_to=path.stem))
 
-def _refusal(account: Account, run_id: str) -> UserError | None:
-    if account.cap == math.inf:
-        return None
-    remedy = "raise the cap with `pdmbrl ledger cap=...` on this dataset"
-    if account.entries[run_id].guarantee.epsilon == math.inf:
-        return UserError(
-            f"This dataset has a cap of epsilon = {account.cap:g}, and this run adds no noise to it, so it "
-            f"would pass any cap. Use a private method with a finite epsilon, or {remedy}."
-        )
-    if (total := account.total().epsilon) == math.inf:
-        return UserError(
-            f"This dataset has a cap of epsilon = {account.cap:g}, but with this run its runs would group "
-            "the records into units in different ways, so that no total holds. Give the same columns.user, "
-            "columns.episode_length and env as the earlier runs, or lift the cap with cap=inf."
-        )
-    if total > account.cap:
-        return UserError(
-            f"This run would take the dataset's total to epsilon = {total:.4g}, past its cap of "
-            f"{account.cap:g}. Ask for a smaller epsilon, reuse a model with `from`, or {remedy}."
-        )
-    return None
+    def _holder_path(self, holder: str) -> Path:
+        return self._folder / f"{holder}.held"
 
-
-def _stand_in(epsilon: float, delta: float, unit: str) -> Guarantee:
-    """Events that cost (`epsilon`, `delta`), shaped like a typical run's: a count and one Gaussian."""
-    if epsilon == math.inf:
-        return Guarantee(epsilon, delta, unit).voided("it adds no noise")
-    neighbouring = REPLACE if "label" in unit else ADD_OR_REMOVE
-    pure = COUNT_SHARE * epsilon if delta else epsilon
-    events = [Event("reserved", "laplace", unit, neighbouring, epsilon=pure)]
-    if delta:
-        sigma = float(dp_accounting.get_sigma_gaussian(epsilon - pure, delta))
-        events.append(Event("reserved", "gaussian", unit, neighbouring, sigma, 1.0, 1))
-    return Guarantee(epsilon, delta, unit, events=tuple(events))
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    def _is_held(self, holder: str) -> bool:
+        if not holder.isalnum():
+            raise UserError(f"The ledger {self.path} is damaged. Restore it from a backup.")
+        path = self._holder_path(holder)
+        try:
+            if path.exists():
+                with FileLock(path, blocking=False):
+                    pass
+                path.unlink(missing_ok=True)
+        except OSError:  # Locked, or out of this user's reach: either way it counts.
+            return True
+        return False

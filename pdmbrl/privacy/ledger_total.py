@@ -2,7 +2,7 @@
 
 Joint PLD accounting needs every mechanism fixed beforehand, so it does not apply. An RDP filter at a fixed
 order does (Feldman and Zrnic, 2021). No one order suits both small and large totals, so twelve filters run
-side by side, each on a twelfth of delta, and the best is taken. `docs/runs.md` has the argument.
+side by side, each on a twelfth of delta, and the best is taken. `docs/ledger.md` has the argument.
 """
 
 import math

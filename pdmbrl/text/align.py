@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,16 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.align import AlignConfig
 from pdmbrl.data.messages import Text
 from pdmbrl.models.reward import REWARD_FILE
-from pdmbrl.runs.files import read_json, write_json
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.journal import Journal
+from pdmbrl.runs.lifecycle import Lifecycle, RunKind, publish
 from pdmbrl.text.hub import public_name, text_library
 from pdmbrl.text.language import LanguageModel, best_of_n, best_of_n_kl, read_prompts
 from pdmbrl.text.lora import train_adapter
 from pdmbrl.text.reward import load_text_reward
 
-SETTINGS_FILE = "align_settings.json"
+ALIGNMENT = RunKind("align", "align_run", paths=("reward", "prompts"), may_change=("encoder",))
 # Settings that say where and how to compute, not what.
 _LOCAL_KEYS = (
     "reward",
@@ -52,8 +53,10 @@ class AlignResult:
 
 def align(config: AlignConfig) -> AlignResult:
     """Release a LoRA adapter, or each prompt's best response, under the reward's guarantee."""
-    if not config.resume:
-        RunFolder.refuse_if_used(config.out)
+    run = Lifecycle(ALIGNMENT, config.out, config.resume)
+    # A local model may move, so it is known by its name.
+    named = replace(config, model=public_name(config.model))
+    run.check_settings(named)
     compute = choose_compute(config.device, config.precision)
     prompts = read_prompts(config.prompts)
     reward = load_text_reward(config.reward, config.encoder, config.device, config.precision)
@@ -65,10 +68,15 @@ def align(config: AlignConfig) -> AlignResult:
         for name in ("trl", "peft", "datasets"):
             text_library(name)
     settings = _public_settings(config, source, prompts)
-    resuming = config.resume and RunFolder.is_used(config.out)
-    folder = RunFolder.open(config.out) if resuming else RunFolder.create(config.out)
-    with folder.lock():
-        _record_settings(folder, config, settings, resuming)
+    # With another reward, the statement would not cover the earlier steps.
+    digests = {name: settings[f"{name}_sha256"] for name in ("reward", "prompts")}
+    run.check_inputs(digests)
+    with run.opened() as folder:
+        if folder.has("config.json"):
+            raise UserError(
+                f"The run in {config.out} is finished. Use its release/, or choose another `out`."
+            )
+        run.remember(folder, named, digests)
         if config.method == "best_of_n":
             rows = best_of_n(language, reward, prompts, config)
             product = "responses.jsonl"
@@ -86,14 +94,10 @@ def align(config: AlignConfig) -> AlignResult:
                     language, reward, prompts, config, compute, journal, str(folder.sensitive)
                 )
             # An adapter tends to be shared on its own, and its README is what the hub shows.
-            adapter["README.md"] = f"# LoRA adapter for {settings['model']}\n\n```\n{statement}```\n".encode()
+            adapter["README.md"] = _readme(settings["model"], statement).encode()
             files = {f"{product}/{name}": data for name, data in adapter.items()}
             summary = _training_summary(journal)
-        folder.publish_json("privacy.json", privacy)
-        folder.publish_text("statement.txt", statement)
-        for name, data in files.items():
-            folder.publish_bytes(name, data)
-        folder.publish_json("config.json", settings)
+        publish(folder, privacy, statement, {**files, "config.json": settings})
     return AlignResult(folder.path, folder.release / product, privacy, statement, summary)
 
 
@@ -112,25 +116,11 @@ def _public_settings(config: AlignConfig, source: RunFolder, prompts: list[Text]
     }
 
 
-def _record_settings(
-    folder: RunFolder, config: AlignConfig, settings: dict[str, Any], resuming: bool
-) -> None:
-    """A resumed run must go on with the same reward, or the statement would not cover its earlier steps."""
-    path = folder.sensitive / SETTINGS_FILE
-    if not resuming:
-        write_json(path, settings)
-        return
-    if not path.is_file():
-        raise UserError(f"{config.out} is not a run of `pdmbrl align`. Choose another `out`.")
-    if folder.has("config.json"):
-        raise UserError(f"The run in {config.out} is finished. Use its release/, or choose another `out`.")
-    if changed := [
-        key.removesuffix("_sha256") for key, was in read_json(path).items() if settings[key] != was
-    ]:
-        raise UserError(
-            f"The run in {config.out} began with a different `{changed[0]}`. Repeat its command with "
-            "resume=true added, or choose another `out`."
-        )
+def _readme(model: str, statement: str) -> str:
+    """The name and the statement may be a stranger's, so both stand in a fence that neither can close."""
+    text = f"Starting model: {model}\n\n{statement}"
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"# LoRA adapter\n\n{fence}text\n{text}{fence}\n"
 
 
 def _training_summary(journal: Journal) -> dict[str, float]:

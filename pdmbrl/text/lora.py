@@ -93,7 +93,7 @@ def _steps(first: int, last: int) -> Generator[int, None, None]:
 def _trainer_arguments(config: AlignConfig, compute: Compute, done: int, scratch: str) -> Any:
     renamed = hasattr(text_library("transformers").TrainingArguments, "activation_checkpointing")  # In 5.23.
     checkpointing = "activation_checkpointing" if renamed else "gradient_checkpointing"
-    return getattr(text_library("trl"), f"{config.method.upper()}Config")(
+    arguments = getattr(text_library("trl"), f"{config.method.upper()}Config")(
         output_dir=scratch,
         max_steps=max(config.steps - done, 1),
         seed=config.seed + done,
@@ -116,6 +116,10 @@ def _trainer_arguments(config: AlignConfig, compute: Compute, done: int, scratch
         report_to="none",
         **{checkpointing: compute.device.type != "cpu"},
     )
+    # On several GPUs the trainer would wrap the model in DataParallel, which cannot generate, and multiply
+    # the batch. No argument prevents that. It sets this field itself for a model that it must not wrap.
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
 
 
 def _journal_keeper(

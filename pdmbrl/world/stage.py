@@ -7,16 +7,16 @@ from pdmbrl.common.compute import Compute
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.methods import recipes
 from pdmbrl.pipeline.inputs import Dataset, problem_of
 from pdmbrl.privacy.accounting import epsilon_spent, gaussian_event
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.ledger_charge import Charge
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.statement import with_caveats
+from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.runs.tensors import encode
@@ -26,6 +26,8 @@ from pdmbrl.world.released import ReleasedWorld
 
 # With z given, the room left above the dynamics' own epsilon for the other mechanisms.
 _ROOM_BESIDE_GIVEN_NOISE = 1.02
+# A run asks for hundreds of means, so where a lone one is this noisy, none of them says anything.
+_DROWNING_NOISE = 0.02
 
 
 def target_epsilon(config: TrainConfig) -> float:
@@ -44,18 +46,21 @@ def target_epsilon(config: TrainConfig) -> float:
     )
 
 
-def reserve(config: TrainConfig, dataset: Dataset, folder: RunFolder) -> Ledger:
-    """Claim the run's budget in the dataset's ledger, which refuses if that would pass its cap."""
-    data, unit = dataset.records.data, dataset.records.unit
-    ledger = Ledger(fingerprint(data))
-    label = f"{config.method} in {folder.path.resolve()}"
-    ledger.reserve(folder.run_id, label, target_epsilon(config), config.privacy.delta, unit, partitions(data))
-    return ledger
+def warn_if_drowned(units: int, epsilon: float, delta: float) -> None:
+    """Tell the holder, before any budget is claimed, if the data is too small for this epsilon."""
+    if (noise := relative_noise(epsilon, delta, units)) > _DROWNING_NOISE:
+        warn(
+            f"With so few units ({units:,}), noise will drown the data at epsilon = {epsilon:.3g}: even one "
+            f"mean that had the whole budget would be off by {noise:.0%} of its range. The budget is spent "
+            f"all the same. Bring well over {math.ceil(units * noise / _DROWNING_NOISE):,} units, or raise "
+            "privacy.epsilon."
+        )
 
 
 def fit_world(
-    config: TrainConfig, dataset: Dataset, folder: RunFolder, ledger: Ledger, compute: Compute
+    config: TrainConfig, dataset: Dataset, folder: RunFolder, charge: Charge, compute: Compute
 ) -> ReleasedWorld:
+    folder = charge.guarding(folder)
     records, privacy = dataset.records, config.privacy
     budget = Budget(
         target_epsilon(config),
@@ -79,15 +84,14 @@ def fit_world(
     guarantee = with_caveats(budget.guarantee(), *records.data.caveats)
     if config.method == "mopo":
         guarantee = Guarantee(math.inf, privacy.delta, records.unit).voided("method=mopo reads the raw data")
-    elif count * privacy.delta > 0.5:
+    world = initial_world(dataset.spaces, recipe, config.seed).to(compute.device)
+    # From here on noised values reach the terminal and TensorBoard, so the ledger must cover them first.
+    charge.record(guarantee)
+    if guarantee.events and count * privacy.delta > 0.5:
         warn(
             f"privacy.delta={privacy.delta:g} is large for this many units. "
             f"Keep it well under {1 / count:.0e}."
         )
-    # From here on noised values reach TensorBoard, so the ledger must cover them first.
-    ledger.record(folder.run_id, guarantee)
-
-    world = initial_world(dataset.spaces, recipe, config.seed).to(compute.device)
     if config.method == "mopo":
         exact.fit_exact_scalers(world, records, config.seed)
     world = WorldFitter(recipe, budget.plans(), count, budget.randomness, compute, folder).fit(records, world)

@@ -1,0 +1,153 @@
+"""What one dataset's ledger holds, and the rules by which runs enter it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+import dp_accounting
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.privacy.budget import COUNT_SHARE
+from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger_total import Total, compose_runs
+
+DEFAULT_DELTA = 1e-5
+
+
+class CapError(UserError):
+    """A run would take its dataset past the cap."""
+
+
+class RepeatedNoiseError(UserError):
+    """A run would draw again what it, or a copy of it, has been charged for."""
+
+    @classmethod
+    def of(cls, label: str, finding: str) -> "RepeatedNoiseError":
+        return cls(
+            f"The run {label} cannot go on: {finding}. Checkpoints were deleted or replaced by older ones, "
+            "or a copy of its folder has been run too, and drawing that noise again would spend more than "
+            "the ledger holds. Resume the folder with the latest checkpoints, or start a new run with "
+            "another `out`."
+        )
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    started: str
+    guarantee: Guarantee
+    recorded: bool
+    """False while the run has only reserved its budget. Its events are then a stand-in."""
+    partitions: dict[str, str] = field(default_factory=dict)
+    """For each unit, a digest of how the run grouped the records into such units."""
+    checkpoints: dict[str, str] = field(default_factory=dict)
+    """For each stage, the mark of the last checkpoint whose noised values may have been seen."""
+    holder: str | None = None
+    """The lock that a reservation's process holds. Without that process, the reservation lapses."""
+
+    @classmethod
+    def reservation(
+        cls, label: str, epsilon: float, delta: float, unit: str, partitions: Mapping[str, str] | None = None
+    ) -> "Entry":
+        """`epsilon` is infinite for a run without noise, and `delta` is 0 for a pure one."""
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        return cls(label, started, _stand_in(epsilon, delta, unit), False, dict(partitions or {}))
+
+
+@dataclass
+class Account:
+    """One dataset's ledger, as it stands on disk."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    cap: float = math.inf
+    delta: float | None = None
+    """The delta at which totals are stated: the first recorded run's, unless a cap came with its own."""
+
+    def total(self) -> Total:
+        """Composed over every run with a finite epsilon. Runs without noise are outside any total."""
+        counted = [entry for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
+        deltas = (self.delta, *(entry.guarantee.delta for entry in counted))
+        total = compose_runs(
+            [entry.guarantee for entry in counted], next(filter(None, deltas), DEFAULT_DELTA)
+        )
+        # Users by driver and users by car share a name, but a total over both holds for neither.
+        groupings = {entry.partitions[total.unit] for entry in counted if total.unit in entry.partitions}
+        return total if len(groupings) < 2 else replace(total, epsilon=math.inf, unit=None)
+
+    def non_private(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if not entry.guarantee.private]
+
+    def reserve(self, run_id: str, reservation: Entry) -> None:
+        """Claim budget for a run that is not entered yet, or refuse it if it would pass the cap."""
+        if run_id in self.entries:
+            return
+        for other, entry in list(self.entries.items()):
+            # An attempt in the same folder that never began, and whose reservation cannot lapse.
+            if entry.label == reservation.label and not entry.recorded and entry.holder is None:
+                del self.entries[other]
+        self.entries[run_id] = reservation
+        self._check_cap(run_id)
+
+    def withdraw(self, run_id: str) -> None:
+        """Return a reservation. What is recorded stays."""
+        if run_id in self.entries and not self.entries[run_id].recorded:
+            del self.entries[run_id]
+
+    def record(self, run_id: str, guarantee: Guarantee, capped: bool = True) -> None:
+        """Replace a reservation by the run's real events, or add to those that are recorded.
+
+        The cap is checked again, since the real events may compose worse than the stand-in did.
+        """
+        earlier = self.entries[run_id]
+        spent = earlier.guarantee.events if earlier.recorded else ()
+        if any(event not in guarantee.events for event in spent):
+            raise RepeatedNoiseError.of(earlier.label, "the ledger holds other mechanisms for it")
+        guarantee = replace(guarantee, reward=None)  # Labels are charged to their own dataset.
+        self.entries[run_id] = replace(earlier, guarantee=guarantee, recorded=True, holder=None)
+        self.delta = self.delta or guarantee.delta or None
+        if capped and (not earlier.recorded or spent != guarantee.events):
+            self._check_cap(run_id)
+
+    def absorb(self, earlier: "Account") -> None:
+        """Take in the same dataset's ledger under an earlier fingerprint. The stricter cap holds."""
+        # Digests of groupings follow the rows as they were read, so those of another reading cannot match.
+        adopted = {run_id: replace(entry, partitions={}) for run_id, entry in earlier.entries.items()}
+        self.entries = adopted | self.entries
+        self.delta = earlier.delta or self.delta if earlier.cap <= self.cap else self.delta or earlier.delta
+        self.cap = min(self.cap, earlier.cap)
+
+    def _check_cap(self, run_id: str) -> None:
+        if self.cap == math.inf:
+            return
+        remedy = "raise the cap with `pdmbrl ledger cap=...` on this dataset"
+        if self.entries[run_id].guarantee.epsilon == math.inf:
+            raise CapError(
+                f"This dataset has a cap of epsilon = {self.cap:g}, and this run adds no noise to it, so it "
+                f"would pass any cap. Use a private method with a finite epsilon, or {remedy}."
+            )
+        if (total := self.total().epsilon) == math.inf:
+            raise CapError(
+                f"This dataset has a cap of epsilon = {self.cap:g}, but with this run its runs would group "
+                "the records into units in different ways, so that no total holds. Give the same "
+                "columns.user, columns.episode_length and env as the earlier runs, or lift the cap with cap=inf."
+            )
+        if total > self.cap:
+            raise CapError(
+                f"This run would take the dataset's total to epsilon = {total:.4g}, past its cap of "
+                f"{self.cap:g}. Ask for a smaller epsilon, reuse a model with `from`, or {remedy}."
+            )
+
+
+def _stand_in(epsilon: float, delta: float, unit: str) -> Guarantee:
+    """Events that cost (`epsilon`, `delta`), shaped like a typical run's: a count and one Gaussian."""
+    if epsilon == math.inf:
+        return Guarantee(epsilon, delta, unit).voided("it adds no noise")
+    neighbouring = REPLACE if "label" in unit else ADD_OR_REMOVE
+    pure = COUNT_SHARE * epsilon if delta else epsilon
+    events = [Event("reserved", "laplace", unit, neighbouring, epsilon=pure)]
+    if delta:
+        sigma = float(dp_accounting.get_sigma_gaussian(epsilon - pure, delta))
+        events.append(Event("reserved", "gaussian", unit, neighbouring, sigma, 1.0, 1))
+    return Guarantee(epsilon, delta, unit, events=tuple(events))

@@ -1,0 +1,77 @@
+"""A ledger as JSON. Whatever is read is checked, so that damage never passes for a smaller total."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger_account import Account, Entry
+from pdmbrl.runs.files import read_versioned
+
+FORMAT_VERSION = 1
+MOST_BYTES = 64 * 2**20
+
+_ACCOUNT = TypeAdapter(Account)
+_FINGERPRINT = TypeAdapter[str | None](Annotated[str, Field(pattern=r"^\w{1,128}$")] | None)
+
+
+def read_ledger_file(path: Path) -> tuple[Account, str | None]:
+    """The account, and the fingerprint of the ledger that has adopted it, if one has."""
+    try:
+        size = path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return Account(), None
+    except OSError as error:
+        raise UserError(f"Cannot read the ledger {path}: {error.strerror}. Check its rights.") from error
+    if size > MOST_BYTES:
+        raise UserError(
+            f"The ledger {path} is larger than {MOST_BYTES >> 20} MiB, the most that pdmbrl reads. "
+            "If it is damaged, restore it from a backup."
+        )
+    try:
+        stored = read_versioned(path, FORMAT_VERSION)
+        account = _ACCOUNT.validate_python(
+            {"entries": stored["runs"], **{k: stored[k] for k in ("cap", "delta")}}
+        )
+        _check_numbers(account, stored)
+        return account, _FINGERPRINT.validate_python(stored.get("moved_to"))
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise UserError(f"The ledger {path} is damaged. Restore it from a backup.") from error
+
+
+def ledger_json(account: Account, moved_to: str | None = None) -> dict[str, Any]:
+    runs = {run_id: _entry_json(entry) for run_id, entry in account.entries.items()}
+    stored = {"format_version": FORMAT_VERSION, "cap": account.cap, "delta": account.delta, "runs": runs}
+    return stored | ({"moved_to": moved_to} if moved_to else {})
+
+
+def _entry_json(entry: Entry) -> dict[str, Any]:
+    return vars(entry) | {"guarantee": entry.guarantee.to_json()}
+
+
+def _check_numbers(account: Account, stored: dict[str, Any]) -> None:
+    guarantees = [entry.guarantee for entry in account.entries.values()]
+    whole = all({"events", "reasons"} <= run["guarantee"].keys() for run in stored["runs"].values())
+    if not (whole and account.cap > 0 and 0 <= (account.delta or 0) < 1 and all(map(_is_sound, guarantees))):
+        raise ValueError("a field is missing, or a number is out of its range")
+
+
+def _is_sound(guarantee: Guarantee) -> bool:
+    deltas = (guarantee.delta, guarantee.details.get("threshold_delta", 0.0))
+    if not (guarantee.epsilon > 0 and all(0 <= delta < 1 for delta in deltas)):
+        return False
+    return guarantee.epsilon == math.inf or (bool(guarantee.events) and all(map(_has_cost, guarantee.events)))
+
+
+def _has_cost(event: Event) -> bool:
+    if (cost := event.epsilon if event.epsilon is not None else event.rho) is not None:
+        return 0 <= cost < math.inf
+    rate, rounds = event.sampling_rate or 0, event.rounds or 0
+    accountable = rate == 1 or event.neighbouring == "add_or_remove"
+    return (
+        1e-30 < (event.noise_multiplier or 0) < 1e30 and 0 < rate <= 1 and 0 < rounds < 2**63 and accountable
+    )

@@ -1,0 +1,189 @@
+"""The life of a run, for every command that makes one: create or resume it, lock it, and publish it.
+
+run = Lifecycle(KIND, out, resume)          # refuses a folder that cannot be used
+run.check_settings(config)                  # before the inputs are read, which may be slow
+run.check_inputs(digests)
+with run.opened() as folder:
+    run.remember(folder, config, digests)   # from here on the folder holds a run
+    ...                                     # each stage checkpoints through a `Journal`
+    publish(folder, privacy, statement, files)
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.runs.files import explained_write_errors, read_json, to_json
+from pdmbrl.runs.folder import RunFolder
+
+# These say where a run is and how its files are read. What is read is compared by content.
+_MAY_ALWAYS_CHANGE = ("out", "resume", "device", "precision", "encoding", "date_format")
+_EARLY_ALIGN_FILE = "align_settings.json"
+
+
+@dataclass(frozen=True)
+class RunKind:
+    """A command that makes runs.
+
+    checkpoint: the one that holds the run's `Start`.
+    paths: settings that name inputs. They may change, and are saved so that any working folder will do.
+    may_change: any other settings that may differ on resuming.
+    """
+
+    command: str
+    checkpoint: str
+    paths: tuple[str, ...] = ()
+    may_change: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Start:
+    """How a run began: its settings, a digest of each input by name, and other facts. Sensitive."""
+
+    settings: dict[str, Any]
+    digests: dict[str, str]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def read_start(kind: RunKind, out: str | Path | None) -> Start | None:
+    """How the run in `out` began, if it holds one of this kind."""
+    if out is None or not RunFolder.is_run(out):
+        return None
+    folder = RunFolder.open(out)
+    if saved := folder.load_checkpoint(kind.checkpoint):
+        facts = dict(saved[1])
+        if "digests" in facts:
+            return Start(facts.pop("config"), facts.pop("digests"), facts)
+        if "data" in facts:  # As `reward` wrote it in pdmbrl's first release.
+            return Start(facts["config"], {"preferences": "/".join(facts["data"])})
+    if kind.command == "align" and (path := folder.sensitive / _EARLY_ALIGN_FILE).is_file():
+        if not isinstance(settings := read_json(path), dict):
+            raise UserError(f"{path} is damaged. Restore it from a backup, or choose another `out`.")
+        return Start(settings, {name: settings.get(f"{name}_sha256", "") for name in ("reward", "prompts")})
+    return None
+
+
+class Lifecycle:
+    """One command's way through the run in `out`. `start` is None unless it resumes one.
+
+    With `out=None` the run takes the first free folder under runs/.
+    """
+
+    def __init__(self, kind: RunKind, out: str | Path | None, resume: bool) -> None:
+        self._kind, self._out = kind, out
+        self.start = read_start(kind, out) if resume else None
+        if self.start is None and out is not None:
+            if resume and RunFolder.is_run(out) and RunFolder.is_used(out):
+                raise UserError(
+                    f"{out} is not a `{kind.command}` run, or has lost its saved settings, so it cannot be "
+                    "resumed. Choose another `out`."
+                )
+            RunFolder.refuse_if_used(out)
+
+    def check_settings(self, config: Any) -> None:
+        """Refuse to resume with other settings. A key that the run did not save counts as its default."""
+        if self.start is None:
+            return
+        may_change = (*_MAY_ALWAYS_CHANGE, *self._kind.paths, *self._kind.may_change)
+        for key, before, value in _differences(config, self.start.settings):
+            if key not in may_change:
+                raise UserError(
+                    f"The run in {self._out} began with {key}={before}, and cannot resume with "
+                    f"{key}={value}: {key.partition('.')[0]} cannot change. Keep its settings, or start a "
+                    f"new run in another `out` for a different `{key}`."
+                )
+
+    def check_inputs(self, digests: Mapping[str, str], unneeded: Collection[str] = ()) -> None:
+        """Refuse to resume if an input is missing, added or different. The `unneeded` may be missing."""
+        if self.start is None:
+            return
+        saved, new_run = self.start.digests, "or start a new run with another `out`"
+        for name in (*digests, *(name for name in saved if name not in unneeded)):
+            if name not in digests:
+                raise UserError(
+                    f"The run in {self._out} began with `{name}`, which is missing now. "
+                    f"Give the same {name} again, {new_run}."
+                )
+            if name not in saved:
+                raise UserError(
+                    f"The run in {self._out} began without `{name}`, and cannot resume with it. "
+                    f"Leave it out, {new_run}."
+                )
+            if digests[name] != saved[name]:
+                raise UserError(
+                    f"The content of the {name} has changed since the run in {self._out} began: the given "
+                    f"and the original {name} differ. Give the original, {new_run}."
+                )
+
+    @contextmanager
+    def opened(self) -> Iterator[RunFolder]:
+        """The run's folder, which no other process can enter meanwhile."""
+        out = self._out or free_folder()
+        folder = RunFolder.open(out) if self.start else RunFolder.create(out)
+        with folder.lock():
+            if self.start is None:
+                RunFolder.refuse_if_used(folder.path)  # Another process may have taken it before the lock.
+            yield folder
+
+    def remember(
+        self,
+        folder: RunFolder,
+        config: Any,
+        digests: Mapping[str, str],
+        facts: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Save a new run's `Start`. Until then, a refusal leaves its folder free for another attempt."""
+        if self.start is not None:
+            return
+        settings = json.loads(json.dumps(asdict(config), default=str))
+        for key in self._kind.paths:
+            if settings[key] is not None and (path := Path(settings[key]).expanduser()).exists():
+                settings[key] = str(path.resolve())
+        start = {"config": settings, "digests": dict(digests), **(facts or {})}
+        folder.save_checkpoint(self._kind.checkpoint, {}, start)
+
+
+def publish(folder: RunFolder, privacy: Mapping[str, Any], statement: str, files: Mapping[str, Any]) -> None:
+    """Release `files`, bytes or else JSON values, in their order.
+
+    The guarantee goes out first, so that no weights ever stand in release/ without it.
+    """
+    folder.publish_json("privacy.json", privacy)
+    folder.publish_text("statement.txt", f"{statement.rstrip()}\n")
+    for name, content in files.items():
+        if isinstance(content, bytes):
+            folder.publish_bytes(name, content)
+        else:
+            folder.publish_json(name, content)
+
+
+def free_folder() -> Path:
+    """Claim the first of runs/1, runs/2, ... that does not exist."""
+    for number in count(1):
+        path = Path("runs", str(number))
+        with explained_write_errors(path):
+            try:
+                path.mkdir(parents=True)
+            except FileExistsError:
+                continue
+        break
+    return path
+
+
+def _differences(config: Any, saved: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The dotted key, the saved value and the present one, wherever the two differ."""
+    for setting in fields(config):
+        key, value = prefix + setting.name, getattr(config, setting.name)
+        if is_dataclass(value):
+            yield from _differences(value, saved.get(setting.name, {}), f"{key}.")
+            continue
+        default = setting.default if setting.default_factory is MISSING else setting.default_factory()
+        before = saved.get(setting.name, None if default is MISSING else default)
+        # Compared as JSON holds them, in which a tuple is a list and an infinity is a word.
+        if json.loads(to_json(before)) != json.loads(to_json(value)):
+            yield key, before, value
