@@ -1,5 +1,16 @@
-"""A training run: its stages in order, and how it resumes."""
+"""What the commands that read records do, stage by stage."""
 
-from pdmbrl.pipeline.stages import TrainResult, train
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pdmbrl.pipeline.stages import TrainResult, train
 
 __all__ = ["TrainResult", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """Training is imported on first use, so that the commands beside it do not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"{__name__}.stages"), name)

@@ -131,7 +131,8 @@ class Account:
             raise CapError(
                 f"This dataset has a cap of epsilon = {self.cap:g}, but with this run its runs would group "
                 "the records into units in different ways, so that no total holds. Give the same "
-                "columns.user, columns.episode_length and env as the earlier runs, or lift the cap with cap=inf."
+                "columns.user, columns.episode_length and env as the earlier runs, or lift the cap with "
+                "cap=inf."
             )
         if total > self.cap:
             raise CapError(

@@ -1,4 +1,7 @@
 import math
+import os
+import re
+import signal
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
@@ -11,6 +14,8 @@ from pdmbrl.privacy.accounting import epsilon_spent
 from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.ledger_account import Entry
+from pdmbrl.privacy.ledger_charge import charged
 from pdmbrl.privacy.ledger_total import compose_runs
 
 DELTA = 1e-5
@@ -129,3 +134,76 @@ def test_a_damaged_ledger_is_never_taken_for_an_empty_one(content: str) -> None:
     with pytest.raises(UserError, match="damaged"):
         ledger.reserve("a", "runs/a", 1.0, DELTA, "trajectory")
     assert ledger.path.read_text() == content
+
+
+def hold_reservation(reserved) -> None:
+    with charged(Ledger("data"), "a", Entry.reservation("runs/a", 1.0, 1e-3, "trajectory")):
+        reserved.set()
+        signal.pause()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_reservation_counts_while_its_process_lives_and_no_longer() -> None:
+    context, ledger = get_context("fork"), Ledger("data")
+    ledger.set_cap(1.5)
+    child = context.Process(target=hold_reservation, args=(reserved := context.Event(),))
+    child.start()
+    try:
+        assert reserved.wait(60)
+        assert not spend("b", gaussian(4.0))
+    finally:
+        child.kill()
+        child.join()
+    assert spend("b", gaussian(4.0))
+    assert (list(ledger.read().entries), ledger.read().delta) == (["b"], DELTA)
+
+
+def test_a_ledger_under_an_earlier_fingerprint_is_adopted_with_its_cap() -> None:
+    assert spend("a", responses(1.0, "label"))
+    Ledger("data").set_cap(4.5)
+    Ledger("reread").record("b", responses(2.0, "label"))
+    adopter = Ledger("reread", "unknown", "data")
+    assert (adopter.read().total().epsilon, adopter.read().cap) == (3, 4.5)
+    assert spend("c", responses(1.0, "label"))
+    assert not spend("d", responses(1.0, "label"))
+    adopter.set_cap(math.inf)
+    for ledger in (Ledger("data"), Ledger("reread", "data"), Ledger("data", "reread"), Ledger.of_run("a")):
+        assert (ledger.read().total().epsilon, ledger.read().cap) == (4, math.inf)
+
+
+@pytest.mark.parametrize(
+    ("field", "damage"),
+    [
+        ("cap", '"nan"'),
+        ("delta", '"x"'),
+        ("epsilon", "-1"),
+        ("noise_multiplier", "null"),
+        ("sampling_rate", "7"),
+        ("rounds", "1e999"),
+        ("recorded", "[]"),
+        ("unit", "3"),
+        ("label", "[" * 100_000),
+    ],
+    ids=lambda text: text[:16],
+)
+def test_a_mistyped_field_gets_one_message(field: str, damage: str) -> None:
+    assert spend("a", gaussian(4.0))
+    path = Ledger("data").path
+    path.write_text(re.sub(f'"{field}": [^,\n]*', f'"{field}": {damage}', path.read_text()))
+    with pytest.raises(UserError, match=r"damaged|nested"):
+        Ledger("data").read()
+
+
+def test_an_oversized_ledger_is_refused_unread() -> None:
+    Ledger("data").set_cap(1.0)
+    os.truncate(Ledger("data").path, 2**32)
+    with pytest.raises(UserError, match="larger than"):
+        Ledger("data").read()
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin", "win32"])
+def test_xdg_data_home_holds_the_ledgers_on_every_system(platform, tmp_path, monkeypatch) -> None:
+    monkeypatch.delenv("PDMBRL_HOME")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr("sys.platform", platform)
+    assert Ledger("data").path == tmp_path / "pdmbrl" / "ledger" / "data.json"

@@ -163,3 +163,38 @@ def test_bad_prompts_leave_nothing_behind(
 def test_bad_settings_are_named(setting: dict[str, Any]) -> None:
     with pytest.raises(UserError, match=next(iter(setting))):
         AlignConfig("reward", "model", "prompts", **setting)
+
+
+def test_several_gpus_neither_wrap_the_model_nor_multiply_the_batch(config, monkeypatch) -> None:
+    import transformers
+
+    setup, sizes, score = transformers.TrainingArguments.__post_init__, [], ScaledReward.__call__
+
+    def find_four_gpus(arguments) -> None:
+        setup(arguments)
+        assert arguments.device.type == "cpu"
+        arguments._n_gpu = 4
+
+    def counted(self, prompts, completions, **_):
+        sizes.append(len(prompts))
+        return score(self, prompts, completions)
+
+    monkeypatch.setattr(transformers.TrainingArguments, "__post_init__", find_four_gpus)
+    monkeypatch.setattr(torch.nn.DataParallel, "__init__", lambda *_, **__: pytest.fail("wrapped"))
+    monkeypatch.setattr(ScaledReward, "__call__", counted)
+    align(replace(config, device="cpu"))
+    assert sizes == [config.prompts_per_step * config.samples] * config.steps
+
+
+def test_a_strangers_name_and_statement_stay_text_in_the_readme(config, reward_run, tmp_path) -> None:
+    from markdown_it import MarkdownIt
+
+    model = shutil.copytree(config.model, tmp_path / "<img src=x> [a](b)")
+    reward = shutil.copytree(reward_run, tmp_path / "reward")
+    RunFolder.open(reward).publish_text("statement.txt", "```\n<script>1</script>\n`````\n# Title")
+    readme = align(replace(config, model=str(model), reward=str(reward), steps=1)).product / "README.md"
+    tokens = MarkdownIt().parse(readme.read_text())
+    assert [token.type for token in tokens] == ["heading_open", "inline", "heading_close", "fence"]
+    assert tokens[1].content == "LoRA adapter"
+    assert model.name in tokens[3].content
+    assert "<script>" in tokens[3].content
