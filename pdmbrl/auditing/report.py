@@ -21,7 +21,6 @@ from pdmbrl.runs.lifecycle import free_folder
 NOT_RELEASABLE = (
     "NOT RELEASABLE: an audit reads raw data and is not charged to the ledger. Do not publish it."
 )
-_CANARY_RANGE = (100, 10_000)
 _FEWEST_UNITS = 4
 
 
@@ -85,10 +84,8 @@ def audit(config: AuditConfig) -> AuditResult:
 
 
 def _check(config: AuditConfig) -> None:
+    AuditConfig.require(config)
     check_settings(config)
-    fewest, most = _CANARY_RANGE
-    if not fewest <= config.canaries <= most:
-        raise UserError(f"canaries must lie between {fewest} and {most:,}, but is {config.canaries}.")
     if config.from_run or config.reward:
         raise UserError(
             "An audit trains a model of its own, so `from` and `reward` do not apply. Leave them out."

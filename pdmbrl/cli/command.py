@@ -1,9 +1,10 @@
 """What a command module provides.
 
-`cli/NAME.py` defines `COMMAND = Command(NameConfig, run)`, and `cli/main.py` lists NAME. The config is a
+`cli/NAME.py` defines `COMMAND = Command(NameConfig, run)`, and `cli/registry.py` lists NAME. The config is a
 dataclass from `pdmbrl.config`: its fields are the command's keys, a nested dataclass gives dotted keys, a
 field with no default is required, and the docstring under a field (or else its comment) is its help.
-`run` imports what it needs inside its body, so that `--help` stays quick. The frame adds `json` and `config`.
+`run` calls the command's public function and words its result. It imports that function inside its body, so
+that `--help` stays quick. The frame adds `json` and `config`.
 """
 
 from collections.abc import Callable, Collection, Mapping

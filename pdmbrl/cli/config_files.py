@@ -1,25 +1,28 @@
 """`config=NAME`: settings from a YAML file, composed by Hydra."""
 
 import difflib
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
 from hydra import compose, initialize_config_dir
-from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
+from pdmbrl.cli.hydra_arguments import sweeper_parameters
+from pdmbrl.cli.references import check_references
 from pdmbrl.cli.settings import Settings, flatten, parse_arguments
+from pdmbrl.cli.yaml_source import limited_files
 from pdmbrl.common.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package in a wheel, beside it in a checkout.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_LONGEST_CAUSE = 1000
 
 
 def shipped_names() -> list[str]:
@@ -27,8 +30,8 @@ def shipped_names() -> list[str]:
 
 
 def find_config(name: str) -> Path:
-    for path in (Path(name).expanduser(), SHIPPED / f"{name}.yaml"):
-        if path.is_file():
+    for path in (Path(os.path.expanduser(name)), SHIPPED / f"{name}.yaml"):  # noqa: PTH111
+        if os.path.isfile(path):  # noqa: PTH113  Unlike Path's, these two raise nothing for an odd name.
             if path.suffix != ".yaml":
                 raise UserError(f"Hydra reads only files that end in .yaml. Rename {path}.")
             return path.absolute()
@@ -39,25 +42,49 @@ def find_config(name: str) -> Path:
 @contextmanager
 def composed(path: Path | None, overrides: list[str]) -> Iterator[DictConfig]:
     """The file's content with Hydra's own settings under `hydra`. Hydra stays initialised inside."""
-    with initialize_config_dir(str(path.parent if path else _PACKAGE), version_base="1.3", job_name="pdmbrl"):
+    folder = str(path.parent if path else _PACKAGE)
+    with limited_files(), initialize_config_dir(folder, version_base="1.3", job_name="pdmbrl"):
         try:
             config = compose(path.name if path else None, overrides, return_hydra_config=True)
-        except (HydraException, OmegaConfBaseException, YAMLError, ValueError, OSError) as error:
+        except UserError:
+            raise
+        except Exception as error:  # On a malformed file, Hydra raises errors of every kind.
             if "Could not find 'hydra/launcher/submitit_" in str(error) and not find_spec("submitit"):
                 raise UserError("The submitit launchers need: pip install hydra-submitit-launcher") from error
-            cause = str(error).split("Config search path")[0].strip()
-            raise UserError(f"Cannot compose {path or 'the Hydra settings'}: {cause}") from error
+            raise UserError(f"Cannot compose {path or 'the Hydra settings'}: {_cause(error)}") from error
         yield config
 
 
-def read_config(path: Path) -> tuple[Settings, list[Settings]]:
-    """The file's settings, and the grids of its `sweep` list (or of `hydra.sweeper.params`)."""
+def _cause(error: Exception) -> str:
+    """Hydra's message, then that of the error behind it, which often holds the reason."""
+    message = str(error).split("Config search path")[0].strip() or type(error).__name__
+    reason = str(error.__cause__ or "").partition("\n")[0]
+    return (message if reason in message else f"{message} ({reason})")[:_LONGEST_CAUSE]
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    settings: Settings = field(default_factory=dict)
+    grids: list[Settings] = field(default_factory=list)
+    """One for each line of its `sweep` list."""
+    parameters: Settings = field(default_factory=dict)
+    """Its `hydra.sweeper.params`, which every grid shares."""
+    multirun: bool = False
+    """Whether it sets `hydra.mode: MULTIRUN`."""
+
+
+def read_config(path: Path) -> ConfigFile:
     with composed(path, []) as config:
-        content = cast(dict[str, Any], OmegaConf.to_container(config, resolve=False))
-    parameters = content.pop("hydra")["sweeper"].get("params") or {}
+        content = cast(dict[str, Any], OmegaConf.to_container(config, resolve=False, enum_to_str=True))
+    check_references(flatten(content))
+    hydra = content.pop("hydra")
     lines = content.pop("sweep", [])
     if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
         raise UserError(f"`sweep` in {path} must be a list of lines such as '- method=bc seed=0,1,2'.")
-    common = [f"{name}={values}" for name, values in parameters.items()]
-    grids = [parse_arguments([*common, *shlex.split(line)]) for line in lines or [""]]
-    return flatten(content), grids if any(grids) else []
+    try:
+        words = [shlex.split(line) for line in lines]
+    except ValueError as error:
+        raise UserError(f"A line of `sweep` in {path} cannot be read: {error}. Check its quotes.") from error
+    parameters = sweeper_parameters(hydra["sweeper"].get("params") or {})
+    grids = [parse_arguments(line) for line in words]
+    return ConfigFile(flatten(content), grids, parameters, hydra["mode"] == "MULTIRUN")

@@ -6,7 +6,8 @@ from dataclasses import MISSING
 from typing import Any, Literal
 
 from pdmbrl.cli.registry import SUMMARIES, load_command
-from pdmbrl.cli.schema import Key, alternatives, keys_of, meaning
+from pdmbrl.cli.schema import Key, keys_of, meaning
+from pdmbrl.config.checking import alternatives
 
 _WIDTH = 110
 _INDENT = 36

@@ -43,20 +43,24 @@ def _respond(arguments: list[str]) -> str:
 
 def _execute(name: str, arguments: list[str], sweep: bool) -> str:
     # Imported here, so that --help does not wait for Hydra.
-    from pdmbrl.cli.config_files import find_config, read_config
+    from pdmbrl.cli.config_files import ConfigFile, find_config, read_config
+    from pdmbrl.cli.hydra_arguments import is_for_hydra, split_hydra_arguments
     from pdmbrl.cli.settings import build_config, parse_arguments
     from pdmbrl.cli.sweep import run_sweep
     from pdmbrl.cli.values import convert
     from pdmbrl.runs.files import to_json
 
     command = load_command(name)
-    launcher = [argument for argument in arguments if argument.lstrip("+~").startswith(("hydra.", "hydra/"))]
-    given = parse_arguments(argument for argument in arguments if argument not in launcher)
+    given = parse_arguments(argument for argument in arguments if not is_for_hydra(argument))
     config_name = convert("config", given.pop("config", None), str | None)
     file = find_config(config_name) if config_name else None
-    base, grids = read_config(file) if file else ({}, [])
+    stored = read_config(file) if file else ConfigFile()
+    launcher, parameters, sweep = split_hydra_arguments(
+        list(filter(is_for_hydra, arguments)), stored.parameters, sweep or stored.multirun
+    )
+    base, grids = stored.settings, [parameters | grid for grid in stored.grids or [{}]]
     as_json = convert("json", given.pop("json", base.pop("json", False)), bool)
-    if sweep or grids:
+    if sweep or any(grids):
         outcome = run_sweep(name, base, grids, given, file, launcher)
     elif launcher:
         raise UserError(f"`{launcher[0]}` applies to sweeps only. Add -m, or leave it out.")

@@ -6,10 +6,9 @@ import inspect
 import textwrap
 import typing
 from dataclasses import MISSING, dataclass
-from types import UnionType
 from typing import Any
 
-_KEY_OF_FIELD = {"from_run": "from"}  # A Python keyword cannot name a field.
+from pdmbrl.config.checking import alternatives, annotations_of, key_name
 
 
 @dataclass(frozen=True)
@@ -19,16 +18,6 @@ class Key:
     """`dataclasses.MISSING` for a required key."""
     owner: type
     field: str
-
-
-def key_name(field: str) -> str:
-    return _KEY_OF_FIELD.get(field, field)
-
-
-def alternatives(annotation: Any) -> tuple[Any, ...]:
-    """The members of a union, or the one type."""
-    is_union = typing.get_origin(annotation) in (typing.Union, UnionType)
-    return typing.get_args(annotation) if is_union else (annotation,)
 
 
 def default_of(field: dataclasses.Field[Any], parent_default: Any) -> Any:
@@ -45,7 +34,7 @@ def group_class(annotation: Any) -> type | None:
 
 def keys_of(config_class: type, prefix: str = "", default: Any = MISSING) -> dict[str, Key]:
     """Every settable key by its dotted name, in the order of the fields."""
-    annotations = typing.get_type_hints(config_class)
+    annotations = annotations_of(config_class)
     keys: dict[str, Key] = {}
     for field in dataclasses.fields(config_class):
         name, annotation = prefix + key_name(field.name), annotations[field.name]

@@ -2,21 +2,20 @@
 
 import dataclasses
 import difflib
-import re
 import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING
 from typing import Any
 
 from pdmbrl.cli.command import Command, Config
-from pdmbrl.cli.schema import Key, alternatives, default_of, group_class, key_name, keys_of
-from pdmbrl.cli.values import Typed, convert
+from pdmbrl.cli.references import References
+from pdmbrl.cli.schema import Key, default_of, group_class, keys_of
+from pdmbrl.cli.values import Typed, convert, takes_text
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.checking import alternatives, annotations_of, key_name
 
 Settings = dict[str, Any]
 """Values by dotted key."""
-
-_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
 
 def parse_arguments(arguments: Iterable[str]) -> Settings:
@@ -74,21 +73,26 @@ def annotation_of(name: str, keys: Mapping[str, Key]) -> Any:
 def _instantiate(config_class: type[Config], settings: Settings) -> Config:
     keys = keys_of(config_class)
     values: Settings = {}
+    references = References({name: settings.get(name, key.default) for name, key in keys.items()} | settings)
     for name, given in settings.items():
-        value = convert(name, _fill_references(given, settings, keys), annotation_of(name, keys))
+        annotation = annotation_of(name, keys)
+        if isinstance(given, str) and (filled := references.filled(name)) != given:
+            given = type(given)(filled) if takes_text(annotation) else Typed(filled)
+        value = convert(name, given, annotation)
         if name in keys:
             values[name] = value
         else:
             parent = _mapping_key(name, keys) or ""
-            entries = values.get(parent, keys[parent].default) or {}
-            values[parent] = {**entries, name.removeprefix(f"{parent}."): value}
+            if not values.get(parent):
+                values[parent] = dict(keys[parent].default or {})
+            values[parent][name.removeprefix(f"{parent}.")] = value
     if missing := [name for name, key in keys.items() if key.default is MISSING and name not in values]:
         raise UserError(f"A required key is missing. Add {' '.join(f'{name}=...' for name in missing)}")
     return typing.cast(Config, _assemble(config_class, values, "", MISSING))
 
 
 def _assemble(config_class: type, values: Settings, prefix: str, default: Any) -> Any:
-    annotations = typing.get_type_hints(config_class)
+    annotations = annotations_of(config_class)
     arguments = {}
     for field in dataclasses.fields(config_class):
         name, fallback = prefix + key_name(field.name), default_of(field, default)
@@ -98,16 +102,6 @@ def _assemble(config_class: type, values: Settings, prefix: str, default: Any) -
         elif field.init:
             arguments[field.name] = values.get(name, fallback)
     return config_class(**arguments)
-
-
-def _fill_references(value: Any, settings: Settings, keys: Mapping[str, Key]) -> Any:
-    """Replace `${key}` by that key's value. Anything else in braces may be part of a path, and stays."""
-
-    def replacement(match: re.Match[str]) -> str:
-        name = match[1]
-        return str(settings.get(name, keys[name].default)) if name in keys else match[0]
-
-    return type(value)(_REFERENCE.sub(replacement, value)) if isinstance(value, str) else value
 
 
 def _mapping_key(name: str, keys: Mapping[str, Key]) -> str | None:

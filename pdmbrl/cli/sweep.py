@@ -4,31 +4,24 @@ import dataclasses
 import hashlib
 import itertools
 import json
+import math
 import os
 import re
+import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
-from omegaconf import DictConfig
-
 from pdmbrl.cli.command import Command, Outcome
-from pdmbrl.cli.config_files import composed
+from pdmbrl.cli.launching import RECORDS, first_line, launch
 from pdmbrl.cli.registry import load_command, run_command
 from pdmbrl.cli.schema import keys_of
 from pdmbrl.cli.settings import Settings, annotation_of, build_config
-from pdmbrl.cli.values import Typed, sweep_values
+from pdmbrl.cli.values import Typed, check_job_count, sweep_values
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
-from pdmbrl.runs.files import explained_write_errors, read_json, to_json, write_json
-
-_RECORDS = ".sweep"
-_NO_LITTER = ("hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none")
+from pdmbrl.runs.files import read_json, to_json, write_atomically, write_json
 
 
 @dataclass(frozen=True)
@@ -45,13 +38,13 @@ def run_sweep(
 ) -> Outcome:
     """Run each of `grids` crossed with the values `given` on the command line, over the `base` settings."""
     command = load_command(name)
-    jobs = expand(name, base, grids or [{}], given)
+    jobs = expand(name, base, grids, given)
     root = None
     if "out" in keys_of(command.config_class):
         jobs, root = _with_own_folders(jobs, command, name)
     for job in jobs:  # A mistake in any job shows before the first one starts.
         build_config(command, job.settings)
-    results = _launch(jobs, root, file, launcher)
+    results = launch(lambda index: _run_job(jobs[index]), len(jobs), root, file, launcher)
     if failures := [f"  {result['job']}: {result['error']}" for result in results if "error" in result]:
         raise UserError(
             f"{len(failures)} of {len(jobs)} jobs failed. Once the cause is mended, repeat the command: "
@@ -65,11 +58,14 @@ def expand(name: str, base: Settings, grids: list[Settings], given: Settings) ->
     """One job for each combination, named after the values that tell it from the others."""
     keys = keys_of(load_command(name).config_class)
     jobs: dict[str, Job] = {}
+    combinations = 0
     for grid in grids:
         axes = {
-            key: [value] if key == "out" or value is None else sweep_values(value, annotation_of(key, keys))
-            for key, value in (grid | given).items()
+            key: [text] if key == "out" or text is None else sweep_values(key, text, annotation_of(key, keys))
+            for key, text in (grid | given).items()
         }
+        combinations += math.prod(map(len, axes.values()))
+        check_job_count(combinations)
         named = sorted(
             key for key, values in axes.items() if key != "out" and (key in grid or len(values) > 1)
         )
@@ -102,44 +98,23 @@ def _with_own_folders(jobs: list[Job], command: Command[Any], name: str) -> tupl
             job.command,
             job.name,
             job.settings | {"out": str(path)},
-            path.parent / _RECORDS / f"{path.name}.json",
+            path.parent / RECORDS / f"{path.name}.json",
         )
         for job, path in zip(jobs, paths, strict=True)
     ]
     return placed, Path(os.path.commonpath([path.parent.absolute() for path in paths]))
 
 
-def _launch(
-    jobs: list[Job], root: Path | None, file: Path | None, launcher: list[str]
-) -> list[dict[str, Any]]:
-    def task(config: DictConfig) -> dict[str, Any]:
-        return _run_job(jobs[config.job])
-
-    with TemporaryDirectory(prefix="pdmbrl-") as temporary:
-        # Cluster nodes must see the launcher's folder, so it lies with the runs where there are any.
-        on_cluster = any("slurm" in setting for setting in launcher)
-        folder = root / _RECORDS if root else Path(_RECORDS if on_cluster else temporary).absolute()
-        with explained_write_errors(folder):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        escaped = str(folder).replace("${", "\\${").replace("'", "\\'")
-        places = [f"hydra.sweep.dir='{escaped}'", "hydra.sweep.subdir=.", "hydra.job.chdir=false"]
-        with composed(file, [*_NO_LITTER, *places, *launcher]) as config:
-            context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
-            plugin = Plugins.instance().instantiate_launcher(context, task, config)
-            overrides = [[f"+job={index}"] for index in range(len(jobs))]
-            return [result.return_value for result in plugin.launch(overrides, initial_job_idx=0)]
-
-
 def _run_job(job: Job) -> dict[str, Any]:
-    """Skip a finished job, resume an unfinished one, and keep a user's error from stopping the others."""
+    """Skip a finished job, resume an unfinished one, and keep an error from stopping the others."""
     command = load_command(job.command)
     try:
         config = build_config(command, job.settings)
-        described = json.loads(to_json(dataclasses.asdict(config)))
+        described = dataclasses.asdict(config)
         if job.record is not None and Path(config.out).exists():
-            if job.record.exists() and (record := read_json(job.record))["config"] == described:
+            if job.record.exists() and (result := _recorded_result(job.record, config)):
                 note(f"[{job.name}] is finished already.")
-                return {**record["result"], "skipped": True}
+                return {**result, "skipped": True}
             if hasattr(config, "resume"):
                 # Not laid over the saved settings, so that a key dropped from the sweep shows as a change.
                 config = dataclasses.replace(config, resume=True)
@@ -152,4 +127,26 @@ def _run_job(job: Job) -> dict[str, Any]:
             write_json(job.record, {"config": described, "result": result})
     except UserError as error:
         return {"job": job.name, "error": str(error)}
+    except Exception as error:  # A crash, or a launcher's time limit.
+        return {"job": job.name, "error": f"It stopped with {first_line(error)}{_keep_traceback(job)}"}
     return {**result, "skipped": False}
+
+
+def _recorded_result(path: Path, config: Any) -> dict[str, Any] | None:
+    """The result of a job that finished with these settings. A key that its record lacks had its default."""
+    record = read_json(path)
+    try:
+        same = type(config)(**record["config"]) == config
+        return record["result"] if same and {"job", "text"} <= record["result"].keys() else None
+    except (UserError, TypeError, KeyError, AttributeError):
+        return None
+
+
+def _keep_traceback(job: Job) -> str:
+    """Save the error that is being handled beside the job's record, and say where."""
+    if job.record is not None:
+        with suppress(UserError):
+            log = job.record.with_suffix(".log")
+            write_atomically(log, traceback.format_exc().encode(errors="replace"))
+            return f" (details are in {log})"
+    return ""

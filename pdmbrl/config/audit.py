@@ -1,15 +1,20 @@
 """Settings of `pdmbrl audit`: those of `train`, and a few of its own."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
+from pdmbrl.config import limits
+from pdmbrl.config.kinds import Whole, between
 from pdmbrl.config.train import TrainConfig
 
 
 @dataclass(frozen=True)
 class AuditConfig(TrainConfig):
+    """The settings of `audit`: those of `train`, and a few of its own."""
+
     out: str | None = None
     """The folder for the report and the plot. Left out, the first free one of runs/1, runs/2, ..."""
-    canaries: int = 2000
+    canaries: Annotated[Whole, between(100, limits.MAX_CANARIES)] = 2000
     """How many canaries to plant, each in the data by a fair coin. More allow a higher bound."""
     membership: bool = True
     """Also attack the released model by membership inference. That takes three more model fits."""

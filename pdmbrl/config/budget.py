@@ -1,20 +1,29 @@
 """Settings of `pdmbrl budget`."""
 
 from dataclasses import dataclass
-from typing import Literal
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.checking import Checked
+from pdmbrl.config.kinds import Accountant, BelowOne, Epsilon, NotNegative, Rounds, Share
 
 
 @dataclass(frozen=True)
-class BudgetConfig:
-    sampling_rate: float
+class BudgetConfig(Checked):
+    """The settings of `budget`: one sampled Gaussian mechanism."""
+
+    sampling_rate: Share
     """The chance q that a unit takes part in a round."""
-    rounds: int
+    rounds: Rounds
     """The number of rounds T."""
-    noise_multiplier: float | None = None
+    noise_multiplier: NotNegative | None = None
     """The noise's deviation over the clip norm, z. Give this to learn epsilon."""
-    epsilon: float | None = None
+    epsilon: Epsilon | None = None
     """Give this in place of noise_multiplier to learn the noise that it needs."""
-    delta: float = 1e-5
+    delta: BelowOne = 1e-5
     """The delta of the guarantee."""
-    accountant: Literal["pld", "rdp"] = "pld"
+    accountant: Accountant = "pld"
     """pld (privacy loss distributions, tighter) or rdp (Renyi differential privacy)."""
+
+    def _check_together(self) -> None:
+        if (self.epsilon is None) == (self.noise_multiplier is None):
+            raise UserError("Give one of `noise_multiplier` and `epsilon`. The other is computed from it.")

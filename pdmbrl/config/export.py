@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pdmbrl.config.checking import Checked
+
 
 @dataclass(frozen=True)
-class ExportConfig:
+class ExportConfig(Checked):
+    """The settings of `export_policy`."""
+
     run: str | Path
     """A run's folder, or its release/ folder."""
     format: Literal["onnx", "torch"] = "onnx"

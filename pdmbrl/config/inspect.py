@@ -1,26 +1,34 @@
 """Settings of `pdmbrl inspect`."""
 
 from dataclasses import dataclass
-from typing import Literal
+
+from pdmbrl.config.checking import Checked
+from pdmbrl.config.kinds import Accountant, BelowOne, Columns, TrainingEpsilon
 
 
 @dataclass(frozen=True)
-class PreviewConfig:
-    epsilon: float = 1.0
+class PreviewConfig(Checked):
+    """The `privacy.` keys of `inspect`: the guarantee whose noise it shows."""
+
+    _prefix = "privacy."
+
+    epsilon: TrainingEpsilon = 1.0
     """Show the noise that `pdmbrl train` would add at this epsilon. Nothing is spent."""
-    delta: float = 1e-5
+    delta: BelowOne = 1e-5
     """The delta of that guarantee."""
-    accountant: Literal["pld", "rdp"] = "pld"
+    accountant: Accountant = "pld"
     """pld (tighter) or rdp."""
 
 
 @dataclass(frozen=True)
-class InspectConfig:
+class InspectConfig(Checked):
+    """The settings of `inspect`."""
+
     dataset: str | None = None
     """A file, a Minari folder or id, or a D4RL name. Left out, the built-in Pendulum demo."""
     env: str | None = None
     """Check the data against this Gymnasium id. Left out, the one that the data names; `none` for none."""
-    columns: dict[str, str] | None = None
+    columns: Columns | None = None
     """Which column or array plays which role, such as columns.episode=trip_id."""
     privacy: PreviewConfig = PreviewConfig()
     encoding: str | None = None

@@ -43,13 +43,15 @@ MAX_RESPONSES = 65_536
 
 MAX_SWEEP_JOBS = 10_000
 MAX_CONFIG_BYTES = 1 << 20
-"""A YAML file of settings, with all that its `defaults` list brings in."""
+"""One YAML file of settings."""
+MAX_CONFIG_FILES = 200
+"""Files that `defaults` lists bring in, each counted as often as it is included."""
 MAX_CONFIG_VALUES = 20_000
 """Keys and values in those files, once their aliases are written out."""
 MAX_VALUE_LENGTH = 1 << 20
-"""Characters in one setting, once its references are filled in."""
+"""Characters that references such as `${seed}` add to the settings."""
 MAX_YAML_NESTING = 20
-"""Levels of lists and mappings in YAML and on the command line, of `defaults` lists, and of references."""
+"""Levels of lists and mappings in YAML and on the command line, and of references."""
 MAX_JSON_NESTING = 64
 
 

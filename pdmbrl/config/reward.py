@@ -1,19 +1,44 @@
 """Settings of `pdmbrl reward`."""
 
 from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config import limits
+from pdmbrl.config.checking import Checked
+from pdmbrl.config.kinds import (
+    BatchSize,
+    Columns,
+    Count,
+    Epsilon,
+    Name,
+    NotNegative,
+    Positive,
+    Rounds,
+    Share,
+    Steps,
+    Whole,
+    Width,
+)
+from pdmbrl.config.sizes import check_network
 from pdmbrl.config.text import TextConfig
 from pdmbrl.config.train import PrivacyConfig
 
 
 @dataclass(frozen=True)
 class RewardPrivacy(PrivacyConfig):
-    epsilon: float = 3.0
+    """The `privacy.` keys of `learn_reward`."""
+
+    epsilon: Epsilon = 3.0
     """The budget for whatever the method protects; inf turns the noise off."""
 
 
 @dataclass(frozen=True)
-class RewardConfig:
+class RewardConfig(Checked):
+    """The settings of `learn_reward` and `load_preferences`."""
+
     preferences: str | None = None
     """A CSV, JSONL, Parquet or NPZ file of comparisons, or a folder of label files from `queries`."""
     out: str = "runs/reward"
@@ -22,46 +47,48 @@ class RewardConfig:
     """mle, rr, rr_iht, dp_sgd, dp_iht, group, user_dp_sgd, aup or user_adaptive. auto is user_adaptive
     where the data names users, else dp_iht where `sparsity` is set, else dp_sgd."""
     privacy: RewardPrivacy = field(default_factory=RewardPrivacy)
-    sparsity: int | None = None
+    sparsity: Count | None = None
     """How many weights may be nonzero, for rr_iht and dp_iht."""
-    columns: dict[str, str] | None = None
+    columns: Columns | None = None
     """Your names for the columns, as in columns.user=rater."""
-    labels: list[str] | None = None
+    labels: list[Name] | None = None
     """Your words for a win of a, a win of b and a tie, as in labels=[1,2,0]."""
-    items: list[str] | None = None
+    items: list[Name] | None = None
     """The public list of item names. Without it, a private method spends budget on choosing them."""
     queries: str | None = None
     """The `queries` folder that the labels refer to, if they do not lie in it."""
     dataset: str | None = None
     """The trajectories that start_a and start_b point into."""
-    segment_length: int | None = None
+    segment_length: Steps | None = None
     """Steps in a segment that is given by its start alone."""
     segments_public: bool = False
     """Declares that the segments owe nothing to any private trajectory."""
     text: TextConfig = field(default_factory=TextConfig)
-    model: str = "linear"
+    model: Literal["linear", "mlp"] = "linear"
     """linear or mlp."""
-    basis: str = "quadratic"
+    basis: Literal["quadratic", "identity"] = "quadratic"
     """What a linear reward on segments is linear in: quadratic (each input and its square) or identity."""
-    hidden: list[int] = field(default_factory=lambda: [32, 32])
+    hidden: Annotated[list[Width], Field(max_length=limits.MAX_DEPTH)] = field(
+        default_factory=lambda: [32, 32]
+    )
     """Widths of the MLP's hidden layers."""
-    labels_per_user: int | None = None
+    labels_per_user: Count | None = None
     """Keep at most this many labels of a user, drawn at random. group defaults to 10, the others to all."""
-    feature_scale: float | None = None
+    feature_scale: Positive | None = None
     """The public typical size of a feature's difference. Saves the budget for estimating it."""
-    clip: float | None = None
+    clip: Positive | None = None
     """The bound on a gradient's norm, in standardised features; the first radius of an adaptive method."""
-    rounds: int | None = None
+    rounds: Rounds | None = None
     """Gradient steps: 80 for a linear reward and 300 for an MLP."""
-    sampling_rate: float | None = None
+    sampling_rate: Share | None = None
     """The chance that a unit takes part in a round."""
-    batch_size: int = 8
+    batch_size: BatchSize = 8
     """Comparisons drawn from each user in a round of an MLP."""
-    learning_rate: float | None = None
+    learning_rate: Positive | None = None
     """Adam's first step size."""
-    l2: float | None = None
+    l2: NotNegative | None = None
     """A linear reward's ridge penalty on the mean loss. By default it follows the noise."""
-    seed: int = 0
+    seed: Annotated[Whole, Field(ge=-(2**63), lt=2**64, description="a number of at most 64 bits")] = 0
     """Fixes an MLP's first weights. It is published, and never seeds noise."""
     resume: bool = False
     """Continue the run in `out`, with its saved settings."""
@@ -69,3 +96,11 @@ class RewardConfig:
     """The encoding of a text file, such as cp1251, where the file leaves it open."""
     date_format: str | None = None
     """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""
+
+    def _check_together(self) -> None:
+        if not self.hidden:
+            raise UserError("hidden lists no widths. Try hidden=[32,32].")
+        if self.model == "mlp":
+            check_network("hidden and batch_size", self.hidden, rows=self.batch_size)
+        if self.items is not None and len(set(self.items)) < max(2, len(self.items)):
+            raise UserError("items must list at least two names, each once, as in items=[red,green,blue].")

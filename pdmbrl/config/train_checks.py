@@ -1,36 +1,13 @@
 """Mistakes in the settings of `train` that can be told without the data."""
 
-import math
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig
 
-_Rule = tuple[Callable[[float], bool], str]
-_POSITIVE: _Rule = (lambda value: 0 < value < math.inf, "a finite number above 0")
-_NOT_NEGATIVE: _Rule = (lambda value: 0 <= value < math.inf, "0 or more")
-_FINITE: _Rule = (lambda value: abs(value) <= 1e30, "between -1e30 and 1e30")
-_SHARE: _Rule = (lambda value: 0 < value <= 1, "above 0 and at most 1")
-_BELOW_ONE: _Rule = (lambda value: 0 < value < 1, "between 0 and 1")
-# A number without a rule here must be positive.
-_RULES: dict[str, _Rule] = {
-    "epsilon": (
-        lambda value: 0 < value <= 1e6 or value == math.inf,
-        "above 0 and at most 1e6, or inf for no noise",
-    ),
-    "seed": (lambda value: 0 <= value < 2**63, "0 or more, and below 2^63"),
-    **dict.fromkeys(
-        ("noise_seed", "local_epochs", "weight_decay", "penalty_weight", "anchor", "halt", "model_noise"),
-        _NOT_NEGATIVE,
-    ),
-    **dict.fromkeys(("action_low", "action_high"), _FINITE),
-    "ceiling": (lambda value: abs(value) <= 1e30 or value == math.inf, "between -1e30 and 1e30, or inf"),
-    **dict.fromkeys(("sampling_rate", "keep", "target_rate"), _SHARE),
-    **dict.fromkeys(("delta", "discount"), _BELOW_ONE),
-}
 MOPO_MODEL_KEYS = ("members", "hidden", "rounds", "batch_size", "learning_rate")
 
 
@@ -51,22 +28,10 @@ def chosen(group: Any) -> dict[str, Any]:
 
 
 def check_settings(config: TrainConfig) -> None:
-    for key, value, annotation in settings_of(config):
-        if value is not None:
-            _check_value(key, value, annotation)
+    TrainConfig.require(config)
     for broken, message in _conflicts(config):
         if broken:
             raise UserError(message)
-
-
-def _check_value(key: str, value: Any, annotation: Any) -> None:
-    for option in (annotation, *typing.get_args(annotation)):
-        if typing.get_origin(option) is Literal and value not in typing.get_args(option):
-            raise UserError(f"{key}={value} is not known. Use one of {', '.join(typing.get_args(option))}.")
-    holds, wanted = _RULES.get(key.rpartition(".")[2], _POSITIVE)
-    for number in value if isinstance(value, tuple | list) else [value]:
-        if isinstance(number, int | float) and not isinstance(number, bool) and not holds(number):
-            raise UserError(f"{key} must be {wanted}, but is {number}.")
 
 
 def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:

@@ -6,7 +6,6 @@ from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
-from pdmbrl.config.train_checks import check_settings
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.data.trajectories.summary import Summary, summarise
@@ -38,8 +37,8 @@ class Inspection:
 
 def inspect(config: InspectConfig) -> Inspection:
     """Raises `UserError` on a user's mistake. The result holds exact figures, so it is not private."""
+    InspectConfig.require(config)
     training = TrainConfig(privacy=TrainPrivacyConfig(**vars(config.privacy)))
-    check_settings(training)
     data = load_trajectories(
         config.dataset,
         config.columns,

@@ -1,13 +1,11 @@
 """The nine methods, and which settings each can take."""
 
-import math
 from dataclasses import dataclass
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.pairs import ItemPairs, Preferences, SegmentPairs
-from pdmbrl.privacy.accounting import check_target
 
 _GROUP_SIZE = 10
 
@@ -51,23 +49,9 @@ UNITS = {
 
 def check_settings(config: RewardConfig) -> None:
     """Refuse what is wrong whatever the data is."""
-    choices = {"method": ("auto", *UNITS), "model": ("linear", "mlp"), "basis": ("quadratic", "identity")}
-    for key, allowed in choices.items():
-        if getattr(config, key) not in allowed:
-            raise UserError(f"{key}={getattr(config, key)} is not known. Use one of {', '.join(allowed)}.")
-    check_target(config.privacy.epsilon, config.privacy.delta, config.privacy.accountant)
-    counts = ("sparsity", "segment_length", "labels_per_user", "rounds", "batch_size")
-    for key in (*counts, "feature_scale", "clip", "learning_rate", "sampling_rate"):
-        if (value := getattr(config, key)) is not None and not 0 < value < math.inf:
-            raise UserError(f"{key} must be above 0, but is {value}. Correct it, or leave it out.")
-    if (config.sampling_rate or 0) > 1:
-        raise UserError(f"sampling_rate is a chance, but is {config.sampling_rate}. Use at most 1.")
-    if config.l2 is not None and not 0 <= config.l2 < math.inf:
-        raise UserError(f"l2 must be 0 or more, but is {config.l2}. Correct it, or leave it out.")
-    if not config.hidden or min(config.hidden) < 1:
-        raise UserError(f"hidden={config.hidden} is not a list of widths. Try hidden=[32,32].")
-    if config.items is not None and len(set(config.items)) < max(2, len(config.items)):
-        raise UserError("items must list at least two names, each once, as in items=[red,green,blue].")
+    RewardConfig.require(config)
+    if config.method not in ("auto", *UNITS):
+        raise UserError(f"method={config.method} is not known. Use one of auto, {', '.join(UNITS)}.")
     if config.method.endswith("_iht") and config.sparsity is None:
         raise UserError(f"method={config.method} needs the number of nonzero weights. Add sparsity=10, say.")
 

@@ -19,8 +19,8 @@ from tests.tiny_runs import TINY_SIZES
 def test_every_shipped_config_is_valid() -> None:
     assert len(shipped_names()) > 20
     for name in shipped_names():
-        base, grids = read_config(find_config(name))
-        for job in expand("train", base, grids or [{}], {}):
+        file = read_config(find_config(name))
+        for job in expand("train", file.settings, file.grids or [{}], {}):
             config = build_config(COMMAND, job.settings)
             check_settings(config)
             if config.dataset is not None:

@@ -1,6 +1,5 @@
 """Recording a dataset in an environment."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -98,13 +97,7 @@ def _checkpoint(behaviour: str) -> Path:
 
 
 def _check_settings(config: CollectConfig) -> None:
-    for key in ("episodes", "horizon", "train_steps"):
-        if (value := getattr(config, key)) is not None and value < 1:
-            raise UserError(f"{key} must be at least 1, but is {value}.")
-    if not 0 <= config.seed < 2**32:
-        raise UserError(f"seed must be 0 or more, and below 2^32, but is {config.seed}.")
-    if not 0 <= config.noise < math.inf:
-        raise UserError(f"noise must be 0 or more, but is {config.noise}.")
+    CollectConfig.require(config)
     if config.behaviour not in BEHAVIOURS:
         _checkpoint(config.behaviour)
     for key in ("train_steps", "target_return", "replay_out"):
