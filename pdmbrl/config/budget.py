@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Accountant, BelowOne, Epsilon, NotNegative, Rounds, Share
+from pdmbrl.config.kinds import Accountant, BelowOne, Count, Epsilon, NotNegative, Share
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class BudgetConfig(Checked):
 
     sampling_rate: Share
     """The chance q that a unit takes part in a round."""
-    rounds: Rounds
+    rounds: Count
     """The number of rounds T."""
     noise_multiplier: NotNegative | None = None
     """The noise's deviation over the clip norm, z. Give this to learn epsilon."""

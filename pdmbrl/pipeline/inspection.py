@@ -1,6 +1,7 @@
 """A dataset described to its holder, with the noise that training on it would add. Nothing is spent."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
@@ -30,17 +31,32 @@ class Noise:
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `inspect` found. Its figures are exact, so do not publish them."""
+
     summary: Summary
+    """Counts, sizes, the mean return and warnings."""
     noise: tuple[Noise, ...]
-    """Empty if the data cannot be trained on."""
+    """The mechanisms that `train` would run. Empty if the data cannot be trained on."""
 
 
-def inspect(config: InspectConfig) -> Inspection:
-    """Raises `UserError` on a user's mistake. The result holds exact figures, so it is not private."""
+def inspect(config: InspectConfig, data: Any = None) -> Inspection:
+    """Describe a dataset, and the noise that training on it would add. It costs no epsilon.
+
+    The result holds exact figures, so it is not private: it is for the data's holder only.
+
+    Args:
+        config: the dataset, how to read it, and the guarantee whose noise to show.
+        data: trajectories in memory, in any form that `load_trajectories` takes, in place of `dataset`.
+
+    Raises:
+        UserError: if the data cannot be read, or does not fit the environment.
+    """
     InspectConfig.require(config)
+    if data is not None and config.dataset is not None:
+        raise UserError("`data` and `dataset` both give the trajectories. Leave one of them out.")
     training = TrainConfig(privacy=TrainPrivacyConfig(**vars(config.privacy)))
     data = load_trajectories(
-        config.dataset,
+        config.dataset if data is None else data,
         config.columns,
         env=config.env,
         encoding=config.encoding,

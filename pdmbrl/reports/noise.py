@@ -1,20 +1,43 @@
 """What a sampled Gaussian mechanism costs, or the noise that it needs."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
+from pdmbrl.common.errors import UserError
 from pdmbrl.config.budget import BudgetConfig
+from pdmbrl.config.limits import MAX_PLD_EPSILON, MAX_PLD_ROUNDS
 from pdmbrl.privacy.accounting import calibrate_noise, epsilon_spent, gaussian_event
 
 
 @dataclass(frozen=True)
 class BudgetResult:
+    """What `budget` found: a noise multiplier, and the epsilon that it costs."""
+
     epsilon: float
     noise_multiplier: float
 
 
 def budget(config: BudgetConfig) -> BudgetResult:
-    """Epsilon for a noise multiplier, or the noise multiplier for an epsilon and what it then costs."""
+    """Epsilon for a noise multiplier, or the noise multiplier for an epsilon and what it then costs.
+
+    Raises:
+        UserError: if no noise reaches that epsilon, or the settings are past what the accountant can compute.
+    """
     BudgetConfig.require(config)
+    try:
+        if config.accountant == "pld" and config.sampling_rate < 1:
+            _refuse_large_distribution(config)
+        return _account(config)
+    except UserError:
+        raise
+    except (ArithmeticError, ValueError) as error:
+        raise UserError(
+            "These settings are too extreme to account for in floating point. Bring sampling_rate, and "
+            "epsilon or noise_multiplier, closer to 1."
+        ) from error
+
+
+def _account(config: BudgetConfig) -> BudgetResult:
     multiplier = config.noise_multiplier
     if multiplier is None:
         assert config.epsilon is not None
@@ -23,3 +46,13 @@ def budget(config: BudgetConfig) -> BudgetResult:
         )
     event = gaussian_event(multiplier, config.sampling_rate, config.rounds)
     return BudgetResult(epsilon_spent([event], config.delta, config.accountant), multiplier)
+
+
+def _refuse_large_distribution(config: BudgetConfig) -> None:
+    """A privacy loss distribution grows with the rounds and with the loss, which RDP bounds at once."""
+    epsilon = config.epsilon or _account(replace(config, accountant="rdp")).epsilon
+    if epsilon < math.inf and (config.rounds > MAX_PLD_ROUNDS or epsilon > MAX_PLD_EPSILON):
+        raise UserError(
+            f"The PLD accountant's limits are {MAX_PLD_ROUNDS:,} rounds and an epsilon of "
+            f"{MAX_PLD_EPSILON:,}, and rounds={config.rounds} at this noise is past them. Add accountant=rdp."
+        )

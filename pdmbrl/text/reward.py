@@ -81,9 +81,8 @@ def load_text_reward(
     stated = FeatureMap(**model.shape.encoder)
     source = encoder or (_local_encoder(run, stated) if stated.local else stated.name)
     revision = None if encoder else stated.revision
-    loaded = TextEncoder(
-        TextConfig(source, revision, stated.layer, stated.max_tokens, device=device, precision=precision)
-    )
+    compute: dict[str, Any] = {"device": device, "precision": precision}
+    loaded = TextEncoder(TextConfig(source, revision, stated.layer, stated.max_tokens, **compute))
     if loaded.fingerprint != stated.fingerprint:
         raise UserError(
             f"{source} does not have the weights that this reward was learned on, so its scores would be "

@@ -65,7 +65,7 @@ def is_known(name: str) -> bool:
     return usual_role(name) is not None
 
 
-def assign_roles(source: str, names: Sequence[str], mapping: Mapping[str, str] | None) -> Roles:
+def assign_roles(source: str, names: Sequence[str], mapping: Mapping[str, object] | None) -> Roles:
     """The file's own names for each role that it fills. Only features may span several columns."""
     chosen = {role: _mapped(source, names, role, str(pattern)) for role, pattern in (mapping or {}).items()}
     taken = {name for group in chosen.values() for name in group}
