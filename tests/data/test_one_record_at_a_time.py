@@ -85,7 +85,8 @@ def test_the_caveat_on_episode_ends_follows_the_fields_and_not_their_values(tmp_
     assert caveats(terminals=rows == 9) == caveats({"episode_length": "9"}, timeouts=unset) == (inferred,)
     (marked,) = caveats(timeouts=rows == 199)
     assert "if every end is marked" in marked
-    assert caveats(timeouts=unset) == caveats(step=rows) == caveats(step=rows % 200) == (marked,)
+    assert caveats(step=rows % 200) == (marked,)
+    assert caveats({"ends": "marks"}, timeouts=unset) == caveats({"ends": "marks"}, step=rows) == (marked,)
 
 
 def test_partitions_tell_groupings_apart_whatever_the_order_and_names(tmp_path, monkeypatch) -> None:

@@ -36,6 +36,8 @@ class Trajectories:
         env_settings: the arguments of `gymnasium.make` in which the recorded environment differs from the
             registered one, `max_episode_steps` included. Each is a number, a boolean or a list of numbers.
         reference_returns: the returns that score 0 and 100, where the data declares them.
+        stored_digests: where the reader left rows out, the ledger's digests of these rows mapped to those
+            of the rows as they are stored. A file so keeps its ledger however it is read.
     """
 
     observations: Floats
@@ -55,6 +57,7 @@ class Trajectories:
     caveats: tuple[str, ...] = ()
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     reference_returns: tuple[float, float] | None = None
+    stored_digests: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def steps(self) -> int:

@@ -1,7 +1,7 @@
 """Stored arrays, read a block at a time and validated on the way, so that no whole copy is made."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.trajectories.dataset import Flags, Floats, row_blocks
+from pdmbrl.data.limits import check_bytes
+from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
+from pdmbrl.data.trajectories.labels import Labels, as_text
+from pdmbrl.data.trajectories.steps import last_of_runs
+
+MAX_VALUE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Field:
-    """An array of a file that has not been read yet. `blocks` yields it in pieces along the first axis."""
+    """An array that has not been read yet. `blocks` yields it in pieces along the first axis."""
 
     source: str
     name: str
@@ -23,12 +28,17 @@ class Field:
     blocks: Callable[[], Iterator[NDArray[Any]]]
 
     @classmethod
-    def of(cls, source: str, name: str, array: Any) -> "Field":
-        """Wrap anything that can be sliced, such as an HDF5 dataset."""
+    def of(cls, source: str, name: str, array: Any, multiple: int = 1) -> "Field":
+        """Wrap anything that can be sliced. Blocks hold a `multiple` of rows, as compressed chunks do."""
         shape = tuple(array.shape or ())
 
         def blocks() -> Iterator[NDArray[Any]]:
-            return (array[rows] for rows in row_blocks(shape[0], math.prod(shape[1:])))
+            if not shape:
+                yield np.asarray([array[()]], dtype=array.dtype)
+                return
+            width = multiple * row_weight(shape, array.dtype)
+            for part in row_blocks(-(-shape[0] // multiple), width):
+                yield array[part.start * multiple : part.stop * multiple]
 
         return cls(source, name, shape, array.dtype, blocks)
 
@@ -42,18 +52,22 @@ class Field:
     def width(self) -> int:
         return math.prod(self.shape[1:])
 
-    def error(self, problem: str, row: int | None = None) -> UserError:
+    def error(self, problem: str, row: int | np.integer | None = None) -> UserError:
         where = "" if row is None else f", row {row} (counting from 0)"
         return UserError(f"{self.source}: field {self.name!r}{where} {problem}.")
 
-    def without_episode_axis(self) -> "Field":
-        """[episodes, steps, ...] as [episodes * steps, ...]."""
+    def with_one_row_axis(self) -> "Field":
+        """[a, b, ...] as [a * b, ...]."""
         rest = self.shape[2:]
         return replace(
             self,
             shape=(self.shape[0] * self.shape[1], *rest),
             blocks=lambda: (block.reshape(-1, *rest) for block in self.blocks()),
         )
+
+    def as_rows(self) -> "Field":
+        """A single value as one row, and any other field as it is."""
+        return self if self.shape else replace(self, shape=(1,))
 
     def require_shape(self, rows: int, width: int, like: str) -> None:
         """`like` names what has the right number of rows."""
@@ -65,25 +79,21 @@ class Field:
         if self.width != width:
             raise self.error(f"has {self.width} values a row, where {width} were expected. Check its shape")
 
-    def floats(self, out: Floats | None = None) -> Floats:
-        """[rows, width] finite numbers, written to `out` if it is given."""
-        self._require_numbers()
+    def floats(self, out: Floats | None = None, missing: bool = False) -> Floats:
+        """[rows, width] finite numbers, written to `out` if it is given. With `missing`, NaN passes too."""
+        self.require_numbers()
         out = np.empty((self.rows, self.width), dtype=np.float32) if out is None else out
         for rows, block in self._placed_blocks():
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
                 out[rows] = block
-            finite = np.isfinite(out[rows])
-            if not finite.all():
-                row, column = np.argwhere(~finite)[0]
-                value = block[row, column]
-                what = "NaN" if np.isnan(value) else f"{value}, which is not a finite float32,"
-                problem = f"holds {what} in column {column}. Repair the value or remove its episode"
-                raise self.error(problem, rows.start + row)
+            if (wrong := np.isinf(out[rows]) if missing else ~np.isfinite(out[rows])).any():
+                row, column = np.argwhere(wrong)[0]
+                raise self.error(not_finite(block[row, column], column), rows.start + row)
         return out
 
     def flags(self) -> Flags:
         """[rows] booleans from 0s and 1s."""
-        self._require_numbers()
+        self.require_numbers()
         out = np.empty(self.rows, dtype=bool)
         for rows, block in self._placed_blocks():
             values = block[:, 0]
@@ -95,23 +105,81 @@ class Field:
         return out
 
     def labels(self) -> NDArray[Any]:
-        """[rows] identifiers: numbers or text, none of them missing."""
+        """[rows] identifiers, none of them missing: numbers as they are stored, or strings."""
+        if self.dtype.kind not in "biufmM":
+            book = Labels(one_spelling=False)
+            codes = self.codes(book)
+            return np.array(book.names(), dtype=object)[codes]
         values = np.concatenate([block[:, 0] for _, block in self._placed_blocks()])
-        if values.dtype.kind == "O":  # HDF5's variable-length strings
-            values = values.astype(bytes)
-        if values.dtype.kind in "SU":
-            values = np.char.strip(values)
-        blank = np.char.str_len(values) == 0 if values.dtype.kind in "SU" else values != values
-        if blank.any():
-            raise self.error("is empty or NaN. Fill it in", int(blank.argmax()))
+        if (blank := values != values).any():
+            raise self.error("is empty or NaN. Fill it in", blank.argmax())
         return values
 
-    def _require_numbers(self) -> None:
+    def ordinals(self, one_spelling: bool = False) -> NDArray[Any]:
+        """[rows] numbers that are equal, and in order, as the stored identifiers are."""
+        if self.dtype.kind in "biufmM":
+            return self.labels()
+        book = Labels(one_spelling)
+        codes = self.codes(book)
+        return book.ranks()[codes]
+
+    def codes(self, book: Labels) -> Integers:
+        """[rows] the code that `book` gives each name."""
+        out = np.empty(self.rows, dtype=np.int64)
+        for rows, block in self._placed_blocks():
+            out[rows] = self._encoded(book, block[:, 0], rows.start)
+        return out
+
+    def value(self) -> Any:
+        """The Python value of a field that holds only one."""
+        self.as_rows().require_shape(1, 1, "its meaning")
+        value = next(self.as_rows()._placed_blocks())[1].item()
+        return as_text(value) if isinstance(value, bytes | str) else value
+
+    def require_numbers(self) -> None:
         if self.dtype.kind not in "biuf":
-            raise self.error(f"holds {self.dtype} values. Store plain numbers, with rows of equal length")
+            raise self.error(
+                f"holds {self.dtype} values. Store plain numbers, with rows of equal length. "
+                "In Python, give episodes of different lengths as a list of episodes"
+            )
+
+    def _encoded(self, book: Labels, names: NDArray[Any], start: int) -> Integers:
+        lengths = np.diff(np.flatnonzero(last_of_runs(names)), prepend=-1)
+        firsts = np.cumsum(lengths) - lengths
+        codes = book.encode(names[firsts].tolist(), lambda i, problem: self.error(problem, start + firsts[i]))
+        return np.repeat(codes, lengths)
 
     def _placed_blocks(self) -> Iterator[tuple[slice, NDArray[Any]]]:
+        if self.dtype.itemsize > MAX_VALUE_BYTES:
+            raise self.error(f"has values longer than the limit of {MAX_VALUE_BYTES:,} bytes. Shorten them")
+        if self.dtype.kind in "SUV":
+            check_bytes(self.source, self.rows * self.width * self.dtype.itemsize, f"the field {self.name!r}")
         start = 0
         for block in self.blocks():
             yield slice(start, start + len(block)), block.reshape(len(block), self.width)
             start += len(block)
+
+
+def joined_floats(parts: Sequence[Field], out: Floats | None = None) -> Floats:
+    """[rows, sum of widths] fields of equal length side by side. NaN passes as a missing value."""
+    out = np.empty((parts[0].rows, total_width(parts)), dtype=np.float32) if out is None else out
+    column = 0
+    for part in parts:
+        part.require_shape(len(out), part.width, repr(parts[0].name))
+        part.floats(out[:, column : column + part.width], missing=True)
+        column += part.width
+    return out
+
+
+def total_width(parts: Sequence[Field]) -> int:
+    return sum(part.width for part in parts)
+
+
+def row_weight(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    """The size of one row, in values of eight bytes at most."""
+    return math.prod(shape[1:]) * max(1, dtype.itemsize // 8)
+
+
+def not_finite(value: float, column: int) -> str:
+    what = "NaN" if np.isnan(value) else f"{value}, which is not a finite float32,"
+    return f"holds {what} in column {column}. Repair the value or remove its episode"

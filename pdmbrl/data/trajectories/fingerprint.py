@@ -16,12 +16,13 @@ def fingerprint(trajectories: Trajectories) -> str:
 
     The format, the order of rows, episode boundaries, rewards, owners and next observations do not enter it.
     It recognises a copy of a dataset; it is no defence against someone who wants two copies to differ.
+    Rows that a reader leaves out as filler still count, so a file has one fingerprint however it is read.
     """
     total = np.zeros(_LANES, dtype="<u8")
     for _, hashes in _row_hashes(trajectories):
         total += hashes.sum(axis=0, dtype=np.uint64)
     shape = f"{trajectories.steps},{trajectories.observation_dim},{trajectories.action_dim}"
-    return hashlib.sha256(shape.encode() + total.tobytes()).hexdigest()
+    return _digest(trajectories, shape.encode() + total.tobytes())
 
 
 def partitions(trajectories: Trajectories) -> dict[str, str]:
@@ -35,7 +36,17 @@ def partitions(trajectories: Trajectories) -> dict[str, str]:
     if trajectories.owners is not None:
         sums["user"] = np.zeros((int(trajectories.owners.max()) + 1, _LANES), dtype="<u8")
         np.add.at(sums["user"], trajectories.owners, episodes)
-    return {unit: hashlib.sha256(s[np.lexsort(s.T)].tobytes()).hexdigest() for unit, s in sums.items()}
+    return {unit: _digest(trajectories, s[np.lexsort(s.T)].tobytes(), unit) for unit, s in sums.items()}
+
+
+def digests(trajectories: Trajectories) -> dict[str, str]:
+    """The partitions by unit, and the fingerprint under the empty name."""
+    return {"": fingerprint(trajectories), **partitions(trajectories)}
+
+
+def _digest(trajectories: Trajectories, content: bytes, unit: str = "") -> str:
+    digest = hashlib.sha256(content).hexdigest()
+    return trajectories.stored_digests.get(unit + digest, digest)
 
 
 def _row_hashes(trajectories: Trajectories) -> Iterator[tuple[slice, NDArray[np.uint64]]]:

@@ -1,82 +1,89 @@
-"""The one way in: a path or a name gives validated trajectories."""
+"""The one way in: a path, a name or data in memory gives validated trajectories."""
 
 import difflib
+import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Protocol, TypeAlias
 
-import h5py
 import pyarrow as pa
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.roles import ColumnMapping
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.demo import demo_by_name
-from pdmbrl.data.trajectories.episodes import Steps, assemble
-from pdmbrl.data.trajectories.hdf5 import read_hdf5
-from pdmbrl.data.trajectories.minari import HDF5_NAME, METADATA_NAME, data_folder, read_minari
+from pdmbrl.data.trajectories.episodes import assemble
+from pdmbrl.data.trajectories.formats import FILE_KINDS, read_steps
+from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.memory import SOURCE
+from pdmbrl.data.trajectories.minari import data_folder
 from pdmbrl.data.trajectories.named import D4RL_NAMES, d4rl_env, d4rl_path, minari_path, minari_root
-from pdmbrl.data.trajectories.npz import read_npz
-from pdmbrl.data.trajectories.step_table import read_step_table
+from pdmbrl.data.trajectories.validation import validated
 
-FORMATS = "HDF5, NPZ, CSV, TSV or Parquet"
-_UNSUPPORTED = {
-    b"\x80\x02": "a pickle, which could run code and is never opened",
-    b"\x80\x03": "a pickle, which could run code and is never opened",
-    b"\x80\x04": "a pickle, which could run code and is never opened",
-    b"\x80\x05": "a pickle, which could run code and is never opened",
-    b"\x93NUMPY": "a single array, without names",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"ARROW1": "a bare Arrow file",
-    b'{"': "JSON",
-    b"[{": "JSON",
-}
+
+class ArrowTable(Protocol):
+    """A pandas, Polars or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+# A `MinariDataset` is an iterable of episodes.
+DataSource: TypeAlias = str | os.PathLike[str] | Trajectories | Mapping[str, Any] | ArrowTable | Iterable[Any]
 
 
 def load_trajectories(
-    dataset: str | Path | None,
-    columns: ColumnMapping | None = None,
+    dataset: DataSource | None,
+    columns: Mapping[str, Any] | None = None,
     *,
     env: str | None = None,
     encoding: str | None = None,
     date_format: str | None = None,
 ) -> Trajectories:
-    """Read and validate a dataset. Its format is told from its content.
+    """Read and validate a dataset. Its format is told from its content, and it is never changed.
 
     Args:
-        dataset: a file, a Minari folder or id, a D4RL name, or a name of the demo (None is `demo`).
-        columns: the file's own names for roles such as `obs` and `user`, where they are not the usual ones.
-            Its key `episode_length` ends episodes after that many steps, in a file that records no time-outs.
-        env: the environment. Its time limit does the same, where that key is not given.
+        dataset: a file, a Minari folder or id, a D4RL name, or a name of the demo (None is `demo`). Or data
+            in memory: a `Trajectories`, a mapping of arrays, a list of episodes, a pandas, Polars or Arrow
+            table, or a `MinariDataset`.
+        columns: the data's own names for roles such as `obs` and `user`, where they are not the usual ones,
+            and the keys that settle how its rows form episodes, such as `episode_length` and `axes`.
+        env: the environment's id. Its time limit ends episodes in data that has no other way to mark them.
+        encoding: the encoding of a text table.
+        date_format: how a table spells its times, as for `strptime`.
+
+    Raises:
+        UserError: if the data is malformed, or could be read in two ways. The message names the remedy.
     """
-    columns = dict(columns or {})
-    episode_length = _episode_length(columns.pop("episode_length", None))
-    name = "demo" if dataset is None else str(dataset)
+    layout = Layout.of(columns, Reading(encoding, date_format))
+    if not isinstance(env, str | None):
+        raise UserError(f"env is a {type(env).__name__}. Here, give the environment's id, or leave it out.")
+    dataset = "demo" if dataset is None else dataset
+    name = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else None
     with _reading(name):
-        path = Path(name).expanduser()
-        if not _holds_data(path):
-            if (demo := demo_by_name(name)) is not None:
-                if columns:
-                    raise UserError(f"The demo has no columns to map. Remove columns.{next(iter(columns))}.")
-                return demo
-            path = d4rl_path(name) if name in D4RL_NAMES else minari_path(name) or _missing(name, path)
-    with _reading(str(path)):
-        steps = _read(path, columns, Reading(encoding, date_format))
-    pa.default_memory_pool().release_unused()
-    if name in D4RL_NAMES:
-        steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
-    return assemble(steps, env, episode_length)
+        found = dataset if name is None else _find(name)
+    with _reading(None if name is None else str(found if isinstance(found, Path) else name)):
+        if isinstance(found, Trajectories):
+            if keys := layout.keys_given():
+                what = "A Trajectories" if name is None else "The demo"
+                raise UserError(f"{what} has no columns to map. Remove columns.{keys[0]}.")
+            return validated(found) if name is None else found
+        steps = read_steps(found, layout)
+        pa.default_memory_pool().release_unused()
+        if name is not None and name in D4RL_NAMES:
+            steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
+        return assemble(steps, layout, env)
 
 
-def _episode_length(setting: object) -> int | None:
-    if setting is None:
-        return None
-    if not str(setting).isdecimal() or int(str(setting)) < 1:
-        raise UserError(f"columns.episode_length is {setting}. Set it to a positive number of steps.")
-    return int(str(setting))
+def _find(name: str) -> Path | Trajectories:
+    path = Path(name).expanduser()
+    if _holds_data(path):
+        return path
+    if (demo := demo_by_name(name)) is not None:
+        return demo
+    return d4rl_path(name) if name in D4RL_NAMES else minari_path(name) or _missing(name, path)
 
 
 def _holds_data(path: Path) -> bool:
@@ -84,33 +91,9 @@ def _holds_data(path: Path) -> bool:
     return path.is_file() or data_folder(path) is not None
 
 
-def _read(path: Path, columns: ColumnMapping | None, reading: Reading) -> Steps:
-    if path.is_dir() or path.name in (HDF5_NAME, METADATA_NAME):
-        folder = data_folder(path) if path.is_dir() else path.parent
-        if folder is not None and (path.name != HDF5_NAME or _has_episode_groups(path)):
-            return read_minari(folder, columns)
-    with path.open("rb") as file:
-        start = file.read(8)
-    if not start:
-        raise UserError(f"{path} is empty. Copy or export it again.")
-    if start.startswith(b"\x89HDF") or h5py.is_hdf5(path):
-        return read_hdf5(path, columns)
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return read_npz(path, columns)
-    for magic, what in _UNSUPPORTED.items():
-        if start.startswith(magic):
-            raise UserError(f"{path} is {what}. Save the data as {FORMATS}.")
-    return read_step_table(path, columns, reading)
-
-
-def _has_episode_groups(path: Path) -> bool:
-    with h5py.File(path, "r") as file:
-        return "episode_0" in file
-
-
 def _missing(name: str, path: Path) -> Path:
     if path.is_dir():
-        raise UserError(f"{name} is a folder, but not a Minari dataset. Name a file in {FORMATS}.")
+        raise UserError(f"{name} is a folder, but not a Minari dataset. Name a file in {FILE_KINDS}.")
     if path.exists():
         raise UserError(f"{name} is not a regular file. Save the data to one first.")
     siblings = [str(path.with_name(p.name)) for p in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -122,8 +105,9 @@ def _missing(name: str, path: Path) -> Path:
 
 
 @contextmanager
-def _reading(source: str) -> Iterator[None]:
-    """Turn what the format libraries raise on a bad file into one message."""
+def _reading(file: str | None) -> Iterator[None]:
+    """Turn what the format libraries raise on bad data into one message. `file` is None in memory."""
+    source = file or SOURCE
     try:
         yield
     except UserError:
@@ -133,7 +117,11 @@ def _reading(source: str) -> Iterator[None]:
     except MemoryError as error:
         raise UserError(f"{source} does not fit in this machine's memory. Use fewer episodes.") from error
     except (
-        *(OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError),
+        *(OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RuntimeError),
         *(zipfile.BadZipFile, zlib.error, pa.ArrowException),
     ) as error:
+        if file is None:
+            raise UserError(
+                f"Cannot read {source} ({error}). Give arrays of numbers, one row a step."
+            ) from error
         raise UserError(f"{source} is truncated or damaged ({error}). Copy or export it again.") from error

@@ -2,56 +2,62 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import h5py
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
+from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
-from pdmbrl.data.roles import ABSENT, ColumnMapping, listed, role_of_key, usual_role
-from pdmbrl.data.spellings import refuse_two_spellings
-from pdmbrl.data.trajectories.arrays import as_text
+from pdmbrl.data.roles import ABSENT, listed, role_of_key
+from pdmbrl.data.trajectories.array_roles import plain_role
 from pdmbrl.data.trajectories.dataset import Floats
 from pdmbrl.data.trajectories.env_spec import own_settings, reference_returns
-from pdmbrl.data.trajectories.episodes import Steps, ends_from_lengths
+from pdmbrl.data.trajectories.episode_lists import Episode, join_episodes
 from pdmbrl.data.trajectories.fields import Field
-from pdmbrl.data.trajectories.hdf5 import field_at, open_hdf5
+from pdmbrl.data.trajectories.hdf5_files import field_at, leaf_paths, open_hdf5
+from pdmbrl.data.trajectories.labels import as_text
+from pdmbrl.data.trajectories.layout import LAYOUT_KEYS, Layout
+from pdmbrl.data.trajectories.steps import Steps
 
 HDF5_NAME, METADATA_NAME = "main_data.hdf5", "metadata.json"
 ENV_KEY = "env_id"  # for environments whose spec Minari cannot store
+_FIXED_NAMES = {"reward": ["rewards"], "terminated": ["terminations"], "truncated": ["truncations"]}
 
 
 @dataclass(frozen=True)
 class _Leaf:
     """One array of a possibly nested space: where it is stored, and the space's description."""
 
-    path: tuple[str, ...]
+    path: str
     space: Mapping[str, Any]
 
     @property
-    def width(self) -> int:
+    def is_one_hot(self) -> bool:
         """Discrete observations become one-hot, as in `gymnasium.spaces.flatten`."""
+        return self.space["type"] == "Discrete" and self.path.startswith("observations")
+
+    @property
+    def width(self) -> int:
         if self.space["type"] == "Discrete":
-            return int(self.space["n"]) if self.path[0] == "observations" else 1
+            return int(self.space["n"]) if self.is_one_hot else 1
         return int(np.prod(self.space.get("shape", self.space.get("n", len(self.space.get("nvec", ()))))))
 
-
-@dataclass(frozen=True)
-class _Episode:
-    steps: int
-    open: Callable[[], Callable[[tuple[str, ...]], Field]]
-    """Gives a function from a path, such as ("observations", "position"), to the array there."""
-    attributes: Mapping[str, Any]
-
-
-_Episodes: TypeAlias = list[_Episode]
+    def flattened(self, field: Field, steps: int) -> Field:
+        rows = steps + self.path.startswith("observations")
+        field.require_shape(rows, 1 if self.is_one_hot else self.width, "the length of its episode")
+        if not self.is_one_hot:
+            return field
+        return Field.of(
+            field.source, field.name, field.floats() == self.space.get("start", 0) + np.arange(self.width)
+        )
 
 
 def data_folder(path: Path) -> Path | None:
@@ -62,9 +68,21 @@ def data_folder(path: Path) -> Path | None:
     return None
 
 
-def read_minari(folder: Path, columns: ColumnMapping | None) -> Steps:
+def is_minari(path: Path) -> bool:
+    """Whether this is a dataset's folder, or one of the two files that stand for it."""
+    if path.name == HDF5_NAME and path.is_file():
+        with h5py.File(path, "r") as file:
+            return "episode_0" in list(file) and (
+                "action_space" in file.attrs or path.with_name(METADATA_NAME).exists()
+            )
+    return path.is_dir() or path.name == METADATA_NAME
+
+
+def read_minari(path: Path, layout: Layout, numbers: Sequence[int] | None = None) -> Steps:
+    """`numbers` chooses among the episodes."""
+    folder = data_folder(path) or path.parent
     source = str(folder.parent if folder.name == "data" else folder)
-    metadata = json.loads((folder / METADATA_NAME).read_bytes()) if (folder / METADATA_NAME).exists() else {}
+    metadata = _json(folder / METADATA_NAME) if (folder / METADATA_NAME).exists() else {}
     with ExitStack() as stack:
         if metadata.get("data_format", "hdf5") == "hdf5":
             file = stack.enter_context(open_hdf5(folder / HDF5_NAME))
@@ -77,9 +95,10 @@ def read_minari(folder: Path, columns: ColumnMapping | None) -> Steps:
                 f"{source} holds {len(episodes)} episodes, but its 'total_episodes' is {expected}: "
                 "it is incomplete. Copy or download it again."
             )
-        steps = _read_episodes(source, [episode for episode in episodes if episode.steps], metadata, columns)
-    spec = json.loads(as_text(metadata.get("env_spec") or "{}")) or {}
-    steps.recorded_env_id = spec.get("id") or metadata.get(ENV_KEY)
+        chosen = [episodes[number] for number in sorted(episodes if numbers is None else set(numbers))]
+        steps = _read_episodes(source, [episode for episode in chosen if episode.steps], metadata, layout)
+    spec = _json(metadata.get("env_spec") or "{}", source) or {}
+    steps.recorded_env_id = as_text(spec.get("id") or metadata.get(ENV_KEY) or "") or None
     steps.reference_returns = reference_returns(metadata.get("ref_min_score"), metadata.get("ref_max_score"))
     steps.env_settings, left_out = own_settings(spec)
     if left_out:
@@ -90,74 +109,47 @@ def read_minari(folder: Path, columns: ColumnMapping | None) -> Steps:
     return steps
 
 
+def _json(content: Path | str | bytes, source: str = "") -> Any:
+    return json.loads(content.read_bytes() if isinstance(content, Path) else content)
+
+
 def _read_episodes(
-    source: str, episodes: _Episodes, metadata: Mapping[str, Any], columns: ColumnMapping | None
+    source: str, episodes: list[Episode], metadata: Mapping[str, Any], layout: Layout
 ) -> Steps:
-    leaves = {}
-    for key, space_key in (("observations", "observation_space"), ("actions", "action_space")):
-        if space_key not in metadata:
-            raise UserError(f"{source}: the metadata has no {space_key!r}. Save it again with Minari.")
-        leaves[key] = list(_leaves(source, (key,), json.loads(as_text(metadata[space_key]))))
-    lengths = np.array([episode.steps for episode in episodes], dtype=np.int64)
-    observation_dim, action_dim = (sum(leaf.width for leaf in leaves[key]) for key in leaves)
-    check_shape(source, total := int(lengths.sum()), observation_dim, action_dim)
-    observations, following = (np.empty((total, observation_dim), np.float32) for _ in range(2))
-    actions, rewards = np.empty((total, action_dim), np.float32), np.empty((total, 1), np.float32)
-    flags = {"terminated": np.empty(total, dtype=bool), "truncated": np.empty(total, dtype=bool)}
-    for episode, stop in zip(episodes, np.cumsum(lengths), strict=True):
-        rows, field = slice(stop - episode.steps, stop), episode.open()
-        states = np.hstack(
-            [_values(field(leaf.path), leaf, episode.steps + 1) for leaf in leaves["observations"]]
-        )
-        observations[rows], following[rows] = states[:-1], states[1:]
-        actions[rows] = np.hstack(
-            [_values(field(leaf.path), leaf, episode.steps) for leaf in leaves["actions"]]
-        )
-        field(("rewards",)).floats(rewards[rows])
-        for role, key in (("terminated", "terminations"), ("truncated", "truncations")):
-            (stored := field((key,))).require_shape(episode.steps, 1, "'rewards'")
-            flags[role][rows] = stored.flags()
-    ends = ends_from_lengths(lengths)
-    early = int(((flags["terminated"] | flags["truncated"]) & ~ends).sum())
-    owners = _owners(source, episodes, columns or {})
-    boxes = [leaf.space for leaf in leaves["actions"] if leaf.space["type"] == "Box"]
-    discrete = len(boxes) < len(leaves["actions"]) or any("float" not in box["dtype"] for box in boxes)
-    return Steps(
-        source=source,
-        observations=observations,
-        actions=actions,
-        rewards=rewards[:, 0],
-        next_observations=following,
-        flags={role: flag & ends for role, flag in flags.items()},
-        ends=ends,
-        owners=None if owners is None else np.repeat(np.unique(owners, return_inverse=True)[1], lengths),
-        action_bounds=None if discrete else _bounds(boxes),
-        discrete_actions=discrete,
-        warnings=[f"{early:,} end flags inside episodes are ignored: Minari's episodes decide."]
-        if early
-        else [],
+    spaces = {}
+    for role, key in (("obs", "observation"), ("action", "action")):
+        if f"{key}_space" not in metadata:
+            raise UserError(f"{source}: the metadata has no '{key}_space'. Save it again with Minari.")
+        spaces[role] = list(_leaves(source, f"{key}s", _json(metadata[f"{key}_space"], source)))
+    widths = (sum(leaf.width for leaf in group) for group in spaces.values())
+    check_shape(source, sum(episode.steps or 0 for episode in episodes), *widths)
+    leaves = {leaf.path: leaf for group in spaces.values() for leaf in group}
+
+    def field(episode: Episode, name: str) -> Field:
+        stored = episode.field(name)
+        return leaves[name].flattened(stored, episode.steps or 0) if name in leaves else stored
+
+    names = {role: [leaf.path for leaf in group] for role, group in spaces.items()}
+    names |= _FIXED_NAMES | _owner_name(source, episodes, layout)
+    steps = join_episodes(source, [replace(e, field=partial(field, e)) for e in episodes], names)
+    boxes = [leaf.space for leaf in spaces["action"] if leaf.space["type"] == "Box"]
+    discrete = len(boxes) < len(spaces["action"]) or any("float" not in box["dtype"] for box in boxes)
+    return replace(
+        steps, exact=True, discrete_actions=discrete, action_bounds=None if discrete else _bounds(boxes)
     )
 
 
-def _leaves(source: str, path: tuple[str, ...], space: Mapping[str, Any]) -> Iterator[_Leaf]:
+def _leaves(source: str, path: str, space: Mapping[str, Any]) -> Iterator[_Leaf]:
     if space["type"] == "Dict":
         for key, subspace in space["subspaces"].items():
-            yield from _leaves(source, (*path, key), subspace)
+            yield from _leaves(source, f"{path}/{key}", subspace)
     elif space["type"] == "Tuple":
         for index, subspace in enumerate(space["subspaces"]):
-            yield from _leaves(source, (*path, f"_index_{index}"), subspace)
+            yield from _leaves(source, f"{path}/_index_{index}", subspace)
     elif space["type"] in ("Box", "Discrete", "MultiBinary", "MultiDiscrete"):
         yield _Leaf(path, space)
     else:
-        raise UserError(f"{source}: field {'/'.join(path)!r} is {space['type']}. Only numbers are supported.")
-
-
-def _values(field: Field, leaf: _Leaf, rows: int) -> Floats:
-    one_hot = leaf.space["type"] == "Discrete" and leaf.path[0] == "observations"
-    field.require_shape(rows, 1 if one_hot else leaf.width, "the length of its episode")
-    if one_hot:
-        return np.asarray(field.floats() == leaf.space.get("start", 0) + np.arange(leaf.width), np.float32)
-    return field.floats()
+        raise UserError(f"{source}: field {path!r} is {space['type']}. Only numbers are supported.")
 
 
 def _bounds(boxes: list[Mapping[str, Any]]) -> tuple[Floats, Floats] | None:
@@ -168,61 +160,66 @@ def _bounds(boxes: list[Mapping[str, Any]]) -> tuple[Floats, Floats] | None:
     return (low, high) if np.isfinite([low, high]).all() else None
 
 
-def _owners(source: str, episodes: _Episodes, columns: ColumnMapping) -> list[str] | None:
-    """Owners from each episode's metadata, the only role that can be mapped here."""
-    if others := [key for key in columns if role_of_key(key) != "user"]:
+def _owner_name(source: str, episodes: list[Episode], layout: Layout) -> dict[str, list[str]]:
+    """The entry of each episode's metadata that names its owner, the only role that can be mapped here."""
+    if others := [key for key in layout.keys_given() if key in LAYOUT_KEYS or role_of_key(key) != "user"]:
         raise UserError(f"{source} is a Minari dataset, whose fields are fixed. Remove columns.{others[0]}.")
-    usual = sorted({key for e in episodes for key in e.attributes if usual_role(key) == ("user", "")})
-    key = next(iter([*map(str, columns.values()), *usual]), ABSENT)
+    usual = sorted(key for key in {key for e in episodes for key in e.names} if plain_role(key, {}) == "user")
+    key = next(iter([*map("".join, layout.columns.values()), *usual]), ABSENT)
     if key == ABSENT:
-        return None
-    owners = [as_text(episode.attributes.get(key, "")).strip() for episode in episodes]
-    if "" in owners:
-        raise UserError(
-            f"{source}: the metadata of episode {owners.index('')} has no {key!r}. Add its owner."
-        )
-    refuse_two_spellings(source, owners)
-    return owners
+        return {}
+    if lacking := next((episode for episode in episodes if key not in episode.names), None):
+        raise UserError(f"{source}: the metadata of episode {lacking.label} has no {key!r}. Add its owner.")
+    return {"user": [key]}
 
 
-def _hdf5_episodes(source: str, file: h5py.File) -> _Episodes:
-    def episode(name: str) -> _Episode:
-        def field(path: tuple[str, ...]) -> Field:
-            return field_at(source, file, "/".join((name, *path)))
+def _hdf5_episodes(source: str, file: h5py.File) -> dict[int, Episode]:
+    def episode(number: int) -> Episode:
+        def field(name: str) -> Field:
+            return field_at(source, file, f"episode_{number}/{name}")
 
-        attributes = file[name].attrs
-        scalars = {
-            key: attributes[key] for key in attributes if "/" not in key and not key.startswith("rewards_")
-        }
-        return _Episode(field(("rewards",)).rows, lambda: field, scalars)
+        return Episode(str(number), tuple(file[f"episode_{number}"].attrs), field, field("rewards").rows)
 
-    numbers = sorted(int(match[1]) for name in file if (match := re.fullmatch(r"episode_([0-9]+)", name)))
-    return [episode(f"episode_{number}") for number in numbers]
+    matches = (re.match(r"episode_([0-9]{1,18})(/|$)", path) for path in leaf_paths(source, file))
+    return {number: episode(number) for number in {int(match[1]) for match in matches if match}}
 
 
-def _arrow_episodes(source: str, folder: Path, data_format: str) -> _Episodes:
-    def episode(number: int) -> _Episode:
-        files = pyarrow.dataset.dataset(
-            folder / str(number), format=data_format, ignore_prefixes=["_", ".", METADATA_NAME]
-        )
+def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Episode]:
+    import pyarrow.dataset  # It is slow to import, and imports pandas.
 
-        def opened() -> Callable[[tuple[str, ...]], Field]:
-            table = files.to_table(use_threads=False)
-            return lambda path: Field.of(source, "/".join((str(number), *path)), _arrow_array(table, path))
+    def files(number: int) -> Any:
+        ignored = ["_", ".", METADATA_NAME]
+        return pyarrow.dataset.dataset(folder / str(number), format=data_format, ignore_prefixes=ignored)
 
-        attributes = json.loads((folder / str(number) / METADATA_NAME).read_bytes())
-        if not files.files:
+    @lru_cache(maxsize=1)
+    def table(number: int) -> pa.Table:
+        columns = ["observations", "actions", "rewards", "terminations", "truncations"]
+        return files(number).to_table(columns, use_threads=False)
+
+    def episode(number: int) -> Episode:
+        attributes = _json(folder / str(number) / METADATA_NAME)
+
+        def field(name: str) -> Field:
+            stored = (
+                np.array(attributes[name], object)
+                if name in attributes
+                else _arrow_array(table(number), name)
+            )
+            return Field.of(source, f"{number}/{name}", stored)
+
+        if not (stored := files(number)).files:
             raise UserError(f"{source}: episode {number} has no data. Copy or download the dataset again.")
-        return _Episode(files.count_rows() - 1, opened, attributes)
+        return Episode(str(number), tuple(attributes), field, max(0, stored.count_rows() - 1))
 
-    return [episode(number) for number in sorted(int(p.name) for p in folder.iterdir() if p.name.isdecimal())]
+    return {int(path.name): episode(int(path.name)) for path in folder.iterdir() if path.name.isdecimal()}
 
 
-def _arrow_array(table: pa.Table, path: tuple[str, ...]) -> np.typing.NDArray[Any]:
-    column = table[path[0]].combine_chunks()
-    for key in path[1:]:
+def _arrow_array(table: pa.Table, path: str) -> NDArray[Any]:
+    name, *keys = path.split("/")
+    column = table[name].combine_chunks()
+    for key in keys:
         column = column.field(key.removeprefix("_index_"))
     flat = column.flatten() if hasattr(column, "value_lengths") else column
     values = np.asarray(flat.to_numpy(zero_copy_only=False)).reshape(len(column), -1)
     # Every column has a row for the final observation, and pads the others to match.
-    return values if path[0] == "observations" else values[:-1]
+    return values if name == "observations" else values[:-1]

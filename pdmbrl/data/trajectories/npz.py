@@ -11,14 +11,19 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.roles import ColumnMapping
-from pdmbrl.data.trajectories.arrays import ENV_KEYS, as_text, read_arrays
+from pdmbrl.data.trajectories.arrays import read_fields
 from pdmbrl.data.trajectories.dataset import row_blocks
-from pdmbrl.data.trajectories.episodes import Steps
-from pdmbrl.data.trajectories.fields import Field
+from pdmbrl.data.trajectories.fields import Field, row_weight
+from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.steps import Steps
 
 
-def read_npz(path: Path, columns: ColumnMapping | None) -> Steps:
+def is_npz(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+
+
+def read_npz(path: Path, layout: Layout) -> Steps:
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         if not members and archive.namelist():
@@ -26,15 +31,8 @@ def read_npz(path: Path, columns: ColumnMapping | None) -> Steps:
                 f"{path} is a ZIP archive without NumPy arrays. "
                 "Unpack it or, if it is a spreadsheet, save it as CSV."
             )
-        fields = {
-            field.name: field for field in (archive_field(str(path), archive, name) for name in members)
-        }
-        steps = read_arrays(str(path), {name: f for name, f in fields.items() if f.shape}, columns)
-        for key in ENV_KEYS:
-            if key in fields and not fields[key].shape and fields[key].dtype.kind in "SU":
-                with archive.open(f"{key}.npy") as member:
-                    steps.recorded_env_id = as_text(npy.read_array(member, allow_pickle=False).item())
-    return steps
+        fields = (archive_field(str(path), archive, name) for name in members)
+        return read_fields(str(path), {field.name: field for field in fields}, layout)
 
 
 def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -51,15 +49,17 @@ def archive_field(source: str, archive: zipfile.ZipFile, member_name: str) -> Fi
         if dtype.hasobject:
             raise field.error("is pickled, and pickles are never opened. Store plain numbers or strings")
         with archive.open(member_name) as member:
-            if column_major:
-                yield npy.read_array(member, allow_pickle=False)
+            if column_major or not shape:
+                yield np.atleast_1d(npy.read_array(member, allow_pickle=False))
                 return
             _header(member)
-            for rows in row_blocks(shape[0], width := math.prod(shape[1:])):
-                size = (rows.stop - rows.start) * width * dtype.itemsize
+            for rows in row_blocks(shape[0], row_weight(shape, dtype)):
+                size = (rows.stop - rows.start) * math.prod(shape[1:]) * dtype.itemsize
                 if len(data := member.read(size)) < size:
                     raise field.error("is truncated. Copy or export the file again", rows.start)
                 yield np.frombuffer(data, dtype).reshape(-1, *shape[1:])
 
     field = Field(source, name, shape, dtype, blocks)
+    if min(shape, default=0) < 0:
+        raise field.error(f"has the impossible shape {shape}. Copy or export the file again")
     return field

@@ -1,110 +1,130 @@
 """Tables with one row a step."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
-from pdmbrl.data.roles import ColumnMapping, assign_roles, is_known, natural_key
-from pdmbrl.data.spellings import plain_spelling
+from pdmbrl.data.roles import is_known, natural_key
 from pdmbrl.data.tables.cells import Cells, describe_row
-from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.tables.table import Table, open_table
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers
-from pdmbrl.data.trajectories.episodes import FLAG_ROLES, Steps, ends_from_counters, last_of_runs
+from pdmbrl.data.trajectories.labels import Labels
+from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.numbering import order_by_episode
+from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, NUMBER_ROLES, Steps, Values
+from pdmbrl.data.trajectories.vectorised import separate_environments
 
-Columns = dict[str, NDArray[Any]]
-
-_NUMERIC_ROLES = ("obs", "action", "reward", "next_obs")
-
-
-class _Labels:
-    """Gives each distinct label of one column a number, batch by batch."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.codes: dict[str, int] = {}
-        self._spellings: dict[str, str] = {}
-
-    def encode(self, cells: Cells) -> Integers:
-        encoded = cells.labels(self.name).dictionary_encode()
-        indices, labels = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
-        for index, label in enumerate(labels):
-            if (other := self._spellings.setdefault(plain_spelling(label), label)) != label:
-                problem = f"holds {label!r}, and an earlier row {other!r}. If they are one, spell them alike"
-                raise cells.error(self.name, int((indices == index).argmax()), problem + ", else rename one")
-            self.codes.setdefault(label, len(self.codes))
-        return np.asarray(np.take([self.codes[label] for label in labels], indices), dtype=np.int64)
-
-    def ranks(self) -> Integers:
-        """For each code, its label's place in natural order."""
-        labels = list(self.codes)
-        return np.argsort(sorted(range(len(labels)), key=lambda code: natural_key(labels[code])))
+# An episode's first or last row may lack these.
+_OPTIONAL_ROLES = ("action", "reward")
+_EMPTY, _NAN = r"^[\[\]\s]*$", r"(?i)\bnan\b|^\s*(n/?a|null|none)\s*$"
 
 
-def read_step_table(path: Path, columns: ColumnMapping | None, reading: Reading) -> Steps:
-    source = str(path)
-    table = open_table(path, lambda name: is_known(name, columns), reading)
-    roles = assign_roles(source, table.names, columns, "column")
-    values, discrete = _read_columns(table, roles.names)
-    warnings = roles.warnings()
-    rows, lines = np.arange(len(values["obs"])), values.pop("line", None)
+def read_table_file(path: Path, layout: Layout) -> Steps:
+    return read_table(open_table(path, lambda name: is_known(name, layout.columns), layout.reading), layout)
+
+
+def read_table(table: Table, layout: Layout) -> Steps:
+    if layout.axes is not None:
+        raise UserError(f"{table.source} is a table, which has no axes to order. Remove columns.axes.")
+    roles, numbers = layout.roles(table.source, table.names, "column"), _Numbers()
+    values, discrete = _read_columns(table, roles.names, numbers)
+    lines = values.pop("line", None)
 
     def place(row: int) -> str:
-        return describe_row(int(rows[row]), None if lines is None else int(lines[rows[row]]))
+        return describe_row(row, None if lines is None else int(lines[row]))
 
-    def error(role: str, row: int, problem: str) -> UserError:
-        return UserError(f"{source}: column {roles.names[role][0]!r}, {place(row)} {problem}.")
+    def missing(role: str, row: int) -> UserError:
+        name, problem = numbers.gap(roles.names[role], row)
+        return UserError(f"{table.source}: column {name!r}, {place(row)} {problem} or remove the record.")
 
+    steps = Steps(table.source, values, roles.names, "column", place, missing)
+    steps.discrete_actions, steps.warnings = discrete, roles.warnings()
+    if layout.envs is not None:
+        separate_environments(steps, layout.envs)
     if "episode" in values:
-        order = _episode_order(values, error)
-        if (order != rows).any():
-            rows = order
-            for role in values:
-                values[role] = values[role][order]
-        ends: Flags | None = _numbered_ends(values, error)
-    else:
-        ends = ends_from_counters(values, error)
-    if "step" in values and ends is not None:
-        warnings += _missing_steps(values["step"], ends, place)
-    return Steps(
-        source=source,
-        observations=values["obs"],
-        actions=values["action"],
-        rewards=values["reward"][:, 0] if "reward" in values else None,
-        next_observations=values.get("next_obs"),
-        flags={role: values[role] for role in FLAG_ROLES if role in values},
-        ends=ends,
-        counted=values.keys() & {"episode", "start", "step"} == {"step"},
-        owners=values.get("user"),
-        discrete_actions=discrete,
-        warnings=warnings,
-        place=place,
-    )
+        order_by_episode(steps)
+    return steps
 
 
-def _read_columns(table: Table, names: dict[str, list[str]]) -> tuple[Columns, bool]:
+class _Numbers:
+    """Reads columns of numbers. A gap in one that may have gaps becomes NaN, and is remembered."""
+
+    def __init__(self) -> None:
+        self._widths: dict[str, int] = {}
+        self._gaps: dict[tuple[str, str], list[Integers]] = defaultdict(list)
+
+    def read(self, cells: Cells, names: Sequence[str], optional: bool) -> Floats:
+        parts = []
+        for name in names:
+            try:
+                part = cells.vectors(name)
+            except UserError:
+                if not optional or (found := self._around_gaps(cells, name)) is None:
+                    raise
+                part = found
+            self._widths[name] = part.shape[1]
+            with np.errstate(over="ignore"):
+                parts.append(part.astype(np.float32))
+            if (huge := np.isinf(parts[-1]).any(axis=1)).any():
+                raise cells.error(name, int(huge.argmax()), "is too large for float32. Rescale the column")
+        return np.hstack(parts)
+
+    def gap(self, names: Sequence[str], row: int) -> tuple[str, str]:
+        """The column and the problem of the first gap from `row` on."""
+        found = [
+            (int(later[0]), key)
+            for key, batches in self._gaps.items()
+            for rows in batches
+            if key[0] in names and len(later := rows[rows >= row])
+        ]
+        return min(found)[1]
+
+    def _around_gaps(self, cells: Cells, name: str) -> np.typing.NDArray[np.float64] | None:
+        column = cells.table[name].combine_chunks()
+        if hasattr(column, "value_lengths"):
+            text = pc.binary_join(column.cast(pa.list_(pa.string())), " ").fill_null("")
+        else:
+            text = cells.text(name)
+        gaps: Flags = np.zeros(len(cells), dtype=bool)
+        for pattern, problem in ((_EMPTY, "is empty. Fill it in"), (_NAN, "holds NaN. Repair the value")):
+            rows = np.flatnonzero(pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False))
+            self._gaps[name, problem].append(cells.first_row + rows)
+            gaps[rows] = True
+        if gaps.all():
+            return np.full((len(cells), self._widths[name]), np.nan) if name in self._widths else None
+        # Each gap borrows an earlier row's cell, so that any other fault keeps its own row number.
+        borrowed = np.maximum.accumulate(np.where(gaps, gaps.argmin(), np.arange(len(cells))))
+        numbers = replace(cells, table=cells.table.select([name]).take(borrowed)).vectors(name)
+        return np.where(gaps[:, None], np.nan, numbers)
+
+
+def _read_columns(table: Table, names: Mapping[str, Sequence[str]], numbers: _Numbers) -> tuple[Values, bool]:
     """Each role's values in file order, and whether the actions are stored as discrete."""
-    source = table.source
-    check_shape(source, max(1, table.most_rows), len(names["obs"]), len(names["action"]))
-    labels = {role: _Labels(names[role][0]) for role in ("episode", "user") if role in names}
-    values: Columns = {}
+    check_shape(table.source, max(1, table.most_rows), len(names["obs"]), len(names["action"]))
+    books = {role: Labels() for role in ("episode", "user") if role in names}
+    values: Values = {}
     count, discrete = 0, True
     for cells in table.batches([name for group in names.values() for name in group]):
-        batch: Columns = {role: _floats(cells, names[role]) for role in _NUMERIC_ROLES if role in names}
-        batch |= {role: cells.flags(names[role][0]) for role in (*FLAG_ROLES, "start") if role in names}
-        batch |= {role: column.encode(cells) for role, column in labels.items()}
+        batch: Values = {
+            role: numbers.read(cells, names[role], role in _OPTIONAL_ROLES)
+            for role in NUMBER_ROLES
+            if role in names
+        }
+        batch |= {role: cells.flags(names[role][0]) for role in BOOLEAN_ROLES if role in names}
+        batch |= {role: _codes(cells, names[role][0], book) for role, book in books.items()}
         if "step" in names:
             batch["step"] = cells.instants(names["step"][0])
         if cells.lines is not None:
             batch["line"] = cells.lines
         if not values:
-            check_shape(source, table.most_rows, batch["obs"].shape[1], batch["action"].shape[1])
+            check_shape(table.source, table.most_rows, batch["obs"].shape[1], batch["action"].shape[1])
             values = {role: np.empty((table.most_rows, *a.shape[1:]), a.dtype) for role, a in batch.items()}
         widths = {
             role: values[like].shape[1] for role, like in (("obs",) * 2, ("action",) * 2, ("next_obs", "obs"))
@@ -118,80 +138,25 @@ def _read_columns(table: Table, names: dict[str, list[str]]) -> tuple[Columns, b
         count += len(cells)
         discrete = discrete and _is_discrete(cells, names["action"])
     values = {role: array[:count] for role, array in values.items()}
-    for role, column in labels.items():
-        values[role] = column.ranks()[values[role]]
-    return values, discrete and bool(values["action"].any())
+    for role, book in books.items():
+        values[role] = book.ranks(natural_key)[values[role]]
+    return values, discrete and bool((values["action"] > 0).any() or (values["action"] < 0).any())
 
 
-def _floats(cells: Cells, names: list[str]) -> Floats:
-    parts = []
-    for name in names:
-        with np.errstate(over="ignore"):
-            parts.append(cells.vectors(name).astype(np.float32))
-        if (huge := np.isinf(parts[-1]).any(axis=1)).any():
-            raise cells.error(name, int(huge.argmax()), "is too large for float32. Rescale the column")
-    return np.hstack(parts)
+def _codes(cells: Cells, name: str, book: Labels) -> Integers:
+    encoded = cells.labels(name).dictionary_encode()
+    indices = encoded.indices.to_numpy()
+
+    def error(index: int, problem: str) -> UserError:
+        return cells.error(name, int((indices == index).argmax()), problem)
+
+    return np.asarray(book.encode(encoded.dictionary.to_pylist(), error)[indices])
 
 
-def _is_discrete(cells: Cells, names: list[str]) -> bool:
+def _is_discrete(cells: Cells, names: Sequence[str]) -> bool:
     """Parquet says so by its type. Text has no types: there, one column of single digits is discrete."""
     if cells.lines is None:
         return all(pa.types.is_integer(cells.table[name].type) for name in names)
     return len(names) == 1 and all(
-        cell.isdigit() and len(cell) == 1 for cell in cells.text(names[0]).unique()[:1000].to_pylist()
+        cell.isdigit() and len(cell) == 1 for cell in cells.text(names[0]).unique().to_pylist() if cell
     )
-
-
-def _episode_order(values: Columns, error: Callable[[str, int, str], UserError]) -> Integers:
-    """Rows by episode, owner and step. Episode numbers may start afresh for each owner."""
-    keys = [values[role] for role in ("step", "user", "episode") if role in values]
-    order = np.arange(len(keys[0])) if _is_sorted(keys) else np.lexsort(keys)
-    if "step" not in values:
-        same = ~np.logical_or.reduce([last_of_runs(key[order]) for key in keys])[:-1]
-        if (apart := same & (np.diff(order) != 1)).any():
-            problem = (
-                "returns to an earlier episode. Keep each episode's rows together, or add a 'step' column"
-            )
-            raise error("episode", int(order[1:][apart].min()), problem)
-    return order
-
-
-def _is_sorted(keys: list[NDArray[Any]]) -> bool:
-    """Whether rows are in the order of `np.lexsort(keys)` already."""
-    ordered = np.ones(len(keys[0]) - 1, dtype=bool)
-    for key in keys:
-        ordered = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & ordered)
-    return bool(ordered.all())
-
-
-def _numbered_ends(values: Columns, error: Callable[[str, int, str], UserError]) -> Flags:
-    ends = last_of_runs(values["episode"])
-    if "user" in values:
-        shared = last_of_runs(values["user"]) & ~ends
-        if "step" in values and shared.any():
-            _refuse_changes_of_owner(values, error)
-        ends = ends | shared
-    if "step" in values and (twice := (np.diff(values["step"]) == 0) & ~ends[:-1]).any():
-        problem = "repeats a step of its episode. Remove the duplicate, or give each episode its own number"
-        raise error("step", int(twice.argmax()) + 1, problem)
-    return ends
-
-
-def _refuse_changes_of_owner(values: Columns, error: Callable[[str, int, str], UserError]) -> None:
-    """Owners who each number their own episodes repeat steps. One who takes over a count is an error."""
-    order = np.lexsort([values["step"], values["episode"]])
-    episode, advances = values["episode"][order], np.diff(values["step"][order])
-    same = episode[1:] == episode[:-1]
-    repeating = np.isin(episode[1:], episode[1:][same & (advances == 0)])
-    if (handed := same & ~repeating & (advances == 1) & (np.diff(values["user"][order]) != 0)).any():
-        problem = "changes inside an episode. Give each episode one owner"
-        raise error("user", int(order[handed.argmax() + 1]), problem)
-
-
-def _missing_steps(step: NDArray[np.float64], ends: Flags, place: Callable[[int], str]) -> list[str]:
-    advances = np.diff(step)
-    gaps = (advances > 1) & ~ends[:-1]
-    if not gaps.any() or not (advances[~ends[:-1]] == 1).any():  # then these are times, not a counter
-        return []
-    count, first = gaps.sum(), place(int(gaps.argmax()) + 1)
-    return [f"The step jumps inside an episode {count:,} times, first at {first}. Check for missing rows."]

@@ -1,0 +1,294 @@
+"""Where episodes end. Ends define the unit of privacy, so the fields and the keys alone choose the rule.
+
+An owner's own rows may also choose how that owner is cut. Whatever else the values suggest leads to a refusal
+that names the key for it, and never to another reading.
+"""
+
+from contextlib import closing
+from typing import TypeAlias
+
+import numpy as np
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
+from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.numbering import stated_ends
+from pdmbrl.data.trajectories.steps import FLAG_ROLES, Steps, following, last_of_runs, previous
+from pdmbrl.data.trajectories.vectorised import refuse_interleaved
+from pdmbrl.tasks.envs import make_env, time_limit
+
+Order: TypeAlias = Integers | slice
+
+_TIME_OUT_ROLES = ("truncated", "done")
+_REMEDY = "Add an 'episode' or 'timeouts' field, or set columns.episode_length to the time limit."
+_INFERRED = (
+    "The data does not store where its episodes end, so the ends were inferred. The guarantee is for the "
+    "episodes as they were cut. One real trajectory may lie in several, and adding or removing it may change "
+    "how others are cut."
+)
+_MARKED = (
+    "Episode ends were read from flags or a step counter, and inferred if those mark none. "
+    "The guarantee holds for real trajectories if every end is marked."
+)
+
+
+def states_its_ends(steps: Steps) -> bool:
+    return bool(steps.values.keys() & {"end", "start"})
+
+
+def caveats(steps: Steps, layout: Layout) -> tuple[str, ...]:
+    """From the fields that exist and the keys. Whether any flag is set is private."""
+    if states_its_ends(steps):
+        return ()
+    marked = _can_mark_every_end(steps) and layout.episode_length is None and layout.ends != "breaks"
+    return (_MARKED if marked else _INFERRED,)
+
+
+def find_ends(steps: Steps, layout: Layout, env: str | None) -> Flags:
+    """[N] True on each episode's last row. `env` matters only where the data marks no time-outs."""
+    if states_its_ends(steps):
+        if key := next((key for key in ("episode_length", "ends") if getattr(layout, key)), None):
+            raise UserError(f"{steps.source} marks its episodes itself. Remove columns.{key}.")
+        stated = stated_ends(steps.values)
+        assert stated is not None
+        _refuse_changes_of_owner(steps, ends := stated | steps.flag("stop"))
+        return ends
+    if "stop" not in steps.values:
+        refuse_interleaved(steps)
+    cutter = _Cutter(steps, layout, env)
+    ends = np.empty(len(steps), dtype=bool)
+    ends[cutter.order] = cutter.ends()
+    _refuse_changes_of_owner(steps, ends)
+    return ends
+
+
+def end_flags(steps: Steps) -> Flags:
+    """[N] the rows whose flags end an episode. In RLDS a termination may be flagged a row before that."""
+    return steps.flag("done") if steps.follows_rlds() else steps.flag(*FLAG_ROLES)
+
+
+def breaks(observations: Floats, next_observations: Floats, order: Order = slice(None)) -> Flags:
+    """[N] True where the stored next observation is not that of the following row, in `order`."""
+    found = np.zeros(len(observations), dtype=bool)
+    for rows in row_blocks(len(observations) - 1, observations.shape[1]):
+        later = slice(rows.start + 1, rows.stop + 1)
+        stored = next_observations[rows if isinstance(order, slice) else order[rows]]
+        shown = observations[later if isinstance(order, slice) else order[later]]
+        suspects = np.flatnonzero((stored != shown).any(axis=1))
+        close = np.isclose(stored[suspects], shown[suspects], rtol=1e-4, atol=1e-6).all(axis=1)
+        found[rows.start + suspects[~close]] = True
+    return found
+
+
+class _Cutter:
+    """Cuts a log that has no episode field. All arrays are in `order`, which puts each owner's rows together.
+
+    So no row of another owner stands between two of one owner's, whatever the order in the file.
+    """
+
+    def __init__(self, steps: Steps, layout: Layout, env: str | None) -> None:
+        self.steps, self.layout, self.env = steps, layout, env
+        self.owners = steps.values.get("user")
+        self.order: Order = slice(None)
+        self.owner_ends = np.arange(len(steps)) == len(steps) - 1
+        if self.owners is not None:
+            self.order = np.argsort(self.owners, kind="stable")
+            self.owner_ends = last_of_runs(self.owners[self.order])
+        self.flagged = end_flags(steps)[self.order]
+        self.timed_out = steps.flag(*_TIME_OUT_ROLES)[self.order]
+        self.restarts = self._restarts()
+
+    def ends(self) -> Flags:
+        steps, layout = self.steps, self.layout
+        ends = self._flagged_ends() | self.restarts | self.owner_ends | steps.flag("stop")[self.order]
+        if layout.ends is not None and self.owners is not None:
+            ends |= last_of_runs(self.owners)[self.order]
+        if layout.ends == "breaks":
+            if "next_obs" not in steps.values:
+                raise UserError(f"{steps.source} has no next observations. Remove columns.ends=breaks.")
+            ends |= self._breaks()
+        marked = self.timed_out | self.restarts
+        if layout.episode_length is not None:
+            if marked.any():
+                raise UserError(f"{steps.source} marks its episodes itself. Remove columns.episode_length.")
+            return _cut_at_length(ends, layout.episode_length)
+        if layout.ends is not None:
+            return ends
+        if self.owners is not None and "step" not in steps.values and marked.any():
+            self._refuse_unmarked_handovers()
+        if steps.values.keys() & _TIME_OUT_ROLES:
+            marked |= self.flagged  # Beside a field for time-outs, every end may be a termination.
+        unmarked = ~self._anywhere_in_owner(marked) & ("step" not in steps.values or self.owners is None)
+        if unmarked.any():
+            return self._inferred(ends, unmarked)
+        if not (self.timed_out | self.restarts).any():
+            self._check_for_missing_time_outs(ends)
+        return ends
+
+    def _flagged_ends(self) -> Flags:
+        if self.layout.after_end not in ("drop", "keep"):
+            return self.flagged
+        # The user says that flags stay set, so a run of them is one end.
+        truncated = self.steps.flag("truncated")[self.order]
+        return (self.flagged & ~following(self.flagged)) | (truncated & ~following(truncated))
+
+    def _restarts(self) -> Flags:
+        steps, restarts = self.steps, np.zeros(len(self.steps), dtype=bool)
+        if "step" not in steps.values:
+            return restarts
+        step = steps.values["step"]
+        back = (step[1:] <= step[:-1]) & (step[1:] != step.min()) & ~steps.flag("stop")[:-1]
+        if (back := back if self.owners is None else back & ~last_of_runs(self.owners)[:-1]).any():
+            problem = (
+                "neither increases nor restarts. Put the rows in order, or say which 'episode' each is in"
+            )
+            raise steps.error("step", back.argmax() + 1, problem)
+        step = step[self.order]
+        restarts[:-1] = step[1:] <= step[:-1]
+        stops = self.owner_ends | steps.flag("stop")[self.order]
+        early = self.flagged & ~restarts & ~stops
+        if (
+            (restarts & ~stops).any()
+            and early.any()
+            and not (self.layout.after_end or self.layout.reset_rows)
+        ):
+            raise UserError(
+                f"{steps.source}: an end flag is set at {self._where(early)}, but the step counter goes on "
+                "after it. If the rows after an end are padding, set columns.after_end=drop; if each flag "
+                "ends an episode, set columns.after_end=new."
+            )
+        return restarts & ~stops
+
+    def _inferred(self, ends: Flags, unmarked: Flags) -> Flags:
+        """`ends`, completed on the `unmarked` rows: at breaks, or failing those at the time limit."""
+        steps, has_next = self.steps, "next_obs" in self.steps.values
+        broken = self._breaks() & unmarked & ~ends if has_next else np.zeros_like(ends)
+        if 2 * broken.sum() > (~ends).sum():
+            raise UserError(
+                f"{steps.source} does not mark its episodes, and most rows do not continue the row before, "
+                f"so they look shuffled. Store the steps in order. {_REMEDY}"
+            )
+        unbroken = unmarked & ~self._anywhere_in_owner(broken)
+        horizon = _horizon(self.env) if unbroken.any() else None
+        timed = _cut_at_length(ends, horizon) & unbroken & ~ends if horizon else np.zeros_like(ends)
+        if self.owners is None:
+            self._refuse_guesses(ends, broken, timed, horizon)
+        for added, how in (
+            (broken, "where the next observation is not the following row's"),
+            (timed, f"at the time limit of {self.env}, {horizon} steps"),
+        ):
+            if added.any():
+                steps.warnings.append(
+                    f"Where the data records no time-outs, {added.sum():,} episode ends were placed {how}. "
+                    "Episodes are the unit of privacy: check that "
+                    f"{(ends | broken | timed).sum():,} is their true number."
+                )
+        if not has_next and horizon is None:
+            steps.warnings.append(
+                "Where the data records no time-outs, an episode that was cut short is joined to the "
+                f"one after it, and the two count as one. {_REMEDY}"
+            )
+        return ends | broken | timed
+
+    def _refuse_guesses(self, ends: Flags, broken: Flags, timed: Flags, horizon: int | None) -> None:
+        """Without owners, a rule may not apply merely because no other episode has a flag or a break."""
+        steps = self.steps
+        unmarked = f"{steps.source} has unmarked episodes: no time-out is set and no step restarts"
+        as_marked = "To cut only at its flags, set columns.ends=marks."
+        if broken.any() and _can_mark_every_end(steps):
+            raise UserError(
+                f"{unmarked}, but the observations break off {broken.sum():,} times, first at "
+                f"{self._where(broken)}. If episodes end there, set columns.ends=breaks. {as_marked}"
+            )
+        if timed.any() and horizon is not None:
+            at_limit = (
+                f"If every episode without a flag has that length, set columns.episode_length={horizon}."
+            )
+            if _can_mark_every_end(steps) or "next_obs" in steps.values:
+                raise UserError(
+                    f"{unmarked}, yet they outlast the {horizon} steps of {self.env}. {at_limit} {as_marked}"
+                )
+            if _is_shifted(steps.values["obs"], ends, timed, horizon):
+                raise UserError(
+                    f"{steps.source} has unmarked episodes, and the observations do not jump where the "
+                    f"{horizon} steps of {self.env} end, so a shorter episode seems to shift the later "
+                    f"cuts. Add an 'episode' or 'timeouts' field. {at_limit}"
+                )
+        if horizon is None and not broken.any() and not self.flagged.any():
+            raise UserError(
+                f"{steps.source} does not say where its episodes end, and no env is given. {_REMEDY}"
+            )
+
+    def _check_for_missing_time_outs(self, ends: Flags) -> None:
+        horizon = _horizon(self.env)
+        if horizon is None or (_cut_at_length(ends, horizon) == ends).all():
+            return
+        finding = (
+            f"marks no time-out, yet has episodes that outlast the {horizon} steps of {self.env}. "
+            "Add an 'episode' field, or set columns.episode_length to the true time limit."
+        )
+        # With owners, joined episodes still lie in the right unit.
+        if self.owners is None:
+            raise UserError(f"{self.steps.source} {finding}")
+        self.steps.warnings.append(f"The data {finding}")
+
+    def _refuse_unmarked_handovers(self) -> None:
+        """In a log that marks time-outs, an owner stops without a flag only where the observations break."""
+        steps = self.steps
+        excused = steps.flag(*FLAG_ROLES, "stop")
+        if "next_obs" in steps.values and (last_of_runs(steps.values["user"]) & ~excused)[:-1].any():
+            excused |= breaks(steps.values["obs"], steps.values["next_obs"])
+        _refuse_changes_of_owner(steps, excused)
+
+    def _breaks(self) -> Flags:
+        return breaks(self.steps.values["obs"], self.steps.values["next_obs"], self.order)
+
+    def _anywhere_in_owner(self, rows: Flags) -> Flags:
+        starts = np.flatnonzero(previous(self.owner_ends, first=True))
+        return np.repeat(np.logical_or.reduceat(rows, starts), np.diff(starts, append=len(rows)))
+
+    def _where(self, rows: Flags) -> str:
+        in_file = np.empty_like(rows)
+        in_file[self.order] = rows
+        return self.steps.where(in_file)
+
+
+def _can_mark_every_end(steps: Steps) -> bool:
+    return bool(steps.values.keys() & {"step", *_TIME_OUT_ROLES})
+
+
+def _refuse_changes_of_owner(steps: Steps, ends: Flags) -> None:
+    if "user" in steps.values and (changes := (last_of_runs(steps.values["user"]) & ~ends)[:-1]).any():
+        remedy = "Give each episode one owner"
+        if not states_its_ends(steps):
+            key = "breaks" if "next_obs" in steps.values else "marks"
+            remedy += (
+                f", and keep its rows together. If each change of owner is an end, set columns.ends={key}"
+            )
+        place = steps.where(changes, offset=1)
+        raise UserError(f"{steps.source}: the 'user' changes inside an episode, at {place}. {remedy}.")
+
+
+def _horizon(env_id: str | None) -> int | None:
+    if env_id is None:
+        return None
+    with closing(make_env(env_id)) as env:
+        return time_limit(env)
+
+
+def _cut_at_length(ends: Flags, length: int) -> Flags:
+    """Also end an episode `length` steps after the last end, as D4RL does."""
+    cut, stops = ends.copy(), np.flatnonzero(ends) + 1
+    starts = np.concatenate([[0], stops[:-1]])
+    for index in np.flatnonzero(stops - starts > length):
+        cut[starts[index] + length - 1 : stops[index] : length] = True
+    return cut
+
+
+def _is_shifted(observations: Floats, ends: Flags, timed: Flags, horizon: int) -> bool:
+    """Whether the log's last episode more likely began a whole time limit before its end than at its cut."""
+    cut, rival = np.flatnonzero(timed)[-1], len(ends) - 1 - horizon
+    if cut == rival or ends[cut:-1].any():
+        return False
+    moves = np.abs(np.diff(observations[rival:].astype(np.float64), axis=0)).sum(axis=1)
+    return bool(moves[0] > max(2 * moves[cut - rival], 3 * np.median(moves)))

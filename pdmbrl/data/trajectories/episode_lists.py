@@ -1,0 +1,150 @@
+"""Data stored one episode at a time: HDF5 groups, Minari's and d3rlpy's layouts, and lists in memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.data.limits import check_shape
+from pdmbrl.data.roles import Roles, listed, natural_key
+from pdmbrl.data.trajectories.array_roles import array_roles, plain_role
+from pdmbrl.data.trajectories.dataset import Integers
+from pdmbrl.data.trajectories.fields import Field, joined_floats, total_width
+from pdmbrl.data.trajectories.labels import Labels
+from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.steps import (
+    BOOLEAN_ROLES,
+    FLAG_ROLES,
+    NUMBER_ROLES,
+    Steps,
+    Values,
+    ends_from_lengths,
+    following,
+    last_of_runs,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """`field` opens each of `names`. `steps` spares opening the actions, where the length is known."""
+
+    label: str
+    names: tuple[str, ...]
+    field: Callable[[str], Field]
+    steps: int | None = None
+
+
+def read_episodes(source: str, episodes: Sequence[Episode], layout: Layout) -> Steps:
+    """Read episodes whose fields go by the usual names or by the user's."""
+    if not episodes:
+        raise UserError(f"{source} is empty: it holds no episodes. Export the data again.")
+    if layout.axes or layout.envs:
+        raise UserError(f"{source} stores each episode by itself. Remove columns.axes and columns.envs.")
+
+    @cache
+    def roles_of(names: tuple[str, ...]) -> Roles:
+        return array_roles(source, names, layout)
+
+    first = roles_of(episodes[0].names)
+    for episode in episodes:
+        if (own := roles_of(episode.names).names) != first.names:
+            odd = {name for roles in (own, first.names) for group in roles.values() for name in group}
+            odd -= set(episode.names) & set(episodes[0].names)
+            raise UserError(
+                f"{source}: only one of the episodes {episodes[0].label} and {episode.label} has "
+                f"{listed(sorted(odd))}. Give every episode the same fields."
+            )
+    steps = join_episodes(source, episodes, first.names)
+    steps.warnings += first.warnings()
+    return steps
+
+
+def join_episodes(source: str, episodes: Sequence[Episode], names: Mapping[str, Sequence[str]]) -> Steps:
+    """Store episodes end to end. Each has T or T + 1 observations, as its own shapes say."""
+    counts = [e.field(names["action"][0]).rows if e.steps is None else e.steps for e in episodes]
+    episodes = [episode for episode, count in zip(episodes, counts, strict=True) if count > 0]
+    first = {
+        role: [e.field(name) for e in episodes[:1] for name in names[role]] for role in ("obs", "action")
+    }
+    check_shape(source, total := sum(counts), *map(total_width, first.values()))
+    lengths = np.array([count for count in counts if count > 0], dtype=np.int64)
+    values = _unfilled(names, total, *map(total_width, first.values())) | {"end": ends_from_lengths(lengths)}
+    books = {"user": Labels(), "episode": Labels(one_spelling=False)}
+    for episode, length, stop in zip(episodes, lengths, np.cumsum(lengths), strict=True):
+        own = {role: array[stop - length : stop] for role, array in values.items()}
+        _read_episode({role: list(map(episode.field, group)) for role, group in names.items()}, own, books)
+    if not values["stored_next"].any():
+        del values["next_obs"], values["stored_next"]
+    discrete = all(field.dtype.kind in "biu" for field in first["action"])
+    labels = [episode.label for episode in episodes]
+    return Steps(
+        source, values, names, place=lambda row: _place(labels, lengths, row), discrete_actions=discrete
+    )
+
+
+def grouped(paths: Sequence[str], layout: Layout) -> dict[str, list[str]]:
+    """The groups that each hold an episode, with the paths inside them. Empty for any other layout."""
+    is_vector = cache(lambda name: plain_role(name, layout.columns) in ("obs", "action"))
+    groups: dict[str, list[str]] = {}
+    for path in paths:
+        parts = path.split("/")
+        depth = next((depth for depth, part in enumerate(parts) if is_vector(part)), None)
+        if depth == 0 or path in layout.columns.values():
+            return {}
+        if depth is not None and parts[depth - 1] not in ("infos", "info"):
+            groups["/".join(parts[:depth])] = []
+    for path in paths:
+        cuts = (index for index, character in enumerate(path) if character == "/")
+        if (cut := next((cut for cut in cuts if path[:cut] in groups), None)) is not None:
+            groups[path[:cut]].append(path[cut + 1 :])
+    groups = {name: groups[name] for name in sorted(groups, key=natural_key) if groups[name]}
+    # A lone group called `data` or the like may hold any number of episodes.
+    return groups if len(groups) > 1 or any(map(str.isdigit, "".join(groups))) else {}
+
+
+def _unfilled(
+    names: Mapping[str, Sequence[str]], steps: int, observation_dim: int, action_dim: int
+) -> Values:
+    widths = {"obs": observation_dim, "next_obs": observation_dim, "action": action_dim, "reward": 1}
+    values: Values = {"stored_next": np.zeros(steps, dtype=bool)}
+    for role in {*names, "next_obs"} - {"start", "episode", "step"}:
+        shape = (steps, widths[role]) if role in NUMBER_ROLES else (steps,)
+        values[role] = np.zeros(shape, np.int64 if role == "user" else np.float32 if role in widths else bool)
+    return values
+
+
+def _read_episode(parts: dict[str, list[Field]], own: Values, books: Mapping[str, Labels]) -> None:
+    """Fill `own`, which holds views of this episode's rows."""
+    steps, like = len(own["end"]), repr(parts["action"][0].name)
+    has_final = "next_obs" not in parts and parts["obs"][0].rows == steps + 1
+    own["stored_next"][:] = has_final or "next_obs" in parts
+    for role, (field, *others) in parts.items():
+        if role in NUMBER_ROLES:
+            rows = steps + (has_final and role == "obs")
+            field.require_shape(rows, own[role].shape[1] - total_width(others), like)
+            numbers = joined_floats(parts[role], own[role] if rows == steps else None)
+            if rows > steps:
+                own["obs"][:], own["next_obs"][:] = numbers[:-1], numbers[1:]
+            continue
+        field = field.as_rows()
+        # Gymnasium's infos have a row for the reset too.
+        allowed = (1, steps, steps + 1) if role in ("user", "step") else (1, steps)
+        field.require_shape(field.rows if field.rows in allowed else steps, 1, like)
+        if role == "step":
+            step = field.ordinals()
+            if (back := step[1:] <= step[:-1]).any():
+                raise field.error("does not increase. Sort the rows of each episode", back.argmax() + 1)
+            continue
+        marks = field.flags() if role in BOOLEAN_ROLES else field.codes(books[role])[:steps]
+        if role in ("start", "episode"):
+            own["end"] |= following(marks) if role == "start" else last_of_runs(marks) & (len(marks) > 1)
+        else:
+            own[role][-len(marks) if role in FLAG_ROLES else 0 :] = marks
+
+
+def _place(labels: Sequence[str], lengths: Integers, row: int) -> str:
+    stops = np.cumsum(lengths)
+    index = int(np.searchsorted(stops, row, side="right"))
+    return f"row {row - stops[index] + lengths[index]} (counting from 0) of episode {labels[index]}"

@@ -1,0 +1,61 @@
+"""The formats that trajectories are read from. To add one, write its reader and list it here."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.data.trajectories import hdf5, memory, minari, npz, step_table
+from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.steps import Steps
+
+FILE_KINDS = "HDF5, NPZ, CSV, TSV or Parquet"
+_UNSUPPORTED = {
+    **{bytes([0x80, v]): "a pickle, which could run code and is never opened" for v in range(2, 6)},
+    b"\x93NUMPY": "a single array, without names",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"ARROW1": "a bare Arrow file",
+    b'{"': "JSON",
+    b"[{": "JSON",
+}
+
+
+class Format(NamedTuple):
+    given_as: type
+    """`Path` for what is on disk, and `object` for what is in memory."""
+    recognises: Callable[[Any], bool]
+    read: Callable[[Any, Layout], Steps]
+
+
+def _may_be_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(8)
+    if not start:
+        raise UserError(f"{path} is empty. Copy or export it again.")
+    for magic, what in _UNSUPPORTED.items():
+        if start.startswith(magic):
+            raise UserError(f"{path} is {what}. Save the data as {FILE_KINDS}.")
+    return True
+
+
+# The first format that recognises the data reads it.
+FORMATS = (
+    Format(Path, minari.is_minari, minari.read_minari),
+    Format(Path, hdf5.is_hdf5, hdf5.read_hdf5),
+    Format(Path, npz.is_npz, npz.read_npz),
+    Format(Path, _may_be_table, step_table.read_table_file),
+    Format(object, memory.is_minari_dataset, memory.read_minari_dataset),
+    Format(object, memory.is_table, memory.read_memory_table),
+    Format(object, memory.is_mapping, memory.read_mapping),
+    Format(object, memory.is_episode_list, memory.read_episode_list),
+)
+
+
+def read_steps(data: object, layout: Layout) -> Steps:
+    for candidate in FORMATS:
+        if isinstance(data, candidate.given_as) and candidate.recognises(data):
+            return candidate.read(data, layout)
+    raise UserError(
+        f"Trajectories cannot be read from this {type(data).__name__}. Give a path, a Trajectories, a "
+        "mapping of arrays, a list of episodes, a pandas, Polars or Arrow table, or a MinariDataset."
+    )

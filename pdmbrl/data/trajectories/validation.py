@@ -1,0 +1,96 @@
+"""`Trajectories` that a user built, checked as a file would be."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.data.limits import check_shape
+from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, Trajectories, row_blocks
+from pdmbrl.data.trajectories.env_spec import is_plain_setting, reference_returns
+from pdmbrl.data.trajectories.fields import Field, not_finite
+from pdmbrl.data.trajectories.memory import as_array
+from pdmbrl.data.trajectories.steps import codes_by_appearance
+
+
+def validated(data: Trajectories) -> Trajectories:
+    """The same episodes with the documented types. Arrays that have those already are shared, not copied."""
+    observations, actions = _field(data, "observations"), _field(data, "actions")
+    steps = observations.rows
+    check_shape(data.source, steps, observations.width, actions.width)
+    offsets = _offsets(_field(data, "offsets"), steps)
+    owners = None if data.owners is None else _field(data, "owners", len(offsets) - 1).ordinals(True)
+    _check_description(data)
+    return replace(
+        data,
+        observations=_floats(data, "observations", steps, observations.width),
+        actions=_floats(data, "actions", steps, actions.width),
+        rewards=None if data.rewards is None else _floats(data, "rewards", steps, 1)[:, 0],
+        next_observations=_floats(data, "next_observations", steps, observations.width),
+        has_next=_set_at_ends_only(data, "has_next", offsets, usual=True),
+        terminated=_set_at_ends_only(data, "terminated", offsets, usual=False),
+        offsets=offsets,
+        owners=None if owners is None else codes_by_appearance(owners),
+        action_bounds=None if data.action_bounds is None else _bounds(data, actions.width),
+        discrete_actions=bool(data.discrete_actions) or actions.dtype.kind in "biu",
+    )
+
+
+def _field(data: Trajectories, name: str, rows: int | None = None, width: int = 1) -> Field:
+    field = Field.of(data.source, name, as_array(getattr(data, name)))
+    if rows is not None:
+        field.require_shape(rows, width, "'offsets'" if name == "owners" else "'observations'")
+    return field
+
+
+def _floats(data: Trajectories, name: str, steps: int, width: int) -> Floats:
+    field, array = _field(data, name, steps, width), getattr(data, name)
+    if type(array) is not np.ndarray or array.dtype != np.float32 or not array.flags.carray:
+        return field.floats()
+    numbers: Floats = array.reshape(steps, width)
+    for rows in row_blocks(steps, width):
+        if (wrong := ~np.isfinite(numbers[rows])).any():
+            row, column = np.argwhere(wrong)[0] + (rows.start, 0)
+            raise field.error(not_finite(numbers[row, column], column), row)
+    return numbers
+
+
+def _offsets(field: Field, steps: int) -> Integers:
+    if field.rows > 1 and field.width == 1 and field.dtype.kind in "iu":
+        offsets = field.labels().astype(np.int64)
+        if offsets[0] == 0 and offsets[-1] == steps and (np.diff(offsets) > 0).all():
+            return offsets
+    raise field.error(
+        f"must rise from 0 to {steps} in whole numbers. Give the row at which each episode starts"
+    )
+
+
+def _set_at_ends_only(data: Trajectories, name: str, offsets: Integers, usual: bool) -> Flags:
+    field = _field(data, name, int(offsets[-1]))
+    flags = field.flags()
+    inside = flags != usual
+    inside[offsets[1:] - 1] = False
+    if inside.any():
+        raise field.error(f"is {not usual} inside an episode. Start a new episode after it", inside.argmax())
+    return flags
+
+
+def _bounds(data: Trajectories, width: int) -> tuple[Floats, Floats]:
+    bounds: Any = as_array(data.action_bounds)
+    if bounds.shape != (2, width) or bounds.dtype.kind not in "iuf" or not (bounds[0] < bounds[1]).all():
+        raise UserError(f"{data.source}: action_bounds must be (low, high), of {width} numbers each.")
+    return bounds[0].astype(np.float32), bounds[1].astype(np.float32)
+
+
+def _check_description(data: Trajectories) -> None:
+    for name in ("env_id", "recorded_env_id"):
+        if not isinstance(getattr(data, name), str | None):
+            raise UserError(f"{data.source}: {name} must be an environment's id, or None.")
+    for key, value in data.env_settings.items():
+        if not is_plain_setting(key, value):
+            raise UserError(
+                f"{data.source}: the env_settings {key!r} must be a number or a short list of them."
+            )
+    if data.reference_returns is not None and reference_returns(*data.reference_returns) is None:
+        raise UserError(f"{data.source}: reference_returns must be two numbers, the lower one first.")
