@@ -13,7 +13,14 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.numbering import stated_ends
-from pdmbrl.data.trajectories.steps import FLAG_ROLES, Steps, following, last_of_runs, previous
+from pdmbrl.data.trajectories.steps import (
+    FLAG_ROLES,
+    Steps,
+    ends_from_lengths,
+    following,
+    last_of_runs,
+    previous,
+)
 from pdmbrl.data.trajectories.vectorised import refuse_interleaved
 from pdmbrl.tasks.envs import make_env, time_limit
 
@@ -90,17 +97,17 @@ class _Cutter:
         self.steps, self.layout, self.env = steps, layout, env
         self.owners = steps.values.get("user")
         self.order: Order = slice(None)
-        self.owner_ends = np.arange(len(steps)) == len(steps) - 1
+        self.owner_ends = ends_from_lengths(np.array([len(steps)]))
         if self.owners is not None:
             self.order = np.argsort(self.owners, kind="stable")
             self.owner_ends = last_of_runs(self.owners[self.order])
-        self.flagged = end_flags(steps)[self.order]
+        self.flagged: Flags = end_flags(steps)[self.order]
         self.timed_out = steps.flag(*_TIME_OUT_ROLES)[self.order]
         self.restarts = self._restarts()
 
     def ends(self) -> Flags:
         steps, layout = self.steps, self.layout
-        ends = self._flagged_ends() | self.restarts | self.owner_ends | steps.flag("stop")[self.order]
+        ends: Flags = self._flagged_ends() | self.restarts | self.owner_ends | steps.flag("stop")[self.order]
         if layout.ends is not None and self.owners is not None:
             ends |= last_of_runs(self.owners)[self.order]
         if layout.ends == "breaks":
@@ -157,7 +164,7 @@ class _Cutter:
                 "after it. If the rows after an end are padding, set columns.after_end=drop; if each flag "
                 "ends an episode, set columns.after_end=new."
             )
-        return restarts & ~stops
+        return np.asarray(restarts & ~stops)
 
     def _inferred(self, ends: Flags, unmarked: Flags) -> Flags:
         """`ends`, completed on the `unmarked` rows: at breaks, or failing those at the time limit."""

@@ -159,7 +159,7 @@ def _usually_missing(steps: Steps, among: Flags, role: str = "action") -> Flags:
     """The rows `among` these whose value is missing. If that is rare, none: each is then a fault."""
     missing = among.copy()
     missing[among] = np.isnan(steps.values[role][among]).all(axis=1)
-    return missing & (2 * missing.sum() > among.sum())
+    return missing if 2 * missing.sum() > among.sum() else np.zeros_like(among)
 
 
 def _are_nothing(array: Floats, among: Flags) -> Flags:

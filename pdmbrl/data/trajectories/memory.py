@@ -69,7 +69,7 @@ def as_array(value: Any) -> NDArray[Any]:
         tensor = value.detach().cpu()
         return np.asarray((tensor.float() if tensor.is_floating_point() else tensor).numpy())
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
-        return np.asarray(value.astype(np.float64).filled(np.nan))
+        return np.where(value.mask, np.nan, value.data)
     if hasattr(value, "__array__"):
         array = np.asarray(value)
         if array.dtype.kind != "O" or not array.shape:
