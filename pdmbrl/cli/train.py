@@ -23,7 +23,7 @@ def saved_settings(config: TrainConfig) -> Mapping[str, Any]:
     from pdmbrl.pipeline.resuming import saved_config, saved_start
 
     if config.resume and config.out and saved_start(config.out):
-        return asdict(saved_config(config.out))
+        return asdict(saved_config(config.out, config))
     return {}
 
 

@@ -6,17 +6,19 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from pdmbrl.common.text import printable
+
 T = TypeVar("T")
 
 console = Console(stderr=True, highlight=False)
 
 
 def note(message: str) -> None:
-    console.print(message, markup=False, soft_wrap=True)
+    console.print(printable(message), markup=False, soft_wrap=True)
 
 
 def warn(message: str) -> None:
-    console.print(f"Warning: {message}", style="yellow", markup=False, soft_wrap=True)
+    console.print(f"Warning: {printable(message)}", style="yellow", markup=False, soft_wrap=True)
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:

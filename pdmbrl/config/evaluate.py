@@ -26,5 +26,5 @@ class EvaluateConfig(Checked):
     """End episodes after this many steps. By default the environment's limit, or 1,000 if it has none."""
 
     def _check_together(self) -> None:
-        if self.in_model and self.env is not None:
+        if self.in_model and self.env is not None and ":" not in self.env:  # module:Id allows an import.
             raise UserError("in_model=true uses no environment. Leave out `env` or `in_model`.")

@@ -36,6 +36,8 @@ class QueriesConfig(Checked):
     """A simulated user prefers b with chance sigmoid((return of b - return of a) / temperature)."""
     tie_rate: Chance = 0.0
     """The chance that a simulated user calls an even pair a tie."""
+    env: str | None = None
+    """module:Id, to allow that import where the run is a stranger's and its environment needs it."""
 
     def _check_together(self) -> None:
         steps = 2 * self.pairs * (self.lead_in + self.segment_length)

@@ -18,11 +18,12 @@ class WorldModelEnv(gym.Env[Vector, Vector]):
     """Simulates with the world model that `run` released. Using it costs no privacy.
 
     It follows the members' mean, or with `stochastic` a draw from a random member. Rewards carry no
-    uncertainty penalty, and are 0 if the data had none.
+    uncertainty penalty, and are 0 if the data had none. `env="module:Id"` allows that import, where a
+    stranger's release needs it.
     """
 
-    def __init__(self, run: str | Path, stochastic: bool = False) -> None:
-        self._world = load_world_model(run)
+    def __init__(self, run: str | Path, stochastic: bool = False, env: str | None = None) -> None:
+        self._world = load_world_model(run, env)
         self._sampling = "member" if stochastic else "mean"
         self._generator = torch.Generator()
         self._observation: torch.Tensor | None = None

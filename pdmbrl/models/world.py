@@ -12,11 +12,11 @@ from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.episodes import StartModel, TerminationModel
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import LIMIT, ActionBox, Scaler
+from pdmbrl.runs.folder import WORLD_MODEL_FILE as WORLD_MODEL_FILE
 from pdmbrl.tasks.angles import unit_circles
 from pdmbrl.tasks.envs import sample_resets
 from pdmbrl.tasks.task import Task, load_task
 
-WORLD_MODEL_FILE = "world_model.safetensors"
 _RESET_POOL = 2048
 PARTS = {"dynamics": Dynamics, "prior": BehaviourPrior, "start": StartModel, "termination": TerminationModel}
 

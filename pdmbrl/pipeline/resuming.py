@@ -2,13 +2,15 @@
 
 import typing
 from collections.abc import Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import asdict, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
+from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import RunKind, Start, read_start
+from pdmbrl.runs.origins import refuse_unnamed
 
 TRAINING = RunKind("train", "run", paths=("dataset", "from_run", "reward"), may_change=("stage",))
 
@@ -18,10 +20,18 @@ def saved_start(out: str | Path | None) -> Start | None:
     return read_start(TRAINING, out)
 
 
-def saved_config(out: str | Path) -> TrainConfig:
-    """The settings with which `train` continues the run in `out`."""
+def saved_config(out: str | Path, given: TrainConfig | None = None) -> TrainConfig:
+    """The settings with which `train` continues the run in `out`.
+
+    If the run is a stranger's, each file and module that it names must be `given` too.
+    """
     if (start := saved_start(out)) is None:
         raise UserError(f"{out} holds no training run to resume.")
+    refuse_unnamed(RunFolder.open(out), asdict(given) if given else {})
+    return restored_config(start, out)
+
+
+def restored_config(start: Start, out: str | Path) -> TrainConfig:
     config: TrainConfig = _restored(TrainConfig, start.settings)
     return replace(config, out=str(out), resume=True)
 

@@ -3,16 +3,20 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import get_args, get_type_hints
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
-from pdmbrl.models.loading import load_reward_model, provenance_problem
+from pdmbrl.models.loading import check_same_env, load_reward_model, provenance_problem
+from pdmbrl.models.named_env import without_module
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.origins import is_demo, own_origin, started_with
+from pdmbrl.runs.ownership import record_env
 from pdmbrl.world.released import ReleasedWorld
 
 
@@ -35,12 +39,16 @@ def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
         raise _fixed_guarantee(config, source)
     if method != settings["method"]:
         raise _fixed_method(config, source)
-    if config.env is not None and config.env.lower() != (source.world.env_id or "none").lower():
+    if method not in get_args(get_type_hints(TrainConfig)["method"]):
         raise UserError(
-            f"{config.from_run} was trained with env={source.world.env_id or 'none'}. Leave out env."
+            f"{config.from_run} was trained with method={method}, which this pdmbrl does not know. "
+            "Upgrade pdmbrl, or get a new copy of the run."
         )
+    check_same_env(str(config.from_run), source.world, config.env)
     if config.action_low is not None or config.horizon is not None:
         raise UserError(f"{config.from_run} has its action bounds and horizon already. Leave them out.")
+    if (env := source.world.env_id) and env != without_module(env):
+        record_env(digest(source.content), env)  # So that the new run outlives the one that named it.
     return replace(config, method=method, privacy=privacy)
 
 
@@ -50,7 +58,7 @@ def refuse_given_defaults(config: TrainConfig, given: Collection[str]) -> None:
         return
     if not (folder := RunFolder.open(config.from_run)).has(WORLD_MODEL_FILE):
         return
-    source = ReleasedWorld.read(folder)
+    source = ReleasedWorld.read(folder, config.env)
     if source.world.dynamics is None:  # `inherited` refuses it whatever is given.
         return
     for key, value in vars(_stated_privacy(source)).items():
@@ -78,18 +86,29 @@ def _fixed_method(config: TrainConfig, source: ReleasedWorld) -> UserError:
     )
 
 
-def mopo_dataset(run: str, name: str | None, visited: tuple[str, ...] = ()) -> Dataset:
-    """MOPO's policy stage reads the data too, and it must be what the model of `run` saw, now at `name`."""
-    if run in visited or (start := resuming.saved_start(run)) is None:
+def mopo_dataset(run: str, name: str | None, env: str | None) -> Dataset:
+    """MOPO's policy stage reads the data too, and it must be what the model of `run` saw, now at `name`.
+
+    `env` is that model's environment, in the form that is safe to make.
+    """
+    folder = RunFolder.open(run)
+    origin = own_origin(folder)
+    start = resuming.saved_start((origin or folder).path)
+    if start is None or start.settings.get("from_run"):
         raise UserError(
             f"method=mopo learns its policy from the data too, and {run} does not record which that was. "
             "Give from= the whole folder of the run that fitted the model."
         )
-    origin = resuming.saved_config(run)
-    if origin.from_run:
-        return mopo_dataset(origin.from_run, name or origin.dataset, (*visited, run))
-    dataset = load_dataset(replace(origin, dataset=name or origin.dataset))
-    if dataset.digest() != start.digests["dataset"]:
+    name = name or (started_with(folder).get("dataset") if folder.is_own() else None)
+    if origin is None and name is None and not is_demo(start.settings.get("dataset")):
+        raise UserError(
+            f"method=mopo learns its policy from the data too, but {run} was not made with this PDMBRL_HOME, "
+            "so the dataset that it names is not opened unasked. Give dataset= yourself."
+        )
+    saved = resuming.restored_config(start, run)
+    env = env if saved.env and ":" in saved.env else saved.env
+    dataset = load_dataset(replace(saved, dataset=name or saved.dataset, env=env))
+    if dataset.digest() != start.digests.get("dataset"):
         raise UserError(
             f"{dataset.records.data.source} is not the data that the model of {run} was fitted to, which "
             "method=mopo needs again. Give that dataset, or train a new model."

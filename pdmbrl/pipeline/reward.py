@@ -36,6 +36,7 @@ from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_me
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.lifecycle import Lifecycle, RunKind, publish, read_start
+from pdmbrl.runs.origins import refuse_unnamed
 from pdmbrl.text.features import TextFeatures
 
 REWARD = RunKind("reward", "reward_run", ("preferences", "queries", "dataset"), may_change=("columns",))
@@ -142,7 +143,10 @@ def fingerprint_of(pairs: Preferences | PendingPairs) -> str:
 def saved_settings(config: RewardConfig) -> Mapping[str, Any]:
     """With `resume`, the settings that the run in `out` began with."""
     start = read_start(REWARD, config.out) if config.resume else None
-    return start.settings if start else {}
+    if start is None:
+        return {}
+    refuse_unnamed(RunFolder.open(config.out), asdict(config))
+    return start.settings | {"out": config.out}
 
 
 def _order_digest(pairs: Preferences | PendingPairs) -> str:

@@ -100,12 +100,12 @@ def _ledger_identity(dataset: Dataset | None, start: Start | None) -> dict[str, 
 def _world_at_hand(config: TrainConfig, resumes: bool) -> ReleasedWorld | None:
     """The finished world model, if the run reuses one or released its own before it stopped."""
     if resumes and config.out and (folder := RunFolder.open(config.out)).has(WORLD_MODEL_FILE):
-        return ReleasedWorld.read(folder)
-    return ReleasedWorld.read(RunFolder.open(config.from_run)) if config.from_run else None
+        return ReleasedWorld.read(folder, config.env)
+    return ReleasedWorld.read(RunFolder.open(config.from_run), config.env) if config.from_run else None
 
 
 def _read_inputs(config: TrainConfig, world: ReleasedWorld | None) -> _Inputs:
-    dataset = _dataset(config, has_world=world is not None)
+    dataset = _dataset(config, world)
     spaces = world.world.spaces if world else dataset.spaces if dataset else None
     assert spaces is not None
     if not (spaces.has_reward or config.reward or config.stage == "model" or config.method == "bc"):
@@ -116,16 +116,16 @@ def _read_inputs(config: TrainConfig, world: ReleasedWorld | None) -> _Inputs:
     return _Inputs(dataset, world, LearnedReward.read(config.reward, spaces) if config.reward else None)
 
 
-def _dataset(config: TrainConfig, has_world: bool) -> Dataset | None:
+def _dataset(config: TrainConfig, world: ReleasedWorld | None) -> Dataset | None:
     """The data, where a stage still needs it or a resumed run must check that it is unchanged."""
-    if config.from_run and config.method == "mopo":
-        return mopo_dataset(config.from_run, config.dataset)
+    if config.from_run and world and config.method == "mopo":
+        return mopo_dataset(config.from_run, config.dataset, world.world.env_id)
     deleted = (
         config.dataset is not None
         and Path(config.dataset).is_absolute()
         and not Path(config.dataset).exists()
     )
-    if config.from_run or (has_world and deleted and config.method != "mopo"):
+    if config.from_run or (world and deleted and config.method != "mopo"):
         return None
     return load_dataset(config)
 

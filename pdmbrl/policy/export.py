@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import logging
+import os
 import warnings
 import zipfile
 from dataclasses import dataclass
@@ -14,9 +15,9 @@ from torch import Tensor
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.export import ExportConfig
-from pdmbrl.models.loading import load_policy
+from pdmbrl.models.loading import load_policy, read_guarantee
 from pdmbrl.models.policy import Policy
-from pdmbrl.runs.files import write_atomically
+from pdmbrl.runs.files import refuse_links, write_atomically
 from pdmbrl.runs.folder import RunFolder
 
 _SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt")}
@@ -41,9 +42,9 @@ def export_policy(config: ExportConfig) -> ExportResult:
         out.with_name(prefix + name): folder.read_bytes(name) for name in ("statement.txt", "privacy.json")
     }
     for path in (out, *beside):
-        if path.exists() and not (path.is_file() and path.read_bytes() == beside.get(path)):
+        if os.path.lexists(path) and not _holds(path, beside.get(path)):
             raise UserError(f"{path} exists, and nothing is overwritten. Remove it, or choose another `out`.")
-    private = bool(folder.read_json("privacy.json")["private"])
+    private = read_guarantee(folder).private
     if not private:
         warn("This run is not private, and neither is its exported policy.")
     writer = {".onnx": _onnx, ".pt2": _exported_program, ".pt": _torchscript}[out.suffix]
@@ -55,8 +56,16 @@ def export_policy(config: ExportConfig) -> ExportResult:
     return ExportResult(out, next(iter(beside)), private, policy.observation_dim, len(policy.action_low))
 
 
+def _holds(path: Path, content: bytes | None) -> bool:
+    if content is None or path.is_symlink() or not path.is_file():
+        return False
+    return path.stat().st_size == len(content) and path.read_bytes() == content
+
+
 def _destination(config: ExportConfig, folder: RunFolder) -> Path:
     default = Path("export") if folder.path == folder.release else folder.path / "export"
+    if config.out is None:
+        refuse_links(default.parent, default)  # It may have come with a stranger's run.
     out = default if config.out is None else Path(config.out).expanduser()
     for format_name, suffixes in _SUFFIXES.items():
         if out.suffix in suffixes and format_name != config.format:

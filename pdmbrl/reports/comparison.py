@@ -1,57 +1,70 @@
 """Returns of many runs, grouped over seeds."""
 
-import hashlib
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from scipy import stats
 
+from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.compare import CompareConfig
 from pdmbrl.config.evaluate import EvaluateConfig
+from pdmbrl.models.loading import load_policy
+from pdmbrl.models.named_env import trusted_env
 from pdmbrl.models.policy import POLICY_FILE
+from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.reports.comparison_files import Row, csv_table, markdown_table, return_plot
 from pdmbrl.reports.evaluation import Evaluation, evaluate, random_return
-from pdmbrl.reports.found_runs import FoundRun, find_runs
-from pdmbrl.runs.files import read_json, write_atomically, write_json
+from pdmbrl.reports.found_runs import DataSource, FoundRun, find_runs
+from pdmbrl.reports.kept_evaluations import KeptEvaluations
+from pdmbrl.runs.checksums import file_digest
+from pdmbrl.runs.files import refuse_links, write_atomically
 
-DataMean = Callable[[str, dict[str, str] | None, str | None], float | None]
-"""The mean return of a dataset, from its name, column mapping and environment, if it can be read."""
+DataMean = Callable[[DataSource], float | None]
+"""The mean return of a dataset, if it can be read."""
+
+# The method that `Row.share_of_mopo` is measured against.
+_BASELINE = "mopo"
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` found, and where it wrote it."""
+
     rows: list[Row]
+    """One for each group of runs that differ in their seed alone, and one for each dataset's own mean."""
     releasable: bool
     """False if any figure comes from a non-private run or from the data itself."""
     out: Path
+    """The folder that holds the tables and the plot."""
     table: str
+    """The rows in Markdown."""
 
 
 def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Comparison:
     """Write comparison.md, .csv and .png. Reports cannot read records, so `data_mean` is handed in."""
     root = Path(config.runs).expanduser()
     out = root / "comparison" if config.out is None else Path(config.out).expanduser()
+    if config.out is None:
+        refuse_links(root, out)  # It may have come with a stranger's runs.
     runs = [run for run in find_runs(root) if run.private or not config.releasable]
     if not runs:
         raise UserError(f"No run in {root} is private. Leave out releasable=true.")
-    # It can hold returns of runs that are not private, so it stays out of the folder that may be published.
-    cache = _Cache(root / ".evaluations.json")
+    cache = KeptEvaluations(root)
     by_dataset: dict[tuple[str | None, str | None], list[FoundRun]] = defaultdict(list)
     for run in runs:
-        by_dataset[run.dataset, config.env or run.env].append(run)
+        by_dataset[run.dataset, config.env or trusted_env(run.folder, run.env)].append(run)
 
     rows: list[Row] = []
     for (dataset, env), members in by_dataset.items():
         label = _label(dataset, env, list(by_dataset), config.releasable)
-        block = [_row(label, settings, group, config, cache) for settings, group in _groups(members)]
+        block = [_row(label, settings, group, env, config, cache) for settings, group in _groups(members)]
         if data_mean and dataset and not config.releasable:
-            mean = data_mean(dataset, members[0].columns, members[0].env)
+            mean = _mean_of_data(members, data_mean)
             block += [] if mean is None else [Row(label, "data", math.inf, "", 0, mean, source="dataset")]
         rows += _with_shares(block, env, config, cache)
 
@@ -63,16 +76,11 @@ def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Compari
     return Comparison(rows, releasable, out, table)
 
 
-class _Cache:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._values: dict[str, Any] = read_json(path) if path.is_file() else {}
-
-    def get(self, key: str, compute: Callable[[], Any]) -> Any:
-        if key not in self._values:
-            self._values[key] = compute()
-            write_json(self._path, self._values)
-        return self._values[key]
+def _mean_of_data(runs: Sequence[FoundRun], data_mean: DataMean) -> float | None:
+    if source := next((run.source for run in runs if run.source), None):
+        return data_mean(source)
+    warn(f"The data's mean is left out for {runs[0].folder.path}, which was not made with this PDMBRL_HOME.")
+    return None
 
 
 def _label(
@@ -99,8 +107,15 @@ def _groups(runs: list[FoundRun]) -> list[tuple[str, list[FoundRun]]]:
     return [(key[1], groups[key]) for key in sorted(groups, key=lambda key: (key[0] != "private", key))]
 
 
-def _row(label: str, settings: str, runs: Sequence[FoundRun], config: CompareConfig, cache: _Cache) -> Row:
-    evaluations = [_evaluation(run, config, cache) for run in runs]
+def _row(
+    label: str,
+    settings: str,
+    runs: Sequence[FoundRun],
+    env: str | None,
+    config: CompareConfig,
+    cache: KeptEvaluations,
+) -> Row:
+    evaluations = [_evaluation(run, env, config, cache) for run in runs]
     returns = [evaluation.mean_return for evaluation in evaluations]
     scores = [e.normalised_score for e in evaluations if e.normalised_score is not None]
     interval = float(stats.t.ppf(0.975, len(runs) - 1) * stats.sem(returns)) if len(runs) > 1 else None
@@ -119,16 +134,20 @@ def _row(label: str, settings: str, runs: Sequence[FoundRun], config: CompareCon
     )
 
 
-def _evaluation(run: FoundRun, config: CompareConfig, cache: _Cache) -> Evaluation:
-    settings = EvaluateConfig(run.folder.path, config.episodes, config.seed, config.env)
-    policy = hashlib.sha256(run.folder.read_bytes(POLICY_FILE)).hexdigest()[:16]
-    key = f"{policy} {config.env or run.env} {config.episodes} {config.seed}"
+def _evaluation(run: FoundRun, env: str | None, config: CompareConfig, cache: KeptEvaluations) -> Evaluation:
+    settings = EvaluateConfig(run.folder.path, config.episodes, config.seed, env)
+    load_policy(run.folder.path)  # A kept evaluation must not hide damage that came after it.
+    models = filter(run.folder.has, (POLICY_FILE, WORLD_MODEL_FILE))
+    digests = " ".join(file_digest(run.folder.release / name) for name in models)
+    key = f"{digests} {env} {config.episodes} {config.seed}"
     return Evaluation(**cache.get(key, lambda: asdict(evaluate(settings))))
 
 
-def _with_shares(rows: list[Row], env: str | None, config: CompareConfig, cache: _Cache) -> list[Row]:
+def _with_shares(
+    rows: list[Row], env: str | None, config: CompareConfig, cache: KeptEvaluations
+) -> list[Row]:
     """(return - random) / (MOPO - random), against the best of the MOPO rows."""
-    baselines = [row.mean_return for row in rows if row.method == "mopo"]
+    baselines = [row.mean_return for row in rows if row.method == _BASELINE]
     if not baselines or env is None:
         return rows
     key = f"random {env} {config.episodes} {config.seed}"

@@ -6,13 +6,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pdmbrl.common.text import markdown_text, one_line, spreadsheet_text
 from pdmbrl.reports.figures import png_bytes
 
 NOT_RELEASABLE = "NOT RELEASABLE: holds figures that are not private."
+_LONGEST_CAPTION = 200
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ _COLUMNS: dict[str, Callable[[Row], str]] = {
 
 
 def markdown_table(rows: Sequence[Row], releasable: bool, episodes: int) -> str:
-    columns = [[title, *(cell(row).replace("|", "\\|") for row in rows)] for title, cell in _COLUMNS.items()]
+    columns = [[title, *(markdown_text(cell(row)) for row in rows)] for title, cell in _COLUMNS.items()]
     padded = [
         [text.ljust(width) for text in (column[0], "-" * width, *column[1:])]
         for column in columns
@@ -73,10 +76,7 @@ def markdown_table(rows: Sequence[Row], releasable: bool, episodes: int) -> str:
 
 def csv_table(rows: Sequence[Row], releasable: bool) -> str:
     records = [
-        {
-            key: float(f"{value:.6g}") if isinstance(value, float) else value
-            for key, value in asdict(row).items()
-        }
+        {key: _csv_cell(value) for key, value in asdict(row).items()}
         | {"returns": " ".join(f"{value:.6g}" for value in row.returns), "releasable": releasable}
         for row in rows
     ]
@@ -85,6 +85,12 @@ def csv_table(rows: Sequence[Row], releasable: bool) -> str:
     writer.writeheader()
     writer.writerows(records)
     return buffer.getvalue()
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, float):
+        return float(f"{value:.6g}")
+    return spreadsheet_text(value) if isinstance(value, str) else value
 
 
 def return_plot(rows: Sequence[Row], releasable: bool) -> bytes:
@@ -98,9 +104,14 @@ def return_plot(rows: Sequence[Row], releasable: bool) -> bytes:
     names = list(dict.fromkeys(map(_series_name, rows)))
     for index, dataset in enumerate(datasets):
         axes = figure.add_subplot(lines, columns, index + 1)
-        axes.set_title(dataset, parse_math=False)
+        axes.set_title(_caption(dataset), parse_math=False)
         _draw(axes, [row for row in rows if row.dataset == dataset], names)
     return png_bytes(figure)
+
+
+def _caption(text: str) -> str:
+    line = one_line(text)
+    return line if len(line) <= _LONGEST_CAPTION else f"{line[:_LONGEST_CAPTION]}..."
 
 
 def _series_name(row: Row) -> str:
@@ -113,21 +124,23 @@ def _draw(axes: Axes, rows: Sequence[Row], names: list[str]) -> None:
     series: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         series[_series_name(row)].append(row)
+    handles: list[Any] = []
     for name, points in series.items():
         colour = "grey" if points[0].method == "data" else f"C{names.index(name)}"
         means, intervals = [row.mean_return for row in points], [row.interval or 0.0 for row in points]
         if points[0].epsilon == math.inf:
-            axes.axhline(means[0], color=colour, linestyle="--", label=name)
+            handles.append(axes.axhline(means[0], color=colour, linestyle="--"))
             axes.axhspan(
                 means[0] - intervals[0], means[0] + intervals[0], color=colour, alpha=0.12, linewidth=0
             )
         else:
             epsilons = [row.epsilon for row in points]
-            axes.errorbar(epsilons, means, intervals, color=colour, marker="o", capsize=3, label=name)
+            handles.append(axes.errorbar(epsilons, means, intervals, color=colour, marker="o", capsize=3))
     if ticks := sorted({row.epsilon for row in rows} - {math.inf}):
         axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
     estimated = any("model" in row.source for row in rows)
     axes.set(xlabel="ε", ylabel="the model's estimate of the return" if estimated else "return")
-    axes.legend(fontsize=8)
+    for text in axes.legend(handles, list(map(_caption, series)), fontsize=8).get_texts():
+        text.set_parse_math(False)

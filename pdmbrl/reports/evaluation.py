@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from pdmbrl.common.console import track
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.models.loading import load_policy, load_world_model
+from pdmbrl.models.loading import SETTINGS_FILE, load_policy, load_world_model, read_training_settings
+from pdmbrl.models.named_env import trusted_env
 from pdmbrl.models.policy import Policy
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.envs import Env, make_env
@@ -44,10 +45,17 @@ class Evaluation:
 def evaluate(config: EvaluateConfig) -> Evaluation:
     """Run the policy's most likely actions. Nothing is written, and no private data is read."""
     policy = load_policy(config.run)
-    env_id = config.env or RunFolder.open(config.run).read_json("config.json").get("env")
-    task = None if config.in_model or env_id is None else load_task(env_id)
+    folder = RunFolder.open(config.run)
+    stated = read_training_settings(folder).env if folder.has(SETTINGS_FILE) or not config.env else None
+    env_id = None if config.in_model else config.env or trusted_env(folder, stated)
+    task = None if env_id is None else load_task(env_id)
     returns, lengths = _in_model(policy, config) if task is None else _in_environment(policy, task, config)
     mean = float(returns.mean())
+    if not math.isfinite(mean):
+        raise UserError(
+            f"The return of {config.run} is not a finite number. Check the environment's rewards, and that "
+            "the release is not damaged."
+        )
     return Evaluation(
         mean_return=mean,
         standard_error=float(returns.std(ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else None,
@@ -116,7 +124,7 @@ def _play(act: _Act, task: Task, envs: list[Env], seeds: NDArray[Any], horizon: 
 @torch.no_grad()
 def _in_model(policy: Policy, config: EvaluateConfig) -> _Episodes:
     try:
-        world = load_world_model(config.run)
+        world = load_world_model(config.run, config.env)
     except UserError as error:
         raise UserError(
             f"Without `env`, the return is estimated in the run's world model. {error}"

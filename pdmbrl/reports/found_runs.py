@@ -8,14 +8,30 @@ from typing import Any
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
+from pdmbrl.models.loading import read_guarantee, read_training_settings
+from pdmbrl.models.named_env import without_module
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.origins import is_demo, own_origin, started_with
 
 # These make a row of their own in other ways, or say nothing about the result.
 _NOT_SETTINGS = {
     *("dataset", "env", "method", "privacy.epsilon", "seed", "privacy.noise_seed"),
-    *("out", "resume", "stage", "from_run", "device", "columns"),
+    *("out", "resume", "stage", "from_run", "device", "columns", "encoding", "date_format"),
 }
+# What a run that reuses a model takes from the run that fitted it.
+_INHERITED = ("dataset", "columns", "encoding", "date_format", "model", "prior", "from_run")
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """A dataset, with the keys by which a run read it."""
+
+    dataset: str
+    env: str | None
+    columns: dict[str, str] | None = None
+    encoding: str | None = None
+    date_format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -23,8 +39,10 @@ class FoundRun:
     folder: RunFolder
     dataset: str | None
     """As the run was given it. None for a bare release, which does not name its data."""
-    columns: dict[str, str] | None
+    source: DataSource | None
+    """Where the data may be read. None if only a stranger's run names it."""
     env: str | None
+    """As the release states it, so its module may be a stranger's choice."""
     method: str
     epsilon: float
     private: bool
@@ -35,17 +53,19 @@ class FoundRun:
 def find_runs(root: Path) -> list[FoundRun]:
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Set `runs` to the folder that holds the runs.")
-    found = []
+    folders = []
     for path, subfolders, _ in os.walk(root):
         subfolders.sort()
-        if not RunFolder.is_run(path):
-            continue
-        subfolders.clear()
-        folder = RunFolder.open(path)
+        if RunFolder.is_run(path):
+            subfolders.clear()
+            folders.append(RunFolder.open(path))
+    by_place = {str(folder.path.resolve()): folder for folder in folders}
+    found = []
+    for folder in folders:
         if folder.has(POLICY_FILE):
-            found.append(_describe(folder))
-        elif _started_with(folder).get("stage") == "policy":
-            warn(f"{path} is unfinished, and left out. Finish it with resume=true.")
+            found.append(_describe(folder, by_place))
+        elif started_with(folder).get("stage") == "policy":
+            warn(f"{folder.path} is unfinished, and left out. Finish it with resume=true.")
     if not found:
         raise UserError(
             f"{root} holds no finished training run. Make some with `pdmbrl train out={root}/NAME`."
@@ -53,40 +73,37 @@ def find_runs(root: Path) -> list[FoundRun]:
     return found
 
 
-def _describe(folder: RunFolder) -> FoundRun:
-    published, privacy = folder.read_json("config.json"), folder.read_json("privacy.json")
-    config, visited = _started_with(folder), set()
-    # A run that was moved into its origin's place leads back to itself.
-    while (source := config.pop("from_run", None)) and source not in visited and RunFolder.is_run(source):
-        visited.add(source)
-        origin = _started_with(RunFolder.open(source))
-        config |= {
-            key: origin[key] for key in ("dataset", "columns", "model", "prior", "from_run") if key in origin
-        }
-        if not origin:
-            break
-    names_its_data = bool(config) and not source
-    spent, asked = float(privacy["epsilon"]), published["privacy"]
-    follows_from_noise = spent == math.inf or asked.get("noise_multiplier") is not None
+def _describe(folder: RunFolder, by_place: dict[str, RunFolder]) -> FoundRun:
+    published, guarantee = read_training_settings(folder), read_guarantee(folder)
+    origin = own_origin(folder)
+    config = _with_inherited(started_with(folder), origin, by_place)
+    dataset = (config.get("dataset") or "demo") if config and not config.get("from_run") else None
+    source = None
+    if dataset and origin:
+        reading = (config.get(key) for key in ("columns", "encoding", "date_format"))
+        source = DataSource(dataset, started_with(origin).get("env"), *reading)
+    elif dataset and is_demo(dataset):
+        source = DataSource(dataset, published.env and without_module(published.env))
     settings = _flat(config)
-    if "reward" in privacy:  # Its path differs with every seed; its method and epsilon are what matter.
-        reward = privacy["reward"]
-        settings["reward"] = f"{reward.get('details', {}).get('method')}@{float(reward['epsilon']):.2g}"
+    if reward := guarantee.reward:  # Its path differs with every seed; its method and epsilon matter.
+        settings["reward"] = f"{reward.details.method}@{reward.epsilon:.2g}"
+    follows_from_noise = guarantee.epsilon == math.inf or published.privacy.noise_multiplier is not None
+    epsilon = float(f"{guarantee.epsilon:.3g}") if follows_from_noise else published.privacy.epsilon
     return FoundRun(
-        folder,
-        (config["dataset"] or "demo") if names_its_data else None,
-        config.get("columns"),
-        published["env"],
-        published["method"],
-        float(f"{spent:.3g}") if follows_from_noise else float(asked["epsilon"]),
-        privacy["private"],
-        settings,
+        folder, dataset, source, published.env, published.method, epsilon, guarantee.private, settings
     )
 
 
-def _started_with(folder: RunFolder) -> dict[str, Any]:
-    saved = folder.load_checkpoint("run") if os.access(folder.sensitive, os.R_OK) else None
-    return dict(saved[1].get("config", {})) if saved else {}
+def _with_inherited(
+    config: dict[str, Any], origin: RunFolder | None, by_place: dict[str, RunFolder]
+) -> dict[str, Any]:
+    """`from_run` stays set if the run that fitted the model is neither the user's nor among those found."""
+    unvisited = dict(by_place)
+    while (source := config.get("from_run")) and (folder := origin or unvisited.pop(source, None)):
+        if not (earlier := started_with(folder)):
+            break
+        config = config | {key: earlier.get(key) for key in _INHERITED}
+    return config
 
 
 def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, str]:

@@ -1,9 +1,10 @@
-"""Durable writes, strict JSON and format versions."""
+"""Durable writes, guarded reads, strict JSON and format versions."""
 
 import errno
 import json
 import math
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.limits import MAX_JSON_NESTING
+from pdmbrl.runs.stored import explained_damage
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -38,7 +41,8 @@ def write_atomically(path: Path, data: bytes) -> None:
     with explained_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            partial.unlink(missing_ok=True)  # A link of that name would be written through.
+            with partial.open("xb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
@@ -78,13 +82,60 @@ def write_json(path: Path, value: Any) -> None:
     write_atomically(path, f"{to_json(value)}\n".encode())
 
 
-def read_json(path: Path) -> Any:
+@contextmanager
+def explained_read_errors(path: Path) -> Iterator[None]:
     try:
-        return json.loads(path.read_bytes())
+        yield
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from error
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a backup.") from error
+    except MemoryError:
+        raise UserError(f"{path} does not fit in memory. Open it on a machine with more.") from None
+
+
+def refuse_links(root: Path, path: Path) -> None:
+    """Refuse unless all that exists on the way from `root` down to `path` is plain folders and files."""
+    parts = path.relative_to(root).parts
+    for step in (root.joinpath(*parts[: count + 1]) for count in range(len(parts))):
+        try:
+            mode = step.lstat().st_mode
+        except OSError:  # Whoever opens it finds it missing or closed.
+            return
+        if stat.S_ISLNK(mode):
+            raise UserError(
+                f"{step} is a symbolic link, and no link in a run is followed. If you trust where it leads, "
+                "put a copy of that in its place."
+            )
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise UserError(f"{step} is a pipe, a socket or a device, and not a file. Get a new copy of it.")
+
+
+def check_plain_file(root: Path, path: Path, most_bytes: float = math.inf) -> None:
+    """Refuse unless `path` is really inside `root`, and can be read without waiting or filling the memory."""
+    refuse_links(root, path)
+    with explained_read_errors(path):
+        size = path.stat().st_size
+    if size > most_bytes:
+        raise UserError(
+            f"{path} has {size:,} bytes, past the limit of {most_bytes:,} for such a file. Get a new copy."
+        )
+
+
+def parse_json(data: bytes | str) -> Any:
+    """Raises ValueError for anything but JSON within the limit on nesting."""
+    with suppress(RecursionError):
+        value = json.loads(data)
+        level = [value]
+        for _ in range(MAX_JSON_NESTING + 1):
+            containers = [item for item in level if isinstance(item, dict | list)]
+            if not containers:
+                return value
+            level = [x for item in containers for x in (item.values() if isinstance(item, dict) else item)]
+    raise ValueError(f"it is nested deeper than the limit of {MAX_JSON_NESTING} levels")
+
+
+def read_json(path: Path) -> Any:
+    with explained_read_errors(path), explained_damage(path):
+        return parse_json(path.read_bytes())
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -1,31 +1,59 @@
 """A run's folder: `release/` may be published, `tensorboard/` and `sensitive/` may not."""
 
 import hashlib
+import math
+import os
+import re
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import ConfigDict
 from torch import Tensor
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
-from pdmbrl.runs import files
-from pdmbrl.runs.tensors import Meta, Tensors, decode, encode
+from pdmbrl.runs import checksums, files, limits, ownership
+from pdmbrl.runs.checksums import FORMAT_FILE, Checksums
+from pdmbrl.runs.stored import Stored, explained_damage
+from pdmbrl.runs.tensors import Meta, Tensors, decode, encode, read_header
 
 FORMAT_VERSION = 1
+WORLD_MODEL_FILE = "world_model.safetensors"
 
 _IDENTITY = Path("sensitive", "run.json")
 _LOCK = Path("sensitive", "lock")
-_RELEASE_FORMAT = "format.json"
+_PARTS = ("release", "sensitive", "tensorboard")
+_RUN_ID = re.compile(r"[0-9a-f]{16}")
+# The checkpoints in which `train` and `reward` keep the settings that they began with.
+_STARTS = ("run", "reward_run")
 _DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class _StartSettings(Stored):
+    model_config = ConfigDict(extra="allow")
+
+    dataset: str | None = None
+    from_run: str | None = None
+    env: str | None = None
+
+
+@dataclass(frozen=True)
+class SavedSettings:
+    """The settings that a run began with, and the SHA-256 of the checkpoint that holds them."""
+
+    config: Mapping[str, Any]
+    digest: str
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """No link below `path` is followed, to read or to write, since the folder may be a stranger's."""
+
     path: Path
     release: Path
 
@@ -35,6 +63,7 @@ class RunFolder:
         path = Path(path).expanduser()
         cls.refuse_if_used(path)
         folder = cls(path, path / "release")
+        folder._refuse_any_link()
         with files.explained_write_errors(path):
             for directory in (folder.release, folder.tensorboard):
                 directory.mkdir(parents=True, exist_ok=True)
@@ -51,7 +80,8 @@ class RunFolder:
         """Open a run, or a bare `release/` folder that someone published."""
         path = Path(path).expanduser()
         for marker, release in _markers(path):
-            if _is_readable_file(marker):
+            if os.path.lexists(marker):
+                files.check_plain_file(path, marker, limits.MAX_TEXT_BYTES)
                 files.read_versioned(marker, FORMAT_VERSION)
                 return cls(path, release)
         cause = "is not a pdmbrl run" if path.exists() else "does not exist"
@@ -59,7 +89,7 @@ class RunFolder:
 
     @staticmethod
     def is_run(path: str | Path) -> bool:
-        return any(_is_readable_file(marker) for marker, _ in _markers(Path(path).expanduser()))
+        return any(os.path.lexists(marker) for marker, _ in _markers(Path(path).expanduser()))
 
     @staticmethod
     def is_used(path: str | Path) -> bool:
@@ -93,17 +123,47 @@ class RunFolder:
     @property
     def run_id(self) -> str:
         """The run's random name in the ledger."""
-        if not _is_readable_file(self.path / _IDENTITY):
+        path = self.path / _IDENTITY
+        if not os.path.lexists(path):
             raise UserError(
                 f"{self.path} is a published release, which no ledger knows. Give the run's own folder."
             )
-        return str(files.read_versioned(self.path / _IDENTITY, FORMAT_VERSION)["run_id"])
+        files.check_plain_file(self.path, path, limits.MAX_TEXT_BYTES)
+        run_id = files.read_versioned(path, FORMAT_VERSION).get("run_id")
+        if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
+            raise UserError(f"{path} is damaged (it holds no name of a run). Restore it from a backup.")
+        return run_id
+
+    def whole(self) -> "RunFolder":
+        """The user's own run around this folder, if it was opened by its release/. Otherwise this folder."""
+        place = self.path.absolute()
+        if self.path == self.release and place.name == "release":
+            with suppress(UserError):
+                if (run := RunFolder(place.parent, place)).is_own():
+                    return run
+        return self
+
+    def saved_settings(self) -> SavedSettings | None:
+        """None for a bare release, for a run that has saved nothing, and where sensitive/ is closed."""
+        for name in _STARTS:
+            if (payload := self._checkpoint_payload(name)) is not None:
+                with explained_damage(self._checkpoint_paths(name)[0]):
+                    config = decode(payload)[1].get("config", {})
+                    _StartSettings.model_validate(config)
+                return SavedSettings(config, hashlib.sha256(payload).hexdigest())
+        return None
+
+    def is_own(self) -> bool:
+        """Whether the user began this run, with the settings that it holds now."""
+        start = self.saved_settings() if os.path.lexists(self.path / _IDENTITY) else None
+        return start is not None and ownership.made_here(self.run_id, start.digest)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Keep other processes out of this run. The system drops the lock if this process dies."""
         if not self.sensitive.is_dir():
             raise UserError(f"{self.path} has no sensitive/ folder, so it cannot be continued. Use `from`.")
+        self._refuse_any_link()
         lock = FileLock(self.path / _LOCK)
         with files.explained_write_errors(self.path):
             try:
@@ -115,11 +175,20 @@ class RunFolder:
         try:
             for leftover in self.path.rglob(f".*{files.PARTIAL_SUFFIX}"):
                 leftover.unlink(missing_ok=True)
+            if self.saved_settings() is not None and not self.is_own():
+                ownership.record_stranger(self.run_id)
             yield
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"To continue the run, give resume=true out={self.path}") from None
         finally:
             lock.release()
+
+    def _refuse_any_link(self) -> None:
+        for part in _PARTS:
+            files.refuse_links(self.path, self.path / part)
+            for parent, folders, names in os.walk(self.path / part):
+                for name in (*folders, *names):
+                    files.refuse_links(Path(parent), Path(parent, name))
 
     def save_checkpoint(self, name: str, tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> None:
         """Write a checksummed checkpoint and a spare copy of it.
@@ -128,7 +197,10 @@ class RunFolder:
         already logged, and so spend budget twice.
         """
         payload = encode(tensors, meta)
-        data = hashlib.sha256(payload).digest() + payload
+        digest = hashlib.sha256(payload).digest()
+        data = digest + payload
+        if name in _STARTS and (self.saved_settings() is None or self.is_own()):
+            ownership.record_start(self.run_id, digest.hex())
         main, spare = self._checkpoint_paths(name)
         with files.explained_write_errors(spare):
             spare.unlink(missing_ok=True)
@@ -137,15 +209,23 @@ class RunFolder:
 
     def load_checkpoint(self, name: str) -> tuple[Tensors, Meta] | None:
         """The checkpoint of that name, or None if there never was one."""
+        payload = self._checkpoint_payload(name)
+        with explained_damage(self._checkpoint_paths(name)[0]):
+            return None if payload is None else decode(payload)
+
+    def _checkpoint_payload(self, name: str) -> bytes | None:
         main, spare = self._checkpoint_paths(name)
-        if not main.exists() and not spare.exists():
+        copies = [path for path in (main, spare) if os.path.lexists(path)]
+        if not copies:
             return None
+        for path in copies:
+            files.check_plain_file(self.path, path, limits.MAX_TEXT_BYTES if name in _STARTS else math.inf)
         if (payload := _verified_payload(main)) is not None:
-            return decode(payload)
+            return payload
         if (payload := _verified_payload(spare)) is not None:
             warn(f"The checkpoint {main} is damaged. Its spare copy is intact and replaces it.")
             files.write_atomically(main, spare.read_bytes())
-            return decode(payload)
+            return payload
         raise UserError(
             f"The checkpoint {main} is damaged, and it has no intact spare copy. "
             "Start a new run with another `out`. Whatever is in release/ is untouched: if the world "
@@ -156,9 +236,8 @@ class RunFolder:
         return self.sensitive / f"{name}.checkpoint", self.sensitive / f"{name}.checkpoint.spare"
 
     def publish_bytes(self, name: str, data: bytes) -> None:
-        if not self.has(_RELEASE_FORMAT):
-            files.write_json(self.release / _RELEASE_FORMAT, {"format_version": FORMAT_VERSION})
-        files.write_atomically(self.release / name, data)
+        files.refuse_links(self.path, self.release / name)
+        checksums.publish(self.release, name, data, FORMAT_VERSION)
 
     def publish_text(self, name: str, text: str) -> None:
         self.publish_bytes(name, text.encode())
@@ -170,50 +249,69 @@ class RunFolder:
         self.publish_bytes(name, encode(tensors, meta))
 
     def has(self, name: str) -> bool:
-        return (self.release / name).is_file()
+        files.refuse_links(self.path, self.release / name)
+        return os.path.lexists(self.release / name)
 
-    def read_bytes(self, name: str) -> bytes:
-        return self._released(name).read_bytes()
-
-    def read_json(self, name: str) -> Any:
-        return files.read_json(self._released(name))
-
-    def read_tensors(self, name: str) -> tuple[Tensors, Meta]:
-        path = self._released(name)
-        try:
-            return decode(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise UserError(f"{path} is damaged ({error}). Restore it from a backup.") from error
-
-    def _released(self, name: str) -> Path:
+    def require(self, name: str) -> None:
         if not self.has(name):
             raise UserError(
                 f"The run {self.path} has not released {name}. Give a run of the kind that has one, or "
                 "finish an interrupted run with resume=true."
             )
-        return self.release / name
+
+    def has_checksums(self) -> bool:
+        return self._checksums().sha256 is not None
+
+    def verify(self) -> None:
+        """Check the published files against their checksums. An absent one is missed where it is needed."""
+        stated = self._checksums()
+        for name in filter(self.has, stated.sha256 or ()):
+            with explained_damage(self.release / name):
+                stated.check(name, checksums.file_digest(self._released(name)))
+
+    def read_bytes(self, name: str) -> bytes:
+        path = self._released(name)
+        with files.explained_read_errors(path), explained_damage(path):
+            data = path.read_bytes()
+            self._checksums().check(name, hashlib.sha256(data).hexdigest())
+        return data
+
+    def read_json(self, name: str) -> Any:
+        with files.explained_read_errors(self.release / name), explained_damage(self.release / name):
+            return files.parse_json(self.read_bytes(name))
+
+    def read_tensors(self, name: str) -> tuple[Tensors, Meta]:
+        with files.explained_read_errors(self.release / name), explained_damage(self.release / name):
+            return decode(self.read_bytes(name))
+
+    def _checksums(self) -> Checksums:
+        files.refuse_links(self.path, self.release)
+        return Checksums.read(self.release, FORMAT_VERSION)
+
+    def _released(self, name: str) -> Path:
+        """The path of a published file, once it is known to be of a kind and a size that can be read."""
+        self.require(name)
+        path = self.release / name
+        files.check_plain_file(self.path, path, limits.most_bytes(name))
+        if path.suffix == ".safetensors":
+            with files.explained_read_errors(path), explained_damage(path), path.open("rb") as file:
+                read_header(file)
+        return path
 
 
 def _markers(path: Path) -> list[tuple[Path, Path]]:
     """The files that mark `path` as a run, each with the place of the release in that case."""
     return [
-        (path / "release" / _RELEASE_FORMAT, path / "release"),
+        (path / "release" / FORMAT_FILE, path / "release"),
         (path / _IDENTITY, path / "release"),
-        (path / _RELEASE_FORMAT, path),
+        (path / FORMAT_FILE, path),
     ]
-
-
-def _is_readable_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # sensitive/ of another user's run
-        return False
 
 
 def _verified_payload(path: Path) -> bytes | None:
     try:
         data = path.read_bytes()
-    except OSError:
+    except (OSError, MemoryError):
         return None
     digest, payload = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
     return payload if hashlib.sha256(payload).digest() == digest else None

@@ -18,8 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.runs.files import explained_write_errors, read_json, to_json
+from pdmbrl.runs.files import check_plain_file, explained_write_errors, read_json, to_json
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.limits import MAX_TEXT_BYTES
 
 # These say where a run is and how its files are read. What is read is compared by content.
 _MAY_ALWAYS_CHANGE = ("out", "resume", "device", "precision", "encoding", "date_format")
@@ -62,6 +63,7 @@ def read_start(kind: RunKind, out: str | Path | None) -> Start | None:
         if "data" in facts:  # As `reward` wrote it in pdmbrl's first release.
             return Start(facts["config"], {"preferences": "/".join(facts["data"])})
     if kind.command == "align" and (path := folder.sensitive / _EARLY_ALIGN_FILE).is_file():
+        check_plain_file(folder.path, path, MAX_TEXT_BYTES)
         if not isinstance(settings := read_json(path), dict):
             raise UserError(f"{path} is damaged. Restore it from a backup, or choose another `out`.")
         return Start(settings, {name: settings.get(f"{name}_sha256", "") for name in ("reward", "prompts")})

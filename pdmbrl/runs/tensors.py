@@ -1,18 +1,23 @@
 """Tensors with JSON metadata, as safetensors bytes."""
 
+import io
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
+
+from pdmbrl.runs.files import parse_json
+from pdmbrl.runs.limits import MAX_TEXT_BYTES
 
 Tensors = dict[str, Tensor]
 Meta = dict[str, Any]
 
 _META_KEY = "pdmbrl"
 _HEADER_LENGTH_BYTES = 8
+_FOREIGN = "not a tensor file written by pdmbrl"
 
 
 def encode(tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> bytes:
@@ -23,10 +28,27 @@ def encode(tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> bytes:
 
 def decode(data: bytes) -> tuple[Tensors, Meta]:
     """The inverse of `encode`. Raises ValueError for anything else."""
+    stored = read_header(io.BytesIO(data)).get("__metadata__")
     try:
-        tensors = safetensors.torch.load(data)
-        header_end = _HEADER_LENGTH_BYTES + int.from_bytes(data[:_HEADER_LENGTH_BYTES], "little")
-        header = json.loads(data[_HEADER_LENGTH_BYTES:header_end])
-        return tensors, json.loads(header["__metadata__"][_META_KEY])
-    except (SafetensorError, KeyError) as error:
-        raise ValueError("not a tensor file written by pdmbrl") from error
+        tensors, meta = safetensors.torch.load(data), parse_json(stored[_META_KEY] if stored else "null")
+    except (SafetensorError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(_FOREIGN) from error
+    if not isinstance(meta, dict):
+        raise ValueError(_FOREIGN)
+    return tensors, meta
+
+
+def read_header(file: BinaryIO) -> dict[str, Any]:
+    """Raises ValueError unless the file is as long as its header says. No tensor is read."""
+    length = int.from_bytes(file.read(_HEADER_LENGTH_BYTES), "little")
+    if not 0 < length <= MAX_TEXT_BYTES:
+        raise ValueError(f"its header is empty, or past the limit of {MAX_TEXT_BYTES:,} bytes")
+    header: dict[str, Any] = parse_json(file.read(length))
+    try:
+        ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
+        expected = _HEADER_LENGTH_BYTES + length + max(ends, default=0)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(_FOREIGN) from error
+    if file.seek(0, io.SEEK_END) != expected:
+        raise ValueError("it is not as long as its header says")
+    return header

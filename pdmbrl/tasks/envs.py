@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.imports import import_named
 
 Env: TypeAlias = gym.Env[Any, Any]
 
@@ -32,6 +33,8 @@ def make_env(env_id: str) -> Env:
     try:
         with warnings.catch_warnings(), _quiet_mujoco(env_id):
             warnings.simplefilter("ignore", DeprecationWarning)
+            if ":" in env_id:
+                import_named(env_id.partition(":")[0])
             env = gym.make(env_id, disable_env_checker=True)
     except (gym.error.Error, ImportError) as error:
         raise UserError(f"Cannot create the environment {env_id}: {_cause(env_id, error)}") from error

@@ -104,14 +104,14 @@ def align(config: AlignConfig) -> AlignResult:
 def _carried_statement(source: RunFolder) -> str:
     if not source.has("statement.txt"):
         raise UserError(f"{source.release} has no statement.txt. Give the reward's whole release.")
-    original = (source.release / "statement.txt").read_text(encoding="utf-8").strip()
+    original = source.read_bytes("statement.txt").decode().strip()
     return f"The reward behind this release:\n\n{original}\n\n{_CARRIED}\n"
 
 
 def _public_settings(config: AlignConfig, source: RunFolder, prompts: list[Text]) -> dict[str, Any]:
     return {key: value for key, value in asdict(config).items() if key not in _LOCAL_KEYS} | {
         "model": public_name(config.model),
-        "reward_sha256": hashlib.sha256((source.release / REWARD_FILE).read_bytes()).hexdigest(),
+        "reward_sha256": hashlib.sha256(source.read_bytes(REWARD_FILE)).hexdigest(),
         "prompts_sha256": hashlib.sha256(json.dumps(prompts).encode()).hexdigest(),
     }
 

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,8 @@ from safetensors import SafetensorError
 from pdmbrl.common.errors import UserError
 
 _REMEDY = "Give a Hugging Face name, or a folder with a config, a tokenizer and safetensors weights."
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_REVISION = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 def text_library(name: str) -> ModuleType:
@@ -32,6 +35,12 @@ def text_library(name: str) -> ModuleType:
 
 def is_local(name: str) -> bool:
     return Path(name).expanduser().is_dir()
+
+
+def is_on_hub(name: str, revision: str | None) -> bool:
+    """Whether these can only mean a model on the hub: `transformers` looks for such a folder first."""
+    well_formed = _HUB_NAME.fullmatch(name) and (revision is None or _HUB_REVISION.fullmatch(revision))
+    return bool(well_formed) and not os.path.lexists(name)
 
 
 def public_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """A released reward on text: the public feature map, and the scorer that TRL can call."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from pdmbrl.config.text import TextConfig
 from pdmbrl.data.messages import Text, checked_text, plain_text
 from pdmbrl.models.loading import load_reward_model
 from pdmbrl.models.reward import RewardModel
-from pdmbrl.runs.files import read_json
+from pdmbrl.runs.files import check_plain_file, read_json
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.limits import MAX_TEXT_BYTES
 from pdmbrl.text.encoder import TextEncoder
-from pdmbrl.text.hub import is_local
+from pdmbrl.text.hub import is_local, is_on_hub
 
 ENCODER_PATH_FILE = "encoder_path.json"
 _FEATURE_LIMIT = 6.0
@@ -79,11 +81,11 @@ def load_text_reward(
     if model.shape.encoder is None:
         raise UserError(f"The reward in {run} does not score text. Give one learned from a file of texts.")
     stated = FeatureMap(**model.shape.encoder)
-    source = encoder or (_local_encoder(run, stated) if stated.local else stated.name)
+    source = encoder or _stated_encoder(run, stated)
     revision = None if encoder else stated.revision
     compute: dict[str, Any] = {"device": device, "precision": precision}
     loaded = TextEncoder(TextConfig(source, revision, stated.layer, stated.max_tokens, **compute))
-    if loaded.fingerprint != stated.fingerprint:
+    if loaded.fingerprint != stated.fingerprint or loaded.dimension != model.shape.inputs:
         raise UserError(
             f"{source} does not have the weights that this reward was learned on, so its scores would be "
             f"meaningless. Give a copy of the original {stated.name} with encoder=FOLDER."
@@ -91,14 +93,21 @@ def load_text_reward(
     return TextReward(model, stated, loaded)
 
 
-def _local_encoder(run: str | Path, stated: FeatureMap) -> str:
-    """A release holds no local paths, but the run that made it remembers this one."""
-    record = RunFolder.open(run).sensitive / ENCODER_PATH_FILE
-    try:
-        if is_local(path := read_json(record)):
-            return str(path)
-    except UserError:
-        pass
+def _stated_encoder(run: str | Path, stated: FeatureMap) -> str:
+    """A release holds no local paths. A run remembers this one, and is believed if it is the user's own."""
+    if not stated.local:
+        if is_on_hub(stated.name, stated.revision):
+            return stated.name
+        raise UserError(
+            f"This reward's encoder, {stated.name}, could mean a path on this machine, and a release may not "
+            "choose one. If you trust it, say where the encoder is: encoder=FOLDER."
+        )
+    folder = RunFolder.open(run)
+    record = folder.sensitive / ENCODER_PATH_FILE
+    with suppress(UserError):
+        check_plain_file(folder.path, record, MAX_TEXT_BYTES)
+        if folder.is_own() and isinstance(path := read_json(record), str) and is_local(path):
+            return path
     raise UserError(
         f"This reward's encoder was a folder named {stated.name}. Say where it is: encoder=FOLDER."
     )

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pdmbrl.models.loading import rebuild_world
-from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
+from pdmbrl.common.errors import UserError
+from pdmbrl.models.loading import StoredWorld, open_world, rebuild_world
+from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.runs.tensors import decode
+from pdmbrl.runs.stored import cause_of
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,22 @@ class ReleasedWorld:
 
     @classmethod
     def decode(cls, content: bytes) -> "ReleasedWorld":
-        tensors, meta = decode(content)
-        return cls(
-            content,
-            rebuild_world(tensors, meta),
-            Guarantee.from_json(meta["guarantee"]),
-            meta["settings"],
-        )
+        """For a model that this process has just fitted. Any other is opened with `read`."""
+        try:
+            stored = StoredWorld.decode(content)
+        except ValueError as error:
+            raise UserError(
+                f"Training ended in a world model that cannot be used ({cause_of(error)}). If it diverged, "
+                "train a new one with a lower model.learning_rate."
+            ) from error
+        return cls._of(stored, rebuild_world(stored.tensors, stored.meta))
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "ReleasedWorld":
-        folder.read_tensors(WORLD_MODEL_FILE)  # Explains a missing or damaged file.
-        return cls.decode((folder.release / WORLD_MODEL_FILE).read_bytes())
+    def read(cls, folder: RunFolder, env: str | None = None) -> "ReleasedWorld":
+        """`env` is the environment that the user named, if any."""
+        return cls._of(*open_world(folder, env))
+
+    @classmethod
+    def _of(cls, stored: StoredWorld, world: WorldModel) -> "ReleasedWorld":
+        meta = stored.meta
+        return cls(stored.content, world, Guarantee.from_json(meta["guarantee"]), meta["settings"])

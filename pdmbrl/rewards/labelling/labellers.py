@@ -1,6 +1,5 @@
 """Simulated users who label segments by their true return."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.imports import import_named
 from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.preferences.pairs import TIE, Floats, Segments
 from pdmbrl.models.world import WorldModel
@@ -26,7 +26,7 @@ def true_reward(name: str, world: WorldModel) -> TrueReward:
     if ":" in name:
         module, _, function = name.partition(":")
         try:
-            imported: TrueReward = getattr(importlib.import_module(module), function)
+            imported: TrueReward = getattr(import_named(module), function)
         except (ImportError, AttributeError, ValueError) as error:
             raise UserError(
                 f"Cannot import true_reward={name}: {error}. Check the name and PYTHONPATH."

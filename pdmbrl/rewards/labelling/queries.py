@@ -16,8 +16,8 @@ from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.limits import check_bytes
 from pdmbrl.data.preferences.pairs import Segments
 from pdmbrl.data.preferences.query_file import QUERY_FILE, Queries
-from pdmbrl.models.loading import load_world_model
-from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
+from pdmbrl.models.loading import open_dynamics
+from pdmbrl.models.world import WorldModel
 from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import RunFolder
@@ -37,18 +37,33 @@ class QueriesResult:
 
 
 def make_queries(config: QueriesConfig) -> QueriesResult:
-    """Write the segments, their labelling page and any simulated labels. This spends no budget."""
+    """Draw pairs of segments from a released world model, and write the page on which people label them.
+
+    The segments are simulated, so they show no real trajectory, and drawing them spends no budget. With
+    `config.users`, simulated users label them at once. `learn_reward` reads the folder that is written.
+
+    Args:
+        config: the run whose world model to use, the number and length of the segments, and a new folder.
+
+    Returns:
+        That folder, the number of pairs, the page, and the file of simulated labels if there is one.
+
+    Raises:
+        UserError: if the folder is not empty, or the run has no dynamics, is damaged, or is a stranger's
+            and names an environment's module that `config.env` does not.
+    """
     out = Path(config.out).expanduser()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
-    folder, world = RunFolder.open(config.run), load_world_model(config.run)
-    private = folder.read_tensors(WORLD_MODEL_FILE)[1]["guarantee"]["private"]
+    stored, world = open_dynamics(RunFolder.open(config.run), config.env)
+    private = stored.description.guarantee.private
     if not private:
         warn(f"{config.run} is not private, so its segments may give real trajectories away.")
     judge = true_reward(config.true_reward, world) if config.users else None
     segments = draw_segments(world, config.pairs, config.segment_length, config.lead_in, config.seed)
-    digest = hashlib.sha256((folder.release / WORLD_MODEL_FILE).read_bytes()).hexdigest()
-    queries = Queries(segments, digest, private)
+    if not np.isfinite(segments.steps).all():
+        raise UserError(f"The world model in {config.run} gives values that are not finite. Get a new copy.")
+    queries = Queries(segments, hashlib.sha256(stored.content).hexdigest(), private)
     contents = {QUERY_FILE: queries.to_bytes(), PAGE_FILE: labelling_page(queries, world.env_id).encode()}
     if judge is not None:
         name = {"queries": queries.name}

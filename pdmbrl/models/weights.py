@@ -1,0 +1,40 @@
+"""Checks of stored tensors. Each raises ValueError with the cause."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.models.descriptions import Shapes
+from pdmbrl.nets.mlp import EnsembleMLP
+
+# Hidden layers start random, so training never leaves this many zeros in a row.
+_ZERO_RUN = 8
+
+
+def check_tensors(tensors: Mapping[str, Tensor], shapes: Shapes) -> None:
+    """They must be exactly those in `shapes`, in float32, with values that a model can work with."""
+    if odd := sorted(tensors.keys() ^ shapes.keys()):
+        raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in shapes else 'not described'}")
+    for name, tensor in tensors.items():
+        if tensor.dtype != torch.float32 or tensor.shape != shapes[name]:
+            raise ValueError(
+                f"{name} is {tensor.dtype} {list(tensor.shape)}, and not {torch.float32} {list(shapes[name])}"
+            )
+        if not tensor.isfinite().all():
+            raise ValueError(f"{name} holds values that are not finite")
+        role = name.rpartition(".")[2]
+        if role in ("scale", "whitening") and (tensor.diag() if tensor.ndim == 2 else tensor).le(0).any():
+            raise ValueError(f"{name} holds a scale that is not positive")
+    if "actions.low" in tensors and (tensors["actions.low"] > tensors["actions.high"]).any():
+        raise ValueError("actions.low is above actions.high")
+
+
+def check_not_zeroed(model: nn.Module) -> None:
+    """For a release without checksums: look for the stretches of zeros that a broken copy leaves."""
+    for name, network in model.named_modules():
+        if not isinstance(network, EnsembleMLP) or len(network.sizes) == 2:
+            continue
+        for weights, _ in network.layers(network.weights):
+            if weights.numel() >= _ZERO_RUN and weights.flatten().eq(0).unfold(0, _ZERO_RUN, 1).all(1).any():
+                raise ValueError(f"a stretch of the weights in {name} is zeroed")

@@ -1,0 +1,52 @@
+"""Checking what was read from a run's files, which may be damaged or a stranger's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.common.text import one_line, printable
+
+_LONGEST_CAUSE = 200
+
+
+class Stored(BaseModel):
+    """A JSON object with exactly these fields, of exactly these types, and with finite numbers."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+def plain(text: str) -> str:
+    """`text`, unless it holds something that a terminal would obey. Then it raises ValueError."""
+    if printable(text) != text:
+        raise ValueError("it holds control characters")
+    return text
+
+
+Text = Annotated[str, AfterValidator(plain)]
+
+
+@contextmanager
+def explained_damage(path: Path) -> Iterator[None]:
+    """Turn a ValueError about the content of `path` into one message."""
+    try:
+        yield
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(
+            f"{path} is damaged ({cause_of(error)}). Restore it from a backup, or get a new copy."
+        ) from error
+
+
+def cause_of(error: ValueError) -> str:
+    """The first thing that is wrong, in one short line."""
+    cause = str(error)
+    if isinstance(error, ValidationError):
+        first = error.errors(include_url=False, include_input=False)[0]
+        place, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        cause = f"{place}: {problem}" if place else problem
+    return one_line(cause[:_LONGEST_CAUSE])
