@@ -4,6 +4,9 @@ The public API is the list of imports in `__init__.pyi`, which type checkers and
 is imported on first use, so that the command line's help does not wait for torch.
 """
 
+from pdmbrl.common import safe_path  # noqa: F401  (It must come before any other import.)
+
+# isort: split
 import ast
 import importlib
 from importlib.resources import files
