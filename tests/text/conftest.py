@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from pdmbrl.cli.main import main
+from pdmbrl.common.folders import home
 
 WORDS = ["good", "bad", "film", "was", "the", "plot", "slow", "long"]
 Rows = list[dict[str, Any]]
@@ -77,4 +79,12 @@ def reward_run(
     out = tmp_path_factory.mktemp("runs") / "reward"
     settings = ["method=rr", "privacy.epsilon=20", f"text.encoder={tiny_model}", "text.precision=float32"]
     assert main(["reward", f"preferences={write_rows(comparisons)}", *settings, f"out={out}"]) == 0
+    shutil.copytree(home() / "runs", out.with_name("records"))
     return out
+
+
+@pytest.fixture(autouse=True)
+def _own_reward_run(request: pytest.FixtureRequest, pdmbrl_home: Path) -> None:
+    """Each test has a new home, in which the shared reward would be a stranger's."""
+    if "reward_run" in request.fixturenames:
+        shutil.copytree(request.getfixturevalue("reward_run").with_name("records"), pdmbrl_home / "runs")
