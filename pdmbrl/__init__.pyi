@@ -36,6 +36,7 @@ from pdmbrl.data.trajectories.load import load_trajectories as load_trajectories
 from pdmbrl.models.gym_env import WorldModelEnv as WorldModelEnv
 from pdmbrl.models.loading import load_policy as load_policy
 from pdmbrl.models.loading import load_reward_model as load_reward_model
+from pdmbrl.pipeline.comparing import compare as compare
 from pdmbrl.pipeline.inspection import Inspection as Inspection
 from pdmbrl.pipeline.inspection import inspect as inspect
 from pdmbrl.pipeline.ledger import LedgerResult as LedgerResult
@@ -49,6 +50,7 @@ from pdmbrl.pipeline.stages import train as train
 from pdmbrl.policy.export import ExportResult as ExportResult
 from pdmbrl.policy.export import export_policy as export_policy
 from pdmbrl.privacy.guarantee import Guarantee as Guarantee
+from pdmbrl.reports.comparison import Comparison as Comparison
 from pdmbrl.reports.evaluation import Evaluation as Evaluation
 from pdmbrl.reports.evaluation import evaluate as evaluate
 from pdmbrl.reports.noise import BudgetResult as BudgetResult
