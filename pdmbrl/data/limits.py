@@ -1,4 +1,4 @@
-"""The largest dataset that is loaded. Readers check it against a file's header, before any value."""
+"""The largest input that is read. Where a file's header gives its size, that is checked before any value."""
 
 import math
 import os
@@ -8,6 +8,12 @@ from pdmbrl.common.errors import UserError
 LIMIT_VARIABLE = "PDMBRL_MAX_DATASET_GIB"
 DEFAULT_LIMIT_GIB = 8.0
 MAX_FEATURES = 4096
+MAX_COLUMNS = 50_000
+MAX_CHARACTERS = 1 << 24
+"""In one cell, and in one row of a delimited file."""
+MAX_NESTING = 100
+MAX_PACKING = 250
+"""How many times its stored size a large file may unpack to."""
 GIB = 1 << 30
 
 
@@ -18,6 +24,33 @@ def check_bytes(source: str, size: int, what: str) -> None:
         raise UserError(
             f"{source} is too large: {what} would take {size / GIB:.3g} GiB of memory, and the limit is "
             f"{limit:g} GiB. Use fewer episodes, or raise the limit with the variable {LIMIT_VARIABLE}."
+        )
+
+
+def check_unpacked(source: str, size: int, stored: int) -> None:
+    """Refuse a small file that unpacks to a large one. Measured values pack far less well than the limit."""
+    allowed = _limit_gib() * GIB / 32
+    if size > max(allowed, MAX_PACKING * stored):
+        raise UserError(
+            f"{source} is too large: it unpacks to over {allowed / 2**20:,.0f} MiB and over "
+            f"{MAX_PACKING} times its size, which is the limit. Store it uncompressed, or raise the limit "
+            f"with the variable {LIMIT_VARIABLE}."
+        )
+
+
+def check_columns(source: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise UserError(
+            f"{source} has too many columns: the limit is {MAX_COLUMNS:,}. Remove those that are not needed, "
+            "or store a vector as one column of lists."
+        )
+
+
+def check_characters(place: str, count: int) -> None:
+    """`place` names a cell or a row."""
+    if count > MAX_CHARACTERS:
+        raise UserError(
+            f"{place} is too long: the limit is {MAX_CHARACTERS:,} characters. Shorten or remove it."
         )
 
 

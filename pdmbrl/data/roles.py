@@ -3,13 +3,16 @@
 import difflib
 import fnmatch
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from pdmbrl.common.errors import UserError
 
 ColumnMapping: TypeAlias = Mapping[str, str | Sequence[str]]
+Candidates: TypeAlias = dict[str, list[tuple[str, str]]]
+"""For each role, the (suffix, name) of the names that are spelt like it."""
 
 SPELLINGS = {
     "obs": "obs observation observations state states",
@@ -43,6 +46,28 @@ _BORROWED_ROLE_OF = {word: role for role, words in BORROWED_SPELLINGS.items() fo
 _BYSTANDERS = re.compile(r"action_(prob|logp|dist_inputs|is_pad)|actions_for_env|state_(in|out)(_\d+)?")
 _PICTURES = re.compile(r"observation\.images?(\..+)?")
 _STEMS = sorted((word for word, role in _ROLE_OF.items() if role in VECTOR_ROLES), key=len, reverse=True)
+_PART = re.compile(rf"({'|'.join(_STEMS)})(?:_(.+)|(\d+))")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The roles in one kind of file, such as logged steps or preferences."""
+
+    roles: Collection[str]
+    vectors: Collection[str]
+    """The roles that may take several names."""
+    usual_role: Callable[[str], tuple[str, str] | None]
+    """(role, suffix) for a name that needs no mapping."""
+    arrange: Callable[[str, Candidates, str], dict[str, list[str]]]
+    """From (source, candidates, kind), each role's names in order."""
+    guarded: Callable[[Collection[str]], Mapping[str, str]]
+    """Given the roles that are filled, the spellings whose misspelling is refused, with their roles."""
+    complete: Callable[[Collection[str]], bool]
+    """Whether a file with these roles can be read."""
+    required: Mapping[str, str]
+    """The roles that every file needs, with what they hold."""
+    exact_case: bool = False
+    """Whether a pattern first matches, and sorts what it matches, by the names as they are written."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +96,8 @@ def natural_key(text: str) -> list[str | int]:
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")
+    shown = (repr(name if len(name) <= 80 else f"{name[:80]}...") for name in names[:most])
+    return ", ".join(shown) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def usual_role(name: str) -> tuple[str, str] | None:
@@ -83,58 +109,22 @@ def usual_role(name: str) -> tuple[str, str] | None:
         return _BORROWED_ROLE_OF[word], ""
     if _PICTURES.fullmatch(name):
         return None
-    for stem in _STEMS:
-        if match := re.fullmatch(rf"{stem}(?:_(.+)|(\d+))", word):
-            role, suffix = _ROLE_OF[stem], match[1] or match[2]
-            if role == "obs" and suffix.endswith("_next"):
-                return "next_obs", suffix.removesuffix("_next")
-            return role, suffix
-    return None
+    if (match := _PART.fullmatch(word)) is None:
+        return None
+    role, suffix = _ROLE_OF[match[1]], match[2] or match[3]
+    if role == "obs" and suffix.endswith("_next"):
+        return "next_obs", suffix.removesuffix("_next")
+    return role, suffix
 
 
-def role_of_key(key: str) -> str:
-    """The role that a key of the mapping names, in any of its spellings."""
-    role = key if key in SPELLINGS else _ROLE_OF.get(normalise(key))
-    if role is None:
-        raise UserError(f"columns.{key} is not a role. The roles are {', '.join(SPELLINGS)}.")
-    return role
-
-
-def is_known(name: str, mapping: ColumnMapping | None) -> bool:
-    """Whether `name` would get a role, by its spelling or through the mapping."""
-    patterns = [part for value in (mapping or {}).values() for part in _patterns(value, [name])]
-    return usual_role(name) is not None or any(_matches(name, pattern) for pattern in patterns)
-
-
-def assign_roles(source: str, names: Sequence[str], mapping: ColumnMapping | None, kind: str) -> Roles:
-    """Give each role its names. `kind` is "column" or "array": only columns come as `obs_0`, `obs_1`, ..."""
-    chosen = _from_mapping(source, names, mapping or {}, kind)
-    taken = {name for group in chosen.values() for name in group}
-    usual: dict[str, list[tuple[str, str]]] = {}
-    for name in names:
-        found = usual_role(name)
-        if found and name not in taken and found[0] not in chosen and (kind == "column" or not found[1]):
-            usual.setdefault(found[0], []).append((found[1], name))
-    if "step" not in chosen and "step" not in usual and {"eps_id", "t"} <= set(names) - taken:
-        usual["step"] = [("", "t")]  # Outside RLlib, a `t` may be anything.
-    usual = {role: _foremost(group) for role, group in usual.items()}
-    for role, group in usual.items():
-        chosen[role] = _ordered(source, role, group, kind)
-    if "obs" in usual and "next_obs" in usual:
-        suffix_of, following = {name: suffix for suffix, name in usual["obs"]}, dict(usual["next_obs"])
-        if set(following) == set(suffix_of.values()):
-            chosen["next_obs"] = [following[suffix_of[name]] for name in chosen["obs"]]
-    taken = {name for group in chosen.values() for name in group}
-    unused = [name for name in names if name not in taken]
-    _refuse_misspellings(source, unused, set(chosen), kind)
-    for role, meaning in (("obs", "observations"), ("action", "actions")):
-        if not chosen.get(role):
-            expected = f"{role}_0, {role}_1, ..." if kind == "column" else repr(meaning)
-            raise UserError(
-                f"{source} has no {kind} for the {meaning}: expected {expected}, and found "
-                f"{listed(names) or 'nothing'}. Name yours with columns.{role}=NAME."
-            )
-    return Roles({role: group for role, group in chosen.items() if group}, unused)
+def _arrange_steps(source: str, candidates: Candidates, kind: str) -> dict[str, list[str]]:
+    """Next observations follow the order of the observations that they are named after."""
+    roles = {role: _ordered(source, role, _foremost(group), kind) for role, group in candidates.items()}
+    if "obs" in roles and "next_obs" in roles:
+        suffix_of = {name: suffix for suffix, name in _foremost(candidates["obs"])}
+        if set(following := dict(candidates["next_obs"])) == set(suffix_of.values()):
+            roles["next_obs"] = [following[suffix_of[name]] for name in roles["obs"]]
+    return roles
 
 
 def _foremost(group: list[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -145,51 +135,14 @@ def _foremost(group: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return [found for found, is_minor in zip(group, minor, strict=True) if not is_minor] or group
 
 
-def _from_mapping(
-    source: str, names: Sequence[str], mapping: ColumnMapping, kind: str
-) -> dict[str, list[str]]:
-    chosen: dict[str, list[str]] = {}
-    for key, value in mapping.items():
-        role, patterns = role_of_key(key), _patterns(value, names)
-        if [pattern.casefold() for pattern in patterns] == [ABSENT]:
-            chosen[role] = []
-            continue
-        chosen[role] = [name for part in patterns for name in _matching(source, names, part, key, kind)]
-        if role not in VECTOR_ROLES and len(chosen[role]) != 1:
-            raise UserError(f"{source}: columns.{key} matches {listed(chosen[role])}. Name one {kind}.")
-    return chosen
-
-
-def _patterns(value: str | Sequence[str], names: Sequence[str]) -> list[str]:
-    if not isinstance(value, str):
-        return list(value)
-    return [value] if value in names else [part.strip() for part in value.strip("[]").split(",")]
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return fnmatch.fnmatchcase(name.casefold(), pattern.casefold()) or normalise(name) == normalise(pattern)
-
-
-def _matching(source: str, names: Sequence[str], pattern: str, key: str, kind: str) -> list[str]:
-    found = [pattern] if pattern in names else [name for name in names if _matches(name, pattern)]
-    if not found:
-        raise UserError(
-            f"{source} has no {kind} {pattern!r}, which columns.{key} names. Choose from {listed(names)}."
-        )
-    return sorted(found, key=lambda name: natural_key(normalise(name)))
-
-
 def _ordered(source: str, role: str, group: list[tuple[str, str]], kind: str) -> list[str]:
     """Numbered columns go by their number, and named ones follow in the file's order."""
-    suffixes = [str(int(suffix)) if suffix.isdecimal() else suffix for suffix, _ in group]
+    group = [(suffix.lstrip("0") or "0" if suffix.isdecimal() else suffix, name) for suffix, name in group]
+    refuse_twins(source, role, group, kind)
     names = [name for _, name in group]
-    if len(set(suffixes)) < len(group) or ("" in suffixes and len(group) > 1):
-        twins = [name for name, s in zip(names, suffixes, strict=True) if suffixes.count(s) > 1] or names
-        raise UserError(
-            f"{source}: the {kind}s {listed(twins)} could each be the {role}. "
-            f"Remove one, or choose with columns.{role}=NAME."
-        )
-    numbered = {int(suffix): name for suffix, name in group if suffix.isdecimal()}
+    if len(group) > 1 and not all(suffix for suffix, _ in group):
+        refuse_twins(source, role, [("", name) for name in names], kind)
+    numbered = {int(suffix[:18]): name for suffix, name in group if suffix.isdecimal()}
     first = min([1, *numbered])
     for number in range(first, first + len(numbered)):
         if number not in numbered:
@@ -202,12 +155,141 @@ def _ordered(source: str, role: str, group: list[tuple[str, str]], kind: str) ->
     ]
 
 
-def _refuse_misspellings(source: str, unused: Sequence[str], filled: set[str], kind: str) -> None:
+def _guarded_steps(filled: Collection[str]) -> Mapping[str, str]:
+    ends = {"done", "start"} if {"terminated", "truncated", "episode"} & set(filled) else set()
+    return {word: role for word, role in _ROLE_OF.items() if role not in filled and role not in ends}
+
+
+STEPS = Vocabulary(
+    roles=SPELLINGS,
+    vectors=VECTOR_ROLES,
+    usual_role=usual_role,
+    arrange=_arrange_steps,
+    guarded=_guarded_steps,
+    complete=lambda roles: "obs" in roles and "action" in roles,
+    required={"obs": "observations", "action": "actions"},
+)
+
+
+def role_of_key(key: str, vocabulary: Vocabulary = STEPS) -> str:
+    """The role that a key of the mapping names, in any of its spellings."""
+    role, suffix = (key, "") if key in vocabulary.roles else vocabulary.usual_role(key) or ("", "")
+    if suffix or not role:
+        raise UserError(f"columns.{key} is not a role. The roles are {', '.join(vocabulary.roles)}.")
+    return role
+
+
+def header_test(
+    mapping: ColumnMapping | None, vocabulary: Vocabulary = STEPS
+) -> Callable[[Sequence[str]], tuple[bool, int]]:
+    """For a line's cells: whether they name enough roles to be the header, and how many have a role."""
+    mapped = {role_of_key(key, vocabulary): value for key, value in (mapping or {}).items()}
+
+    def test(names: Sequence[str]) -> tuple[bool, int]:
+        found = {(name, usual[0]) for name in names if (usual := vocabulary.usual_role(name))}
+        found = {(name, role) for name, role in found if role not in mapped}
+        for role, value in mapped.items():
+            matches = (_matching(names, part, vocabulary) for part in _patterns(value, names))
+            found |= {(name, role) for group in matches for name in group}
+        known = len({name for name, _ in found})
+        return known > 1 and vocabulary.complete({role for _, role in found}), known
+
+    return test
+
+
+def assign_roles(
+    source: str,
+    names: Sequence[str],
+    mapping: ColumnMapping | None,
+    kind: str,
+    vocabulary: Vocabulary = STEPS,
+) -> Roles:
+    """Give each role its names. `kind` is "column" or "array": only columns come as `obs_0`, `obs_1`, ..."""
+    chosen = _from_mapping(source, names, mapping or {}, kind, vocabulary)
+    taken = {name for group in chosen.values() for name in group}
+    candidates: Candidates = {}
+    for name in names:
+        found = vocabulary.usual_role(name)
+        if found and name not in taken and found[0] not in chosen and (kind == "column" or not found[1]):
+            candidates.setdefault(found[0], []).append((found[1], name))
+    chosen |= vocabulary.arrange(source, candidates, kind)
+    if chosen.get("episode") == ["eps_id"] and "t" in names and "t" not in taken:
+        chosen.setdefault("step", ["t"])  # Outside RLlib, a `t` may be anything.
+    taken = {name for group in chosen.values() for name in group}
+    unused = [name for name in names if name not in taken]
+    _refuse_misspellings(source, unused, taken, kind, vocabulary.guarded(chosen), vocabulary.required)
+    for role, meaning in vocabulary.required.items():
+        if not chosen.get(role):
+            expected = f"{role}_0, {role}_1, ..." if kind == "column" else repr(meaning)
+            raise UserError(
+                f"{source} has no {kind} for the {meaning}: expected {expected}, and found "
+                f"{listed(names) or 'nothing'}. Name yours with columns.{role}=NAME."
+            )
+    return Roles({role: group for role, group in chosen.items() if group}, unused)
+
+
+def refuse_twins(source: str, role: str, group: list[tuple[str, str]], kind: str) -> None:
+    counts = Counter(suffix for suffix, _ in group)
+    if twins := [name for suffix, name in group if counts[suffix] > 1]:
+        raise UserError(
+            f"{source}: the {kind}s {listed(twins)} could each be the {role}. "
+            f"Remove one, or choose with columns.{role}=NAME."
+        )
+
+
+def _from_mapping(
+    source: str, names: Sequence[str], mapping: ColumnMapping, kind: str, vocabulary: Vocabulary
+) -> dict[str, list[str]]:
+    chosen: dict[str, list[str]] = {}
+    for key, value in mapping.items():
+        role, patterns = role_of_key(key, vocabulary), _patterns(value, names)
+        chosen[role] = []
+        if [pattern.casefold() for pattern in patterns] == [ABSENT]:
+            continue
+        for pattern in patterns:
+            if not (found := _matching(names, pattern, vocabulary)):
+                raise UserError(
+                    f"{source} has no {kind} {pattern!r}, which columns.{key} names. "
+                    f"Choose from {listed(names)}."
+                )
+            chosen[role] += found
+        if role not in vocabulary.vectors and len(chosen[role]) != 1:
+            raise UserError(f"{source}: columns.{key} matches {listed(chosen[role])}. Name one {kind}.")
+    return chosen
+
+
+def _patterns(value: str | Sequence[str], names: Sequence[str]) -> list[str]:
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return list(map(str, value))
+    text = str(value)
+    text = text[1:-1] if text not in names and text.startswith("[") and text.endswith("]") else text
+    return [text] if text in names else [part.strip() for part in text.split(",")]
+
+
+def _matching(names: Sequence[str], pattern: str, vocabulary: Vocabulary) -> list[str]:
+    if pattern in names:
+        return [pattern]
+    if vocabulary.exact_case and (found := fnmatch.filter(names, pattern)):
+        return sorted(found, key=natural_key)
+    folded, plain = pattern.casefold(), normalise(pattern)
+    found = [
+        name for name in names if fnmatch.fnmatchcase(name.casefold(), folded) or normalise(name) == plain
+    ]
+    return sorted(found, key=lambda name: natural_key(normalise(name)))
+
+
+def _refuse_misspellings(
+    source: str,
+    unused: Sequence[str],
+    taken: Collection[str],
+    kind: str,
+    wanted: Mapping[str, str],
+    required: Collection[str],
+) -> None:
     """A misspelt `user` or `timeouts` must not be skipped in silence: it would change the privacy unit."""
-    if filled & {"terminated", "truncated", "episode"}:
-        filled = filled | {"done", "start"}
-    wanted = [word for word, role in _ROLE_OF.items() if role not in filled]
-    for name in unused:
+    # Beside `annotator1` for the label, `annotator2` is more labels.
+    series = {stem for name in taken if (stem := name.rstrip("0123456789")) != name}
+    for name in (name for name in unused if name in series or name.rstrip("0123456789") not in series):
         word = normalise(name)
         candidates = [other for other in wanted if abs(len(other) - len(word)) <= 2]
         similar = difflib.get_close_matches(word, candidates, n=1, cutoff=0.85)
@@ -215,8 +297,8 @@ def _refuse_misspellings(source: str, unused: Sequence[str], filled: set[str], k
             other for other in candidates if (other[0], sorted(other)) == (word[:1], sorted(word))
         ]
         if similar:
-            role = _ROLE_OF[similar[0]]
-            remedy = "" if role in ("obs", "action") else f", or columns.{role}={ABSENT} if it is not"
+            role = wanted[similar[0]]
+            remedy = "" if role in required else f", or columns.{role}={ABSENT} if it is not"
             raise UserError(
                 f"{source}: the {kind} {name!r} looks like a misspelling of {similar[0]!r}. "
                 f"Rename it or set columns.{role}={name} if it is{remedy}."

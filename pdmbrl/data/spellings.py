@@ -8,9 +8,9 @@ from pdmbrl.common.errors import UserError
 
 
 def plain_spelling(name: str) -> str:
-    """`name` without its letter case, spacing, and a number's leading or trailing zeros."""
-    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-    return re.sub(r"^\+?0*([0-9]+?)(?:[.,]0*)?$", r"\1", plain)
+    """`name` without its letter case, spacing, NULs, and a number's leading or trailing zeros."""
+    plain = " ".join(unicodedata.normalize("NFKC", name.replace("\0", "")).casefold().split())
+    return re.sub(r"^\+?0*([1-9][0-9]*|0)(?:[.,]0*)?$", r"\1", plain)
 
 
 def refuse_two_spellings(source: str, users: Iterable[str]) -> None:
@@ -18,6 +18,6 @@ def refuse_two_spellings(source: str, users: Iterable[str]) -> None:
     for name in dict.fromkeys(users):
         if (other := seen.setdefault(plain_spelling(name), name)) != name:
             raise UserError(
-                f"{source} names the users {other!r} and {name!r}. "
+                f"{source} names the users {other[:80]!r} and {name[:80]!r}. "
                 "If they are one, spell them alike, else rename one."
             )

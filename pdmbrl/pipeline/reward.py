@@ -33,6 +33,7 @@ from pdmbrl.reports.statement import statement, with_caveats
 from pdmbrl.rewards.features import owner_codes
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_method, warn_of_surprises
+from pdmbrl.rewards.spending import warn_of_few_units
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.lifecycle import Lifecycle, RunKind, publish, read_start
@@ -91,6 +92,7 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
     if not isinstance(pairs, PendingPairs):
         check_kind(config, pairs)
     warn_of_surprises(method, config, pairs.users is not None)
+    warn_of_few_units(method, config, owner_codes(pairs.users, len(pairs.labels)))
     name = fingerprint_of(pairs)
     digests = {"preferences": f"{name}/{_order_digest(pairs)}"}
     run.check_inputs(digests)
@@ -129,7 +131,7 @@ def read_preferences(config: RewardConfig) -> Preferences | PendingPairs:
     if config.items is not None:
         raise UserError("items is set, but the preferences compare texts. Leave it out.")
     # Loaded now, so that a wrong encoder is refused before any budget is reserved.
-    features = TextFeatures(config.text, Path(config.out))
+    features = TextFeatures(config.text, Path(config.out), config.encoding)
     return PendingPairs(
         fingerprint(pairs), pairs.labels, pairs.users, partial(features.pairs, pairs), partitions(pairs)
     )

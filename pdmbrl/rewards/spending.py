@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import dp_accounting
 
+from pdmbrl.common.console import warn
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.privacy.accounting import calibrate, multiplier_for_mu
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget, Request
@@ -15,6 +16,7 @@ from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.selection import NamesPlan, TopPlan
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans
+from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.methods import Method
 
 TRAINING = "reward"
@@ -22,6 +24,8 @@ _TEST_SHARE = 0.15
 _THRESHOLD_DELTA_SHARE = 0.1
 _NAMES_PER_USER = 64
 _REFIT_ROUNDS = 40
+# A mean of values up to 1 says little once its noise has this deviation.
+_DROWNING_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,23 @@ def divide_budget(method: Method, config: RewardConfig, units: int, needs: Needs
 def relative_noise(epsilon: float, delta: float, count: float) -> float:
     """The deviation of a mean of values up to 1, if it had the whole budget to itself."""
     return 0.0 if epsilon == math.inf else float(dp_accounting.get_sigma_gaussian(epsilon, delta)) / count
+
+
+def warn_of_few_units(method: Method, config: RewardConfig, owners: Indices) -> None:
+    """For the data holder's terminal, before any budget is spent. `owners` is [comparisons] codes from 0."""
+    epsilon, units = config.privacy.epsilon, int(owners.max()) + 1 if method.per_user else len(owners)
+    if method.hides_records:
+        noise = relative_noise(epsilon, config.privacy.delta, units)
+    else:  # Randomised response, where a user's labels share the budget.
+        each = min(len(owners) / units, method.labels_per_user(config) or math.inf)
+        fidelity = max(math.tanh(epsilon / (2 * each)), 1e-100)
+        noise = 0.0 if method.name == "mle" else math.sqrt((fidelity**-2 - 1) / (units * each))
+    if noise > _DROWNING_NOISE:
+        noun = "users" if method.per_user else "comparisons"
+        warn(
+            f"At privacy.epsilon={epsilon:g}, {units:,} {noun} are too few: the noise will drown them, and "
+            "the budget is spent all the same. Collect more, or raise privacy.epsilon."
+        )
 
 
 def training_rounds(config: RewardConfig) -> int:

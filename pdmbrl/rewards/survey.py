@@ -148,7 +148,7 @@ def _items(
     if spending is not None:
         # The messages below tell the outcome, so it is saved first and never drawn again.
         if saved := journal.restore():
-            kept = np.array(saved[2]["kept"], dtype=str)
+            kept = np.array(saved[2]["kept"], dtype=object)
         else:
             plan = spending.names_plan()
             kept = names[plan.release(codes, np.tile(owners, 2), spending.randomness.generator("items"))]

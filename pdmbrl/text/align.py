@@ -58,7 +58,7 @@ def align(config: AlignConfig) -> AlignResult:
     named = replace(config, model=public_name(config.model))
     run.check_settings(named)
     compute = choose_compute(config.device, config.precision)
-    prompts = read_prompts(config.prompts)
+    prompts = read_prompts(config.prompts, config.encoding)
     reward = load_text_reward(config.reward, config.encoder, config.device, config.precision)
     source = RunFolder.open(config.reward)
     privacy, statement = source.read_json("privacy.json"), _carried_statement(source)

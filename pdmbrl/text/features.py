@@ -6,9 +6,9 @@ import torch
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.text import TextConfig
-from pdmbrl.data.messages import checked_text, plain_text
+from pdmbrl.data.messages import plain_text
+from pdmbrl.data.preferences.exchanges import read_exchanges
 from pdmbrl.data.preferences.pairs import FeaturePairs, TextPairs
-from pdmbrl.data.text_files import read_text_rows
 from pdmbrl.runs.files import write_json
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.text.cache import cached_states
@@ -24,10 +24,10 @@ _CACHE = "text_features"
 class TextFeatures:
     """A fixed map from text to features. It is complete before it sees any preference."""
 
-    def __init__(self, config: TextConfig, out: Path | None = None) -> None:
-        """`out` is the run that is about to be made, if there is one."""
+    def __init__(self, config: TextConfig, out: Path | None = None, encoding: str | None = None) -> None:
+        """`out` is the run that is about to be made, if there is one. `encoding` is the reference's."""
         self._cache = None if config.cache is None else _shared_cache(config.cache, out)
-        reference = _reference(config.reference)
+        reference = _reference(config.reference, encoding)
         self._config, self._encoder = config, TextEncoder(config)
         scale, centre = torch.std_mean(self._encoder.encode(reference, progress=bool(config.reference)), 0)
         self.map = FeatureMap(
@@ -74,14 +74,12 @@ def _shared_cache(given: str, out: Path | None) -> Path:
     return path
 
 
-def _reference(path: str | None) -> list[Exchange]:
+def _reference(path: str | None, encoding: str | None) -> list[Exchange]:
     if path is None:
         return list(REFERENCE)
-    exchanges = []
-    for number, row in enumerate(read_text_rows(path), 1):
-        prompt = checked_text(row.get("prompt") or "", f"`prompt` in row {number} of {path}")
-        response = checked_text(row.get("response"), f"`response` in row {number} of {path}")
-        exchanges.append((plain_text(prompt), plain_text(response)))
+    rows = read_exchanges(path, encoding)
+    texts = zip(rows.texts("prompt", optional=True), rows.texts("response"), strict=True)
+    exchanges = [(plain_text(prompt), plain_text(response)) for prompt, response in texts]
     if len(set(exchanges)) < _FEWEST_REFERENCES:
         raise UserError(
             f"{path} is too short to scale features. Give {_FEWEST_REFERENCES} different rows or more."

@@ -11,24 +11,23 @@ from pdmbrl.common.compute import Compute
 from pdmbrl.common.console import track
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.align import AlignConfig
-from pdmbrl.data.messages import Text, checked_text, plain_text
-from pdmbrl.data.text_files import read_text_rows
+from pdmbrl.data.messages import Text, plain_text
+from pdmbrl.data.preferences.exchanges import read_exchanges
+from pdmbrl.data.roles import normalise
 from pdmbrl.text.hub import load_pretrained
 from pdmbrl.text.reward import TextReward
 
 _PREFERENCE_COLUMNS = {"chosen", "rejected", "response_a", "response_b"}
 
 
-def read_prompts(path: str) -> list[Text]:
-    rows = read_text_rows(path)
-    if _PREFERENCE_COLUMNS.intersection(rows[0]):
+def read_prompts(path: str, encoding: str | None = None) -> list[Text]:
+    exchanges = read_exchanges(path, encoding)
+    if _PREFERENCE_COLUMNS.intersection(map(normalise, {name for row in exchanges.rows for name in row})):
         raise UserError(
             f"{path} is a preference file. The aligned model learns from its prompts with no noise, so they "
             "must be public. Give other prompts or, if these are public, copy them to a file of their own."
         )
-    return [
-        checked_text(row.get("prompt"), f"`prompt` in row {n} of {path}") for n, row in enumerate(rows, 1)
-    ]
+    return exchanges.texts("prompt")
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.score import ScoreConfig
-from pdmbrl.data.messages import checked_text
-from pdmbrl.data.text_files import read_text_rows
+from pdmbrl.data.preferences.exchanges import Exchanges, read_exchanges
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.text.reward import load_text_reward
 
@@ -16,16 +15,16 @@ def score(config: ScoreConfig) -> list[float]:
     out = None if config.out is None else Path(config.out).expanduser()
     if out is not None and out.exists():
         raise UserError(f"{out} exists, and is never overwritten. Choose another `out`.")
-    rows = (
-        read_text_rows(config.texts)
+    exchanges = (
+        read_exchanges(config.texts, config.encoding)
         if config.texts
-        else [{"prompt": config.prompt, "response": config.response}]
+        else Exchanges("the command", [{"prompt": config.prompt, "response": config.response}])
     )
-    prompts, responses = [], []
-    for number, row in enumerate(rows, 1):
-        place = f"in row {number} of {config.texts}"
-        prompts.append(checked_text(row.get("prompt") or "", f"`prompt` {place}"))
-        responses.append(checked_text(row.get("response", row.get("completion")), f"`response` {place}"))
+    rows, prompts, responses = (
+        exchanges.rows,
+        exchanges.texts("prompt", optional=True),
+        exchanges.texts("response"),
+    )
     scores = load_text_reward(config.reward, config.encoder, config.device, config.precision)(
         prompts, responses
     )

@@ -28,9 +28,9 @@ def test_a_stray_byte_does_not_respell_other_records(suffix, header, tmp_path) -
     path, text = tmp_path / f"votes.{suffix}", header + vote(suffix, "café") * 3
     for encoding in ("utf-8", "cp1252"):
         path.write_bytes(text.encode(encoding))
-        assert set(load_preferences(RewardConfig(str(path))).items_a) == {"café"}
+        assert set(load_preferences(RewardConfig(str(path), encoding=encoding)).items_a) == {"café"}
     path.write_bytes(text.encode() + vote(suffix, "thé").encode("cp1252"))
-    with pytest.raises(UserError, match=r"mixes encodings: line 5 .* line 2"):
+    with pytest.raises(UserError, match="encoding=cp1252"):
         load_preferences(RewardConfig(str(path)))
 
 

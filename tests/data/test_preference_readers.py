@@ -178,3 +178,58 @@ def test_published_files_read_as_their_notes_describe() -> None:
     crowd = load(SHARED / "preferences/uni_rlhf_door.csv", dataset=door, segment_length=50)
     assert crowd.segments.steps.shape[:3] == (2000, 2, 50)
     assert set(crowd.labels) == {0, 0.5, 1}
+
+
+def test_a_label_is_read_by_its_own_row(tmp_path: Path) -> None:
+    text = "item_a,item_b,winner\noak,elm,elm\noak,elm,a\n"
+    assert load_text(tmp_path, text).labels.tolist() == [1, 0]
+    text = "item_a,item_b,winner\nb,a,a\nb,a,tie\n"
+    with pytest.raises(UserError, match=r"row 1 .* labels=\[items\]"):
+        load_text(tmp_path, text + "c,d,c\n")
+    assert load_text(tmp_path, text, labels=["items"]).labels.tolist() == [1, 0.5]
+    assert load_text(tmp_path, text, labels=["a", "b", "tie"]).labels.tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("stem", ["item", "response", "features"])
+def test_each_label_column_is_one_user(stem: str, suffix: str, tmp_path: Path) -> None:
+    first, second = (A[:2], B[:2]) if stem == "features" else (["oak", "fir"], ["elm", "ash"])
+    path = write(
+        tmp_path, suffix, **{f"{stem}_a": first, f"{stem}_b": second}, rater1=[1, 0], rater2=[None, 2]
+    )
+    pairs = load(path, columns={"label": "rater*"}, labels=["1", "2", "0"])
+    one = load(path, columns={"label": "rater1"}, labels=["1", "2", "0"])
+    assert (len(one.labels), one.users) == (2, None)
+    long = {f"{stem}_a": [*first, first[1]], f"{stem}_b": [*second, second[1]], "label": [0, 0.5, 1]}
+    assert fingerprint(pairs) == fingerprint(load(write(tmp_path, suffix, **long)))
+    assert sorted(pairs.users) == ["rater1", "rater1", "rater2"]
+
+
+def calling(name: str, arguments: object, content: str | None) -> list[dict]:
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    return [{"role": "assistant", "content": content, "tool_calls": [call]}]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+@pytest.mark.parametrize("content", ["", None])
+@pytest.mark.parametrize("spell", [json.dumps, dict])
+def test_a_tool_call_is_text_and_the_file_keeps_its_ledger(spell, content, suffix, tmp_path: Path) -> None:
+    chosen = [
+        calling("heat", spell({"to": 20}), content),
+        calling("heat", spell({"to": 2.5, "in": "é"}), content),
+    ]
+    rejected = [calling("wait", "{}", content)] * 2
+    pairs = load(write(tmp_path, suffix, prompt=["p", "q"], chosen=chosen, rejected=rejected))
+    rows = zip(pairs.responses_a, pairs.responses_b, pairs.labels, strict=True)
+    assert {(b, a) if label else (a, b) for a, b, label in rows} == {
+        ('heat({"to": 20})', "wait({})"),
+        ('heat({"in": "é", "to": 2.5})', "wait({})"),
+    }
+    silent = write(tmp_path, suffix, prompt=["p", "q"], chosen=["", ""], rejected=["", ""])
+    assert fingerprint(pairs) == fingerprint(load(silent))
+
+
+def test_an_open_record_does_not_take_in_the_next(tmp_path: Path) -> None:
+    text = '{"winner": "a", "loser": "b", "note":\n{"winner": "b", "loser": "a"}\n}\n'
+    with pytest.raises(UserError, match="line 1 is left open"):
+        load_text(tmp_path, text)

@@ -8,7 +8,7 @@ import pytest
 
 from pdmbrl.cli.main import main
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.text_files import read_text_rows
+from pdmbrl.data.preferences.exchanges import read_exchanges
 from pdmbrl.text.reward import load_text_reward
 
 
@@ -41,7 +41,7 @@ def test_the_command_agrees_with_python(
     texts = write_rows([{"prompt": "the film", "response": "good", "id": 7}, {"completion": "bad"}])
     command = ["score", f"reward={reward_run}", f"texts={texts}", f"out={tmp_path}/scored.jsonl"]
     assert main(command) == 0
-    scored = read_text_rows(tmp_path / "scored.jsonl")
+    scored = read_exchanges(tmp_path / "scored.jsonl").rows
     assert [row["score"] for row in scored] == expected
     assert scored[0]["id"] == 7
     assert main(command) == 2
@@ -74,14 +74,14 @@ def test_a_published_reward_needs_the_very_same_encoder(
 )
 def test_every_format_gives_the_same_rows(tmp_path: Path, name: str, content: str) -> None:
     (tmp_path / name).write_text(content, encoding="utf-8")
-    assert read_text_rows(tmp_path / name) == [{"prompt": "one\u2028line"}, {"prompt": "two"}]
+    assert read_exchanges(tmp_path / name).rows == [{"prompt": "one\u2028line"}, {"prompt": "two"}]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("a.jsonl", b"{}\n{", "line 2"), ("a.txt", b"\xff\xfe", "UTF-8"), ("a.doc", b"", "not known")],
+    [("a.jsonl", b"{}\n{", "line 2"), ("a.txt", b"th\xe9\n", "encoding="), ("a.doc", b"", "empty")],
 )
 def test_a_bad_file_is_explained(tmp_path: Path, name: str, content: bytes, message: str) -> None:
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
-        read_text_rows(tmp_path / name)
+        read_exchanges(tmp_path / name)

@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.preferences.pairs import TIE
+from pdmbrl.data.preferences.pairs import TIE, Names
 from pdmbrl.data.preferences.sources import Source
 from pdmbrl.data.roles import normalise
+from pdmbrl.data.tables.cells import MISSING_WORDS
+
+BY_NAME = "items"
+"""`labels=[items]` says that a label is the name of the item that won."""
 
 _SIDE = r"((model|item|response|segment|option)_)?"
 _WORDS = {
@@ -21,33 +26,66 @@ _WORDS = {
 _NUMBERS = {0.0: 0.0, 1.0: 1.0, 0.5: TIE, -1.0: TIE}
 
 
-def read_labels(
+@dataclass(frozen=True)
+class Votes:
+    """Each [comparisons]: the file's row that was judged, the label (0, 1 or 0.5), and who gave it."""
+
+    rows: NDArray[np.int64]
+    labels: NDArray[np.float64]
+    users: Names | None
+
+
+def read_votes(
+    source: Source,
+    names: Sequence[str],
+    users: Names | None,
+    spellings: Sequence[str] | None,
+    items: tuple[Names, Names] | None = None,
+) -> Votes:
+    """From the label columns `names`. Where there are several, each is one user's, who may skip a row.
+
+    `spellings` stand for a, b and a tie. A winner may also be named as in `items`.
+    """
+    table = np.stack([_labels(source, name, spellings, items, len(names) > 1) for name in names], 1)
+    rows, columns = np.nonzero(~np.isnan(table))
+    return Votes(rows, table[rows, columns], np.array(names, dtype=object)[columns] if names[1:] else users)
+
+
+def _labels(
     source: Source,
     name: str,
-    spellings: Sequence[str] | None = None,
-    items: tuple[NDArray[np.str_], NDArray[np.str_]] | None = None,
+    spellings: Sequence[str] | None,
+    items: tuple[Names, Names] | None,
+    sparse: bool,
 ) -> NDArray[np.float64]:
-    """[pairs] of 0, 1 and 0.5. `spellings` stand for a, b and a tie. A winner may be named as in `items`."""
+    """[rows], each from its own row's cells. If `sparse`, an empty cell gives NaN."""
     words = source.words(name, missing=True)
     distinct, places = np.unique(words, return_inverse=True)
     keys = [_key(word) for word in distinct.tolist()]
-    if spellings is not None:
-        if len(spellings) not in (2, 3):
-            raise UserError("labels lists your words for a, for b and maybe for a tie, as in labels=[1,2,0].")
+    by_name = items is not None and spellings is not None and list(spellings) == [BY_NAME]
+    if spellings is None or by_name:
+        labels = np.array([_usual(key) for key in keys])[places]
+        if by_name:
+            labels[labels != TIE] = np.nan
+        named = np.full(len(words), np.nan) if items is None else _named(words, items)
+        if not by_name and (clash := np.abs(named - labels) > 0).any():
+            remedy = f"Set labels=[{BY_NAME}] for items, or list the sides' words, as in labels=[a,b,tie]"
+            raise source.error(name, int(clash.argmax()), f"could name an item or a side. {remedy}")
+        labels = np.where(np.isnan(named), labels, named)
+        if -1.0 in keys and (minus := (places == keys.index(-1.0)) & np.isnan(named)).any():
+            _check_minus_one(source, name, int(minus.argmax()), 0.0 in keys)
+    elif len(spellings) in (2, 3):
         own = dict(zip((_key(str(word)) for word in spellings), (0.0, 1.0, TIE), strict=False))
         labels = np.array([own.get(key, np.nan) for key in keys])[places]
     else:
-        labels = np.array([_usual(key) for key in keys])[places]
-        if items is not None:
-            labels = _with_names(source, name, words, labels, items)
-        if -1.0 in keys:
-            _check_minus_one(source, name, keys, places)
-    if np.isnan(labels).any():
-        index = int(np.isnan(labels).argmax())
-        found = f"holds {str(words[index])[:40]!r}" if words[index] else "is empty"
+        raise UserError("labels lists your words for a, for b and maybe for a tie, as in labels=[1,2,0].")
+    skipped = np.array([sparse and word.lower() in MISSING_WORDS for word in distinct.tolist()])[places]
+    if (wrong := np.isnan(labels) & ~skipped).any():
+        index = int(wrong.argmax())
+        found = f"holds {words[index][:40]!r}" if words[index] else "is empty"
         remedy = "Write 0 or a, 1 or b, and 0.5 or tie, or give your own words as labels=[A,B,TIE]"
         raise source.error(name, index, f"{found}, which is not a label. {remedy}")
-    return np.asarray(labels, dtype=np.float64)
+    return labels
 
 
 def _key(word: str) -> float | str:
@@ -63,28 +101,14 @@ def _usual(key: float | str) -> float:
     return next((label for label, pattern in _WORDS.items() if pattern.fullmatch(key)), np.nan)
 
 
-def _with_names(
-    source: Source,
-    name: str,
-    words: NDArray[np.str_],
-    coded: NDArray[np.float64],
-    items: tuple[NDArray[np.str_], NDArray[np.str_]],
-) -> NDArray[np.float64]:
-    """Items may be called a, b, 0 or 1. Then the column must read one way only."""
+def _named(words: Names, items: tuple[Names, Names]) -> NDArray[np.float64]:
+    """[rows] labels where the word is one of its row's items, and NaN elsewhere."""
     is_a, is_b = (words == side for side in items)
-    named = np.select([is_a & is_b, is_a, is_b, coded == TIE], [TIE, 0.0, 1.0, TIE], np.nan)
-    if np.isnan(named).any() != np.isnan(coded).any():
-        return coded if np.isnan(named).any() else named
-    if (clash := np.abs(named - coded) == 1).any():
-        remedy = "Rename the items or, if it is a side, give the words for the sides as labels=[A,B,TIE]"
-        raise source.error(name, int(clash.argmax()), f"could name an item or a side. {remedy}")
-    return np.where(np.isnan(named), coded, named)
+    return np.select([is_a & is_b, is_a, is_b], [TIE, 0.0, 1.0], np.nan)
 
 
-def _check_minus_one(source: Source, name: str, keys: list[float | str], places: NDArray[np.int64]) -> None:
+def _check_minus_one(source: Source, name: str, index: int, has_zero: bool) -> None:
     remedy = "Set labels=[-1,1,0] if it means that a won, or labels=[0,1,-1] if it is a tie"
-    if 0.0 not in keys:
-        raise source.error(
-            name, int((places == keys.index(-1.0)).argmax()), f"holds -1, and no row holds 0. {remedy}"
-        )
+    if not has_zero:
+        raise source.error(name, index, f"holds -1, and no row holds 0. {remedy}")
     warn(f"A label of -1 is read as a tie. {remedy}.")

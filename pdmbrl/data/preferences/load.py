@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.preferences.columns import Roles, assign_roles
-from pdmbrl.data.preferences.labels import read_labels
-from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Preferences, SegmentPairs, TextPairs
+from pdmbrl.data.messages import parsed_cell
+from pdmbrl.data.preferences.columns import Roles, layout_of
+from pdmbrl.data.preferences.labels import Votes, read_votes
+from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Names, Preferences, SegmentPairs, TextPairs
 from pdmbrl.data.preferences.query_file import Queries, read_queries
 from pdmbrl.data.preferences.segments import (
     drawn_from,
@@ -23,9 +24,10 @@ from pdmbrl.data.preferences.segments import (
     whole_numbers,
 )
 from pdmbrl.data.preferences.sources import Source, open_source
-from pdmbrl.data.preferences.texts import parsed_cell, text_pairs
+from pdmbrl.data.preferences.texts import text_pairs
 from pdmbrl.data.roles import listed
 from pdmbrl.data.spellings import refuse_two_spellings
+from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
 
@@ -34,41 +36,44 @@ _COMPARISON_METHODS = ("dp_sgd", "dp_iht")
 
 
 def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
-    """Read `config.preferences`, with the help of the keys that describe it, such as `columns`."""
+    """Read and check the comparisons that `pdmbrl reward` would learn from. This spends no budget.
+
+    Args:
+        config: `preferences` names a CSV, JSON, Parquet or NPZ file, or a folder of labels from `queries`.
+            The keys that describe it are used too: `columns`, `labels`, `items`, `encoding`, `queries`,
+            `dataset`, `date_format`, `segment_length` and `segments_public`.
+
+    Returns:
+        `FeaturePairs`, `ItemPairs`, `SegmentPairs` or `TextPairs`, as the file's columns say. Each has
+        `labels` [pairs], which are 0 where a won, 1 where b won and 0.5 for a tie, and `users` [pairs] or
+        None. These are the raw records: nothing in them is private.
+
+    Raises:
+        UserError: if the file is malformed, ambiguous or past a limit.
+    """
     if config.preferences is None:
         raise UserError("Say what to learn from. Add preferences=FILE (CSV, JSONL, Parquet or NPZ).")
     path = Path(config.preferences).expanduser()
     if path.is_dir():
         return _query_labels(_label_files(path), config)
-    with open_source(path) as source:
-        roles = assign_roles(str(path), source.names, config.columns)
-        layout = _layout(path, source, roles, config)
+    with open_source(path, config.columns, Reading(config.encoding)) as (source, roles):
+        layout = layout_of(roles.names, bool(config.items)) or _refuse_layout(path, source.names, roles.names)
         if layout != "pair":
-            return _read(path, source, roles, layout, config)
+            if roles.unused and "user" not in roles.names and not roles.names.get("label", [])[1:]:
+                note(f"Not used: {listed(roles.unused)}. If one says who labelled, set columns.user to it.")
+            return _read(path, source, roles.names, layout, config)
     return _query_labels([path], config)
 
 
-def _layout(path: Path, source: Source, roles: Roles, config: RewardConfig) -> str:
-    if "chosen" in roles and "rejected" in roles:
-        return "chosen"
+def _refuse_layout(path: Path, names: list[str], roles: Roles) -> NoReturn:
     if "label" not in roles:
         raise UserError(
-            f"{path} has no labels: expected 'label' or 'winner', or both 'chosen' and 'rejected', "
-            f"and found {listed(source.names) or 'nothing'}. "
-            "Name yours with columns.label=NAME."
+            f"{path} has no labels: expected 'label' or 'winner', or both 'chosen' and 'rejected', and found "
+            f"{listed(names) or 'nothing'}. Name yours with columns.label=NAME or, with a column for each "
+            "labeller, with a pattern such as 'columns.label=rater*'."
         )
-    if "pair" in roles and "queries" in roles:
-        return "pair"
-    # A file may hold both texts and their writers' names. Listing `items` asks for the names.
-    named = ("item", "response") if config.items else ("response", "item")
-    for stem in ("features", "observations", "segment", "start", *named):
-        if f"{stem}_a" in roles and f"{stem}_b" in roles:
-            return stem
-    for role in ("loser", "pair"):
-        if role in roles:
-            return role
     raise UserError(
-        f"{path} does not say what was compared: found {listed(source.names)}. Give both features_a and "
+        f"{path} does not say what was compared: found {listed(names)}. Give both features_a and "
         "features_b, item_a and item_b, response_a and response_b, "
         "observations_a and observations_b, or start_a and start_b; or `pair`, "
         "for queries. Name your own columns as in columns.item_a=NAME."
@@ -78,39 +83,33 @@ def _layout(path: Path, source: Source, roles: Roles, config: RewardConfig) -> s
 def _read(
     path: Path, source: Source, roles: Roles, layout: str, config: RewardConfig
 ) -> Preferences | TextPairs:
-    users = _users(path, source, roles)
-    used = {name for group in roles.values() for name in group}
-    if users is None and (unused := [name for name in source.names if name not in used]):
-        note(f"Not used: {listed(unused)}. If one says who labelled, set columns.user to it.")
     if layout in ("chosen", "response"):
-        sides = ("rejected", "chosen") if layout == "chosen" else ("response_a", "response_b")
-        texts = {r: [*map(parsed_cell, source.values(roles[r][0]))] for r in ("prompt", *sides) if r in roles}
-        won = (
-            np.ones(len(texts["chosen"]))
-            if layout == "chosen"
-            else read_labels(source, roles["label"][0], config.labels)
-        )
-        return text_pairs(texts.get("prompt"), texts[sides[0]], texts[sides[1]], won, users, str(path))
-    label = roles["label"][0]
+        return _texts(path, source, roles, layout, config)
     if layout == "loser":
-        winners = source.words(label)
-        return ItemPairs(source.words(roles["loser"][0]), winners, np.ones(len(winners)), users)
+        if roles["label"][1:]:
+            raise UserError(f"{path}: columns.label matches {listed(roles['label'])}. Name the winner's.")
+        winners, losers = (source.words(roles[role][0]) for role in ("label", "loser"))
+        return ItemPairs(losers, winners, np.ones(len(winners)), _users(path, source, roles))
     if layout == "item":
-        items = source.words(roles["item_a"][0]), source.words(roles["item_b"][0])
-        return ItemPairs(*items, read_labels(source, label, config.labels, items), users)
-    labels = read_labels(source, label, config.labels)
+        first, second = (source.words(roles[f"item_{side}"][0]) for side in "ab")
+        votes = _votes(path, source, roles, config.labels, (first, second))
+        return ItemPairs(first[votes.rows], second[votes.rows], votes.labels, votes.users)
+    votes = _votes(path, source, roles, config.labels)
+    # A slice copies nothing, and features may be large.
+    rows = votes.rows if roles["label"][1:] else slice(None)
     if layout == "features":
         parts = ([source.vectors(name) for name in roles[f"features_{side}"]] for side in "ab")
         first, second = (part[0] if len(part) == 1 else np.concatenate(part, 1) for part in parts)
-        return FeaturePairs(first, second, labels, users)
+        return FeaturePairs(first[rows], second[rows], votes.labels, votes.users)
+    labels, users = votes.labels, votes.users
     if layout == "start":
         if config.dataset is None:
             raise UserError(f"{path} points into a dataset of trajectories. Name it with dataset=PATH.")
-        data = load_trajectories(config.dataset)
-        segments = indexed_segments(source, roles, data, config.segment_length)
+        data = load_trajectories(config.dataset, encoding=config.encoding, date_format=config.date_format)
+        segments = indexed_segments(source, roles, data, config.segment_length).take(rows)
         public = public_segments(data, config.segment_length) if config.segments_public else None
         return SegmentPairs(segments, labels, users, {"source": "dataset"}, public, fingerprint(data))
-    segments = inline_segments(source, roles)
+    segments = inline_segments(source, roles).take(rows)
     # The settings and the schema decide the provenance, which is published. No record may change it.
     origin = config.queries or (path if "provenance" in source.names and path.suffix == ".npz" else None)
     if origin is None:
@@ -120,14 +119,43 @@ def _read(
     return SegmentPairs(segments, labels, users, queries.provenance, queries.segments)
 
 
-def _users(path: Path, source: Source, roles: Roles) -> NDArray[np.str_] | None:
+def _texts(path: Path, source: Source, roles: Roles, layout: str, config: RewardConfig) -> TextPairs:
+    sides = ("rejected", "chosen") if layout == "chosen" else ("response_a", "response_b")
+    texts = {r: [*map(parsed_cell, source.values(roles[r][0]))] for r in ("prompt", *sides) if r in roles}
+    if layout == "chosen":
+        count = len(texts["chosen"])
+        votes = Votes(np.arange(count), np.ones(count), _users(path, source, roles))
+    else:
+        votes = _votes(path, source, roles, config.labels)
+    texts = {role: [column[row] for row in votes.rows] for role, column in texts.items()}
+    return text_pairs(
+        texts.get("prompt"), texts[sides[0]], texts[sides[1]], votes.labels, votes.users, str(path)
+    )
+
+
+def _votes(
+    path: Path,
+    source: Source,
+    roles: Roles,
+    spellings: list[str] | None,
+    items: tuple[Names, Names] | None = None,
+) -> Votes:
+    if roles["label"][1:] and "user" in roles:
+        raise UserError(
+            f"{path}: each of {listed(roles['label'])} is one user's labels, but {roles['user'][0]!r} names "
+            "users too. Name one column with columns.label, or set columns.user=none."
+        )
+    return read_votes(source, roles["label"], _users(path, source, roles), spellings, items)
+
+
+def _users(path: Path, source: Source, roles: Roles) -> Names | None:
     """7 and 7.0 are one person, who must not become two units of privacy."""
     if "user" not in roles:
         return None
     names, places = np.unique(source.words(roles["user"][0]), return_inverse=True)
     users = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names.tolist()]
     refuse_two_spellings(str(path), users)
-    return np.array(users)[places]
+    return np.array(users, dtype=object)[places]
 
 
 def _label_files(folder: Path) -> list[Path]:
@@ -165,7 +193,10 @@ def _query_labels(files: list[Path], config: RewardConfig) -> SegmentPairs:
             answers[user, pair] = newer if user else older + newer
     refuse_two_spellings(str(files[0].parent), (user for user, _ in answers))
     rows = [(user, pair, label) for (user, pair), labels in sorted(answers.items()) for label in labels]
-    users, pairs, labels = (np.array(column) for column in zip(*rows, strict=True))
+    if not rows:
+        raise UserError(f"{files[0]} holds no labels. Give at least one labelled pair.")
+    table = np.array(rows, dtype=object)
+    users, pairs, labels = table[:, 0], table[:, 1].astype(np.int64), table[:, 2].astype(np.float64)
     named = users != ""
     if named.any() and not named.all():
         raise UserError(
@@ -181,8 +212,8 @@ def _query_labels(files: list[Path], config: RewardConfig) -> SegmentPairs:
 
 
 def _answers(file: Path, queries: Queries, config: RewardConfig) -> dict[tuple[str, int], list[float]]:
-    with open_source(file) as source:
-        roles = assign_roles(str(file), source.names, config.columns)
+    with open_source(file, config.columns, Reading(config.encoding)) as (source, found):
+        roles = found.names
         if "pair" not in roles or "label" not in roles:
             raise UserError(
                 f"{file} has no `pair` and `label`, so it does not label queries. Move it out of the folder."
@@ -191,9 +222,9 @@ def _answers(file: Path, queries: Queries, config: RewardConfig) -> dict[tuple[s
             problem = "names other queries than those found. Give their folder as queries=PATH"
             raise source.error(roles["queries"][0], int(other.argmax()), problem)
         pairs = whole_numbers(source, roles["pair"][0], 0, len(queries.segments) - 1, "the number of a pair")
-        labels = read_labels(source, roles["label"][0], config.labels)
-        users = [""] * len(pairs) if (named := _users(file, source, roles)) is None else named.tolist()
+        votes = _votes(file, source, roles, config.labels)
+    users = [""] * len(pairs) if votes.users is None else votes.users.tolist()
     answers: dict[tuple[str, int], list[float]] = {}
-    for user, pair, label in zip(users, pairs.tolist(), labels.tolist(), strict=True):
+    for user, pair, label in zip(users, pairs[votes.rows].tolist(), votes.labels.tolist(), strict=True):
         answers.setdefault((user, pair), []).append(label)
     return answers

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from pdmbrl.common.errors import UserError
 
 Floats = NDArray[np.float32]
+Names = NDArray[Any]
+"""Strings. The readers keep them as objects, since NumPy's own strings are all as wide as the longest."""
 
 TIE = 0.5
 _DIGEST_BYTES = 16
@@ -48,8 +50,8 @@ class FeaturePairs:
 class ItemPairs:
     """`items_a` and `items_b` are names [pairs]. The reward is one score for each item."""
 
-    items_a: NDArray[np.str_]
-    items_b: NDArray[np.str_]
+    items_a: Names
+    items_b: Names
     labels: NDArray[Any]
     users: NDArray[Any] | None = None
 
@@ -79,7 +81,7 @@ class Segments:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def take(self, rows: NDArray[np.int64]) -> "Segments":
+    def take(self, rows: NDArray[np.int64] | slice) -> "Segments":
         return Segments(self.steps[rows], self.lengths[rows], self.observation_dim)
 
     def mask(self) -> NDArray[np.bool_]:
@@ -112,13 +114,18 @@ class SegmentPairs:
 
 @dataclass(frozen=True)
 class TextPairs:
-    """Text that has no features yet. Build it with `texts.text_pairs`, which hides the file's order."""
+    """Text that has no features yet. Build it with `texts.text_pairs`, which hides the file's order.
+
+    `without_calls` holds the same comparisons without their tool calls, if they have any. The ledger goes by
+    it, so that a file keeps the ledger that it had before tool calls were read.
+    """
 
     prompts: list[str]
     responses_a: list[str]
     responses_b: list[str]
     labels: NDArray[Any]
     users: NDArray[Any] | None = None
+    without_calls: "TextPairs | None" = None
 
     def __post_init__(self) -> None:
         _check_labels(len(self.prompts), self.labels, self.users)
@@ -139,11 +146,12 @@ Preferences = FeaturePairs | ItemPairs | SegmentPairs
 
 def fingerprint(pairs: Preferences | TextPairs) -> str:
     """The same for the same comparisons in any format, row order or side order, with or without users."""
-    return hashlib.sha256(b"".join(sorted(_unordered_rows(pairs)))).hexdigest()
+    return hashlib.sha256(b"".join(sorted(_unordered_rows(_as_in_ledger(pairs))))).hexdigest()
 
 
 def partitions(pairs: Preferences | TextPairs) -> dict[str, str]:
     """For each unit of privacy above one comparison, a digest of which comparisons belong together."""
+    pairs = _as_in_ledger(pairs)
     if pairs.users is None:
         return {}
     held: dict[Any, list[bytes]] = {}
@@ -156,6 +164,10 @@ def partitions(pairs: Preferences | TextPairs) -> dict[str, str]:
 def content_digests(pairs: Preferences | TextPairs) -> list[bytes]:
     """For each comparison, a digest of side a followed by one of side b."""
     return [_digest(a) + _digest(b) for a, b in zip(*pairs.sides(), strict=True)]
+
+
+def _as_in_ledger(pairs: Preferences | TextPairs) -> Preferences | TextPairs:
+    return pairs.without_calls or pairs if isinstance(pairs, TextPairs) else pairs
 
 
 def _unordered_rows(pairs: Preferences | TextPairs) -> list[bytes]:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.preferences.pairs import Segments
+from pdmbrl.data.preferences.sources import open_archive
 
 QUERY_FILE = "queries.npz"
 FORMAT_VERSION = 1
@@ -61,7 +62,7 @@ def read_queries(path: Path) -> Queries:
     path = path / QUERY_FILE if path.is_dir() else path
     remedy = "Give the `out` folder of `pdmbrl queries`, as it was written"
     try:
-        with np.load(path, allow_pickle=False) as stored:
+        with open_archive(path), np.load(path, allow_pickle=False) as stored:
             record = json.loads(str(stored["provenance"]))
             if (version := record["format_version"]) <= FORMAT_VERSION:
                 sides = [
@@ -73,7 +74,9 @@ def read_queries(path: Path) -> Queries:
                 intact = queries.name == record["queries"]
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. {remedy}.") from None
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except UserError:
+        raise
+    except (OSError, LookupError, TypeError, EOFError, MemoryError, zlib.error) as error:
         raise UserError(f"{path} is damaged, or is not a file of queries. {remedy}.") from error
     if version > FORMAT_VERSION:
         raise UserError(

@@ -1,15 +1,12 @@
 """CSV, Parquet, JSON Lines and NPZ files behind one interface of named columns."""
 
-import codecs
-import gzip
-import io
 import json
+import math
 import unicodedata
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,23 +15,28 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_bytes
-from pdmbrl.data.preferences.columns import is_known
-from pdmbrl.data.preferences.pairs import Floats
-from pdmbrl.data.tables.cells import Cells
-from pdmbrl.data.tables.delimited import refuse_mixed_encodings
-from pdmbrl.data.tables.table import open_table
+from pdmbrl.data.limits import check_bytes, check_characters, check_columns, check_unpacked
+from pdmbrl.data.messages import is_message
+from pdmbrl.data.preferences.columns import PREFERENCES
+from pdmbrl.data.preferences.pairs import Floats, Names
+from pdmbrl.data.roles import ColumnMapping, Roles, assign_roles, header_test
+from pdmbrl.data.tables.cells import BLANKS, Cells
+from pdmbrl.data.tables.decoding import TextFile, explained, text_file
+from pdmbrl.data.tables.reading import Reading
+from pdmbrl.data.tables.records import embedded_json, holds_json, json_records
+from pdmbrl.data.tables.table import is_parquet, open_table
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.npz import archive_field
+
+_LONGEST_PREFIX = 200
 
 
 class Source(Protocol):
     """Every column that is read has one entry for each comparison."""
 
-    @property
-    def names(self) -> list[str]: ...
+    names: list[str]
 
-    def words(self, name: str, missing: bool = False) -> NDArray[np.str_]:
+    def words(self, name: str, missing: bool = False) -> Names:
         """[pairs] as text. With `missing`, an empty cell is allowed."""
 
     def vectors(self, name: str) -> NDArray[Any]:
@@ -50,52 +52,62 @@ class Source(Protocol):
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
-    """The format is told from the content, whatever the file is called."""
-    try:
+def open_source(
+    path: Path, columns: ColumnMapping | None, reading: Reading
+) -> Iterator[tuple[Source, Roles]]:
+    """A file's columns, and their roles. The format is told from the content, whatever the file is called."""
+
+    def with_roles(source: Source) -> tuple[Source, Roles]:
+        return source, assign_roles(str(path), source.names, columns, "column", PREFERENCES)
+
+    with explained(str(path)):
         with path.open("rb") as file:
-            start = file.read(4)
-        if start[:2] == b"PK":
-            with zipfile.ZipFile(path) as archive:
-                members = (name for name in archive.namelist() if name.endswith(".npy"))
-                yield _Arrays(
-                    {f.name: f for f in (archive_field(str(path), archive, name) for name in members)}
-                )
-        elif start != b"PAR1" and (text := _json_text(path, start[:2] == b"\x1f\x8b")) is not None:
-            yield _Table(_json_cells(path, text))
+            is_archive = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+        if is_archive:
+            with open_archive(path) as archive:
+                yield with_roles(_Arrays(str(path), archive))
+        elif not is_parquet(path) and holds_json(text := text_file(path, reading.encoding)):
+            yield with_roles(_Records(text))
         else:
-            yield _Table(open_table(path, is_known).read())
+            table = open_table(path, header_test(columns, PREFERENCES), reading)
+            roles = assign_roles(str(path), table.names, columns, "column", PREFERENCES)
+            used = cache(lambda: table.read([name for group in roles.names.values() for name in group]))
+            yield _Table(table.names, lambda name: used()), roles
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    """An NPZ file that unpacks to no more than the limit."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            check_unpacked(str(path), size, path.stat().st_size)
+            yield archive
     except UserError:
         raise
-    except (FileNotFoundError, PermissionError) as error:
-        raise UserError(
-            f"Cannot open {path}: {error.strerror}. Check the path and its permissions."
-        ) from error
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{path} is truncated or damaged ({error}). Copy or export it again.") from error
+    except (zipfile.BadZipFile, ValueError, RuntimeError) as error:
+        raise OSError(error) from error
 
 
-@dataclass(frozen=True)
 class _Table:
-    cells: Cells
+    def __init__(self, names: list[str], cells: Callable[[str], Cells]) -> None:
+        """`cells` gives all rows of a table that has the named column."""
+        self.names, self._cells = names, cells
 
-    @property
-    def names(self) -> list[str]:
-        return list(self.cells.table.column_names)
-
-    def words(self, name: str, missing: bool = False) -> NDArray[np.str_]:
-        return _composed((self.cells.text if missing else self.cells.labels)(name).to_pylist())
+    def words(self, name: str, missing: bool = False) -> Names:
+        words = self._cells(name).text(name)
+        return _composed((words if missing else self._cells(name).labels(name)).to_pylist())
 
     def vectors(self, name: str) -> NDArray[Any]:
-        return self.cells.vectors(name)
+        return self._cells(name).vectors(name)
 
     def segments(self, name: str) -> list[Floats]:
         segments = []
-        for index, cell in enumerate(self.cells.table[name].to_pylist()):
+        for index, cell in enumerate(self.values(name)):
             try:
                 with np.errstate(over="ignore"):
-                    steps = np.array(json.loads(cell) if isinstance(cell, str) else cell, dtype=np.float32)
-            except (ValueError, TypeError):
+                    steps = np.array(embedded_json(cell) if isinstance(cell, str) else cell, dtype=np.float32)
+            except (ValueError, TypeError, OverflowError):
                 steps = np.zeros(0, dtype=np.float32)
             if not steps.ndim or not steps.size or not np.isfinite(steps).all():
                 problem = (
@@ -106,25 +118,73 @@ class _Table:
         return segments
 
     def values(self, name: str) -> list[Any]:
-        return list(self.cells.table[name].to_pylist())
+        return self._cells(name).values(name)
 
     def error(self, name: str, index: int, problem: str) -> UserError:
-        return self.cells.error(name, index, problem)
+        return self._cells(name).error(name, index, problem)
+
+
+class _Records(_Table):
+    """JSON has no header: any record's keys are columns, so every record must have those that are read."""
+
+    def __init__(self, file: TextFile) -> None:
+        self._source, self._rows, lines = str(file.path), [], []
+        for record, line in json_records(file):
+            if not isinstance(record, dict):
+                raise UserError(
+                    f"{file.path}: line {line} holds no JSON object. Write one {{...}} for each comparison."
+                )
+            self._rows.append(dict(_flattened(record)))
+            lines.append(line)
+        if not any(self._rows):
+            raise UserError(f"{file.path} is empty: it holds no comparisons. Export the data again.")
+        self._lines = np.array(lines)
+        super().__init__(list(dict.fromkeys(name for row in self._rows for name in row)), self._column)
+        check_columns(self._source, len(self.names))
+
+    def values(self, name: str) -> list[Any]:
+        values = [
+            value if isinstance(value, (list, dict)) else _as_text(value) for value in self._stored(name)
+        ]
+        longest = max((len(value) for value in values if isinstance(value, str)), default=0)
+        check_characters(f"{self._source}: a cell of {name!r}", longest)
+        return values
+
+    def error(self, name: str, index: int, problem: str) -> UserError:
+        return Cells(self._source, pa.table({}), 0, self._lines, "point").error(name, index, problem)
+
+    def _stored(self, name: str) -> list[Any]:
+        for index, row in enumerate(self._rows):
+            if name not in row:
+                raise self.error(name, index, "is missing. Give every record that key, or none")
+        return [row[name] for row in self._rows]
+
+    def _column(self, name: str) -> Cells:
+        """Lists of numbers as they are. All else becomes text, so that no cell's type decides another's."""
+        values = self._stored(name)
+        try:
+            column = pa.array(values, pa.list_(pa.float64())) if isinstance(values[0], list) else None
+        except (pa.ArrowException, OverflowError):
+            column = None
+        column = pa.array(map(_as_text, values), pa.string()) if column is None else column
+        return Cells(self._source, pa.table({name: column}), 0, self._lines, "point")
 
 
 class _Arrays:
-    def __init__(self, fields: dict[str, Field]) -> None:
-        self._fields = fields
+    def __init__(self, source: str, archive: zipfile.ZipFile) -> None:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        check_columns(source, len(members))
+        self._fields = {field.name: field for field in (archive_field(source, archive, m) for m in members)}
         self._first: Field | None = None
-        self.names = list(fields)
+        self._archive, self.names = archive, list(self._fields)
 
-    def words(self, name: str, missing: bool = False) -> NDArray[np.str_]:
+    def words(self, name: str, missing: bool = False) -> Names:
         field = self._field(name)
         field.require_shape(field.rows, 1, "")
         labels = field.labels()
         if labels.dtype.kind == "S":  # Escapes keep names with bad bytes distinct.
             labels = np.char.decode(labels, errors="backslashreplace")
-        return _composed(labels.astype(str).tolist())
+        return _composed(word.strip(BLANKS) for word in labels.astype(str, copy=False).tolist())
 
     def vectors(self, name: str) -> NDArray[Any]:
         if len((field := self._field(name)).shape) > 2:
@@ -154,85 +214,31 @@ class _Arrays:
                 f"has {field.rows} rows, but {self._first.name!r} has {self._first.rows}. "
                 "Store one for each comparison"
             )
-        check_bytes(
-            field.source, 16 * field.rows * field.width, f"the field {name!r}, with its working copies,"
-        )
+        count = math.prod(field.shape)
+        size = 4 * max(4, field.dtype.itemsize) * count
+        check_bytes(field.source, size, f"the field {name!r}, with its working copies,")
+        if (
+            not field.dtype.hasobject
+            and count * field.dtype.itemsize > self._archive.getinfo(f"{name}.npy").file_size
+        ):
+            raise field.error("is truncated. Copy or export the file again")
         return field
 
 
-def _composed(words: list[str]) -> NDArray[np.str_]:
+def _composed(words: Iterable[str]) -> Names:
     """Systems store accents in two ways, and a name must be the same name in both."""
-    return np.array([unicodedata.normalize("NFC", word) for word in words], dtype=str)
-
-
-def _json_text(path: Path, compressed: bool) -> str | None:
-    """The file's text, if it begins as JSON records do."""
-    with gzip.open(path) if compressed else path.open("rb") as file:
-        start = file.read(4096)
-        encoding = json.detect_encoding(start)
-        opening = "".join(codecs.getincrementaldecoder(encoding)("ignore").decode(start).split())
-        if not opening.startswith(("{", "[{")) and path.suffix.lower() not in (".jsonl", ".json", ".ndjson"):
-            return None
-        pieces = [start]
-        while piece := file.read(1 << 24):
-            pieces.append(piece)
-            check_bytes(str(path), 4 * sum(map(len, pieces)), "its records")
-    data = b"".join(pieces)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            raise
-    refuse_mixed_encodings(path, io.StringIO(data.decode(encoding, "surrogateescape"), newline=None))
-    return data.decode("cp1252", "backslashreplace")
-
-
-def _json_cells(path: Path, text: str) -> Cells:
-    rows, lines = [], []
-    for record, line in _json_records(path, text.replace("\r\n", "\n").replace("\r", "\n")):
-        if not isinstance(record, dict):
-            raise UserError(
-                f"{path}: line {line} holds no JSON object. Write one {{...}} for each comparison."
-            )
-        rows.append(dict(_flattened(record)))
-        lines.append(line)
-    if not any(rows):
-        raise UserError(f"{path} is empty: it holds no comparisons. Export the data again.")
-    names = dict.fromkeys(name for row in rows for name in row)
-    table = pa.table({name: _column([row.get(name) for row in rows]) for name in names})
-    return Cells(str(path), table, 0, np.array(lines), "point")
-
-
-def _json_records(path: Path, text: str) -> Iterator[tuple[Any, int]]:
-    """Each value with its line. They may come one a line, spread over lines, or as one array."""
-    decoder, place, line = json.JSONDecoder(), 0, 1
-    while place < len(text):
-        end = place + 1
-        if text[place] not in " \t\n\ufeff\x1a":
-            try:
-                value, end = decoder.raw_decode(text, place)
-            except json.JSONDecodeError as error:
-                raise UserError(
-                    f"{path}: the record on line {line} is not JSON ({error.msg}, line {error.lineno}). "
-                    "Repair or remove it; the file may be truncated."
-                ) from error
-            yield from ((record, line) for record in (value if isinstance(value, list) else [value]))
-        place, line = end, line + text.count("\n", place, end)
+    return np.array([unicodedata.normalize("NFC", word) for word in words], dtype=object)
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested keys as `outer.inner`. A chat message stays whole."""
     for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+        name = f"{prefix}{key}"
+        if isinstance(value, dict) and not is_message(value) and len(name) < _LONGEST_PREFIX:
+            yield from _flattened(value, f"{name}.")
         else:
-            yield f"{prefix}{key}", value
+            yield name, value
 
 
-def _column(values: list[Any]) -> pa.Array:
-    """Lists of numbers as they are. All else becomes text, so that a bad cell is named when it is read."""
-    if isinstance(values[0], list):
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError):
-            pass
-    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values], pa.string())
+def _as_text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -28,11 +30,25 @@ def text_pairs(
     """
     if not len(first):
         raise UserError(f"There are no comparisons in {source}. Give at least one labelled pair.")
+    pairs, bare = (_ordered(prompts, first, second, labels, users, source, calls) for calls in (True, False))
+    texts = attrgetter("prompts", "responses_a", "responses_b")
+    return pairs if texts(pairs) == texts(bare) else replace(pairs, without_calls=bare)
+
+
+def _ordered(
+    prompts: Sequence[Any] | None,
+    first: Sequence[Any],
+    second: Sequence[Any],
+    labels: NDArray[Any],
+    users: NDArray[Any] | None,
+    source: str,
+    calls: bool,
+) -> TextPairs:
     rows = []
     for index, (label, *sides) in enumerate(zip(labels.tolist(), first, second, strict=True)):
         place = f"in row {index + 1} of {source}"
-        given = None if prompts is None else checked_text(prompts[index], f"The prompt {place}")
-        prompt, a, b = _split(given, *(checked_text(side, f"A response {place}") for side in sides))
+        given = None if prompts is None else checked_text(prompts[index], f"The prompt {place}", calls)
+        prompt, a, b = _split(given, *(checked_text(side, f"A response {place}", calls) for side in sides))
         if _digest(a) > _digest(b):
             a, b, label = b, a, 1 - label
         rows.append((prompt, a, b, TIE if a == b else label))
@@ -68,13 +84,3 @@ def _split(prompt: Text | None, a: Text, b: Text) -> tuple[str, str, str]:
 
 def _digest(*texts: str) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:32]
-
-
-def parsed_cell(cell: Any) -> Any:
-    """A CSV file spells chat messages as JSON text. Any other text stays as it is."""
-    if isinstance(cell, str) and "".join(cell[:20].split()).startswith('[{"') and '"role"' in cell:
-        try:
-            return json.loads(cell)
-        except ValueError:
-            return cell
-    return cell

@@ -12,28 +12,35 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.tables.delimited import BLANKS
+from pdmbrl.data.limits import check_bytes, check_characters
+from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING
+from pdmbrl.data.tables.times import microseconds
 from pdmbrl.data.trajectories.dataset import Flags, Integers
 
 DecimalMark: TypeAlias = Literal["point", "comma", "mixed"]
 
+BLANKS = " \t\r\n\0\u00a0\u202f\u2009\u200b\ufeff\x1a"
 TRUE_WORDS = ("true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "ja", "oui")
 FALSE_WORDS = ("false", "f", "no", "n", "off", "falsch", "faux", "falso", "nein", "non")
 MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?")
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_TIME = r"\d[-/:]\d|\d\.\d\d?\.\d|\pL{3}.*\d|\d.*\pL{3}"
 _SPACES = "[ '\u2019\u00a0\u202f\u2009]"
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Consecutive rows of some columns. `lines` [rows] is None for Parquet."""
+    """Consecutive rows of some columns. `lines` [rows] is None where the table is not text."""
 
     source: str
     table: pa.Table
     first_row: int
     lines: Integers | None
     mark: DecimalMark
+    date_format: str | None = None
+    guessed_encoding: str | None = None
+    """The code page that the text was decoded with, if the user did not name it."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -44,17 +51,24 @@ class Cells:
     def error(self, name: str, index: int, problem: str) -> UserError:
         return UserError(f"{self.source}: column {name!r}, {self.place(int(index))} {problem}.")
 
+    def values(self, name: str) -> list[Any]:
+        """[rows] cells as they are: untrimmed text, numbers, lists or None."""
+        column = self._column(name)
+        return list((self._certain(name, column) if _is_text(column) else column).to_pylist())
+
     def text(self, name: str) -> pa.Array:
         """[rows] strings without surrounding blanks. An empty cell gives the empty string."""
-        try:
-            column = pc.cast(self._column(name), pa.string())
-        except pa.ArrowException:
-            raise self.error(name, 0, f"holds a {self.table[name].type}. Store plain values") from None
-        return pc.utf8_trim(column.fill_null(""), BLANKS)
+        return self._certain(name, self._trimmed(name))
 
     def labels(self, name: str) -> pa.Array:
-        """[rows] identifiers as strings, none of them missing."""
-        labels = self.text(name)
+        """[rows] identifiers as strings, none missing. For names that are shown or released, use `text`."""
+        labels = self._trimmed(name)
+        if self.guessed_encoding:
+            # Any code page groups rows alike, unless some are UTF-8 and other rows' bytes hid that.
+            for label in labels.unique().to_pylist():
+                stored = label.encode(self.guessed_encoding)
+                if not label.isascii() and stored.decode(errors="ignore").encode() == stored:
+                    self._certain(name, pc.if_else(pc.equal(labels, label), labels, ""))
         missing = _among(pc.utf8_lower(labels), MISSING_WORDS)
         self._refuse(name, missing, labels, "which stands for a missing value. Fill it in")
         return labels
@@ -67,7 +81,7 @@ class Cells:
         """[rows, width] from a column of numbers (width 1) or of lists such as `[0.1, 0.2]`."""
         column = self._column(name)
         if _is_text(column) and (column[0].as_py() or "").lstrip().startswith("["):
-            text = self.text(name)
+            text = self._trimmed(name)
             self._refuse(name, ~_matches(text, r"(?s)^\[.*\]$"), text, "which is not a list. Close it with ]")
             column = pc.split_pattern_regex(pc.utf8_trim(text, "[]" + BLANKS), r",?\s+|,")
         if not hasattr(column, "value_lengths"):
@@ -80,7 +94,7 @@ class Cells:
 
     def flags(self, name: str) -> Flags:
         """[rows] booleans from TRUE/FALSE, yes/no or 1/0, in any letter case."""
-        text = self.text(name)
+        text = self._trimmed(name)
         words = pc.utf8_lower(text)
         true = _among(words, TRUE_WORDS) | _matches(words, r"^\+?0*1([.,]0*)?(e\+?0+)?$")
         false = _among(words, FALSE_WORDS) | _matches(words, r"^[+-]?0+([.,]0*)?(e\+?0+)?$")
@@ -88,24 +102,48 @@ class Cells:
         return true
 
     def instants(self, name: str) -> NDArray[np.float64]:
-        """[rows] numbers that put the rows in order, from numbers or ISO 8601 times."""
+        """[rows] numbers that put the rows in order, from numbers or times."""
         column = self._column(name)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             column = pc.cast(column, pa.timestamp("us"), safe=False).cast(pa.int64())
-        elif _is_text(column) and _matches(column[:1], r"^\s*\d{4}-\d\d-\d\d")[0]:
-            text = self.text(name)
-            zone = "UTC" if _matches(text[:1], r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")[0] else None
-            try:
-                column = pc.divide(pc.cast(text, pa.timestamp("ns", zone)).cast(pa.int64()), 1000)
-            except pa.ArrowInvalid as error:
-                raise UserError(f"{self.source}: column {name!r}: {error}. Write ISO 8601 times.") from None
+        elif _is_text(column) and (self.date_format or _matches(column[:1], _TIME)[0]):
+            text = self._trimmed(name)
+            column = microseconds(text, self.date_format)
+            problem = (
+                f"which does not fit date_format={self.date_format}. Correct the one or the other"
+                if self.date_format
+                else "which is no time, or leaves the order of day and month open. Say how times are "
+                "spelt, as in 'date_format=%d/%m/%Y %H:%M'"
+            )
+            self._refuse(name, np.array(column.is_null(), dtype=bool), text, problem)
         return self._numbers(name, column, 1)
 
     def _column(self, name: str) -> pa.Array:
         column = self.table[name].combine_chunks()
-        if pa.types.is_string_view(column.type):  # Polars' strings
-            return column.cast(pa.string())
-        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if pa.types.is_dictionary(column.type):
+            if _is_text(column.dictionary):
+                size = pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+                check_bytes(self.source, 8 * size, f"the column {name!r}, with its working copies,")
+            column = column.dictionary_decode()
+        # Polars stores strings as views, which few of Arrow's functions take.
+        return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+
+    def _trimmed(self, name: str) -> pa.Array:
+        try:
+            column = pc.cast(self._column(name), pa.string())
+        except pa.ArrowException:
+            raise self.error(name, 0, f"holds a {self.table[name].type}. Store plain values") from None
+        return pc.utf8_trim(column.fill_null(""), BLANKS)
+
+    def _certain(self, name: str, text: pa.Array) -> pa.Array:
+        """`text`, unless it is too long, or its letters rest on a guess of the encoding."""
+        check_characters(f"{self.source}: a cell of {name!r}", pc.max(pc.utf8_length(text)).as_py() or 0)
+        if self.guessed_encoding:
+            problem = (
+                f"but the file is not UTF-8, so these letters depend on its encoding. {ASK_FOR_ENCODING}"
+            )
+            self._refuse(name, _matches(text, r"[^\x00-\x7f]"), text, problem)
+        return text
 
     def _numbers(self, name: str, column: pa.Array, width: int) -> NDArray[np.float64]:
         is_text = _is_text(column)
@@ -154,7 +192,9 @@ def describe_row(row: int, line: int | None) -> str:
 
 def decimal_mark(table: pa.Table, delimiter: str) -> DecimalMark:
     """The mark that the first rows use where it cannot be grouping thousands."""
-    columns = [column.combine_chunks() for column in table.slice(0, 1000).columns if _is_text(column)]
+    columns = [column.combine_chunks() for column in table.slice(0, 1000).columns]
+    columns = [c.dictionary[:1000] if pa.types.is_dictionary(c.type) else c for c in columns]
+    columns = [column for column in columns if _is_text(column)]
     text = pc.utf8_trim(pa.concat_arrays([pa.array([""]), *(c.cast(pa.string()) for c in columns)]), BLANKS)
     comma, point = (
         (_matches(text, f"^[+\u2212-]?\\d*{mark}\\d+([eE].*)?$") & ~_matches(text, _ambiguous(mark))).any()

@@ -1,13 +1,13 @@
-"""Tables as people save them: CSV, TSV and Parquet behind one interface.
+"""Tables as people save them: delimited text, Parquet and Arrow behind one interface.
 
-table = open_table(path, known=lambda name: name in {"user", "label"})
+table = open_table(path, test, reading)
 cells = table.read(["user", "label"])  # or `for cells in table.batches(names)`, to bound memory
 cells.labels("user"), cells.flags("label"), cells.numbers("label")
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -17,14 +17,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_bytes
+from pdmbrl.data.limits import check_bytes, check_columns, check_unpacked
 from pdmbrl.data.tables.cells import Cells, decimal_mark
-from pdmbrl.data.tables.delimited import text_batches, text_layout
+from pdmbrl.data.tables.decoding import explained, text_file
+from pdmbrl.data.tables.delimited import Delimited
+from pdmbrl.data.tables.header import HeaderTest, find_header
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import BLOCK_VALUES, Integers
-
-PARQUET_MAGIC = b"PAR1"
-
 
 Pieces: TypeAlias = Iterator[tuple[pa.Table, Integers | None]]
 
@@ -40,20 +39,32 @@ class Table:
     """Gives some columns, batch by batch, with each row's line where the table is text."""
     reading: Reading
     delimiter: str = ","
+    guessed_encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        check_columns(self.source, len(self.names))
 
     def batches(self, names: Sequence[str]) -> Iterator[Cells]:
         """The columns `names`, some thousands of rows at a time. Blank rows are left out."""
-        names = list(dict.fromkeys(names))
+        names, counts = list(dict.fromkeys(names)), Counter(self.names)
         for name in names:
-            if self.names.count(name) != 1:
-                count = self.names.count(name) or "no"
+            if counts[name] != 1:
+                count = counts[name] or "no"
                 raise UserError(f"{self.source} has {count} columns named {name!r}. It needs exactly one.")
         first_row, mark = 0, None
-        with _reading(self.source):
+        with explained(self.source):
             for piece, lines in self.pieces(names):
                 if piece.num_rows:
                     mark = mark or decimal_mark(piece, self.delimiter)
-                    yield Cells(self.source, piece, first_row, lines, mark)
+                    yield Cells(
+                        self.source,
+                        piece,
+                        first_row,
+                        lines,
+                        mark,
+                        self.reading.date_format,
+                        self.guessed_encoding,
+                    )
                     first_row += piece.num_rows
         if first_row == 0:
             raise UserError(f"{self.source} is empty: it has a header but no rows. Export the data again.")
@@ -65,25 +76,31 @@ class Table:
         pieces = list(self.batches(names))
         lines = [piece.lines for piece in pieces if piece.lines is not None]
         whole = pa.concat_tables(piece.table for piece in pieces)
-        return Cells(self.source, whole, 0, np.concatenate(lines) if lines else None, pieces[0].mark)
+        return replace(pieces[0], table=whole, lines=np.concatenate(lines) if lines else None)
 
 
 def open_table(
-    path: Path, known: Callable[[str], bool] = lambda name: False, reading: Reading = Reading()
+    path: Path, test: HeaderTest = lambda names: (False, 0), reading: Reading = Reading()
 ) -> Table:
-    """Find a table's format and header. `known` recognises column names, to tell the header from a title."""
-    with _reading(str(path)):
-        with path.open("rb") as file:
-            is_parquet = file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
-        if is_parquet:
-            with pq.ParquetFile(path) as parquet:
-                names, rows = _own_names(parquet.schema_arrow), parquet.metadata.num_rows
-            return Table(str(path), names, rows, partial(_parquet_batches, path), reading)
-        layout = text_layout(path, known)
-    names = [name for name in layout.header if name]
-    return Table(
-        str(path), names, layout.lines, partial(text_batches, path, layout), reading, layout.delimiter
-    )
+    """Find a table's format and header. `test` tells the header from the titles above it."""
+    source = str(path)
+    with explained(source):
+        if is_parquet(path):
+            stored = pq.read_metadata(path)
+            size = sum(stored.row_group(group).total_byte_size for group in range(stored.num_row_groups))
+            check_unpacked(source, size, path.stat().st_size)
+            names = _own_names(stored.schema.to_arrow_schema())
+            return Table(source, names, stored.num_rows, partial(_parquet_batches, path), reading)
+        file = text_file(path, reading.encoding)
+        header = find_header(source, next(file.chunks(), ""), test)
+        names, rows = [name for name in header.names if name], Delimited(file, header)
+        guess = file.encoding if file.guessed else None
+        return Table(source, names, rows.most_rows(), rows.batches, reading, header.delimiter, guess)
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def table_from_arrow(arrow_table: pa.Table, source_name: str, reading: Reading = Reading()) -> Table:
@@ -106,18 +123,8 @@ def _batch_rows(names: list[str]) -> int:
 
 
 def _parquet_batches(path: Path, names: list[str]) -> Iterator[tuple[pa.Table, None]]:
-    with pq.ParquetFile(path, buffer_size=BLOCK_VALUES, pre_buffer=False) as parquet:
+    # A long text that is stored once stays so until its size in all rows has been checked.
+    texts = [field.name for field in pq.read_schema(path) if field.type in (pa.string(), pa.large_string())]
+    with pq.ParquetFile(path, read_dictionary=texts, buffer_size=BLOCK_VALUES, pre_buffer=False) as parquet:
         for batch in parquet.iter_batches(_batch_rows(names), columns=names, use_threads=False):
             yield pa.Table.from_batches([batch]), None
-
-
-@contextmanager
-def _reading(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise UserError(
-            f"Cannot open {path}: {error.strerror}. Check the path and its permissions."
-        ) from error
-    except (pa.ArrowException, OSError, EOFError, UnicodeError) as error:
-        raise UserError(f"{path} is truncated or damaged ({error}). Copy or export it again.") from error

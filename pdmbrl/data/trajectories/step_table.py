@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
-from pdmbrl.data.roles import is_known, natural_key
+from pdmbrl.data.roles import header_test, natural_key
 from pdmbrl.data.tables.cells import Cells, describe_row
 from pdmbrl.data.tables.table import Table, open_table
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers
@@ -27,7 +27,7 @@ _EMPTY, _NAN = r"^[\[\]\s]*$", r"(?i)\bnan\b|^\s*(n/?a|null|none)\s*$"
 
 
 def read_table_file(path: Path, layout: Layout) -> Steps:
-    return read_table(open_table(path, lambda name: is_known(name, layout.columns), layout.reading), layout)
+    return read_table(open_table(path, header_test(layout.columns), layout.reading), layout)
 
 
 def read_table(table: Table, layout: Layout) -> Steps:

@@ -1,0 +1,49 @@
+"""Times as people spell them. Each cell is read by itself, and one without a zone counts as UTC."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import dateutil.parser
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# The year comes first, or the month has a name beside a whole year. Otherwise 01/02/03 could be any order.
+_PLAIN_ORDER = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d|(?=.*\b\d{4}\b).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I
+)
+_LONGEST = 100
+
+
+def microseconds(text: pa.Array, date_format: str | None) -> pa.Array:
+    """[rows] since 1970, and null where a cell is no time or is ambiguous."""
+    for zone in () if date_format else (None, "UTC"):
+        with suppress(pa.ArrowInvalid):  # Arrow reads ISO 8601 a hundred times as fast.
+            return (
+                pc.cast(text, pa.timestamp("ns", zone))
+                .cast(pa.timestamp("us", zone), safe=False)
+                .cast("int64")
+            )
+    encoded = text.dictionary_encode()
+    distinct = [_microseconds(cell, date_format) for cell in encoded.dictionary.to_pylist()]
+    return pa.array(distinct, pa.int64()).take(encoded.indices)
+
+
+def _microseconds(cell: str, date_format: str | None) -> int | None:
+    if len(cell) > _LONGEST or not (date_format or _PLAIN_ORDER.match(cell)):
+        return None
+    try:
+        if date_format:
+            time = datetime.strptime(cell, date_format)
+        else:
+            time = dateutil.parser.parse(cell, default=datetime(1970, 1, 1), tzinfos=_offset)
+        return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    except (ValueError, ArithmeticError, re.error):
+        return None
+
+
+def _offset(name: str | None, offset: int | None) -> int | None:
+    if name is not None and offset is None:
+        raise ValueError(f"{name} stands for several time zones")
+    return offset
