@@ -52,7 +52,8 @@ def launch(
 
 def first_line(error: Exception) -> str:
     """The rest of a launcher's message may be a job's whole log."""
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    line = str(error).strip().partition("\n")[0]
+    return f"{line} ({type(error).__name__}).".lstrip()
 
 
 def _is_cluster(file: Path | None, launcher: list[str]) -> bool:

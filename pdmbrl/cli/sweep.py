@@ -128,7 +128,7 @@ def _run_job(job: Job) -> dict[str, Any]:
     except UserError as error:
         return {"job": job.name, "error": str(error)}
     except Exception as error:  # A crash, or a launcher's time limit.
-        return {"job": job.name, "error": f"It stopped with {first_line(error)}{_keep_traceback(job)}"}
+        return {"job": job.name, "error": f"It stopped early: {first_line(error)}{_keep_traceback(job)}"}
     return {**result, "skipped": False}
 
 
@@ -148,5 +148,5 @@ def _keep_traceback(job: Job) -> str:
         with suppress(UserError):
             log = job.record.with_suffix(".log")
             write_atomically(log, traceback.format_exc().encode(errors="replace"))
-            return f" (details are in {log})"
+            return f" Details are in {log}."
     return ""

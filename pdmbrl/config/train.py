@@ -105,7 +105,8 @@ class ModelConfig(NetworkConfig):
 
     def _check_together(self) -> None:
         keys = "model.hidden, model.members, model.snapshots and model.batch_size"
-        networks = (self.members or 1) * (self.snapshots or 1)
+        # No method takes fewer than 3 members by default.
+        networks = (self.members or 3) * (self.snapshots or 1)
         check_network(keys, self.hidden or (), networks, self.batch_size or 1)
 
 

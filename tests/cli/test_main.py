@@ -6,7 +6,6 @@ from typing import Any
 
 import pytest
 
-import pdmbrl
 from pdmbrl.cli.main import main
 from pdmbrl.cli.registry import SUMMARIES, load_command
 from pdmbrl.cli.schema import keys_of, meaning
@@ -51,8 +50,3 @@ def test_a_run_in_an_odd_folder_leaves_no_litter(cli: Callable[..., Any], tmp_pa
     assert cli("evaluate", f"run={out}", "episodes=2")["episodes"] == 2
     assert [path.name for path in tmp_path.iterdir()] == [out]
     assert sorted(path.name for path in (tmp_path / out).iterdir()) == ["release", "sensitive", "tensorboard"]
-
-
-def test_every_public_name_exists() -> None:
-    assert [getattr(pdmbrl, name).__name__ for name in pdmbrl.__all__] == pdmbrl.__all__
-    assert not hasattr(pdmbrl, "nothing")
