@@ -36,6 +36,8 @@ from pdmbrl.data.trajectories.load import load_trajectories as load_trajectories
 from pdmbrl.models.gym_env import WorldModelEnv as WorldModelEnv
 from pdmbrl.models.loading import load_policy as load_policy
 from pdmbrl.models.loading import load_reward_model as load_reward_model
+from pdmbrl.pipeline import TrainResult as TrainResult
+from pdmbrl.pipeline import train as train
 from pdmbrl.pipeline.comparing import compare as compare
 from pdmbrl.pipeline.inspection import Inspection as Inspection
 from pdmbrl.pipeline.inspection import inspect as inspect
@@ -45,8 +47,6 @@ from pdmbrl.pipeline.ledger import read_ledger as read_ledger
 from pdmbrl.pipeline.resuming import saved_config as saved_config
 from pdmbrl.pipeline.reward import RewardResult as RewardResult
 from pdmbrl.pipeline.reward import learn_reward as learn_reward
-from pdmbrl.pipeline.stages import TrainResult as TrainResult
-from pdmbrl.pipeline.stages import train as train
 from pdmbrl.policy.export import ExportResult as ExportResult
 from pdmbrl.policy.export import export_policy as export_policy
 from pdmbrl.privacy.guarantee import Guarantee as Guarantee

@@ -26,6 +26,8 @@ _FEWEST_UNITS = 4
 
 @dataclass(frozen=True)
 class AuditResult:
+    """What `audit` found. It comes from raw data, so do not publish it."""
+
     out: Path
     epsilon_claimed: float
     epsilon_lower_bound: float

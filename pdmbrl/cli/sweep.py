@@ -128,7 +128,8 @@ def _run_job(job: Job) -> dict[str, Any]:
     except UserError as error:
         return {"job": job.name, "error": str(error)}
     except Exception as error:  # A crash, or a launcher's time limit.
-        return {"job": job.name, "error": f"It stopped early: {first_line(error)}{_keep_traceback(job)}"}
+        remedy = " Raise hydra.launcher.timeout_min." if "timed-out" in str(error) else _keep_traceback(job)
+        return {"job": job.name, "error": f"It stopped early: {first_line(error)}{remedy}"}
     return {**result, "skipped": False}
 
 

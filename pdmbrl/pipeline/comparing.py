@@ -26,6 +26,7 @@ def compare(config: CompareConfig) -> Comparison:
         UserError: if the folder holds no finished run, a run is damaged, or a stranger's run names an
             environment's module that `config.env` does not.
     """
+    CompareConfig.require(config)
     return comparison.compare(config, _data_mean)
 
 

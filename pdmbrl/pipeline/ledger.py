@@ -62,6 +62,7 @@ def read_ledger(config: LedgerConfig, data: Any = None) -> LedgerResult:
     Raises:
         UserError: if the data cannot be read, no ledger holds the run, or the ledger is damaged.
     """
+    LedgerConfig.require(config)
     if data is not None and (config.dataset is not None or config.run is not None):
         raise UserError("`data` names a ledger, and so does `dataset` or `run`. Give one of them.")
     ledger = _of_run(config.run) if config.run is not None else Ledger(_fingerprint(config, data))

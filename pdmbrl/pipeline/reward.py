@@ -76,6 +76,8 @@ class PendingPairs:
 
 @dataclass(frozen=True)
 class RewardResult:
+    """The reward that `learn_reward` released, with its guarantee."""
+
     out: Path
     model: RewardModel
     guarantee: Guarantee

@@ -36,6 +36,8 @@ from pdmbrl.world.stage import fit_world, target_epsilon, warn_if_drowned
 
 @dataclass(frozen=True)
 class TrainResult:
+    """What `train` released."""
+
     out: Path
     guarantee: Guarantee
     statement: str

@@ -25,6 +25,8 @@ _SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt")}
 
 @dataclass(frozen=True)
 class ExportResult:
+    """The file that `export_policy` wrote, and the sizes that it takes and gives."""
+
     out: Path
     statement: Path
     private: bool
@@ -34,6 +36,7 @@ class ExportResult:
 
 def export_policy(config: ExportConfig) -> ExportResult:
     """Write the policy, with its scalers and action bounds inside, and its privacy statement beside it."""
+    ExportConfig.require(config)
     folder = RunFolder.open(config.run)
     policy = load_policy(config.run)
     out = _destination(config, folder)

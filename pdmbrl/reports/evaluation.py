@@ -31,6 +31,8 @@ _Act = Callable[[NDArray[Any]], NDArray[Any]]
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A policy's return, as `evaluate` measured it or the world model estimated it."""
+
     mean_return: float
     standard_error: float | None
     """Of the mean. None for a single episode."""
@@ -44,6 +46,7 @@ class Evaluation:
 
 def evaluate(config: EvaluateConfig) -> Evaluation:
     """Run the policy's most likely actions. Nothing is written, and no private data is read."""
+    EvaluateConfig.require(config)
     policy = load_policy(config.run)
     folder = RunFolder.open(config.run)
     stated = read_training_settings(folder).env if folder.has(SETTINGS_FILE) or not config.env else None

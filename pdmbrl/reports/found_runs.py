@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,8 @@ def find_runs(root: Path) -> list[FoundRun]:
             warn(f"{folder.path} is unfinished, and left out. Finish it with resume=true.")
     if not found:
         raise UserError(
-            f"{root} holds no finished training run. Make some with `pdmbrl train out={root}/NAME`."
+            f"{root} holds no finished training run. Make some with "
+            f"`pdmbrl train out={shlex.quote(str(root))}/NAME`."
         )
     return found
 

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import secrets
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -179,7 +180,8 @@ class RunFolder:
                 ownership.record_stranger(self.run_id)
             yield
         except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"To continue the run, give resume=true out={self.path}") from None
+            out = shlex.quote(str(self.path))
+            raise KeyboardInterrupt(f"To continue the run, give resume=true out={out}") from None
         finally:
             lock.release()
 
@@ -229,7 +231,7 @@ class RunFolder:
         raise UserError(
             f"The checkpoint {main} is damaged, and it has no intact spare copy. "
             "Start a new run with another `out`. Whatever is in release/ is untouched: if the world "
-            f"model is there, `from={self.path}` reuses it at no cost in epsilon."
+            f"model is there, `from={shlex.quote(str(self.path))}` reuses it at no cost in epsilon."
         )
 
     def _checkpoint_paths(self, name: str) -> tuple[Path, Path]:

@@ -53,6 +53,7 @@ class AlignResult:
 
 def align(config: AlignConfig) -> AlignResult:
     """Release a LoRA adapter, or each prompt's best response, under the reward's guarantee."""
+    AlignConfig.require(config)
     run = Lifecycle(ALIGNMENT, config.out, config.resume)
     # A local model may move, so it is known by its name.
     named = replace(config, model=public_name(config.model))

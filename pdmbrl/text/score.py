@@ -12,6 +12,7 @@ from pdmbrl.text.reward import load_text_reward
 
 def score(config: ScoreConfig) -> list[float]:
     """One score for each row, in order."""
+    ScoreConfig.require(config)
     out = None if config.out is None else Path(config.out).expanduser()
     if out is not None and out.exists():
         raise UserError(f"{out} exists, and is never overwritten. Choose another `out`.")

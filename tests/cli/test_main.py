@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 from collections.abc import Callable
@@ -50,3 +51,10 @@ def test_a_run_in_an_odd_folder_leaves_no_litter(cli: Callable[..., Any], tmp_pa
     assert cli("evaluate", f"run={out}", "episodes=2")["episodes"] == 2
     assert [path.name for path in tmp_path.iterdir()] == [out]
     assert sorted(path.name for path in (tmp_path / out).iterdir()) == ["release", "sensitive", "tensorboard"]
+
+
+def test_a_command_shown_for_copying_quotes_the_users_text(cli_error: Callable[..., str]) -> None:
+    folder = "my runs; it's $HOME"
+    Path(folder).mkdir()
+    command = cli_error("compare", f"runs={folder}").split("`")[1]
+    assert shlex.split(command) == ["pdmbrl", "train", f"out={folder}/NAME"]

@@ -24,6 +24,8 @@ STEPS_TO_REACH_TARGET, EPISODES_WITHOUT_TARGET = 300_000, 20
 
 @dataclass(frozen=True)
 class Collected:
+    """What `collect` recorded, and where it is."""
+
     out: Path
     episodes: int
     transitions: int

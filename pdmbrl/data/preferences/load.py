@@ -51,6 +51,7 @@ def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
     Raises:
         UserError: if the file is malformed, ambiguous or past a limit.
     """
+    RewardConfig.require(config)
     if config.preferences is None:
         raise UserError("Say what to learn from. Add preferences=FILE (CSV, JSONL, Parquet or NPZ).")
     path = Path(config.preferences).expanduser()

@@ -30,6 +30,8 @@ _HOLD_STEPS = 5
 
 @dataclass(frozen=True)
 class QueriesResult:
+    """Where `make_queries` wrote the segments, the labelling page and any simulated labels."""
+
     out: Path
     pairs: int
     page: Path
@@ -52,6 +54,7 @@ def make_queries(config: QueriesConfig) -> QueriesResult:
         UserError: if the folder is not empty, or the run has no dynamics, is damaged, or is a stranger's
             and names an environment's module that `config.env` does not.
     """
+    QueriesConfig.require(config)
     out = Path(config.out).expanduser()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
