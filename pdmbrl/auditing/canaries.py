@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 from torch import Tensor
 
-from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.clipping import Clipping, Layer
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.units import Indices, Units
 from pdmbrl.privacy.updates import Network, Objective
@@ -23,7 +23,7 @@ class Canaries:
 
     def __init__(self, count: int, network: Network, clipping: Clipping, rng: np.random.Generator) -> None:
         places = network.layers(torch.arange(network.weights.numel()))
-        blocks = [member.flatten().numpy() for weight, _ in places for member in weight]
+        blocks = [member.flatten().numpy() for weight, *_ in places for member in weight]
         # Canaries share a weight only once all are taken. Flat clipping lets them favour the roomy layers.
         coordinates = np.stack([np.resize(rng.permutation(block), count) for block in blocks], 1)
         sizes = np.array([1.0 if clipping.per_layer else len(block) for block in blocks])
@@ -38,17 +38,17 @@ class Canaries:
         self.evidence = np.zeros(network.weights.numel())
         """The sum over rounds of the noised sums, less the real units' part, which an attacker may know."""
 
-    def updates(self, chosen: Indices, network: Network) -> list[tuple[Tensor, Tensor]]:
+    def updates(self, chosen: Indices, network: Network) -> list[Layer]:
         """The unclipped updates of the `chosen` canaries, laid out as `Clipping.add` takes them."""
         flat = torch.zeros(len(chosen), network.weights.numel())
         flat.scatter_(1, self._coordinates[chosen], self._values[chosen])
-        shapes = [part.shape for layer in network.layers(network.weights) for part in layer]
-        pieces = flat.to(network.weights.device).split([shape.numel() for shape in shapes], 1)
-        parts = [
-            piece.unflatten(1, shape).transpose(0, 1).contiguous()
-            for piece, shape in zip(pieces, shapes, strict=True)
+        layers = network.layers(network.weights)
+        sizes = [part.numel() for layer in layers for part in layer]
+        pieces = iter(flat.to(network.weights.device).split(sizes, 1))
+        return [
+            tuple(next(pieces).unflatten(1, part.shape).transpose(0, 1).contiguous() for part in layer)
+            for layer in layers
         ]
-        return list(zip(parts[::2], parts[1::2], strict=True))
 
     def scores(self) -> NDArray[np.float64]:
         """How much of each canary the evidence holds, by least squares, which parts those that overlap."""

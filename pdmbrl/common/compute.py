@@ -1,6 +1,9 @@
 """Where tensors live, and in which precision their products run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -32,6 +35,21 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
     torch.empty(30 << 20, dtype=torch.uint8)
     reduced = precision == "bfloat16" or (precision == "auto" and has_bfloat16_unit(chosen))
     return Compute(chosen, torch.bfloat16 if reduced else torch.float32)
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """Inside, a float32 product is one, whatever TF32 or autocast the calling program has turned on."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def has_bfloat16_unit(device: torch.device) -> bool:

@@ -1,11 +1,12 @@
-"""Adam on one flat tensor, in a single fused kernel."""
+"""PyTorch's fused AdamW on one flat tensor, with a state that a checkpoint can hold."""
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 
 class Adam:
-    """Updates `weights` in place. On small networks torch.optim's bookkeeping costs more than the step."""
+    """Updates `weights` in place. The functional form spares the seconds that `torch.optim.AdamW` imports."""
 
     def __init__(self, weights: Tensor, betas: tuple[float, float] = (0.9, 0.999)) -> None:
         self.weights = weights
@@ -17,14 +18,14 @@ class Adam:
         }
 
     def step(self, gradient: Tensor, learning_rate: float, weight_decay: float = 0.0) -> None:
-        self.state["steps"].add_(1)
-        torch._fused_adamw_(
+        adamw(
             [self.weights],
             [gradient],
             [self.state["mean"]],
             [self.state["square"]],
             [],
             [self.state["steps"]],
+            fused=True,
             lr=learning_rate,
             beta1=self.betas[0],
             beta2=self.betas[1],

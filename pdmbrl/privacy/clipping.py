@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pdmbrl.common.compute import exact_float32
+
 # Covers float32 rounding in the norms and the sum, so that the bound holds and does not just nearly hold.
 _MARGIN = 1 - 1e-4
 # Keeps the scale finite where an update is zero, or so small that its squares underflow.
@@ -14,7 +16,8 @@ _TINY = 1e-9
 # A float32 sum of this many squares errs by far less than the margin.
 _LONGEST_SUM = 8192
 
-Layer = tuple[Tensor, Tensor]
+Layer = tuple[Tensor, ...]
+"""A layer's parameters, each as a matrix. In a dense network they are its weights and its biases."""
 
 
 @dataclass(frozen=True)
@@ -32,19 +35,21 @@ class Clipping:
     def bound(self, members: int, layers: int) -> float:
         return self.norm / math.sqrt(members * layers if self.per_layer else members)
 
+    @exact_float32()
     def add(self, total: Sequence[Layer], updates: Sequence[Layer], real: Tensor) -> None:
         """Add the clipped `updates` to `total`, in place. A unit with a non-finite update adds nothing.
 
-        total: per layer, float32 weights [members, in, out] and biases [members, 1, out].
-        updates: per layer, [members, units, in, out] and [members, units, 1, out]. They may be overwritten.
+        total: for each parameter of each layer, float32 [members, rows, columns].
+        updates: likewise, [members, units, rows, columns]. They may be overwritten.
         real: bool [units], false where a unit only pads the chunk.
         """
         # These float32 values are both the ones measured and the ones summed.
         parts = [part.float() for layer in updates for part in layer]
-        members, units = parts[0].shape[:2]
-        norms = torch.stack([_norms(part) for part in parts])
-        norms = norms.view(len(updates) if self.per_layer else 1, -1, members, units)
-        norms = torch.linalg.vector_norm(norms, dim=1)
+        members = len(parts[0])
+        # Each group of parameters is clipped as one.
+        sizes = [len(layer) for layer in updates] if self.per_layer else [len(parts)]
+        groups = torch.stack([_norms(part) for part in parts]).split(sizes)
+        norms = torch.stack([torch.linalg.vector_norm(group, dim=0) for group in groups])
         finite = norms.isfinite().flatten(0, 1).all(0)
         if parts[0].is_cuda or not finite.all():
             for part in parts:
@@ -52,9 +57,13 @@ class Clipping:
         scales = _MARGIN * self.bound(members, len(updates)) / (norms + _TINY)
         scales = torch.where(finite & real, scales if self.normalise else scales.clamp(max=1.0), 0.0)
         sums = (part for layer in total for part in layer)
-        for index, (running, part) in enumerate(zip(sums, parts, strict=True)):
-            scale = scales[index // 2 if self.per_layer else 0]
-            running.view(members, 1, -1).baddbmm_(scale.unsqueeze(1), part.flatten(2))
+        by_part = (scale for scale, size in zip(scales, sizes, strict=True) for _ in range(size))
+        for running, part, scale in zip(sums, parts, by_part, strict=True):
+            if part.is_cuda:
+                # No matrix product, since an environment variable can force those into TF32.
+                running.add_((part * scale[..., None, None]).sum(1))
+            else:
+                running.view(members, 1, -1).baddbmm_(scale.unsqueeze(1), part.flatten(2))
 
 
 def _norms(part: Tensor) -> Tensor:

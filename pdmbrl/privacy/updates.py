@@ -18,7 +18,7 @@ LossGradient = Callable[[Tensor, Tensor], Tensor]
 
 
 class Pass(Protocol):
-    """A forward pass that can give gradients. `models.dense.portable` states the shapes."""
+    """A forward pass that can give gradients. `nets.dense.portable` states the shapes."""
 
     outputs: Tensor
 
@@ -30,7 +30,7 @@ class Pass(Protocol):
 
 
 class Network(Protocol):
-    """An ensemble of dense networks with an explicit backward pass, such as `models.mlp.EnsembleMLP`."""
+    """An ensemble whose weights lie in one flat tensor: an `EnsembleMLP` or an `EnsembleModule`."""
 
     members: int
     sizes: tuple[int, ...]
@@ -145,7 +145,7 @@ def _local_epochs(
 ) -> list[Layer]:
     """Every (unit, member) pair trains as one member of a larger ensemble. `chunk` is sorted by length."""
     members, units, device = network.members, len(chunk), network.weights.device
-    trained = [(weight.repeat(units, 1, 1), bias.repeat(units, 1, 1)) for weight, bias in start]
+    trained = [tuple(part.repeat(units, 1, 1) for part in layer) for layer in start]
     lengths = -(-objective.units.sizes(chunk) // local.batch_size)
     steps = int(lengths[-1])
     for _ in range(local.epochs):
@@ -156,7 +156,9 @@ def _local_epochs(
             # Finished units sit the step out. Masking them would not do: if one has diverged, zero times
             # infinity would make its update depend on how long the other units are.
             done = int(np.searchsorted(lengths, step, side="right"))
-            layers = [(w[done * members :], b[done * members :]) for w, b in trained] if done else trained
+            layers = (
+                [tuple(part[done * members :] for part in layer) for layer in trained] if done else trained
+            )
             forward = network.run(layers, inputs[done:].repeat_interleave(members, 0), dtype)
             outputs = forward.outputs.unflatten(0, (-1, members)).transpose(0, 1)
             gradient = objective.gradient(outputs, targets[done:])
@@ -167,7 +169,7 @@ def _local_epochs(
         by_unit = new.unflatten(0, (units, members))
         return torch.sub(old, by_unit, out=by_unit).transpose(0, 1)
 
-    return [(change(old[0], new[0]), change(old[1], new[1])) for old, new in zip(start, trained, strict=True)]
+    return [tuple(map(change, old, new)) for old, new in zip(start, trained, strict=True)]
 
 
 def _batches(

@@ -116,6 +116,23 @@ def test_a_rows_result_does_not_depend_on_how_many_rows_there_are(
         assert torch.equal(network(inputs[-rows:], dtype), among_all[:, -rows:])
 
 
+@pytest.mark.parametrize("path", PATHS)
+def test_bfloat16_rounds_only_the_factors_of_products(monkeypatch: pytest.MonkeyPatch, path: str) -> None:
+    use_path(monkeypatch, path)
+    network = random_network(1, (32, 8))
+    weight, bias = network.layers(network.weights)[0]
+    weight.copy_(weight.bfloat16())
+    inputs, gradient = (
+        torch.randn(1, 32, size, generator=seeded(size)).bfloat16().float() for size in (32, 8)
+    )
+    forward = network.run([(weight, bias)], inputs, torch.bfloat16)
+    assert relative_error(forward.outputs, inputs.double() @ weight.double() + bias) < 1e-6
+    assert (
+        relative_error(forward.group_gradients(gradient, 1)[0][0][0], inputs.double().mT @ gradient.double())
+        < 1e-6
+    )
+
+
 def test_stacked_versions_act_as_one_larger_ensemble() -> None:
     network, inputs = random_network(2, (3, 5, 4)), torch.randn(6, 3, generator=seeded(1))
     versions = torch.randn(3, len(network.weights), generator=seeded(2))

@@ -78,7 +78,7 @@ class NativePass:
     def group_gradients(
         self, gradient: Tensor, groups: int, roots: Sequence[Layer] | None = None
     ) -> list[Layer]:
-        gradients = [
+        gradients: list[Layer] = [
             (
                 weight.new_empty(len(weight), groups, *weight.shape[1:]),
                 bias.new_empty(len(bias), groups, *bias.shape[1:]),

@@ -5,29 +5,28 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-Layer = tuple[Tensor, Tensor]
+Layer = tuple[Tensor, ...]
 
 
 class PortablePass:
     """A forward pass of `inputs` [rows, in] or [members, rows, in], with products in `dtype`.
 
-    `outputs` is float32 [members, rows, out]. Each method takes the loss gradient of the first so many of
-    those rows.
+    Only a product's factors are rounded to `dtype`: its sums, and all that is stored, stay in float32.
+    `outputs` is [members, rows, out]. Each method takes the loss gradient of the first so many of those rows.
     """
 
     def __init__(self, layers: Sequence[Layer], silu: bool, inputs: Tensor, dtype: torch.dtype) -> None:
-        self._exact, self._silu = layers, silu
-        self._layers = [(weight.to(dtype), bias.to(dtype)) for weight, bias in layers]
+        self._layers, self._silu, self._dtype = layers, silu, dtype
         self._inputs: list[Tensor] = []
         self._raw: list[Tensor] = []
-        values = inputs.to(dtype).expand(layers[0][0].shape[0], -1, -1)
+        values = inputs.float().expand(layers[0][0].shape[0], -1, -1)
         for index, (weight, bias) in enumerate(self._layers):
             if index:
                 self._raw.append(values)
                 values = nn.functional.silu(values) if silu else values.relu_()
             self._inputs.append(values)
-            values = torch.bmm(values, weight).add_(bias)
-        self.outputs = values.float()
+            values = self._product(values, weight).add_(bias)
+        self.outputs = values
 
     def group_gradients(
         self, gradient: Tensor, groups: int, roots: Sequence[Layer] | None = None
@@ -36,14 +35,14 @@ class PortablePass:
 
         A layer's two `roots` multiply its gradient, with the bias as the last row, from left and right.
         """
-        gradients = []
+        gradients: list[Layer] = []
         for index, inputs, above in self.backward(gradient):
             by_group = above.unflatten(1, (groups, -1))
-            weight, bias = inputs.unflatten(1, (groups, -1)).mT @ by_group, by_group.sum(2, keepdim=True)
+            below = inputs.unflatten(1, (groups, -1)).flatten(0, 1)
+            weight = self._product(below.mT, by_group.flatten(0, 1)).unflatten(0, (-1, groups))
+            bias = by_group.sum(2, keepdim=True)
             if roots:
-                both = (
-                    roots[index][0][:, None] @ torch.cat([weight, bias], 2).float() @ roots[index][1][:, None]
-                )
+                both = roots[index][0][:, None] @ torch.cat([weight, bias], 2) @ roots[index][1][:, None]
                 weight, bias = both[:, :, :-1], both[:, :, -1:]
             gradients.append((weight, bias))
         return gradients[::-1]
@@ -51,26 +50,26 @@ class PortablePass:
     def weight_gradient(self, gradient: Tensor, out: Sequence[Layer]) -> None:
         """Write the sum over rows into `out`, shaped as the layers."""
         for index, inputs, above in self.backward(gradient):
-            out[index][0].copy_(torch.bmm(inputs.mT, above))
+            out[index][0].copy_(self._product(inputs.mT, above))
             out[index][1].copy_(above.sum(1, keepdim=True))
 
     def ascend(self, gradient: Tensor) -> None:
         """Add the sum over rows to the layers themselves."""
         for index, inputs, above in self.backward(gradient):
-            self._exact[index][0].baddbmm_(inputs.mT.float(), above.float())
-            self._exact[index][1].add_(above.sum(1, keepdim=True))
+            self._layers[index][0].add_(self._product(inputs.mT, above))
+            self._layers[index][1].add_(above.sum(1, keepdim=True))
 
     def input_gradient(self, gradient: Tensor) -> Tensor:
-        """Float32 [members, rows, in]."""
+        """[members, rows, in]"""
         *_, (_, _, above) = self.backward(gradient)
-        return torch.bmm(above, self._layers[0][0].mT).float()
+        return self._product(above, self._layers[0][0].mT)
 
     def backward(self, gradient: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
         """From the top: a layer's index, inputs and output gradient. Its weights have been used by then."""
         rows = gradient.shape[1]
-        above = gradient.to(self._inputs[0].dtype)
+        above = gradient.float()
         for index in range(len(self._layers) - 1, 0, -1):
-            below = torch.bmm(above, self._layers[index][0].mT)
+            below = self._product(above, self._layers[index][0].mT)
             yield index, self._inputs[index][:, :rows], above
             raw = self._raw[index - 1][:, :rows]
             if self._silu:
@@ -78,3 +77,12 @@ class PortablePass:
             else:
                 above = torch.ops.aten.threshold_backward.grad_input(below, raw, 0, grad_input=below)
         yield 0, self._inputs[0][:, :rows], above
+
+    def _product(self, left: Tensor, right: Tensor) -> Tensor:
+        if self._dtype == torch.float32:
+            return torch.bmm(left, right)
+        left, right = left.to(self._dtype), right.to(self._dtype)
+        if left.is_cuda:
+            return torch.bmm(left, right, out_dtype=torch.float32)
+        # On the CPU, PyTorch's own reduced products round their results too.
+        return torch.bmm(left.float(), right.float())
