@@ -62,7 +62,7 @@ def fit_whitening(world: WorldModel, records: Records, moments: NoisedMeans) -> 
     # Where noise drowns the matrix, this tends to the identity.
     gain = (1 + floor) ** 0.5
     if world.dynamics is not None:
-        world.action_power = float(np.diag(matrix)[size:].mean())
+        world.action_power = float(np.float32(np.diag(matrix)[size:].mean()))
         world.dynamics.whitening.copy_(gain * whitening(matrix, floor))
     if world.prior is not None:
         world.prior.whitening.copy_(gain * whitening(matrix[:size, :size], floor))
