@@ -36,6 +36,10 @@ from pdmbrl.data.trajectories.load import load_trajectories as load_trajectories
 from pdmbrl.models.gym_env import WorldModelEnv as WorldModelEnv
 from pdmbrl.models.loading import load_policy as load_policy
 from pdmbrl.models.loading import load_reward_model as load_reward_model
+from pdmbrl.models.policy import Policy as Policy
+from pdmbrl.models.simulator import BatchedWorldModel as BatchedWorldModel
+from pdmbrl.models.simulator import ModelStep as ModelStep
+from pdmbrl.models.simulator import load_world_model as load_world_model
 from pdmbrl.pipeline import TrainResult as TrainResult
 from pdmbrl.pipeline import train as train
 from pdmbrl.pipeline.comparing import compare as compare
@@ -47,8 +51,16 @@ from pdmbrl.pipeline.ledger import read_ledger as read_ledger
 from pdmbrl.pipeline.resuming import saved_config as saved_config
 from pdmbrl.pipeline.reward import RewardResult as RewardResult
 from pdmbrl.pipeline.reward import learn_reward as learn_reward
+from pdmbrl.pipeline.training import TrainResult as TrainResult
+from pdmbrl.pipeline.training import train as train
 from pdmbrl.policy.export import ExportResult as ExportResult
 from pdmbrl.policy.export import export_policy as export_policy
+from pdmbrl.policy.learner import Batch as Batch
+from pdmbrl.policy.learner import Learner as Learner
+from pdmbrl.policy.learner import LearnerSetup as LearnerSetup
+from pdmbrl.policy.learners.ppo import Ppo as Ppo
+from pdmbrl.policy.learners.sac import Sac as Sac
+from pdmbrl.policy.vector_env import WorldModelVecEnv as WorldModelVecEnv
 from pdmbrl.privacy.guarantee import Guarantee as Guarantee
 from pdmbrl.reports.comparison import Comparison as Comparison
 from pdmbrl.reports.evaluation import Evaluation as Evaluation

@@ -9,8 +9,8 @@ from work import SAC_ACTIONS, SAC_OBSERVATIONS, Round
 from pdmbrl.common.compute import choose_compute
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.policy.replay import ReplayedSac
-from pdmbrl.policy.rollouts import Batch
+from pdmbrl.policy.learner import Batch, LearnerSetup
+from pdmbrl.policy.learners.sac import Sac
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.plans import GaussianPlan
@@ -46,10 +46,12 @@ def private_round(work: Round, precision: str, population: int | None = None) ->
 def sac_updates(count: int, precision: str) -> Callable[[], object]:
     """Drawing batches from the buffer, and updating critics, actor, temperature and targets."""
     compute = choose_compute("cpu", precision)
-    agent = ReplayedSac(SAC_OBSERVATIONS, SAC_ACTIONS, PolicyRecipe(10**9), compute, 0, None)
-    states, following = torch.randn(2, 1, 1000, SAC_OBSERVATIONS)
-    choices, gains = torch.rand(1, 1000, SAC_ACTIONS) * 2 - 1, torch.randn(1, 1000)
+    agent = Sac()
+    agent.start(
+        LearnerSetup(SAC_OBSERVATIONS, SAC_ACTIONS, PolicyRecipe(10**9), compute, 0, compute.generator(0))
+    )
+    states, next_states = torch.randn(2, 1, 1000, SAC_OBSERVATIONS)
+    actions, rewards = torch.rand(1, 1000, SAC_ACTIONS) * 2 - 1, torch.randn(1, 1000)
     never = torch.zeros(1, 1000, dtype=torch.bool)
-    batch = Batch(states, choices, choices, gains, torch.full_like(gains, 0.99), never, following)
-    generator = compute.generator(0)
-    return lambda: agent.learn(batch, range(count), generator)
+    batch = Batch(states, actions, actions, rewards, torch.full_like(rewards, 0.99), never, next_states)
+    return lambda: agent.learn(batch, range(count))

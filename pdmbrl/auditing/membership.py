@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from pdmbrl.auditing.training import fit_in_memory
 from pdmbrl.common.console import note
-from pdmbrl.config.train import TrainConfig
 from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset
+from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.reports.figures import png_bytes
 from pdmbrl.world.records import Records, drawn_rows, on_device
 
@@ -42,7 +42,7 @@ class Roc:
         return float(np.trapezoid(self.true_positives, self.false_positives))
 
 
-def attack(config: TrainConfig, dataset: Dataset, rng: np.random.Generator) -> dict[str, Roc]:
+def attack(stage: WorldStage, dataset: Dataset, rng: np.random.Generator) -> dict[str, Roc]:
     """Train on a random half of the units, with and without noise, and score every unit by its error.
 
     Some units are just harder to predict. So an error counts only relative to that of a reference model,
@@ -50,19 +50,19 @@ def attack(config: TrainConfig, dataset: Dataset, rng: np.random.Generator) -> d
     """
     count = dataset.records.count
     members, known = (rng.permutation(count) < count // 2 for _ in range(2))
-    noiseless = replace(config, privacy=replace(config.privacy, epsilon=math.inf, noise_multiplier=None))
+    noiseless = replace(stage, privacy=replace(stage.privacy, epsilon=math.inf, noise_multiplier=None))
 
-    def log_errors(name: str, settings: TrainConfig, units: Flags) -> Vector:
+    def log_errors(name: str, settings: WorldStage, units: Flags) -> Vector:
         note(f"Membership inference: training the {name} model.")
         world = fit_in_memory(settings, replace(dataset, records=_subset(dataset.records, units)))
         return np.log(_errors(world, dataset.records) + 1e-12)
 
-    reference = log_errors("reference", replace(noiseless, seed=config.seed + 1), known)
+    reference = log_errors("reference", replace(noiseless, seed=stage.seed + 1), known)
     # The reference fits its own half better. The attacker knows which that is, and takes the offset out.
     reference -= known * (reference[known].mean() - reference[~known].mean())
     return {
         name: Roc.of(reference - log_errors(name, settings, members), members)
-        for name, settings in (("private", config), ("non_private", noiseless))
+        for name, settings in (("private", stage), ("non_private", noiseless))
     }
 
 
@@ -89,14 +89,14 @@ def _errors(world: WorldModel, records: Records) -> Vector:
     data, steps = records.data, records.steps(records.data.has_next if world.dynamics else None)
     generator, blocks = torch.Generator(world.device), []
     for rows in drawn_rows(steps, _STEPS_PER_UNIT, np.random.default_rng(0)):
-        observations, actions, following = (
+        observations, actions, next_observations = (
             on_device(column[rows.ravel()], world)
             for column in (data.observations, data.actions, data.next_observations)
         )
         if world.dynamics is None:
             misses = world.actions(world.prior_actions(observations)) - world.actions(actions)
         else:
-            misses = world.step(observations, actions, generator).next_observations - following
+            misses = world.step(observations, actions, generator).next_observations - next_observations
             misses /= world.targets.scale[: world.observation_dim]
         blocks.append(misses.square().mean(1).view(rows.shape).mean(1).cpu().numpy())
     errors = np.ones(len(steps))

@@ -7,16 +7,25 @@ from pdmbrl.auditing.bounds import CONFIDENCE
 from pdmbrl.auditing.membership import Roc, attack, roc_png
 from pdmbrl.auditing.preferences import audit_preferences
 from pdmbrl.auditing.training import audit_training
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.reward import RewardPrivacy
 from pdmbrl.config.train_checks import check_settings
+from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.methods import method_named
+from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.inputs import load_dataset
+from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.train_inputs import checked_keys
+from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.methods import UNITS
 from pdmbrl.runs.files import explained_write_errors, write_atomically, write_json
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import free_folder
+from pdmbrl.tasks.own_env import EnvSource
+from pdmbrl.tasks.step_functions import StepFunction
 
 NOT_RELEASABLE = (
     "NOT RELEASABLE: an audit reads raw data and is not charged to the ledger. Do not publish it."
@@ -44,12 +53,33 @@ class AuditResult:
     releasable: bool = False
 
 
-def audit(config: AuditConfig) -> AuditResult:
-    """Attack the mechanisms that `config` describes, and write audit.json and roc.png into `out`."""
-    _check(config)
+@exact_float32()
+def audit(
+    config: AuditConfig,
+    *,
+    data: DataSource | None = None,
+    env: EnvSource | None = None,
+    termination_fn: StepFunction | None = None,
+    dynamics: ModuleFactory | None = None,
+) -> AuditResult:
+    """Attack the mechanisms that `train` would run, and write audit.json and roc.png into `config.out`.
+
+    The result comes from raw data and is not charged to the ledger, so do not publish it.
+
+    Args:
+        config: The settings of `train`, and the size of the attacks.
+        data: As in `train`.
+        env: As in `train`.
+        termination_fn: As in `train`.
+        dynamics: As in `train`. The canaries are then planted in your own network.
+    """
+    own = OwnParts.of(data=data, env=env, termination_fn=termination_fn, dynamics=dynamics)
+    _check(config, own)
     privacy = config.privacy
     rng = Randomness(privacy.noise_seed).generator("audit")
-    dataset = None if config.preference_method else load_dataset(config)
+    dataset = None if config.preference_method else load_dataset(config, own.data, own.env)
+    if dataset:
+        own.checked_digests(dataset.spaces, dataset.task)
     if dataset and config.membership and dataset.records.count < _FEWEST_UNITS:
         raise UserError(f"Membership inference needs at least {_FEWEST_UNITS} units. Add membership=false.")
     out = Path(config.out).expanduser() if config.out else free_folder()
@@ -59,8 +89,9 @@ def audit(config: AuditConfig) -> AuditResult:
 
     curves: dict[str, Roc] = {}
     if dataset:
-        guarantee, found = audit_training(config, dataset, config.canaries, rng)
-        curves = attack(config, dataset, rng) if config.membership else {}
+        stage = WorldStage.of(config, dataset, own)
+        guarantee, found = audit_training(stage, dataset, config.canaries, rng)
+        curves = attack(stage, dataset, rng) if config.membership else {}
     else:
         settings = RewardPrivacy(
             epsilon=privacy.epsilon,
@@ -85,21 +116,25 @@ def audit(config: AuditConfig) -> AuditResult:
     return result
 
 
-def _check(config: AuditConfig) -> None:
+def _check(config: AuditConfig, own: OwnParts) -> None:
     AuditConfig.require(config)
     check_settings(config)
+    checked_keys(config, own)
     if config.from_run or config.reward:
         raise UserError(
             "An audit trains a model of its own, so `from` and `reward` do not apply. Leave them out."
         )
-    if config.method == "mopo":
+    if not method_named(config.method).private:
         raise UserError(
-            "method=mopo claims no guarantee to audit. To see one with no noise, use privacy.epsilon=inf."
+            f"method={config.method} claims no guarantee to audit. To see one with no noise, use "
+            "privacy.epsilon=inf."
         )
     if config.preference_method is not None:
         if config.preference_method not in UNITS:
             raise UserError(f"preference_method must be one of {', '.join(UNITS)}.")
-        if config.dataset is not None:
-            raise UserError("A preference method is audited on made-up comparisons. Leave out `dataset`.")
+        if config.dataset is not None or own.given():
+            raise UserError(
+                "A preference method is audited on made-up comparisons. Leave out `dataset` and any objects."
+            )
     if config.out is not None and RunFolder.is_used(config.out):
         raise UserError(f"{config.out} is not empty, and nothing is overwritten. Choose another `out`.")

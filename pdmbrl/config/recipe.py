@@ -29,7 +29,7 @@ class NetworkRecipe:
 
 
 @dataclass(frozen=True)
-class MopoRecipe:
+class ExactRecipe:
     """The non-private ensemble. `rounds` is the most Adam steps that early stopping may take."""
 
     members: int = 7

@@ -29,6 +29,10 @@ from pdmbrl.config.kinds import (
 )
 from pdmbrl.config.sizes import check_network, check_size
 
+# The two registries. Each name is a module: in `pdmbrl.methods`, and in `pdmbrl.policy.learners`.
+MethodName = Literal["private", "primorl", "mopo", "bc"]
+LearnerName = Literal["sac", "ppo"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PrivacyConfig(Checked):
@@ -129,7 +133,7 @@ class PolicyConfig(Checked):
 
     _prefix = "policy."
 
-    algorithm: Literal["sac", "ppo"] | None = None
+    algorithm: LearnerName | None = None
     """sac learns from scratch; ppo is better at a small correction to the behaviour prior."""
     updates: Updates | None = None
     """Gradient steps."""
@@ -160,7 +164,7 @@ class PolicyConfig(Checked):
     reach: Positive | None = None
     """With an anchor, the furthest that an action may be from the prior's, in half-ranges."""
     exploration: Positive | None = None
-    """ppo: the deviation of the noise on actions, in half-ranges."""
+    """ppo, or an actor of your own that gives means alone: the deviation of the noise on its actions."""
     halt: NotNegative | None = None
     """End a rollout, as a failure, at this many times the prior's usual uncertainty. 0 never does."""
     ceiling: Ceiling | None = None
@@ -196,7 +200,7 @@ class TrainConfig(Checked):
     """A file, a Minari folder or id, or a D4RL name. Left out, the built-in Pendulum demo."""
     env: str | None = None
     """A Gymnasium id. Left out, the one that the data names, if any; `none` trains with no simulator."""
-    method: Literal["private", "primorl", "mopo", "bc"] = "private"
+    method: MethodName = "private"
     """private (the best recipe), primorl (the paper's), mopo (NOT private) or bc (private cloning)."""
     out: str | None = None
     """The run's folder. Left out, the first free one of runs/1, runs/2, ..."""

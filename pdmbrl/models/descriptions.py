@@ -4,20 +4,42 @@ To store something new, add a field here, with the default that releases without
 with tensors, list them in `tensor_shapes`.
 """
 
+import math
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+import torch
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from pdmbrl.config import limits
 from pdmbrl.models.episodes import COMPONENTS
 from pdmbrl.models.stated_privacy import Delta, Epsilon, StatedGuarantee
+from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.limits import MAX_DIMENSIONS
 from pdmbrl.runs.stored import Stored, Text
+from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
+from pdmbrl.tasks.task import RESET_POOL
 
 Shapes = dict[str, tuple[int, ...]]
 Dimension = Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)]
 Width = Annotated[int, Field(ge=1, le=limits.MAX_WIDTH)]
 EnvId = Annotated[str, Field(pattern=r"^([\w.]+:)?\w[\w./-]*$", max_length=255)]
+
+
+def _plain_settings(settings: dict[str, object]) -> dict[str, object]:
+    if not all(is_plain_setting(key, value) for key, value in settings.items()):
+        raise ValueError("an environment's settings must be numbers")
+    return settings
+
+
+def _rising(returns: list[float]) -> list[float]:
+    if len(returns) != 2 or reference_returns(*returns) is None:
+        raise ValueError("they are not a low and a high return")
+    return returns
+
+
+EnvSettings = Annotated[dict[str, object], AfterValidator(_plain_settings)]
+ReferenceReturns = Annotated[list[float], AfterValidator(_rising)]
 
 
 class NetworkDescription(Stored):
@@ -44,12 +66,50 @@ class NetworkDescription(Stored):
         return (limits.count_weights(self.sizes, self.members),)
 
 
+class ModuleDescription(Stored):
+    """A user's own `EnsembleModule`. Its code is not in the release."""
+
+    members: Annotated[int, Field(ge=1, le=limits.MAX_NETWORKS)]
+    parameters: dict[Text, list[Annotated[int, Field(ge=1)]]]
+    constants: dict[Text, list[Annotated[int, Field(ge=1)]]]
+    outputs: list[float]
+
+    def tensor_shapes(self, prefix: str) -> Shapes:
+        groups = {"weights": self.parameters, "constants": self.constants}
+        return {
+            f"{prefix}.{name}": (self.members * sum(map(math.prod, group.values())),)
+            for name, group in groups.items()
+        }
+
+
+class SequentialDescription(Stored):
+    """The layers of a `SequentialNetwork`."""
+
+    layers: Annotated[
+        list[dict[Text, Text | bool | int | float | list[int]]], Field(max_length=4 * limits.MAX_DEPTH)
+    ]
+
+    def tensor_shapes(self, prefix: str, inputs: int, outputs: Collection[int]) -> Shapes:
+        """Raises ValueError unless the layers fit together, from `inputs` to one of the `outputs`."""
+        try:
+            with torch.device("meta"):  # Nothing is allocated.
+                network = SequentialNetwork.rebuild(self.layers)
+                found = network(torch.zeros(2, inputs)).shape[-1]
+        except (AssertionError, KeyError, OverflowError, RuntimeError, TypeError) as error:
+            raise ValueError(f"the actor's layers do not fit together: {error}") from error
+        if found not in outputs:
+            raise ValueError(f"the actor has {found} outputs")
+        return {f"{prefix}.{name}": tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+
+
 class SpacesDescription(Stored):
     observation_dim: Dimension
     action_low: Annotated[list[float], Field(min_length=1, max_length=MAX_DIMENSIONS)]
     action_high: Annotated[list[float], Field(min_length=1, max_length=MAX_DIMENSIONS)]
     has_reward: bool
     env_id: EnvId | None
+    env_settings: EnvSettings = Field(default_factory=dict)
+    reference_returns: ReferenceReturns | None = None
 
     @model_validator(mode="after")
     def _bounds_pair_up(self) -> Self:
@@ -74,6 +134,11 @@ class TrainingSettings(Stored):
     method: Text
     env: EnvId | None
     privacy: PrivacySettings
+    env_settings: EnvSettings = Field(default_factory=dict)
+    reference_returns: ReferenceReturns | None = None
+    task_size: Literal["auto", "small", "large"] = "auto"
+    own_parts: dict[Text, Text] = Field(default_factory=dict)
+    """The objects that `train` was given from Python, by argument, each with its name."""
 
 
 class WorldDescription(Stored):
@@ -81,16 +146,21 @@ class WorldDescription(Stored):
     horizon: Annotated[int, Field(ge=0, le=limits.MAX_HORIZON)]
     action_power: float
     parts: dict[Literal["dynamics", "prior", "start", "termination"], NetworkDescription]
+    own_dynamics: ModuleDescription | None = None
+    state_space: bool = False
+    needs_termination_fn: bool = False
     guarantee: StatedGuarantee
     settings: TrainingSettings
 
     @model_validator(mode="after")
     def _can_run_episodes(self) -> Self:
-        if "dynamics" not in self.parts:
+        if "dynamics" in self.parts and self.own_dynamics:
+            raise ValueError("it has two kinds of dynamics")
+        if "dynamics" not in self.parts and self.own_dynamics is None:
             return self
         if self.horizon == 0:
             raise ValueError("the horizon is 0")
-        if self.spaces.env_id is None and "start" not in self.parts:
+        if self.spaces.env_id is None and "start" not in self.parts and not self.state_space:
             raise ValueError("it has neither an environment nor a model of first states")
         return self
 
@@ -110,13 +180,20 @@ class WorldDescription(Stored):
             shapes[f"{name}.network.weights"] = network.weights_shape(inputs, outputs)
             if name in ("dynamics", "prior"):
                 shapes[f"{name}.whitening"] = (inputs, inputs)
+        if self.own_dynamics:
+            shapes |= self.own_dynamics.tensor_shapes("dynamics.network")
+            shapes["dynamics.whitening"] = (observations + actions,) * 2
+        if self.state_space:
+            shapes |= {"state_space.low": (observations,), "state_space.high": (observations,)}
+            shapes["state_space.resets"] = (RESET_POOL, observations)
         return shapes | ({"termination.oversampling": ()} if "termination" in self.parts else {})
 
 
 class PolicyDescription(Stored):
-    actor: NetworkDescription | None
+    actor: NetworkDescription | SequentialDescription | None
     prior: NetworkDescription | None
     reach: Annotated[float, Field(ge=0)]
+    exploration: Annotated[float, Field(gt=0)] = 0.2
 
     @model_validator(mode="after")
     def _acts(self) -> Self:
@@ -126,7 +203,9 @@ class PolicyDescription(Stored):
 
     def tensor_shapes(self, observations: int, actions: int) -> Shapes:
         shapes = _scaling_shapes(observations, actions)
-        if self.actor:
+        if isinstance(self.actor, SequentialDescription):
+            shapes |= self.actor.tensor_shapes("actor", observations, (actions, 2 * actions))
+        elif self.actor:
             shapes["actor.weights"] = self.actor.weights_shape(observations, 2 * actions)
         if self.prior:
             shapes["prior.network.weights"] = self.prior.weights_shape(observations, actions)

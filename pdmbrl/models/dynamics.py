@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.nets.modules import EnsembleModule
 
 _LOG_VARIANCE_FLOOR, _LOG_VARIANCE_SPAN = -12.0, 14.0
 # Starts the variance near that of the standardised targets.
@@ -19,7 +20,7 @@ class Dynamics(nn.Module):
 
     whitening: Tensor
 
-    def __init__(self, network: EnsembleMLP) -> None:
+    def __init__(self, network: EnsembleMLP | EnsembleModule) -> None:
         super().__init__()
         self.network = network
         self.register_buffer("whitening", torch.eye(network.sizes[0]))

@@ -5,47 +5,66 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.loading import load_world_model
+from pdmbrl.models.simulator import load_world_model
+from pdmbrl.nets.modules import ModuleFactory
+from pdmbrl.tasks.step_functions import StepFunction
 
 Vector = NDArray[np.float32]
 
 
 class WorldModelEnv(gym.Env[Vector, Vector]):
-    """Simulates with the world model that `run` released. Using it costs no privacy.
+    """One episode at a time in the world model that `run` released. Using it costs no privacy.
 
-    It follows the members' mean, or with `stochastic` a draw from a random member. Rewards carry no
-    uncertainty penalty, and are 0 if the data had none. `env="module:Id"` allows that import, where a
-    stranger's release needs it.
+    Rewards carry no uncertainty penalty, and are 0 if the data had none. To train an agent, take
+    `WorldModelVecEnv`. The arguments are those of `load_world_model`.
     """
 
-    def __init__(self, run: str | Path, stochastic: bool = False, env: str | None = None) -> None:
-        self._world = load_world_model(run, env)
-        self._sampling = "member" if stochastic else "mean"
-        self._generator = torch.Generator()
-        self._observation: torch.Tensor | None = None
+    def __init__(
+        self,
+        run: str | Path,
+        stochastic: bool = False,
+        *,
+        env: str | None = None,
+        dynamics: ModuleFactory | None = None,
+        reward_fn: StepFunction | None = None,
+        termination_fn: StepFunction | None = None,
+    ) -> None:
+        self._model = load_world_model(
+            run,
+            env=env,
+            dynamics=dynamics,
+            reward_fn=reward_fn,
+            termination_fn=termination_fn,
+            stochastic=stochastic,
+        )
+        self._observation: Vector | None = None
         self._steps = 0
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (self._world.observation_dim,), np.float32)
-        self.action_space = gym.spaces.Box(self._world.action_low, self._world.action_high)
+        self.observation_space, self.action_space = self._model.spaces()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Vector, dict[str, Any]]:
         super().reset(seed=seed)
-        self._generator.manual_seed(int(self.np_random.integers(2**62)))
-        self._observation, self._steps = self._world.reset(1, self._generator), 0
-        return self._observation[0].numpy().copy(), {}
+        self._model.seed(int(self.np_random.integers(2**62)))
+        self._observation, self._steps = self._model.reset(1), 0
+        return self._observation[0].copy(), {}
 
     def step(self, action: Vector) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
         if self._observation is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
-        actions = torch.tensor(np.asarray(action), dtype=torch.float32).reshape(1, -1)
-        if actions.shape[1] != len(self._world.action_low):
-            raise UserError(f"An action has {len(self._world.action_low)} values, not {actions.shape[1]}.")
-        step = self._world.step(self._observation, actions, self._generator, self._sampling)
+        actions = np.reshape(action, (1, -1))
+        if actions.shape[1] != len(self._model.action_low):
+            raise UserError(f"An action has {len(self._model.action_low)} values, not {actions.shape[1]}.")
+        step = self._model.step(self._observation, actions)
         self._observation, self._steps = step.next_observations, self._steps + 1
-        truncated = self._steps >= self._world.horizon
-        return self._observation[0].numpy().copy(), float(step.rewards), bool(step.terminated), truncated, {}
+        truncated = self._steps >= self._model.horizon
+        return (
+            step.next_observations[0].copy(),
+            float(step.rewards[0]),
+            bool(step.terminated[0]),
+            truncated,
+            {},
+        )

@@ -2,32 +2,39 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
-from pdmbrl.common.errors import UserError
+from pdmbrl.common.errors import UserError, blamed_on
+from pdmbrl.common.state import section
 from pdmbrl.models.descriptions import (
+    ModuleDescription,
     NetworkDescription,
     PolicyDescription,
     RewardDescription,
+    SequentialDescription,
     TrainingSettings,
     WorldDescription,
 )
+from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.named_env import trusted_env, without_module
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.models.scalers import ActionBox, Scaler
+from pdmbrl.models.state_space import StateSpace
 from pdmbrl.models.stated_privacy import PRIVACY_FILE, StatedGuarantee
 from pdmbrl.models.weights import check_not_zeroed, check_tensors
 from pdmbrl.models.world import PARTS, WORLD_MODEL_FILE, Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.nets.module_checks import build_ensemble
+from pdmbrl.nets.modules import EnsembleModule, ModuleFactory
+from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.stored import explained_damage, plain
 from pdmbrl.runs.tensors import Meta, Tensors, decode
-from pdmbrl.tasks.task import load_task
+from pdmbrl.tasks.step_functions import StepFunction, checked
 
 STATEMENT_FILE = "statement.txt"
 SETTINGS_FILE = "config.json"
@@ -51,16 +58,26 @@ class StoredWorld:
         _check_action_bounds(tensors, description)
         return cls(content, tensors, meta, description)
 
-
-def rebuild_world(tensors: Tensors, description: Meta) -> WorldModel:
-    """From a checkpoint, or from a `StoredWorld`. Nothing is checked here."""
-    bounds: dict[str, Any] = {key: tuple(description["spaces"][key]) for key in ("action_low", "action_high")}
-    world = WorldModel(Spaces(**(description["spaces"] | bounds)), description["horizon"])
-    for name, shape in description["parts"].items():
-        setattr(world, name, PARTS[name](EnsembleMLP(**shape)))
-    world.load_state_dict(tensors)
-    world.action_power = description["action_power"]
-    return world
+    def build(self, dynamics: ModuleFactory | None) -> WorldModel:
+        """`dynamics` is needed if the ensemble is a user's own network, and refused otherwise."""
+        description = self.description
+        stated = description.spaces.model_dump()
+        spaces = Spaces(
+            **{key: tuple(value) if isinstance(value, list) else value for key, value in stated.items()}
+        )
+        world = WorldModel(spaces, description.horizon)
+        for name, network in description.parts.items():
+            setattr(world, name, PARTS[name](_network(network)))
+        if description.own_dynamics or dynamics is not None:
+            world.dynamics = Dynamics(_own_network(description.own_dynamics, dynamics, spaces, self.tensors))
+        if description.state_space:
+            world.state_space = StateSpace(spaces.observation_dim)
+        world.load_state_dict(self.tensors)
+        world.action_power, world.needs_termination_fn = (
+            description.action_power,
+            description.needs_termination_fn,
+        )
+        return world
 
 
 def load_policy(run: str | Path) -> Policy:
@@ -75,7 +92,7 @@ def load_policy(run: str | Path) -> Policy:
     folder = RunFolder.open(run)
     tensors, meta = folder.read_tensors(POLICY_FILE)
     _check_release(folder)
-    world = _read_world(folder).description if folder.has(WORLD_MODEL_FILE) else None
+    world = read_world(folder).description if folder.has(WORLD_MODEL_FILE) else None
     with explained_damage(folder.release / POLICY_FILE):
         description = PolicyDescription.model_validate(meta)
         observations, actions = (
@@ -89,54 +106,51 @@ def load_policy(run: str | Path) -> Policy:
     policy = Policy(
         Scaler.identity(observations),
         ActionBox(tensors["actions.low"].numpy(), tensors["actions.high"].numpy()),
-        _network(description.actor) if description.actor else None,
+        _actor(description.actor) if description.actor else None,
         BehaviourPrior(_network(description.prior)) if description.prior else None,
         description.reach,
+        description.exploration,
     )
     policy.load_state_dict(tensors)
     _check_unchecksummed(folder, POLICY_FILE, policy)
     return policy.eval()
 
 
-def load_world_model(run: str | Path, env: str | None = None) -> WorldModel:
-    """The world model that a training run released.
-
-    Args:
-        run: the run's folder, or a copy of its release/ folder. It may be a stranger's.
-        env: `module:Id`, to allow that import where a stranger's release needs it.
-
-    Raises:
-        UserError: if the release has no dynamics, is damaged, or names a module that you have not.
-    """
-    return open_dynamics(RunFolder.open(run), env)[1]
-
-
-def open_dynamics(folder: RunFolder, env: str | None) -> tuple[StoredWorld, WorldModel]:
-    """As `open_world`, for a caller that simulates: there must be dynamics, and `env` must be the model's."""
-    stored, world = open_world(folder, env)
+def open_simulator(
+    run: str | Path,
+    env: str | None = None,
+    dynamics: ModuleFactory | None = None,
+    reward_fn: StepFunction | None = None,
+    termination_fn: StepFunction | None = None,
+) -> WorldModel:
+    """A release's world model, ready to step. The arguments are those of `pdmbrl.load_world_model`."""
+    folder = RunFolder.open(run)
+    world = open_world(folder, env, dynamics)[1]
     if world.dynamics is None:
         raise UserError(
             f"{folder.path} is a cloning run, which learns no dynamics. Train with method=private."
         )
     check_same_env(folder.path, world, env)
-    return stored, world
+    world.use_functions(checked("reward_fn", reward_fn), checked("termination_fn", termination_fn))
+    return world
 
 
-def open_world(folder: RunFolder, env: str | None) -> tuple[StoredWorld, WorldModel]:
+def open_world(
+    folder: RunFolder, env: str | None, dynamics: ModuleFactory | None = None
+) -> tuple[StoredWorld, WorldModel]:
     """A release's world model, with an environment that is safe to make. `env` is what the user named."""
     folder.require(WORLD_MODEL_FILE)
     _check_release(folder)
-    stored = _read_world(folder)
-    world = rebuild_world(stored.tensors, stored.meta)
+    stored = read_world(folder)
+    world = stored.build(dynamics)
     _check_unchecksummed(folder, WORLD_MODEL_FILE, world)
     world.spaces = replace(world.spaces, env_id=trusted_env(folder, world.env_id, env))
-    if world.env_id is not None and world.dynamics is not None:
-        task = load_task(world.env_id)
-        if (task.observation_dim, task.action_dim) != (world.observation_dim, world.spaces.action_dim):
-            raise UserError(
-                f"The world model in {folder.path} does not have the observations and actions of "
-                f"{world.env_id}. Install the version of it that the run used, or get a new copy of the run."
-            )
+    task = world.spaces.task() if world.dynamics else None
+    if task and (task.observation_dim, task.action_dim) != (world.observation_dim, world.spaces.action_dim):
+        raise UserError(
+            f"The world model in {folder.path} does not have the observations and actions of "
+            f"{world.env_id}. Install the version of it that the run used, or get a new copy of the run."
+        )
     return stored, world
 
 
@@ -208,7 +222,7 @@ def _check_release(folder: RunFolder) -> None:
             plain(folder.read_bytes(STATEMENT_FILE).decode().replace("\r\n", "\n"))
 
 
-def _read_world(folder: RunFolder) -> StoredWorld:
+def read_world(folder: RunFolder) -> StoredWorld:
     with explained_damage(folder.release / WORLD_MODEL_FILE):
         stored = StoredWorld.decode(folder.read_bytes(WORLD_MODEL_FILE))
     with explained_damage(folder.release / PRIVACY_FILE):
@@ -233,3 +247,36 @@ def _check_unchecksummed(folder: RunFolder, name: str, model: nn.Module) -> None
 
 def _network(description: NetworkDescription) -> EnsembleMLP:
     return EnsembleMLP(description.members, description.sizes, description.activation)
+
+
+def _actor(description: NetworkDescription | SequentialDescription) -> EnsembleMLP | SequentialNetwork:
+    if isinstance(description, SequentialDescription):
+        return SequentialNetwork.rebuild(description.layers).requires_grad_(False)
+    return _network(description)
+
+
+def _own_network(
+    stated: ModuleDescription | None, factory: ModuleFactory | None, spaces: Spaces, tensors: Tensors
+) -> EnsembleModule:
+    if stated is None:
+        raise UserError("This world model has pdmbrl's own dense networks. Leave out dynamics.")
+    if factory is None:
+        raise UserError(
+            "This world model is a network of its maker's own, and a release holds no code. From Python, "
+            "pass the function that `train` was given as dynamics=..."
+        )
+    network = build_ensemble(factory, stated.members, *spaces.dynamics_sizes, seed=0)
+    with blamed_on("The dynamics module"):
+        shapes = network.description()
+        if all(
+            list(shapes[key].items()) == list(getattr(stated, key).items())
+            for key in ("parameters", "constants")
+        ):
+            network.load_state_dict(section("dynamics.network", tensors))
+            found = torch.tensor(network.description()["outputs"])
+            if torch.allclose(found, torch.tensor(stated.outputs), rtol=1e-3, atol=1e-3):
+                return network
+    raise UserError(
+        "dynamics makes another network than the one in this world model: its parameters or its outputs "
+        "differ. Pass the function that `train` was given."
+    )

@@ -11,28 +11,32 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.nets.sequential import SequentialNetwork
 
 POLICY_FILE = "policy.safetensors"
 LOG_DEVIATION_RANGE = (-5.0, 1.0)
 
 
 class Policy(nn.Module):
-    """The prior's action plus the actor's correction, of at most `reach` half-ranges. Either may be absent.
+    """A released policy: a torch module from observations to actions, both in the task's units.
 
-    The actor's outputs are the means, then the log-deviations, of a Gaussian that tanh squashes.
+    It is the prior's action plus the actor's residual action, of at most `reach` half-ranges. Either may be
+    absent. The actor's outputs are the means, then the log-deviations, of a Gaussian that tanh squashes. An
+    actor that gives the means alone has the deviation `exploration`.
     """
 
     def __init__(
         self,
         observations: Scaler,
         actions: ActionBox,
-        actor: EnsembleMLP | None,
+        actor: EnsembleMLP | SequentialNetwork | None,
         prior: BehaviourPrior | None = None,
         reach: float = 1.0,
+        exploration: float = 0.2,
     ) -> None:
         super().__init__()
         self.observations, self.actions = observations, actions
-        self.actor, self.prior, self.reach = actor, prior, reach
+        self.actor, self.prior, self.reach, self.exploration = actor, prior, reach, exploration
 
     @property
     def observation_dim(self) -> int:
@@ -49,24 +53,27 @@ class Policy(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         """[rows, obs] -> the most likely actions [rows, act], both in the task's units."""
         states = self.observations(observations)
-        return self.act(states, self.choices(states))
+        return self.act(states, self.actor_actions(states))
 
-    def choices(
+    def actor_actions(
         self, states: Tensor, noise: Tensor | None = None, dtype: torch.dtype | None = None
     ) -> Tensor:
         """The actor's part, in [-1, 1], for standardised `states`; sampled if given normal `noise`."""
         if self.actor is None:
             return states.new_zeros(1, len(self.actions.low))
-        means, log_deviations = self.actor(states, dtype)[0].chunk(2, -1)
-        if noise is not None:
-            means = means + log_deviations.clamp(*LOG_DEVIATION_RANGE).exp() * noise
+        outputs, size = self.actor(states, dtype)[0], len(self.actions.low)
+        means = outputs[..., :size]
+        if noise is not None and outputs.shape[-1] == size:
+            means = means + self.exploration * noise
+        elif noise is not None:
+            means = means + outputs[..., size:].clamp(*LOG_DEVIATION_RANGE).exp() * noise
         return torch.tanh(means)
 
-    def act(self, states: Tensor, choices: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """The actions, in the task's units, that `choices` stand for."""
+    def act(self, states: Tensor, actor_actions: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """The actions, in the task's units, that `actor_actions` stand for."""
         if self.prior is None:
-            return self.actions.restore(choices)
-        return self.actions.restore(self.prior(states, dtype) + self.reach * choices)
+            return self.actions.restore(actor_actions)
+        return self.actions.restore(self.prior(states, dtype) + self.reach * actor_actions)
 
     @torch.no_grad()
     def predict(
@@ -83,7 +90,7 @@ class Policy(nn.Module):
         noise = (
             None if deterministic else torch.randn(len(states), len(self.actions.low), device=given.device)
         )
-        actions = self.act(states, self.choices(states, noise)).cpu().numpy()
+        actions = self.act(states, self.actor_actions(states, noise)).cpu().numpy()
         return (actions[0] if given.ndim == 1 else actions), state
 
     def description(self) -> dict[str, Any]:
@@ -91,4 +98,4 @@ class Policy(nn.Module):
             "actor": self.actor.description() if self.actor else None,
             "prior": self.prior.network.description() if self.prior else None,
             "reach": self.reach,
-        }
+        } | ({"exploration": self.exploration} if isinstance(self.actor, SequentialNetwork) else {})

@@ -81,8 +81,11 @@ class StatedGuarantee(Stored):
         return self
 
     def check_covers(self, model: "StatedGuarantee") -> None:
-        """Raise ValueError unless this is the guarantee of `model`, to which a reward may have added."""
-        same = ("epsilon", "delta", "unit", "accountant", "events", "details")
+        """Raise ValueError unless this is the guarantee of `model`, with what a policy stage adds."""
+        same = ("epsilon", "delta", "unit", "accountant", "events")
         differs = any(getattr(self, key) != getattr(model, key) for key in same)
-        if differs or not set(model.reasons) <= set(self.reasons):
+        differs |= self.details.model_dump(exclude={"caveats"}) != model.details.model_dump(
+            exclude={"caveats"}
+        )
+        if differs or not {*model.reasons, *model.details.caveats} <= {*self.reasons, *self.details.caveats}:
             raise ValueError("it is not the guarantee that the world model beside it states")

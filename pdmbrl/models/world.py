@@ -1,6 +1,7 @@
 """The world model: everything a policy needs in place of the data."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,16 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pdmbrl.common.errors import UserError
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.episodes import StartModel, TerminationModel
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import LIMIT, ActionBox, Scaler
+from pdmbrl.models.state_space import StateSpace
+from pdmbrl.nets.modules import EnsembleModule
 from pdmbrl.runs.folder import WORLD_MODEL_FILE as WORLD_MODEL_FILE
-from pdmbrl.tasks.angles import unit_circles
-from pdmbrl.tasks.envs import sample_resets
 from pdmbrl.tasks.task import Task, load_task
 
-_RESET_POOL = 2048
+TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 PARTS = {"dynamics": Dynamics, "prior": BehaviourPrior, "start": StartModel, "termination": TerminationModel}
 
 
@@ -30,6 +32,17 @@ class Spaces:
     action_high: tuple[float, ...]
     has_reward: bool = True
     env_id: str | None = None
+    env_settings: dict[str, Any] = field(default_factory=dict, hash=False)
+    """What `gymnasium.make` is given beside the id."""
+    reference_returns: tuple[float, float] | None = None
+    """The returns that score 0 and 100, where the dataset states its own."""
+
+    def task(self) -> Task | None:
+        return load_task(self.env_id, self.env_settings, self.reference_returns) if self.env_id else None
+
+    def description(self) -> dict[str, Any]:
+        optional = ("env_settings", "reference_returns")
+        return {key: value for key, value in asdict(self).items() if value or key not in optional}
 
     @property
     def action_dim(self) -> int:
@@ -38,6 +51,11 @@ class Spaces:
     @property
     def target_dim(self) -> int:
         return self.observation_dim + self.has_reward
+
+    @property
+    def dynamics_sizes(self) -> tuple[int, int]:
+        """A member's inputs, and its outputs: a mean and a log-variance for each target."""
+        return self.observation_dim + self.action_dim, 2 * self.target_dim
 
 
 class Step(NamedTuple):
@@ -63,6 +81,12 @@ class WorldModel(nn.Module):
         self.prior: BehaviourPrior | None = None
         self.start: StartModel | None = None
         self.termination: TerminationModel | None = None
+        # Of an environment with no id, which whoever opens the release cannot create.
+        self.state_space: StateSpace | None = None
+        # The user's own rules. They are code, so no release holds them.
+        self.reward_fn: TensorFunction | None = None
+        self.termination_fn: TensorFunction | None = None
+        self.needs_termination_fn = False
         self.products = torch.float32
         # The noised mean square of the logged actions, in half-ranges; 0 where it was not measured.
         self.action_power = 0.0
@@ -87,25 +111,38 @@ class WorldModel(nn.Module):
     def device(self) -> torch.device:
         return self.actions.low.device
 
+    @property
+    def gives_rewards(self) -> bool:
+        return self.spaces.has_reward or self.reward_fn is not None
+
+    def use_functions(self, reward_fn: TensorFunction | None, termination_fn: TensorFunction | None) -> None:
+        """Step with the user's own reward and termination, where they are given."""
+        if self.needs_termination_fn and termination_fn is None:
+            raise UserError(
+                "This world model learned no terminations, since `train` was given a termination_fn, and a "
+                "release holds no code. From Python, pass that function again as termination_fn=..."
+            )
+        self.reward_fn, self.termination_fn = reward_fn, termination_fn
+
     @cached_property
     def _task(self) -> Task | None:
-        return load_task(self.env_id) if self.env_id else None
+        return self.spaces.task()
 
     @cached_property
-    def _resets(self) -> Tensor:
-        assert self.env_id
-        return torch.from_numpy(sample_resets(self.env_id, _RESET_POOL, 0))
+    def _known_space(self) -> StateSpace | None:
+        return StateSpace.of(self._task) if self._task else self.state_space
 
-    @cached_property
-    def _circles(self) -> list[tuple[int, int]]:
-        return unit_circles(self._resets.numpy())
+    def _space(self) -> StateSpace | None:
+        space = self._known_space
+        return space if space is None or space.low.device == self.device else space.to(self.device)
 
     def reset(self, count: int, generator: torch.Generator) -> Tensor:
         """First observations [count, obs]."""
         if self.start is not None:
             return self.observations.restore(self.start.sample(count, generator))
-        chosen = torch.randint(_RESET_POOL, (count,), generator=generator, device=self.device)
-        return self._resets.to(self.device)[chosen]
+        space = self._space()
+        assert space is not None
+        return space.sample(count, generator)
 
     @torch.no_grad()
     def step(
@@ -116,10 +153,10 @@ class WorldModel(nn.Module):
         sampling: str = "mean",
         noise: float = 0.0,
     ) -> Step:
-        """One transition from [rows, obs] and [rows, act]. Rewards are 0 if the data had none.
+        """One transition from [rows, obs] and [rows, act]. Rewards are 0 unless it `gives_rewards`.
 
         `sampling` is "mean" for the members' mean, or "member" for a draw from a random member's Gaussian.
-        `noise` jolts the state by that many of the model's own deviations.
+        `noise` adds Gaussian noise to the next observation, of that many of the model's own deviations.
         """
         assert self.dynamics is not None
         rows, size = observations.shape
@@ -135,25 +172,24 @@ class WorldModel(nn.Module):
             outcome = means.mean(0)
         if noise:
             # Capped, since far from the data large deviations would feed on themselves.
-            jolts = deviations[..., :size].mean(0).clamp_(max=0.5)
+            scales = deviations[..., :size].mean(0).clamp_(max=0.5)
             outcome[:, :size].addcmul_(
-                jolts, torch.randn(size, rows, generator=generator, device=self.device).T, value=noise
+                scales, torch.randn(size, rows, generator=generator, device=self.device).T, value=noise
             )
         outcome = self.targets.restore(outcome.clamp(-LIMIT, LIMIT))
-        following = observations + outcome[:, :size]
-        terminated = self._terminated(following, generator)
-        rewards = outcome[:, size] if self.spaces.has_reward else torch.zeros_like(outcome[:, 0])
-        return Step(self._bounded(following), rewards, terminated, means, deviations)
-
-    def _bounded(self, observations: Tensor) -> Tensor:
-        observations = self.observations.bounded(observations)
-        if self._task is None:
-            return observations
-        # No data lies off these circles, so the model cannot have learned to return to them.
-        for pair in self._circles:
-            observations[:, pair] = nn.functional.normalize(observations[:, pair])
-        low, high = self._task.observation_low, self._task.observation_high
-        return observations.clamp(observations.new_tensor(low), observations.new_tensor(high))
+        predicted = observations + outcome[:, :size]
+        next_observations = self.observations.bounded(predicted)
+        if (space := self._space()) is not None:
+            next_observations = space.project(next_observations)
+        step = observations, actions, next_observations
+        terminated = (
+            self.termination_fn(*step) if self.termination_fn else self._terminated(predicted, generator)
+        )
+        if self.reward_fn is not None:
+            rewards = self.reward_fn(*step)
+        else:
+            rewards = outcome[:, size] if self.spaces.has_reward else torch.zeros_like(outcome[:, 0])
+        return Step(next_observations, rewards, terminated, means, deviations)
 
     def _terminated(self, observations: Tensor, generator: torch.Generator) -> Tensor:
         if self.termination is not None:
@@ -201,8 +237,15 @@ class WorldModel(nn.Module):
 
     def description(self) -> dict[str, Any]:
         parts = {name: part.network.description() for name in PARTS if (part := getattr(self, name))}
-        return {
-            "spaces": asdict(self.spaces),
+        flags = {
+            "state_space": self.state_space is not None,
+            "needs_termination_fn": self.needs_termination_fn,
+        }
+        optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}
+        if self.dynamics is not None and isinstance(self.dynamics.network, EnsembleModule):
+            optional["own_dynamics"] = parts.pop("dynamics")
+        return optional | {
+            "spaces": self.spaces.description(),
             "horizon": self.horizon,
             "action_power": self.action_power,
             "parts": parts,

@@ -63,6 +63,15 @@ class EnsembleMLP(nn.Module):
         torch.cat([part.flatten() for part in versions.split_with_sizes(self._lengths, 1)], out=stack.weights)
         return stack
 
+    def subset(self, members: Tensor) -> "EnsembleMLP":
+        """An ensemble of the `members` [count] of this one."""
+        kept = EnsembleMLP(len(members), self.sizes, self.activation).to(self.weights.device)
+        torch.cat(
+            [part[members].flatten() for layer in self.layers(self.weights) for part in layer],
+            out=kept.weights,
+        )
+        return kept
+
     def forward(self, inputs: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """[rows, in] or [members, rows, in] -> float32 [members, rows, out].
 

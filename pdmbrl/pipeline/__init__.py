@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pdmbrl.pipeline.stages import TrainResult, train
+    from pdmbrl.pipeline.training import TrainResult, train
 
 __all__ = ["TrainResult", "train"]
 
@@ -13,4 +13,4 @@ def __getattr__(name: str) -> Any:
     """Training is imported on first use, so that the commands beside it do not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"{__name__}.stages"), name)
+    return getattr(importlib.import_module(f"{__name__}.training"), name)

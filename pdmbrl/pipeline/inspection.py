@@ -1,20 +1,21 @@
 """A dataset described to its holder, with the noise that training on it would add. Nothing is spent."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
 from pdmbrl.data.trajectories.dataset import Trajectories
-from pdmbrl.data.trajectories.load import load_trajectories
+from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.summary import Summary, summarise
-from pdmbrl.methods import recipes
+from pdmbrl.methods import method_named
 from pdmbrl.models.world import Spaces
-from pdmbrl.pipeline.inputs import problem_of
+from pdmbrl.pipeline.inputs import problem_of, task_for
+from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
-from pdmbrl.tasks.task import Task, load_task
+from pdmbrl.tasks.task import Task
 from pdmbrl.world.fitting import requests
 
 
@@ -39,7 +40,7 @@ class Inspection:
     """The mechanisms that `train` would run. Empty if the data cannot be trained on."""
 
 
-def inspect(config: InspectConfig, data: Any = None) -> Inspection:
+def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection:
     """Describe a dataset, and the noise that training on it would add. It costs no epsilon.
 
     The result holds exact figures, so it is not private: it is for the data's holder only.
@@ -52,42 +53,33 @@ def inspect(config: InspectConfig, data: Any = None) -> Inspection:
         UserError: if the data cannot be read, or does not fit the environment.
     """
     InspectConfig.require(config)
-    if data is not None and config.dataset is not None:
-        raise UserError("`data` and `dataset` both give the trajectories. Leave one of them out.")
-    training = TrainConfig(privacy=TrainPrivacyConfig(**vars(config.privacy)))
-    data = load_trajectories(
-        config.dataset if data is None else data,
-        config.columns,
-        env=config.env,
-        encoding=config.encoding,
-        date_format=config.date_format,
-    )
-    task = _task(config, data)
-    summary = summarise(data, task)
-    return Inspection(summary, () if data.discrete_actions else _noise(training, summary))
+    trajectories = read_data(config, data)
+    task = _task(trajectories, config.env)
+    summary, privacy = summarise(trajectories, task), TrainPrivacyConfig(**vars(config.privacy))
+    return Inspection(summary, () if trajectories.discrete_actions else _noise(privacy, summary, task))
 
 
-def _task(config: InspectConfig, data: Trajectories) -> Task | None:
-    env = config.env or data.env_id
-    if env is None or env.lower() == "none" or data.discrete_actions:
-        return None
+def _task(data: Trajectories, named: str | None) -> Task | None:
     try:
-        return load_task(env)
+        return task_for(data, named)
     except UserError as error:
-        if config.env:
+        if named:
             raise
         warn(f"The data is not checked against its environment. {error}")
         return None
 
 
-def _noise(training: TrainConfig, summary: Summary) -> tuple[Noise, ...]:
+def _noise(privacy: TrainPrivacyConfig, summary: Summary, task: Task | None) -> tuple[Noise, ...]:
     """The plans of `method=private`, were the noised count to come out exact."""
-    privacy, count = training.privacy, summary.owners or summary.episodes
+    count = summary.owners or summary.episodes
     bounds = (1.0,) * summary.action_dim  # only their number matters here
     spaces = Spaces(summary.observation_dim, bounds, bounds, summary.mean_return is not None, summary.env)
+    problem = problem_of(spaces, task.horizon if task else None, has_env=task is not None)
     budget = Budget(privacy.epsilon, privacy.delta, "unit", privacy.accountant)
     budget.release_count(count)
-    plans = budget.divide(requests(recipes.world_recipe(training, problem_of(spaces, None), count)))
+    plans = budget.divide(
+        requests(WorldStage(method_named(TrainConfig.method), problem, privacy).recipe(count))
+    )
     return tuple(
         Noise(
             name,

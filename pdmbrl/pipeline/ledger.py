@@ -11,7 +11,8 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences import pairs
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.trajectories.fingerprint import fingerprint
-from pdmbrl.data.trajectories.load import load_trajectories
+from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.pipeline.reading import read_data
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 
@@ -51,7 +52,7 @@ class LedgerResult:
     cap: float | None
 
 
-def read_ledger(config: LedgerConfig, data: Any = None) -> LedgerResult:
+def read_ledger(config: LedgerConfig, data: DataSource | None = None) -> LedgerResult:
     """What has been spent on a dataset, after setting its cap if `config` gives one. It costs no epsilon.
 
     Args:
@@ -95,11 +96,10 @@ def _of_run(run: str) -> Ledger:
     return ledger
 
 
-def _fingerprint(config: LedgerConfig, data: Any) -> str:
+def _fingerprint(config: LedgerConfig, data: DataSource | None) -> str:
     reading: dict[str, Any] = {"encoding": config.encoding, "date_format": config.date_format}
     try:
-        source = config.dataset if data is None else data
-        return fingerprint(load_trajectories(source, config.columns, env=config.env, **reading))
+        return fingerprint(read_data(config, data))
     except UserError as not_trajectories:
         if data is not None:
             raise

@@ -3,16 +3,17 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import get_args, get_type_hints
+from typing import get_args
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
+from pdmbrl.config.train import MethodName, TrainConfig, TrainPrivacyConfig
 from pdmbrl.models.loading import check_same_env, load_reward_model, provenance_problem
 from pdmbrl.models.named_env import without_module
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
+from pdmbrl.pipeline.own_parts import OwnParts, ask_for_again
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.origins import is_demo, own_origin, started_with
@@ -25,7 +26,7 @@ def digest(content: bytes) -> str:
 
 
 def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
-    """`config` with the method and privacy settings of the world model that it reuses."""
+    """`config` with the method, privacy settings and task size of the world model that it reuses."""
     settings = source.settings
     privacy = _stated_privacy(source)
     if privacy.noise_multiplier is not None:  # Its epsilon was a result, and was not set.
@@ -39,7 +40,7 @@ def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
         raise _fixed_guarantee(config, source)
     if method != settings["method"]:
         raise _fixed_method(config, source)
-    if method not in get_args(get_type_hints(TrainConfig)["method"]):
+    if method not in get_args(MethodName):
         raise UserError(
             f"{config.from_run} was trained with method={method}, which this pdmbrl does not know. "
             "Upgrade pdmbrl, or get a new copy of the run."
@@ -49,7 +50,8 @@ def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
         raise UserError(f"{config.from_run} has its action bounds and horizon already. Leave them out.")
     if (env := source.world.env_id) and env != without_module(env):
         record_env(digest(source.content), env)  # So that the new run outlives the one that named it.
-    return replace(config, method=method, privacy=privacy)
+    task_size = settings.get("task_size", "auto") if config.task_size == "auto" else config.task_size
+    return replace(config, method=method, privacy=privacy, task_size=task_size)
 
 
 def refuse_given_defaults(config: TrainConfig, given: Collection[str]) -> None:
@@ -86,8 +88,8 @@ def _fixed_method(config: TrainConfig, source: ReleasedWorld) -> UserError:
     )
 
 
-def mopo_dataset(run: str, name: str | None, env: str | None) -> Dataset:
-    """MOPO's policy stage reads the data too, and it must be what the model of `run` saw, now at `name`.
+def fitted_dataset(run: str, name: str | None, env: str | None, own: OwnParts) -> Dataset:
+    """The data that the model of `run` saw, now at `name`, for a method whose policy stage reads it too.
 
     `env` is that model's environment, in the form that is safe to make.
     """
@@ -96,22 +98,26 @@ def mopo_dataset(run: str, name: str | None, env: str | None) -> Dataset:
     start = resuming.saved_start((origin or folder).path)
     if start is None or start.settings.get("from_run"):
         raise UserError(
-            f"method=mopo learns its policy from the data too, and {run} does not record which that was. "
+            f"This method learns its policy from the data too, and {run} does not record which that was. "
             "Give from= the whole folder of the run that fitted the model."
         )
-    name = name or (started_with(folder).get("dataset") if folder.is_own() else None)
-    if origin is None and name is None and not is_demo(start.settings.get("dataset")):
+    if own.data is None:
+        name = name or (started_with(folder).get("dataset") if folder.is_own() else None)
+    needed = {"env", "data"} if name is None else {"env"}
+    ask_for_again(run, needed.intersection(start.facts.get("objects", ())), own.given())
+    if own.data is None and origin is None and name is None and not is_demo(start.settings.get("dataset")):
         raise UserError(
-            f"method=mopo learns its policy from the data too, but {run} was not made with this PDMBRL_HOME, "
+            f"This method learns its policy from the data too, but {run} was not made with this PDMBRL_HOME, "
             "so the dataset that it names is not opened unasked. Give dataset= yourself."
         )
     saved = resuming.restored_config(start, run)
     env = env if saved.env and ":" in saved.env else saved.env
-    dataset = load_dataset(replace(saved, dataset=name or saved.dataset, env=env))
+    name = name or (saved.dataset if own.data is None else None)
+    dataset = load_dataset(replace(saved, dataset=name, env=env), own.data, own.env)
     if dataset.digest() != start.digests.get("dataset"):
         raise UserError(
             f"{dataset.records.data.source} is not the data that the model of {run} was fitted to, which "
-            "method=mopo needs again. Give that dataset, or train a new model."
+            "its method needs again. Give that dataset, or train a new model."
         )
     return dataset
 

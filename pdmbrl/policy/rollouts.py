@@ -1,48 +1,19 @@
-"""Experience from the world model, penalised for the model's doubt."""
+"""Experience from the world model, penalised for the model's uncertainty."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
+from pdmbrl.models.uncertainty import UNCERTAINTIES
 from pdmbrl.models.world import Step, WorldModel
-from pdmbrl.policy.penalties import PENALTIES
+from pdmbrl.policy.learner import Batch
+from pdmbrl.policy.rewards import RewardScale
 
 Starts = Callable[[int, torch.Generator], Tensor]
-
-
-@dataclass(frozen=True)
-class RewardSignal:
-    """The model's or `learned` rewards, and the `centre` and `scale` that standardise them."""
-
-    centre: float
-    scale: float
-    learned: Callable[[Tensor, Tensor], Tensor] | None = None
-
-    def standardised(self, rewards: Tensor, terminated: Tensor, discount: float) -> Tensor:
-        """Centring lets the critics start near their answer.
-
-        A termination is charged the centre for every step that it cuts off, so no policy changes rank.
-        """
-        forgone = terminated * (self.centre * discount / (1 - discount))
-        return (rewards - self.centre - forgone) / self.scale
-
-
-class Batch(NamedTuple):
-    """Each is [time, rollouts, ...], with states and rewards standardised. A termination has discount 0."""
-
-    states: Tensor
-    noise: Tensor
-    choices: Tensor
-    gains: Tensor
-    discounts: Tensor
-    ended: Tensor
-    following: Tensor
 
 
 class Rollouts:
@@ -53,7 +24,7 @@ class Rollouts:
         world: WorldModel,
         policy: Policy,
         recipe: PolicyRecipe,
-        reward: RewardSignal,
+        reward: RewardScale,
         starts: Starts,
         generator: torch.Generator,
     ) -> None:
@@ -64,10 +35,10 @@ class Rollouts:
         if recipe.rollout_length > recipe.rollout_steps:
             # Staggered, so that every batch of experience covers all ages of an episode.
             self.steps_left.random_(1, recipe.rollout_length + 1, generator=generator)
-        self._usual_doubt = (
-            self._measure_usual_doubt() if recipe.halt or recipe.penalty_units == "relative" else 1.0
+        self._usual_uncertainty = (
+            self._measure_usual_uncertainty() if recipe.halt or recipe.penalty_units == "relative" else 1.0
         )
-        self._halting_doubt = recipe.halt * self._usual_doubt if recipe.halt else math.inf
+        self._halting_uncertainty = recipe.halt * self._usual_uncertainty if recipe.halt else math.inf
 
     def state(self) -> dict[str, Tensor]:
         return {"observations": self.observations, "steps_left": self.steps_left}
@@ -81,22 +52,33 @@ class Rollouts:
         record = []
         for noise in noises:
             states = world.observations(self.observations)
-            choices = self.policy.choices(states, noise, world.products)
-            actions = self.policy.act(states, choices, world.products)
+            actor_actions = self.policy.actor_actions(states, noise, world.products)
+            actions = self.policy.act(states, actor_actions, world.products)
             step = world.step(self.observations, actions, self.generator, recipe.sampling, recipe.model_noise)
-            rewards = self.reward.learned(self.observations, actions) if self.reward.learned else step.rewards
-            doubt = self._doubt(step)
-            ended = step.terminated | (doubt > self._halting_doubt) | (self.steps_left.sub_(1) == 0)
-            record.append((states, choices, rewards, doubt, step.terminated, ended, step.next_observations))
+            uncertainty = self._uncertainty(step)
+            ended = (
+                step.terminated | (uncertainty > self._halting_uncertainty) | (self.steps_left.sub_(1) == 0)
+            )
+            record.append(
+                (
+                    states,
+                    actor_actions,
+                    step.rewards,
+                    uncertainty,
+                    step.terminated,
+                    ended,
+                    step.next_observations,
+                )
+            )
             fresh = self.starts(recipe.rollouts, self.generator)
             torch.where(ended[:, None], fresh, step.next_observations, out=self.observations)
             self.steps_left.masked_fill_(ended, recipe.rollout_length)
-        states, choices, rewards, doubt, terminated, ended, following = map(
+        states, actor_actions, rewards, uncertainty, terminated, ended, next_observations = map(
             torch.stack, zip(*record, strict=True)
         )
-        halted = (doubt > self._halting_doubt) & ~terminated
+        halted = (uncertainty > self._halting_uncertainty) & ~terminated
         weight = recipe.penalty_weight * (1.0 if recipe.penalty_units == "task" else self.reward.scale)
-        weight /= self._usual_doubt if recipe.penalty_units == "relative" else 1.0
+        weight /= self._usual_uncertainty if recipe.penalty_units == "relative" else 1.0
         # A halted episode is taken to earn little for ever after, and never more than a terminated one.
         shortfall = (
             min(0.0, self.reward.centre - 2 * self.reward.scale) * recipe.discount / (1 - recipe.discount)
@@ -105,28 +87,36 @@ class Rollouts:
             math.inf if recipe.ceiling is None else self.reward.centre + recipe.ceiling * self.reward.scale
         )
         penalised = (
-            rewards.clamp(max=ceiling) - weight * doubt.clamp(max=self._halting_doubt) + shortfall * halted
+            rewards.clamp(max=ceiling)
+            - weight * uncertainty.clamp(max=self._halting_uncertainty)
+            + shortfall * halted
         )
         stopped = terminated | halted
-        gains = self.reward.standardised(penalised, stopped, recipe.discount)
+        standardised = self.reward.standardised(penalised, stopped, recipe.discount)
         batch = Batch(
-            states, noises, choices, gains, recipe.discount * ~stopped, ended, world.observations(following)
+            states,
+            noises,
+            actor_actions,
+            standardised,
+            recipe.discount * ~stopped,
+            ended,
+            world.observations(next_observations),
         )
         means = {
             "model_reward": rewards,
-            "doubt": doubt,
+            "uncertainty": uncertainty,
             "termination_rate": terminated,
             "halting_rate": halted,
         }
         return batch, {name: values.float().mean() for name, values in means.items()}
 
-    def _doubt(self, step: Step) -> Tensor:
+    def _uncertainty(self, step: Step) -> Tensor:
         means, deviations = step.means, step.deviations
         if self.recipe.penalty_units == "task":
             means, deviations = means * self.world.targets.scale, deviations * self.world.targets.scale
-        return PENALTIES[self.recipe.penalty](means, deviations)
+        return UNCERTAINTIES[self.recipe.penalty](means, deviations)
 
-    def _measure_usual_doubt(self) -> float:
-        """The doubt that nine steps in ten of the noised prior stay under."""
+    def _measure_usual_uncertainty(self) -> float:
+        """The uncertainty that nine steps in ten of the noised prior stay under."""
         step = self.world.step(*self.world.wander(128, 128, self.generator), self.generator)
-        return max(float(self._doubt(step).quantile(0.9)), 1e-9)
+        return max(float(self._uncertainty(step).quantile(0.9)), 1e-9)

@@ -1,11 +1,9 @@
 """Learning a policy inside a world model."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.console import track, warn
@@ -14,9 +12,12 @@ from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
-from pdmbrl.policy.ppo import Ppo
-from pdmbrl.policy.replay import LoggedRows, ReplayedSac
-from pdmbrl.policy.rollouts import RewardSignal, Rollouts, Starts
+from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.nets.sequential import SequentialNetwork
+from pdmbrl.policy.learner import Learner, LearnerSetup, LoggedSteps
+from pdmbrl.policy.rewards import RewardScale
+from pdmbrl.policy.rollouts import Rollouts, Starts
+from pdmbrl.runs.interrupts import raise_if_interrupted
 from pdmbrl.runs.journal import Journal
 
 # In spreads of the data's reward. Few real policies stay this far above the data's mean.
@@ -24,75 +25,60 @@ _RUNAWAY_REWARD = 4.0
 
 
 @dataclass(frozen=True)
-class Experience:
-    """What non-private MOPO adds to the model: logged start states, and logged rows for `Sac`."""
+class LoggedExperience:
+    """What a method that is not private adds to the model: logged start states, and logged steps."""
 
     starts: Starts
-    rows: LoggedRows
+    steps: LoggedSteps
 
 
-def model_reward(world: WorldModel) -> RewardSignal:
-    return RewardSignal(float(world.targets.centre[-1]), float(world.targets.scale[-1]))
-
-
-@torch.no_grad()
-def learned_reward(world: WorldModel, reward: Callable[[Tensor, Tensor], Tensor], seed: int) -> RewardSignal:
-    """Give `reward`, which preferences fix only up to scale, unit spread on rollouts of the noised prior.
-
-    Preferences between segments of one length leave its zero open too. That is set two spreads under the
-    mean, so that staying alive is worth something.
-    """
-    generator = torch.Generator(world.device).manual_seed(seed)
-    seen = reward(*world.wander(256, 200, generator))
-    mean, spread = float(seen.mean()), float(seen.std()) or 1.0
-    return RewardSignal(
-        2.0, 1.0, lambda observations, actions: (reward(observations, actions) - mean) / spread + 2
-    )
-
-
+@torch.random.fork_rng(devices=[])
 def train_policy(
     world: WorldModel,
+    learner: Learner,
     recipe: PolicyRecipe,
-    reward: RewardSignal,
+    reward: RewardScale,
     compute: Compute,
     seed: int,
     journal: Journal,
-    logged: Experience | None = None,
+    logged: LoggedExperience | None = None,
 ) -> Policy:
     """The policy after the last update. None is ever picked by its score in a real environment."""
-    sizes = world.observation_dim, world.spaces.action_dim
-    agent: Ppo | ReplayedSac
-    if recipe.algorithm == "ppo":
-        agent = Ppo(*sizes, recipe, compute, seed)
-    else:
-        agent = ReplayedSac(*sizes, recipe, compute, seed, logged.rows if logged else None)
-    policy = Policy(
-        world.observations, world.actions, agent.actor, world.prior if recipe.anchor else None, recipe.reach
-    )
+    torch.default_generator.manual_seed(seed)
     generator = compute.generator(seed)
+    sizes = world.observation_dim, world.spaces.action_dim
+    actor = learner.start(
+        LearnerSetup(*sizes, recipe, compute, seed, generator, logged.steps if logged else None)
+    )
+    assert isinstance(actor, EnsembleMLP | SequentialNetwork)
+    prior = world.prior if recipe.anchor else None
+    policy = Policy(world.observations, world.actions, actor, prior, recipe.reach, recipe.exploration)
     rollouts = Rollouts(world, policy, recipe, reward, logged.starts if logged else world.reset, generator)
-    state = agent.state() | prefixed("rollouts", rollouts.state())
+    weights = {"actor": actor.weights} if isinstance(actor, EnsembleMLP) else actor.state_dict()
 
     done = 0
     if saved := journal.restore():
         done, tensors, meta = saved
         if done == recipe.updates:
-            agent.actor.weights.copy_(tensors["actor"])
+            load_into(weights, tensors)
             return policy
-        load_into(state, tensors)
+        load_into(weights | learner.state() | prefixed("rollouts", rollouts.state()), tensors)
         if meta["device"] == compute.device.type:
             generator.set_state(tensors["generator"])
     watch = _RunawayWatch(reward, recipe.discount)
-    for first in track(range(done, recipe.updates, agent.updates_per_batch), "policy"):
-        last = min(first + agent.updates_per_batch, recipe.updates)
+    for first in track(range(done, recipe.updates, learner.updates_per_batch), "policy"):
+        last = min(first + learner.updates_per_batch, recipe.updates)
         batch, means = rollouts.collect()
-        means |= agent.learn(batch, range(first, last), generator)
-        figures = {name: float(value) for name, value in means.items()}
-        watch.check(figures["model_reward"], figures["value"])
+        reported = means | dict(learner.learn(batch, range(first, last)) or {})
+        figures = {name: float(value) for name, value in reported.items()}
+        watch.check(figures["model_reward"], figures.get("value", 0.0))
         journal.log(last, {f"policy/{name}": value for name, value in figures.items()})
         if last == recipe.updates:
-            journal.save(last, {"actor": agent.actor.weights}, {})
+            journal.save(last, weights, {})
+        elif journal.due() and not learner.state():
+            raise_if_interrupted()
         elif journal.due():
+            state = weights | learner.state() | prefixed("rollouts", rollouts.state())
             journal.save(last, state | {"generator": generator.get_state()}, {"device": compute.device.type})
     return policy
 
@@ -100,7 +86,7 @@ def train_policy(
 class _RunawayWatch:
     """Warns, once each, of the two usual signs that the policy is exploiting the model."""
 
-    def __init__(self, reward: RewardSignal, discount: float) -> None:
+    def __init__(self, reward: RewardScale, discount: float) -> None:
         self._reward, self._discount = reward, discount
         self._warned: set[str] = set()
 

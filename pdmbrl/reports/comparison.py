@@ -18,11 +18,12 @@ from pdmbrl.models.named_env import trusted_env
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.reports.comparison_files import Row, csv_table, markdown_table, return_plot
-from pdmbrl.reports.evaluation import Evaluation, evaluate, random_return
+from pdmbrl.reports.evaluation import Evaluation, evaluate, random_return, task_of_run
 from pdmbrl.reports.found_runs import DataSource, FoundRun, find_runs
 from pdmbrl.reports.kept_evaluations import KeptEvaluations
 from pdmbrl.runs.checksums import file_digest
 from pdmbrl.runs.files import refuse_links, write_atomically
+from pdmbrl.tasks.task import Task
 
 DataMean = Callable[[DataSource], float | None]
 """The mean return of a dataset, if it can be read."""
@@ -66,7 +67,7 @@ def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Compari
         if data_mean and dataset and not config.releasable:
             mean = _mean_of_data(members, data_mean)
             block += [] if mean is None else [Row(label, "data", math.inf, "", 0, mean, source="dataset")]
-        rows += _with_shares(block, env, config, cache)
+        rows += _with_shares(block, task_of_run(members[0].folder, env), config, cache)
 
     releasable = all(row.private for row in rows)
     table = markdown_table(rows, releasable, config.episodes)
@@ -79,7 +80,10 @@ def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Compari
 def _mean_of_data(runs: Sequence[FoundRun], data_mean: DataMean) -> float | None:
     if source := next((run.source for run in runs if run.source), None):
         return data_mean(source)
-    warn(f"The data's mean is left out for {runs[0].folder.path}, which was not made with this PDMBRL_HOME.")
+    warn(
+        f"The data's mean is left out for {runs[0].folder.path}: its data was passed from Python, or it "
+        "was not made with this PDMBRL_HOME."
+    )
     return None
 
 
@@ -144,14 +148,14 @@ def _evaluation(run: FoundRun, env: str | None, config: CompareConfig, cache: Ke
 
 
 def _with_shares(
-    rows: list[Row], env: str | None, config: CompareConfig, cache: KeptEvaluations
+    rows: list[Row], task: Task | None, config: CompareConfig, cache: KeptEvaluations
 ) -> list[Row]:
     """(return - random) / (MOPO - random), against the best of the MOPO rows."""
     baselines = [row.mean_return for row in rows if row.method == _BASELINE]
-    if not baselines or env is None:
+    if not baselines or task is None:
         return rows
-    key = f"random {env} {config.episodes} {config.seed}"
-    floor = cache.get(key, lambda: random_return(env, config.episodes, config.seed))
+    key = f"random {task.env_id} {task.settings} {task.reference} {config.episodes} {config.seed}"
+    floor = cache.get(key, lambda: random_return(task, config.episodes, config.seed))
     if max(baselines) <= floor:
         return rows
     return [replace(row, share_of_mopo=(row.mean_return - floor) / (max(baselines) - floor)) for row in rows]

@@ -4,20 +4,25 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pdmbrl.common.console import track
-from pdmbrl.common.errors import UserError
+from pdmbrl.common.console import track, warn
+from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.models.loading import SETTINGS_FILE, load_policy, load_world_model, read_training_settings
-from pdmbrl.models.named_env import trusted_env
+from pdmbrl.models.loading import SETTINGS_FILE, load_policy, open_simulator, read_training_settings
+from pdmbrl.models.named_env import trusted_env, without_module
 from pdmbrl.models.policy import Policy
+from pdmbrl.models.world import WorldModel
+from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.tasks.envs import Env, make_env
+from pdmbrl.tasks.envs import Env
+from pdmbrl.tasks.own_env import EnvSource, task_of
+from pdmbrl.tasks.step_functions import StepFunction
 from pdmbrl.tasks.task import Task, load_task
 
 _SIDE_BY_SIDE = 50
@@ -44,15 +49,46 @@ class Evaluation:
     """D4RL's score, where the task has reference returns."""
 
 
-def evaluate(config: EvaluateConfig) -> Evaluation:
-    """Run the policy's most likely actions. Nothing is written, and no private data is read."""
+def evaluate(
+    config: EvaluateConfig,
+    *,
+    env: EnvSource | None = None,
+    dynamics: ModuleFactory | None = None,
+    reward_fn: StepFunction | None = None,
+    termination_fn: StepFunction | None = None,
+) -> Evaluation:
+    """Play a released policy's most likely actions. Nothing is written, and no private data is read.
+
+    Args:
+        config: The run, and how many episodes to play.
+        env: A Gymnasium environment, or a function that makes one, in place of the run's own.
+        dynamics: For the world model's estimate: as in `load_world_model`.
+        reward_fn: Likewise.
+        termination_fn: Likewise.
+
+    Raises:
+        UserError: If the release is damaged, or the environment does not fit the policy.
+    """
     EvaluateConfig.require(config)
+    if env is not None and (config.env is not None or config.in_model):
+        raise UserError("`env` is passed as an argument, so leave the config's `env` and `in_model` out.")
     policy = load_policy(config.run)
-    folder = RunFolder.open(config.run)
-    stated = read_training_settings(folder).env if folder.has(SETTINGS_FILE) or not config.env else None
-    env_id = None if config.in_model else config.env or trusted_env(folder, stated)
-    task = None if env_id is None else load_task(env_id)
-    returns, lengths = _in_model(policy, config) if task is None else _in_environment(policy, task, config)
+    if env is not None and not isinstance(env, str):
+        task: Task | None = task_of(env)
+    else:
+        task = None if config.in_model else task_of_run(RunFolder.open(config.run), env or config.env)
+    if task is None:
+        world = _estimating_model(config.run, dynamics, reward_fn, termination_fn)
+        returns, lengths = _in_model(policy, world, config.episodes, config.seed, config.horizon)
+    else:
+        if reward_fn or termination_fn:
+            warn(
+                f"{task.env_id} gives its own rewards and terminations, so the functions passed are not used."
+            )
+        _check_fit(policy, task)
+        returns, lengths = _episodes(
+            lambda batch: policy.predict(batch)[0], task, config.episodes, config.seed, config.horizon
+        )
     mean = float(returns.mean())
     if not math.isfinite(mean):
         raise UserError(
@@ -70,21 +106,31 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
     )
 
 
-def _in_environment(policy: Policy, task: Task, config: EvaluateConfig) -> _Episodes:
+def task_of_run(folder: RunFolder, named: str | None) -> Task | None:
+    """The environment that the user `named`, or else the run's. With the run's id come the run's settings."""
+    if named and not folder.has(SETTINGS_FILE):
+        return load_task(named)
+    stated = read_training_settings(folder)
+    if (env_id := named or trusted_env(folder, stated.env)) is None:
+        return None
+    if without_module(env_id) != without_module(stated.env or ""):
+        return load_task(env_id)
+    reference = stated.reference_returns
+    return load_task(env_id, stated.env_settings, (reference[0], reference[1]) if reference else None)
+
+
+def _check_fit(policy: Policy, task: Task) -> None:
     if (policy.observation_dim, len(policy.action_low)) != (task.observation_dim, task.action_dim):
         raise UserError(
             f"The policy takes {policy.observation_dim} observations and gives {len(policy.action_low)} "
             f"actions, but {task.env_id} has {task.observation_dim} and {task.action_dim}. "
             "Choose another `env`."
         )
-    return _episodes(
-        lambda batch: policy.predict(batch)[0], task, config.episodes, config.seed, config.horizon
-    )
 
 
-def random_return(env_id: str, episodes: int, seed: int) -> float:
+def random_return(task: Task, episodes: int, seed: int) -> float:
     """The mean return of uniformly random actions: D4RL's figure where it has one, else measured."""
-    task, rng = load_task(env_id), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     if task.reference is not None:
         return task.reference[0]
 
@@ -96,10 +142,10 @@ def random_return(env_id: str, episodes: int, seed: int) -> float:
 
 def _episodes(act: _Act, task: Task, count: int, seed: int, horizon: int | None) -> _Episodes:
     seeds = np.random.SeedSequence(seed).generate_state(count)
-    batches = np.array_split(seeds, math.ceil(len(seeds) / _SIDE_BY_SIDE))
+    batches = np.array_split(seeds, math.ceil(len(seeds) / (_SIDE_BY_SIDE if task.copyable else 1)))
     horizon = horizon or task.horizon or _FALLBACK_HORIZON
-    with ExitStack() as stack:
-        envs = [stack.enter_context(make_env(task.env_id)) for _ in batches[0]]
+    with blamed_on(f"Playing {task.env_id}"), ExitStack() as stack:
+        envs = [stack.enter_context(task.open()) for _ in batches[0]]
         played = [_play(act, task, envs, batch, horizon) for batch in track(batches, "evaluation")]
     return np.concatenate([batch[0] for batch in played]), np.concatenate([batch[1] for batch in played])
 
@@ -124,22 +170,34 @@ def _play(act: _Act, task: Task, envs: list[Env], seeds: NDArray[Any], horizon: 
     return returns, lengths
 
 
-@torch.no_grad()
-def _in_model(policy: Policy, config: EvaluateConfig) -> _Episodes:
+def _estimating_model(
+    run: str | Path,
+    dynamics: ModuleFactory | None,
+    reward_fn: StepFunction | None,
+    termination_fn: StepFunction | None,
+) -> WorldModel:
     try:
-        world = load_world_model(config.run, config.env)
+        world = open_simulator(run, None, dynamics, reward_fn, termination_fn)
     except UserError as error:
         raise UserError(
             f"Without `env`, the return is estimated in the run's world model. {error}"
         ) from error
-    if not world.spaces.has_reward:
-        raise UserError("The run's data had no rewards, so its model cannot estimate a return. Give `env`.")
-    generator = torch.Generator().manual_seed(config.seed)
-    observations = world.reset(config.episodes, generator)
-    returns = torch.zeros(config.episodes, dtype=torch.float64)
-    lengths = torch.zeros(config.episodes, dtype=torch.int64)
-    running = torch.ones(config.episodes, dtype=torch.bool)
-    for _ in range(config.horizon or world.horizon):
+    if not world.gives_rewards:
+        raise UserError(
+            "The run's data had no rewards, so its model cannot estimate a return. Give `env`, or from "
+            "Python a reward_fn."
+        )
+    return world
+
+
+@torch.no_grad()
+def _in_model(policy: Policy, world: WorldModel, count: int, seed: int, horizon: int | None) -> _Episodes:
+    generator = torch.Generator().manual_seed(seed)
+    observations = world.reset(count, generator)
+    returns = torch.zeros(count, dtype=torch.float64)
+    lengths = torch.zeros(count, dtype=torch.int64)
+    running = torch.ones(count, dtype=torch.bool)
+    for _ in range(horizon or world.horizon):
         step = world.step(observations, policy(observations), generator)
         returns += torch.where(running, step.rewards, 0.0)
         lengths += running

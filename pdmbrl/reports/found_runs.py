@@ -41,7 +41,7 @@ class FoundRun:
     dataset: str | None
     """As the run was given it. None for a bare release, which does not name its data."""
     source: DataSource | None
-    """Where the data may be read. None if only a stranger's run names it."""
+    """Where the data may be read. None if it was in memory, or only a stranger's run names it."""
     env: str | None
     """As the release states it, so its module may be a stranger's choice."""
     method: str
@@ -81,12 +81,15 @@ def _describe(folder: RunFolder, by_place: dict[str, RunFolder]) -> FoundRun:
     config = _with_inherited(started_with(folder), origin, by_place)
     dataset = (config.get("dataset") or "demo") if config and not config.get("from_run") else None
     source = None
-    if dataset and origin:
+    if (start := (origin or folder).saved_settings()) and start.in_memory:
+        # As with files, only the last part is shown, unless another dataset has that name too.
+        dataset = f"{start.in_memory[:8]}/data from Python"
+    elif dataset and origin:
         reading = (config.get(key) for key in ("columns", "encoding", "date_format"))
         source = DataSource(dataset, started_with(origin).get("env"), *reading)
     elif dataset and is_demo(dataset):
         source = DataSource(dataset, published.env and without_module(published.env))
-    settings = _flat(config)
+    settings = _flat(config) | published.own_parts
     if reward := guarantee.reward:  # Its path differs with every seed; its method and epsilon matter.
         settings["reward"] = f"{reward.details.method}@{reward.epsilon:.2g}"
     follows_from_noise = guarantee.epsilon == math.inf or published.privacy.noise_multiplier is not None

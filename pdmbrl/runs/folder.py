@@ -49,6 +49,8 @@ class SavedSettings:
 
     config: Mapping[str, Any]
     digest: str
+    in_memory: str | None = None
+    """A digest of the data, if the run was given it from Python."""
 
 
 @dataclass(frozen=True)
@@ -149,9 +151,12 @@ class RunFolder:
         for name in _STARTS:
             if (payload := self._checkpoint_payload(name)) is not None:
                 with explained_damage(self._checkpoint_paths(name)[0]):
-                    config = decode(payload)[1].get("config", {})
+                    saved = decode(payload)[1]
+                    config, in_memory = saved.get("config", {}), saved.get("in_memory")
                     _StartSettings.model_validate(config)
-                return SavedSettings(config, hashlib.sha256(payload).hexdigest())
+                return SavedSettings(
+                    config, hashlib.sha256(payload).hexdigest(), in_memory and str(in_memory)
+                )
         return None
 
     def is_own(self) -> bool:

@@ -5,13 +5,12 @@ import importlib.util
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.imports import import_named
@@ -26,7 +25,7 @@ def family(env_id: str) -> str:
     return re.sub(r"-v\d+$", "", env_id.rpartition(":")[2])
 
 
-def make_env(env_id: str) -> Env:
+def make_env(env_id: str, settings: Mapping[str, Any] | None = None) -> Env:
     """Create the environment. Its observations, and its actions if continuous, are vectors."""
     if env_id.startswith(DM_CONTROL_PREFIX) and not _register_dm_control():
         raise UserError(f"{env_id} needs dm_control. Install it with: pip install shimmy dm_control")
@@ -35,11 +34,20 @@ def make_env(env_id: str) -> Env:
             warnings.simplefilter("ignore", DeprecationWarning)
             if ":" in env_id:
                 import_named(env_id.partition(":")[0])
-            env = gym.make(env_id, disable_env_checker=True)
+            env = gym.make(env_id, disable_env_checker=True, **(settings or {}))
     except (gym.error.Error, ImportError) as error:
         raise UserError(f"Cannot create the environment {env_id}: {_cause(env_id, error)}") from error
+    except (TypeError, ValueError, AssertionError) as error:
+        raise UserError(
+            f"Cannot create the environment {env_id} with {dict(settings or {})}: {error}"
+        ) from error
+    return flattened(env, env_id)
+
+
+def flattened(env: Env, name: str) -> Env:
+    """`env` with vectors for its observations and, if they are continuous, for its actions."""
     if not env.observation_space.is_np_flattenable:
-        raise UserError(f"The observations of {env_id} have no fixed size. Choose a task with Box spaces.")
+        raise UserError(f"The observations of {name} have no fixed size. Choose a task with Box spaces.")
     if not _is_vector(env.observation_space):
         env = gym.wrappers.FlattenObservation(env)
     actions = env.action_space
@@ -51,18 +59,18 @@ def make_env(env_id: str) -> Env:
 
 def time_limit(env: Env) -> int | None:
     """The number of steps after which the environment truncates, if it declares one."""
+    limits, layer = [], env
+    while isinstance(layer, gym.Wrapper):
+        # An environment that was built by hand has no spec to hold its limit.
+        limits += [layer._max_episode_steps] if isinstance(layer, gym.wrappers.TimeLimit) else []
+        layer = layer.env
+    if limits:
+        return min(limits)
     if env.spec is not None and env.spec.max_episode_steps is not None:
         return env.spec.max_episode_steps
     # dm_control keeps its limit to itself, as a float that may be infinite.
     limit = getattr(getattr(env.unwrapped, "_env", None), "_step_limit", np.inf)
     return int(np.ceil(limit)) if np.isfinite(limit) else None
-
-
-def sample_resets(env_id: str, count: int, seed: int) -> NDArray[np.float32]:
-    """Draw [count, observation] start states from the environment's own reset."""
-    with make_env(env_id) as env:
-        starts = [env.reset(seed=seed if index == 0 else None)[0] for index in range(count)]
-    return np.array(starts, dtype=np.float32)
 
 
 def installed_version(env_id: str) -> str | None:

@@ -1,15 +1,19 @@
 """What is public about an environment, and so free to use in a private run."""
 
-from dataclasses import dataclass
-from functools import cache
+import json
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from pdmbrl.common.errors import UserError
-from pdmbrl.tasks.envs import family, make_env, time_limit
-from pdmbrl.tasks.termination import RULES, TerminationRule, never
+from pdmbrl.common.errors import UserError, blamed_on
+from pdmbrl.tasks.envs import Env, family, make_env, time_limit
+from pdmbrl.tasks.termination import TerminationRule, never, rule_of
 
 # D4RL's returns of a random and of an expert policy.
 REFERENCE_RETURNS = {
@@ -17,6 +21,7 @@ REFERENCE_RETURNS = {
     "Hopper": (-20.272305, 3234.3),
     "Walker2d": (1.629008, 4592.3),
 }
+RESET_POOL = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +29,39 @@ class Task:
     """Spaces and rules of one environment. `terminated` is None where no rule is known."""
 
     env_id: str
+    """Its id or, where it is not `registered`, a name for messages."""
+    open: Callable[[], AbstractContextManager[Env]]
     observation_dim: int
     observation_low: NDArray[np.float32]
     observation_high: NDArray[np.float32]
     action_low: NDArray[np.float32]
     action_high: NDArray[np.float32]
     horizon: int | None
-    terminated: TerminationRule | None
-    never_terminates: bool
-    reference: tuple[float, float] | None
+    terminated: TerminationRule | None = None
+    reference: tuple[float, float] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    registered: bool = False
+    """Whether `env_id` and `settings` are enough to create it again."""
+    copyable: bool = True
+    """Whether each `open` gives another environment, so that episodes can run side by side."""
+
+    @property
+    def never_terminates(self) -> bool:
+        return self.terminated is never
+
+    @cached_property
+    def resets(self) -> NDArray[np.float32]:
+        """[RESET_POOL, obs] start states from the environment's own reset, which is public."""
+        with blamed_on(f"The reset of {self.env_id}"), self.open() as env:
+            starts = np.array(
+                [env.reset(seed=None if index else 0)[0] for index in range(RESET_POOL)], np.float32
+            )
+        if starts.shape[1:] != (self.observation_dim,) or not np.isfinite(starts).all():
+            raise UserError(
+                f"The reset of {self.env_id} must return (observation, info), with {self.observation_dim} "
+                "finite values as its observation_space says. Correct it."
+            )
+        return starts
 
     @property
     def action_dim(self) -> int:
@@ -46,31 +75,42 @@ class Task:
         return 100 * (episode_return - low) / (high - low)
 
 
+def load_task(
+    env_id: str, settings: Mapping[str, Any] | None = None, reference: tuple[float, float] | None = None
+) -> Task:
+    """Describe a Gymnasium or dm_control environment with bounded continuous actions.
+
+    `settings` go to `gymnasium.make`. `reference` is the returns that score 0 and 100, in place of D4RL's.
+    """
+    task = _registered_task(env_id, json.dumps(dict(settings or {}), sort_keys=True))
+    return task if reference is None else replace(task, reference=reference)
+
+
 @cache
-def load_task(env_id: str) -> Task:
-    """Describe a Gymnasium or dm_control environment with bounded continuous actions."""
-    with make_env(env_id) as env:
+def _registered_task(env_id: str, stated_settings: str) -> Task:
+    settings = json.loads(stated_settings)
+    return replace(
+        describe(env_id, partial(make_env, env_id, settings)),
+        terminated=rule_of(family(env_id), settings),
+        reference=None if settings else REFERENCE_RETURNS.get(family(env_id)),
+        settings=settings,
+        registered=True,
+    )
+
+
+def describe(name: str, open_env: Callable[[], AbstractContextManager[Env]]) -> Task:
+    """The spaces and the time limit of the flat environment that `open_env` gives."""
+    with open_env() as env:
         observations, actions, horizon = env.observation_space, env.action_space, time_limit(env)
     assert isinstance(observations, gym.spaces.Box)
     if not isinstance(actions, gym.spaces.Box):
         raise UserError(
-            f"{env_id} has discrete actions ({actions}), and only continuous actions are supported. "
+            f"{name} has discrete actions ({actions}), and only continuous actions are supported. "
             "Choose a task whose action space is a Box."
         )
     if not actions.is_bounded():
-        raise UserError(f"{env_id} has unbounded actions. Register a version of it with finite bounds.")
-    rule = RULES.get(family(env_id))
+        raise UserError(f"{name} has unbounded actions. Use a version of it with finite bounds.")
     with np.errstate(over="ignore"):  # float64's largest number, used as "no bound", becomes infinity
         low, high = observations.low.astype(np.float32), observations.high.astype(np.float32)
-    return Task(
-        env_id=env_id,
-        observation_dim=observations.shape[0],
-        observation_low=low,
-        observation_high=high,
-        action_low=actions.low.astype(np.float32),
-        action_high=actions.high.astype(np.float32),
-        horizon=horizon,
-        terminated=rule,
-        never_terminates=rule is never,
-        reference=REFERENCE_RETURNS.get(family(env_id)),
-    )
+    action_bounds = actions.low.astype(np.float32), actions.high.astype(np.float32)
+    return Task(name, open_env, observations.shape[0], low, high, *action_bounds, horizon)

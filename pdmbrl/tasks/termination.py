@@ -3,7 +3,7 @@
 Each maps [batch, observation] to [batch] booleans. They are written as "not healthy", so a NaN terminates.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -40,3 +40,13 @@ RULES: dict[str, TerminationRule] = {
     "dm_control/cartpole-balance": never,
     "dm_control/cartpole-swingup": never,
 }
+_SETTINGS_OF_RULES = {
+    *("terminate_when_unhealthy", "healthy_z_range", "healthy_angle_range", "healthy_state_range"),
+    "exclude_current_positions_from_observation",
+}
+
+
+def rule_of(family: str, settings: Collection[str] = ()) -> TerminationRule | None:
+    """The rule of a `family` such as Hopper, unless the names in `settings` show that it was changed."""
+    rule = RULES.get(family)
+    return rule if rule is never or _SETTINGS_OF_RULES.isdisjoint(settings) else None

@@ -10,10 +10,11 @@ from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.episodes import StartModel, TerminationModel
-from pdmbrl.models.loading import rebuild_world
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.nets.module_checks import build_ensemble
+from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.fedavg import FedAvg, Server
@@ -52,27 +53,6 @@ def requests(recipe: WorldRecipe) -> list[Request]:
     ]
 
 
-def initial_world(spaces: Spaces, recipe: WorldRecipe, seed: int) -> WorldModel:
-    generator = torch.Generator().manual_seed(seed)
-    states, actions = spaces.observation_dim, spaces.action_dim
-
-    def network(part: NetworkRecipe, inputs: int, outputs: int) -> EnsembleMLP:
-        # Natural steps below a faint last layer would be huge.
-        gain = 1.0 if part.optimiser == "natural" else 0.1
-        return EnsembleMLP(part.members, (inputs, *part.hidden, outputs), "silu", generator, gain)
-
-    world = WorldModel(spaces, recipe.horizon or 0)
-    if recipe.model:
-        world.dynamics = Dynamics(network(recipe.model, states + actions, 2 * spaces.target_dim))
-    if recipe.prior:
-        world.prior = BehaviourPrior(network(recipe.prior, states, actions))
-    if recipe.start:
-        world.start = StartModel.initial(states, generator)
-    if recipe.termination:
-        world.termination = TerminationModel(network(recipe.termination, states, 1))
-    return world
-
-
 @dataclass(frozen=True)
 class WorldFitter:
     """Runs the `plans` made from `requests(recipe)`. Each stage resumes from its checkpoint in `folder`."""
@@ -83,10 +63,46 @@ class WorldFitter:
     randomness: Randomness = Randomness()
     compute: Compute = Compute()
     folder: RunFolder | None = None
+    seed: int = 0
+    dynamics: ModuleFactory | None = None
+    """Makes the members of the ensemble, in place of dense networks."""
+
+    def initial_world(self, spaces: Spaces) -> WorldModel:
+        """Untrained, with first weights that follow the seed."""
+        recipe, generator = self.recipe, torch.Generator().manual_seed(self.seed)
+        states, actions = spaces.observation_dim, spaces.action_dim
+
+        def gain(part: NetworkRecipe) -> float:
+            # Natural steps below a faint last layer would be huge.
+            return 1.0 if part.optimiser == "natural" else 0.1
+
+        def network(part: NetworkRecipe, inputs: int, outputs: int) -> EnsembleMLP:
+            return EnsembleMLP(part.members, (inputs, *part.hidden, outputs), "silu", generator, gain(part))
+
+        world = WorldModel(spaces, recipe.horizon or 0)
+        if model := recipe.model:
+            world.dynamics = self.initial_dynamics(
+                spaces, model.members, model.hidden, generator, gain(model)
+            )
+        if recipe.prior:
+            world.prior = BehaviourPrior(network(recipe.prior, states, actions))
+        if recipe.start:
+            world.start = StartModel.initial(states, generator)
+        if recipe.termination:
+            world.termination = TerminationModel(network(recipe.termination, states, 1))
+        return world.to(self.compute.device)
+
+    def initial_dynamics(
+        self, spaces: Spaces, members: int, hidden: tuple[int, ...], generator: torch.Generator, gain: float
+    ) -> Dynamics:
+        inputs, outputs = spaces.dynamics_sizes
+        if self.dynamics is not None:
+            return Dynamics(build_ensemble(self.dynamics, members, inputs, outputs, self.seed))
+        return Dynamics(EnsembleMLP(members, (inputs, *hidden, outputs), "silu", generator, gain))
 
     def fit(self, records: Records, world: WorldModel) -> WorldModel:
-        """`world` is the `initial_world` of the recipe."""
-        world, least_return = self._statistics(records, world.to(self.compute.device))
+        """Fit the `initial_world`, in place."""
+        least_return = self._statistics(records, world)
         recipe = self.recipe
         if world.start and recipe.start:
             self._train("start", recipe.start, world, objectives.start_objective(world, records))
@@ -122,11 +138,19 @@ class WorldFitter:
     def _means(self, name: str) -> NoisedMeans:
         return NoisedMeans(self.plans[name], self.noised_count, self.randomness)
 
-    def _statistics(self, records: Records, world: WorldModel) -> tuple[WorldModel, float | None]:
-        """The world with its scalers and untrained networks, and the least return that the prior clones."""
+    def _statistics(self, records: Records, world: WorldModel) -> float | None:
+        """Set the world's scalers and horizon. Returns the least return that the prior clones."""
         journal = Journal(self.folder, "statistics")
         if saved := journal.restore():
-            return rebuild_world(saved[1], saved[2]).to(self.compute.device), saved[2]["least_return"]
+            _, tensors, description = saved
+            if "termination" not in description["parts"]:
+                world.termination = None
+            world.load_state_dict(tensors)
+            world.horizon, world.action_power = (
+                description["horizon"],
+                float(np.float32(description["action_power"])),
+            )
+            return description["least_return"]
         if "scale_search" in self.plans:
             # Cloning needs the reward's scale only to rank episodes.
             with_targets = self.recipe.model is not None or "return_quantile" in self.plans
@@ -147,7 +171,7 @@ class WorldFitter:
                 world.termination = None
         least_return = self._least_return(records, world)
         journal.save(0, world.state_dict(), world.description() | {"least_return": least_return})
-        return world, least_return
+        return least_return
 
     def _episodes_terminate(self, records: Records) -> bool:
         """Whether terminations stand out from the noise. A policy would exploit a model of none."""

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.loading import StoredWorld, open_world, rebuild_world
+from pdmbrl.models.loading import StoredWorld, open_world
 from pdmbrl.models.world import WorldModel
+from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.stored import cause_of
@@ -21,7 +22,7 @@ class ReleasedWorld:
     settings: dict[str, Any]
 
     @classmethod
-    def decode(cls, content: bytes) -> "ReleasedWorld":
+    def decode(cls, content: bytes, dynamics: ModuleFactory | None = None) -> "ReleasedWorld":
         """For a model that this process has just fitted. Any other is opened with `read`."""
         try:
             stored = StoredWorld.decode(content)
@@ -30,12 +31,14 @@ class ReleasedWorld:
                 f"Training ended in a world model that cannot be used ({cause_of(error)}). If it diverged, "
                 "train a new one with a lower model.learning_rate."
             ) from error
-        return cls._of(stored, rebuild_world(stored.tensors, stored.meta))
+        return cls._of(stored, stored.build(dynamics))
 
     @classmethod
-    def read(cls, folder: RunFolder, env: str | None = None) -> "ReleasedWorld":
+    def read(
+        cls, folder: RunFolder, env: str | None = None, dynamics: ModuleFactory | None = None
+    ) -> "ReleasedWorld":
         """`env` is the environment that the user named, if any."""
-        return cls._of(*open_world(folder, env))
+        return cls._of(*open_world(folder, env, dynamics))
 
     @classmethod
     def _of(cls, stored: StoredWorld, world: WorldModel) -> "ReleasedWorld":

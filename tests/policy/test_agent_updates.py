@@ -10,19 +10,19 @@ from torch.distributions import Normal
 from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
-from pdmbrl.policy.ppo import Ppo, advantages
-from pdmbrl.policy.replay import several_step_returns
-from pdmbrl.policy.rollouts import Batch
-from pdmbrl.policy.sac import Sac
+from pdmbrl.policy.learner import Batch, LearnerSetup
+from pdmbrl.policy.learners.ppo import Ppo, advantages
+from pdmbrl.policy.learners.sac import several_step_returns
+from pdmbrl.policy.sac_update import SacUpdate
 from tests.references import PATHS, plain_forward, relative_error, seeded, use_path
 
-STATES, CHOICES, ROWS = 3, 2, 24
+STATES, ACTIONS, ROWS = 3, 2, 24
 
 
 class PlainSac:
     """The textbook's SAC, from the same first weights as `sac`."""
 
-    def __init__(self, sac: Sac) -> None:
+    def __init__(self, sac: SacUpdate) -> None:
         self.sac, self.targets = sac, sac.targets.weights.double()
         self.learned = [
             tensor.double().requires_grad_()
@@ -37,8 +37,8 @@ class PlainSac:
         drawn = means + normal.scale * noise.T
         return drawn.tanh(), (normal.log_prob(drawn) - (1 - drawn.tanh() ** 2 + 1e-6).log()).sum(1)
 
-    def values(self, weights: Tensor, states: Tensor, choices: Tensor) -> Tensor:
-        return plain_forward(self.sac.critics.layers(weights), torch.cat([states, choices], 1), "relu")[
+    def values(self, weights: Tensor, states: Tensor, actions: Tensor) -> Tensor:
+        return plain_forward(self.sac.critics.layers(weights), torch.cat([states, actions], 1), "relu")[
             ..., 0
         ]
 
@@ -48,18 +48,18 @@ class PlainSac:
 
     def update(self, batch: Tensor, noise: Tensor) -> None:
         recipe, (_, critics, log_temperature) = self.sac.recipe, self.learned
-        states, taken, rewards, discounts, following = batch.split([STATES, CHOICES, 1, 1, STATES], 1)
+        states, taken, rewards, discounts, next_states = batch.split([STATES, ACTIONS, 1, 1, STATES], 1)
         with torch.no_grad():
             temperature = log_temperature.exp()
-            choices, log_chances = self.choose(following, noise[:, ROWS:])
-            soft = self.values(self.targets, following, choices).amin(0) - temperature * log_chances
+            actions, log_chances = self.choose(next_states, noise[:, ROWS:])
+            soft = self.values(self.targets, next_states, actions).amin(0) - temperature * log_chances
             goals = rewards[:, 0] + discounts[:, 0] * soft
         self.descend(1, 0.5 * (self.values(critics, states, taken) - goals).square().mean(1).sum())
-        choices, log_chances = self.choose(states, noise[:, :ROWS])
-        anchoring = recipe.anchor * (recipe.reach * choices).square().sum(1)
-        loss = temperature * log_chances - self.values(critics, states, choices).amin(0) + anchoring
+        actions, log_chances = self.choose(states, noise[:, :ROWS])
+        anchoring = recipe.anchor * (recipe.reach * actions).square().sum(1)
+        loss = temperature * log_chances - self.values(critics, states, actions).amin(0) + anchoring
         self.descend(0, loss.mean())
-        self.descend(2, -(log_temperature * (log_chances.detach() - CHOICES)).mean())
+        self.descend(2, -(log_temperature * (log_chances.detach() - ACTIONS)).mean())
         self.targets.lerp_(critics.detach(), recipe.target_rate)
 
 
@@ -70,16 +70,16 @@ def test_sac_updates_equal_autograds(monkeypatch: pytest.MonkeyPatch, path: str,
     recipe = PolicyRecipe(
         5, hidden=(17, 9), critic_learning_rate=3e-3, target_rate=0.2, anchor=anchor, reach=0.6
     )
-    sac, generator = Sac(STATES, CHOICES, recipe, Compute(), 0), seeded()
+    sac, generator = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0), seeded()
     weight, bias = sac.actor.layers(sac.actor.weights)[-1]
     weight *= 50
     bias[..., -1] = LOG_DEVIATION_RANGE[0]  # So that some deviations are clamped.
     plain, live = PlainSac(sac), (sac.actor.weights, sac.critics.weights, sac.log_temperature)
     first = [tensor.clone() for tensor in live]
     for _ in range(recipe.updates):
-        batch = torch.randn(ROWS, 2 * STATES + CHOICES + 2, generator=generator)
-        batch[:, STATES + CHOICES + 1] = 0.9 * (torch.arange(ROWS) % 3 > 0)
-        noise = torch.randn(CHOICES, 2 * ROWS, generator=generator)
+        batch = torch.randn(ROWS, 2 * STATES + ACTIONS + 2, generator=generator)
+        batch[:, STATES + ACTIONS + 1] = 0.9 * (torch.arange(ROWS) % 3 > 0)
+        noise = torch.randn(ACTIONS, 2 * ROWS, generator=generator)
         plain.update(batch.double(), noise.double())
         sac.update(batch, noise)
     for index, name in enumerate(("actor", "critics", "temperature")):
@@ -94,25 +94,26 @@ def test_sac_updates_equal_autograds(monkeypatch: pytest.MonkeyPatch, path: str,
 @pytest.mark.parametrize(("claimed", "believed"), [(-1e4, -30.0), (12.0, 12.0), (1e4, 30.0)])
 def test_a_reward_limit_bounds_the_values_that_sac_builds_on(claimed: float, believed: float) -> None:
     recipe = PolicyRecipe(1, hidden=(4,), discount=0.9, temperature=1e-9, reward_limit=3.0)
-    sac = Sac(STATES, CHOICES, recipe, Compute(), 0)
+    sac = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0)
     sac.targets.weights.zero_()
     sac.targets.layers(sac.targets.weights)[-1][1].fill_(claimed)
-    batch = torch.zeros(ROWS, 2 * STATES + CHOICES + 2)
-    batch[:, STATES + CHOICES + 1] = 0.9
-    sac.update(batch, torch.zeros(CHOICES, 2 * ROWS))
+    batch = torch.zeros(ROWS, 2 * STATES + ACTIONS + 2)
+    batch[:, STATES + ACTIONS + 1] = 0.9
+    sac.update(batch, torch.zeros(ACTIONS, 2 * ROWS))
     assert float(sac.mean_value) == pytest.approx(0.9 * believed, rel=1e-4)
 
 
 def test_ppos_actor_gradient_is_that_of_the_clipped_surrogate() -> None:
     recipe, generator = PolicyRecipe(1, "ppo", (4,), anchor=1.5, reach=0.6, exploration=0.3), seeded()
-    old, noise, shift = torch.randn(3, 200, CHOICES, generator=generator)
+    old, noise, shift = torch.randn(3, 200, ACTIONS, generator=generator)
     advantage, drawn = torch.randn(200, 1, generator=generator), old + 0.3 * noise
     means = (old + 0.06 * shift).requires_grad_()
     ratios = (Normal(means, 0.3).log_prob(drawn) - Normal(old, 0.3).log_prob(drawn)).sum(1, True).exp()
     assert 0.2 < ((ratios - 1).abs() > 0.2).float().mean() < 0.8
     surrogate = torch.minimum(ratios * advantage, ratios.clamp(0.8, 1.2) * advantage)
     (1.5 * (0.6 * means).square().sum(1, True) - surrogate).mean().backward()
-    ppo = Ppo(STATES, CHOICES, recipe, Compute(), 0)
+    ppo = Ppo()
+    ppo.start(LearnerSetup(STATES, ACTIONS, recipe, Compute(), 0, seeded()))
     found = ppo.actor_gradient(means.detach(), drawn, advantage, noise.square().sum(1, True))
     torch.testing.assert_close(found, means.grad)
 
@@ -120,32 +121,34 @@ def test_ppos_actor_gradient_is_that_of_the_clipped_surrogate() -> None:
 def episodes() -> Batch:
     """Nine steps of six rollouts, in which episodes both terminate and are cut short."""
     generator = seeded()
-    gains, chance = torch.rand(2, 9, 6, generator=generator)
+    rewards, chance = torch.rand(2, 9, 6, generator=generator)
     states = torch.randn(9, 6, STATES, generator=generator)
-    return Batch(states, states, states, gains, 0.9 * (chance > 0.15), chance < 0.3, states + 1)
+    return Batch(states, states, states, rewards, 0.9 * (chance > 0.15), chance < 0.3, states + 1)
 
 
 @pytest.mark.parametrize("steps", [1, 3, 20])
 def test_several_step_returns_stop_at_an_episodes_end(steps: int) -> None:
     batch = episodes()
-    gains, discounts, following = several_step_returns(batch, steps)
+    *_, rewards, discounts, _, next_states = several_step_returns(batch, steps)
     for start, rollout in product(range(9), range(6)):
         total, factor = 0.0, 1.0
         for time in range(start, min(start + steps, 9)):
-            total += factor * float(batch.gains[time, rollout])
+            total += factor * float(batch.rewards[time, rollout])
             factor *= float(batch.discounts[time, rollout])
             if batch.ended[time, rollout]:
                 break
-        assert (float(gains[start, rollout]), float(discounts[start, rollout])) == pytest.approx(
+        assert (float(rewards[start, rollout]), float(discounts[start, rollout])) == pytest.approx(
             (total, factor)
         )
-        assert torch.equal(following[start, rollout], batch.following[time, rollout])
+        assert torch.equal(next_states[start, rollout], batch.next_observations[time, rollout])
 
 
 def test_advantages_stop_at_an_episodes_end() -> None:
     batch = episodes()
-    found = advantages(batch.gains.clone(), batch.ended, 0.8)
+    found = advantages(batch.rewards.clone(), batch.ended, 0.8)
     for start, rollout in product(range(9), range(6)):
         last = next((time for time in range(start, 9) if batch.ended[time, rollout]), 8)
-        terms = [0.8 ** (time - start) * float(batch.gains[time, rollout]) for time in range(start, last + 1)]
+        terms = [
+            0.8 ** (time - start) * float(batch.rewards[time, rollout]) for time in range(start, last + 1)
+        ]
         assert float(found[start, rollout]) == pytest.approx(sum(terms))

@@ -14,42 +14,47 @@ from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import Scaler
+from pdmbrl.models.uncertainty import UNCERTAINTIES
 from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.policy.penalties import PENALTIES
-from pdmbrl.policy.rollouts import Batch, RewardSignal, Rollouts
+from pdmbrl.policy.learner import Batch
+from pdmbrl.policy.learners import learner_named
+from pdmbrl.policy.own_learner import OwnLearner
+from pdmbrl.policy.rewards import RewardScale
+from pdmbrl.policy.rollouts import Rollouts
 from pdmbrl.policy.training import _RunawayWatch, train_policy
 from pdmbrl.runs.journal import Journal
+from tests.own_parts import Reinforce
 from tests.references import random_network, seeded
 
 GOAL, LOW, HIGH = 0.5, 2.0, 6.0
 SMALL = PolicyRecipe(600, "sac", (32, 32), 64, 3e-3, 3e-3, 0.8, 0.05, 2, rollout_length=10, rollouts=64)
 AGENTS = {"sac": SMALL, "ppo": replace(SMALL, algorithm="ppo", batch_size=256, rollout_steps=16)}
-REWARD = RewardSignal(-0.5, 0.5)
+REWARD = RewardScale(-0.5, 0.5)
 
 
 class Slide(nn.Module):
     """A point moves by half its action, and pays its distance from the goal.
 
-    Right of zero, the two members' rewards differ by twice `doubt`.
+    Right of zero, the two members' rewards differ by twice `uncertainty`.
     """
 
-    def __init__(self, doubt: float) -> None:
+    def __init__(self, uncertainty: float) -> None:
         super().__init__()
-        self.doubt = doubt
+        self.uncertainty = uncertainty
 
     def forward(self, states: Tensor, unit_actions: Tensor, _: object) -> tuple[Tensor, Tensor]:
         means = torch.cat([0.5 * unit_actions, -(states - GOAL).abs()], 1).repeat(2, 1, 1)
-        means[..., 1:] += self.doubt * (states > 0) * torch.tensor([-1.0, 1.0]).view(2, 1, 1)
+        means[..., 1:] += self.uncertainty * (states > 0) * torch.tensor([-1.0, 1.0]).view(2, 1, 1)
         return means, torch.full_like(means, 0.01)
 
 
 class Line(WorldModel):
     """Episodes start between -1 and 1, and terminate left of `cliff`. The prior always pushes left."""
 
-    def __init__(self, doubt: float = 0.0, cliff: float = -np.inf) -> None:
+    def __init__(self, uncertainty: float = 0.0, cliff: float = -np.inf) -> None:
         super().__init__(Spaces(1, (LOW,), (HIGH,)), 10)
-        self.dynamics, self.cliff = Slide(doubt), cliff
+        self.dynamics, self.cliff = Slide(uncertainty), cliff
         self.prior = BehaviourPrior(EnsembleMLP(1, (1, 1)))
         self.prior.network.weights[-1] = np.arctanh(-0.3)
 
@@ -60,8 +65,10 @@ class Line(WorldModel):
         return observations[:, 0] < self.cliff
 
 
-def learn(world: Line, recipe: PolicyRecipe, reward: RewardSignal = REWARD) -> Policy:
-    return train_policy(world, recipe, reward, Compute(), 0, Journal(None, "policy"))
+def learn(world: Line, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Policy:
+    return train_policy(
+        world, learner_named(recipe.algorithm), recipe, reward, Compute(), 0, Journal(None, "policy")
+    )
 
 
 def resting_places(world: Line, policy: Policy) -> Tensor:
@@ -71,7 +78,7 @@ def resting_places(world: Line, policy: Policy) -> Tensor:
     return observations
 
 
-def collect(world: Line, recipe: PolicyRecipe, reward: RewardSignal = REWARD) -> Batch:
+def collect(world: Line, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Batch:
     policy = Policy(world.observations, world.actions, EnsembleMLP(1, (1, 2)))
     return Rollouts(world, policy, recipe, reward, world.reset, seeded()).collect()[0]
 
@@ -83,9 +90,17 @@ def test_an_agent_finds_the_goal(algorithm: str, anchor: float, capsys: pytest.C
     assert "Warning" not in capsys.readouterr().err
 
 
+def test_a_users_own_learner_finds_the_goal() -> None:
+    recipe = replace(SMALL, updates=100 * 250, rollout_steps=10, exploration=0.4)
+    policy = train_policy(
+        Line(), OwnLearner(Reinforce()), recipe, REWARD, Compute(), 0, Journal(None, "policy")
+    )
+    assert (resting_places(Line(), policy) - GOAL).abs().max() < 0.15
+
+
 @pytest.mark.parametrize("algorithm", AGENTS)
-def test_a_penalty_keeps_the_agent_out_of_doubt(algorithm: str) -> None:
-    world = Line(doubt=1.0)
+def test_a_penalty_keeps_the_agent_out_of_uncertainty(algorithm: str) -> None:
+    world = Line(uncertainty=1.0)
     places = resting_places(world, learn(world, replace(AGENTS[algorithm], penalty_weight=2.0)))
     assert -0.6 < places.min() <= places.max() < 0
 
@@ -107,7 +122,7 @@ def test_the_penalties_by_their_definitions() -> None:
             "sigma": max(np.linalg.norm(spread) for spread in spreads),
             "deviation": np.linalg.norm(centres.std(0)),
         }
-        found = {name: float(penalty(means, deviations)[row]) for name, penalty in PENALTIES.items()}
+        found = {name: float(penalty(means, deviations)[row]) for name, penalty in UNCERTAINTIES.items()}
         assert found == pytest.approx(expected)
 
 
@@ -115,40 +130,40 @@ def test_the_penalties_by_their_definitions() -> None:
     ("units", "cost"), [("standardised", 3 * 2.0), ("task", 3 * 2 * 5 / 0.5), ("relative", 3.0)]
 )
 def test_a_penalty_is_taken_off_the_reward_in_its_units(units: str, cost: float) -> None:
-    world = Line(doubt=1.0)
+    world = Line(uncertainty=1.0)
     world.targets = Scaler([0, 0], [1, 5])
     recipe = replace(SMALL, penalty_units=units)
     free, penalised = (collect(world, replace(recipe, penalty_weight=weight)) for weight in (0, 3))
     torch.testing.assert_close(
-        free.gains - penalised.gains, cost * (free.states[..., 0] > 0), atol=1e-4, rtol=0
+        free.rewards - penalised.rewards, cost * (free.observations[..., 0] > 0), atol=1e-4, rtol=0
     )
 
 
 def test_only_a_termination_stops_bootstrapping_and_both_ends_restart() -> None:
     batch = collect(Line(cliff=-1.2), SMALL)
-    fell = batch.following[..., 0] < -1.2
+    fell = batch.next_observations[..., 0] < -1.2
     assert fell.any()
     assert (batch.ended & ~fell).any()
     assert batch.ended[fell].all()
     assert torch.equal(batch.discounts == 0, fell)
     goes_on = ~batch.ended[:-1]
-    assert torch.equal(batch.states[1:][goes_on], batch.following[:-1][goes_on])
-    assert batch.states[1:][~goes_on].abs().max() <= 1
+    assert torch.equal(batch.observations[1:][goes_on], batch.next_observations[:-1][goes_on])
+    assert batch.observations[1:][~goes_on].abs().max() <= 1
     assert batch.ended.unfold(0, SMALL.rollout_length, 1).any(-1).all()
 
 
-def test_a_rollout_halts_in_unusual_doubt_as_a_failure() -> None:
-    world = Line(doubt=1.0)
+def test_a_rollout_halts_in_unusual_uncertainty_as_a_failure() -> None:
+    world = Line(uncertainty=1.0)
     free, halting = (collect(world, replace(SMALL, halt=halt, rollout_steps=1)) for halt in (3.0, 0.5))
-    doubtful = free.states[..., 0] > 0
+    uncertain = free.observations[..., 0] > 0
     assert (free.discounts > 0).all()
-    assert torch.equal(halting.discounts == 0, doubtful)
-    assert (halting.gains < free.gains)[doubtful].all()
+    assert torch.equal(halting.discounts == 0, uncertain)
+    assert (halting.rewards < free.rewards)[uncertain].all()
 
 
 @pytest.mark.parametrize("centre", [-3.0, 5.0])
 def test_centring_shifts_every_return_alike_however_soon_it_terminates(centre: float) -> None:
-    signal, discount = RewardSignal(centre, 2.0), 0.9
+    signal, discount = RewardScale(centre, 2.0), 0.9
     for length, terminates in ((1, True), (7, True), (400, False)):
         rewards = torch.randn(length, generator=seeded())
         terminated = (torch.arange(length) == length - 1) & terminates
@@ -171,12 +186,12 @@ def test_actions_reach_their_bounds_and_never_pass_them(anchored: bool) -> None:
 
 
 def test_a_runaway_reward_is_warned_of_once(capsys: pytest.CaptureFixture[str]) -> None:
-    learn(Line(), replace(AGENTS["ppo"], updates=24), RewardSignal(-50.0, 1.0))
+    learn(Line(), replace(AGENTS["ppo"], updates=24), RewardScale(-50.0, 1.0))
     assert capsys.readouterr().err.count("spreads above the data's mean") == 1
 
 
 def test_a_runaway_critic_is_warned_of_and_a_diverged_one_stops(capsys: pytest.CaptureFixture[str]) -> None:
-    watch = _RunawayWatch(RewardSignal(0.0, 1.0), 0.99)
+    watch = _RunawayWatch(RewardScale(0.0, 1.0), 0.99)
     watch.check(1.0, 100.0)
     assert not capsys.readouterr().err
     watch.check(1.0, 5000.0)

@@ -5,8 +5,9 @@ import pytest
 from numpy.typing import ArrayLike
 
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.methods.recipes import world_recipe
-from pdmbrl.pipeline.inputs import load_dataset, problem_of
+from pdmbrl.pipeline.inputs import load_dataset
+from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget
 from pdmbrl.privacy.plans import CountPlan, GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
@@ -48,7 +49,7 @@ def test_the_demos_scales_are_within_four_times_in_198_of_200_draws() -> None:
     means, variances, truth = by_unit.mean(1), by_unit.var(1), values.std(0)
     counting, budget = CountPlan("trajectory", COUNT_SHARE), Budget(1.0, 1e-5, "trajectory")
     budget.charge(counting.event())
-    plans = budget.divide(requests(world_recipe(config, problem_of(dataset.spaces, None), data.episodes)))
+    plans = budget.divide(requests(WorldStage.of(config, dataset, OwnParts()).recipe(data.episodes)))
     close = 0
     for randomness in map(Randomness, range(200)):
         count = counting.release(data.episodes, randomness.generator("count"))

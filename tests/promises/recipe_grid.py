@@ -24,19 +24,23 @@ def resolved_recipe(
     config: TrainConfig, task: Task, count: float, random_behaviour: bool, model_error: float
 ) -> dict[str, Any]:
     """The recipe, laid out as in release/config.json. No other test in this folder touches internals."""
-    from pdmbrl.methods import recipes
+    from pdmbrl.methods import method_named, recipes
+    from pdmbrl.methods.problem import Cohort, Problem
 
-    problem = recipes.Problem(has_reward=True, **asdict(task))
-    recipe = asdict(recipes.world_recipe(config, problem, count))
+    method, problem = method_named(config.method), Problem(has_reward=True, **asdict(task))
+    cohort = Cohort(count, config.privacy.epsilon, config.privacy.noise_multiplier)
+    recipe = asdict(recipes.world_recipe(method, problem, cohort, config.model, config.prior))
     if config.method == "mopo":
-        recipe["model"] = asdict(recipes.mopo_recipe(config, problem))
+        recipe["model"] = asdict(method.ensemble_recipe(problem, config.model))
     appraised = replace(
         problem,
         horizon=task.horizon or ESTIMATED_HORIZON,
         random_behaviour=random_behaviour,
         model_error=model_error,
     )
-    policy = None if config.method == "bc" else asdict(recipes.policy_recipe(config, appraised))
+    policy = (
+        None if config.method == "bc" else asdict(recipes.policy_recipe(method, appraised, config.policy))
+    )
     return recipe | {"policy": policy}
 
 

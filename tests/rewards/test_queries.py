@@ -17,7 +17,7 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.config.train import PolicyConfig, TrainConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.query_file import read_queries
-from pdmbrl.models.loading import load_reward_model, load_world_model, provenance_problem
+from pdmbrl.models.loading import load_reward_model, open_simulator, provenance_problem
 from pdmbrl.pipeline import train
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.rewards.labelling.labellers import environment_reward
@@ -105,7 +105,7 @@ def test_queries_overwrite_nothing_and_need_something_to_judge_by(world_run, lab
 
 
 def test_a_segment_follows_the_model_and_stops_at_a_termination(world_run, monkeypatch) -> None:
-    world = load_world_model(world_run)
+    world = open_simulator(world_run)
     step = world.step
 
     def falling(*arguments):

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from pdmbrl.config.train import TrainConfig
-from pdmbrl.methods.recipes import Problem, world_recipe
+from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
 from pdmbrl.models.world import Spaces
 from pdmbrl.tasks.angles import unit_circles
-from pdmbrl.tasks.envs import sample_resets
-from pdmbrl.world.fitting import initial_world
+from pdmbrl.tasks.task import load_task
+from pdmbrl.world.fitting import WorldFitter
 
 
 @pytest.mark.parametrize(
@@ -20,7 +19,7 @@ from pdmbrl.world.fitting import initial_world
     ],
 )
 def test_angles_are_found_where_the_environments_document_them(env, pairs) -> None:
-    assert unit_circles(sample_resets(env, 256, 0)) == pairs
+    assert unit_circles(load_task(env).resets) == pairs
 
 
 def test_constants_are_no_angle() -> None:
@@ -28,9 +27,9 @@ def test_constants_are_no_angle() -> None:
 
 
 def test_even_an_untrained_model_keeps_an_angle_on_its_circle() -> None:
-    recipe = world_recipe(TrainConfig(), Problem(3, 1, True, True, True, False, 200), 1000)
+    recipe = WorldRecipe(0.0, 0.0, NetworkRecipe(1.0, (8,), 1, 1.0, 1), None)
     world, generator = (
-        initial_world(Spaces(3, (-2,), (2,), env_id="Pendulum-v1"), recipe, 0),
+        WorldFitter(recipe, {}, 1).initial_world(Spaces(3, (-2,), (2,), env_id="Pendulum-v1")),
         torch.Generator(),
     )
     step = world.step(world.reset(100, generator), torch.zeros(100, 1), generator, noise=1.0)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.tasks.envs import installed_version, make_env, sample_resets
+from pdmbrl.tasks.envs import installed_version, make_env
 from pdmbrl.tasks.task import load_task
 
 BALANCE, SWINGUP = "dm_control/cartpole-balance-v0", "dm_control/cartpole-swingup-v0"
@@ -70,10 +72,10 @@ def test_normalised_scores_follow_d4rl():
 
 
 def test_resets_are_the_environments_own_and_seeded():
-    starts = sample_resets("Pendulum-v1", 50, seed=3)
-    np.testing.assert_array_equal(starts[0], gym.make("Pendulum-v1").reset(seed=3)[0])
-    np.testing.assert_array_equal(starts, sample_resets("Pendulum-v1", 50, seed=3))
-    assert len(np.unique(starts, axis=0)) == 50
+    starts = load_task("Pendulum-v1").resets
+    np.testing.assert_array_equal(starts[0], gym.make("Pendulum-v1").reset(seed=0)[0])
+    np.testing.assert_array_equal(starts, replace(load_task("Pendulum-v1")).resets)
+    assert len(np.unique(starts, axis=0)) == len(starts)
 
 
 def test_an_id_from_a_file_is_only_looked_up():

@@ -14,7 +14,7 @@ from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.statistics import NoisedMeans
-from pdmbrl.world.fitting import WorldFitter, initial_world, requests
+from pdmbrl.world.fitting import WorldFitter, requests
 from pdmbrl.world.records import Records
 from tests.made_tasks import walk
 from tests.references import SameForEveryUnit
@@ -72,8 +72,8 @@ def fit(
         patch.setattr(Randomness, "generator", lambda *_: SameForEveryUnit())
         patch.setattr(NoisedMeans, "ask", lambda *given: answer(ask(*given) * OWNERS) / OWNERS)
         patch.setattr(FedAvg, "noised_sum", lambda *given: torch.tensor(answer(noised_sum(*given).numpy())))
-        world = initial_world(Spaces(2, (-1.0,), (1.0,)), recipe, 0)
-        world = WorldFitter(recipe, plans, OWNERS).fit(Records(data), world)
+        fitter = WorldFitter(recipe, plans, OWNERS)
+        world = fitter.fit(Records(data), fitter.initial_world(Spaces(2, (-1.0,), (1.0,))))
     assert Counter(heard.names) == {name: plan.rounds for name, plan in plans.items()}
     return heard, world
 

@@ -12,7 +12,7 @@ from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.world import records
-from pdmbrl.world.fitting import WorldFitter, initial_world, requests
+from pdmbrl.world.fitting import WorldFitter, requests
 from tests.made_tasks import CLIFF, START_PLACES, walk
 from tests.references import seeded
 
@@ -32,8 +32,8 @@ def fit(data: Trajectories, recipe: WorldRecipe) -> WorldModel:
         request.name: GaussianPlan(request.name, "trajectory", 2.0, request.sampling_rate, request.rounds)
         for request in requests(recipe)
     }
-    world = initial_world(Spaces(2, (-1.0,), (1.0,)), recipe, 0)
-    return WorldFitter(recipe, plans, data.episodes, Randomness(0)).fit(records.Records(data), world)
+    fitter = WorldFitter(recipe, plans, data.episodes, Randomness(0))
+    return fitter.fit(records.Records(data), fitter.initial_world(Spaces(2, (-1.0,), (1.0,))))
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Trajectories, row_blocks
 from pdmbrl.data.trajectories.ends import breaks
-from pdmbrl.data.trajectories.env_spec import TIME_LIMIT_KEY
+from pdmbrl.tasks.env_spec import TIME_LIMIT_KEY
 from pdmbrl.tasks.envs import family
 from pdmbrl.tasks.task import Task
 

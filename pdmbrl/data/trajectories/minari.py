@@ -19,13 +19,13 @@ from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import ABSENT, listed, role_of_key
 from pdmbrl.data.trajectories.array_roles import plain_role
 from pdmbrl.data.trajectories.dataset import Floats
-from pdmbrl.data.trajectories.env_spec import own_settings, reference_returns
 from pdmbrl.data.trajectories.episode_lists import Episode, join_episodes
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.hdf5_files import field_at, leaf_paths, open_hdf5
 from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import LAYOUT_KEYS, Layout
 from pdmbrl.data.trajectories.steps import Steps
+from pdmbrl.tasks.env_spec import own_settings, reference_returns
 
 HDF5_NAME, METADATA_NAME = "main_data.hdf5", "metadata.json"
 ENV_KEY = "env_id"  # for environments whose spec Minari cannot store

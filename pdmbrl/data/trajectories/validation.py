@@ -8,10 +8,10 @@ import numpy as np
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, Trajectories, row_blocks
-from pdmbrl.data.trajectories.env_spec import is_plain_setting, reference_returns
 from pdmbrl.data.trajectories.fields import Field, not_finite
 from pdmbrl.data.trajectories.memory import as_array
 from pdmbrl.data.trajectories.steps import codes_by_appearance
+from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
 
 
 def validated(data: Trajectories) -> Trajectories:

@@ -34,7 +34,8 @@ def true_reward(name: str, world: WorldModel) -> TrueReward:
         return imported
     if name not in ("auto", "env", "model"):
         raise UserError(f"true_reward={name} is not known. Use auto, env, model or package.module:function.")
-    if name != "model" and (known := environment_reward(world.env_id or "")):
+    is_stock = not world.spaces.env_settings  # Other settings may change the reward too.
+    if name != "model" and is_stock and (known := environment_reward(world.env_id or "")):
         return known
     if name != "env" and world.spaces.has_reward:
         generator = torch.Generator()

@@ -16,11 +16,13 @@ from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.limits import check_bytes
 from pdmbrl.data.preferences.pairs import Segments
 from pdmbrl.data.preferences.query_file import QUERY_FILE, Queries
-from pdmbrl.models.loading import open_dynamics
+from pdmbrl.models.loading import open_simulator, read_world
 from pdmbrl.models.world import WorldModel
+from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.step_functions import StepFunction
 
 PAGE_FILE = "label.html"
 LABELS_FILE = "labels.jsonl"
@@ -38,7 +40,12 @@ class QueriesResult:
     labels: Path | None
 
 
-def make_queries(config: QueriesConfig) -> QueriesResult:
+def make_queries(
+    config: QueriesConfig,
+    *,
+    dynamics: ModuleFactory | None = None,
+    termination_fn: StepFunction | None = None,
+) -> QueriesResult:
     """Draw pairs of segments from a released world model, and write the page on which people label them.
 
     The segments are simulated, so they show no real trajectory, and drawing them spends no budget. With
@@ -46,6 +53,8 @@ def make_queries(config: QueriesConfig) -> QueriesResult:
 
     Args:
         config: the run whose world model to use, the number and length of the segments, and a new folder.
+        dynamics: the function that `train` was given, if it was given one.
+        termination_fn: likewise.
 
     Returns:
         That folder, the number of pairs, the page, and the file of simulated labels if there is one.
@@ -58,7 +67,8 @@ def make_queries(config: QueriesConfig) -> QueriesResult:
     out = Path(config.out).expanduser()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
-    stored, world = open_dynamics(RunFolder.open(config.run), config.env)
+    world = open_simulator(config.run, config.env, dynamics, termination_fn=termination_fn)
+    stored = read_world(RunFolder.open(config.run))
     private = stored.description.guarantee.private
     if not private:
         warn(f"{config.run} is not private, so its segments may give real trajectories away.")

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from pdmbrl.data.trajectories.demo import pendulum_demo
+from pdmbrl.methods.logged import logged_experience
 from pdmbrl.models.world import Spaces, WorldModel
-from pdmbrl.policy.rollouts import RewardSignal
-from pdmbrl.world.exact import logged_experience
+from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.world.records import Records
 
 
@@ -16,10 +16,12 @@ def test_rollouts_favour_the_openings_of_episodes_and_logged_rows_do_not():
     ages = np.arange(data.steps, dtype=np.float32) % 200
     records = Records(replace(data, observations=np.tile(ages[:, None] / 100, 3)))
     world = WorldModel(Spaces(3, (-2.0,), (2.0,)), 200)
-    experience = logged_experience(world, records, RewardSignal(0.0, 1.0), 0.99)
+    experience = logged_experience(world, records, RewardScale(0.0, 1.0), 0.99)
 
     def opening_share(draw):
         return float((draw(40_000, torch.Generator().manual_seed(0))[:, 0] < 0.295).float().mean())
 
-    assert opening_share(experience.rows) == pytest.approx(30 / 200, abs=0.01)
+    assert opening_share(lambda *given: experience.steps(*given).observations[0]) == pytest.approx(
+        30 / 200, abs=0.01
+    )
     assert opening_share(experience.starts) == pytest.approx(1 / 3 + 2 / 3 * 30 / 200, abs=0.01)

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from pdmbrl.config.limits import MAX_HORIZON
 from pdmbrl.tasks.envs import installed_version
 
 TIME_LIMIT_KEY = "max_episode_steps"
@@ -31,7 +32,7 @@ def own_settings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
 def is_plain_setting(key: object, value: object) -> bool:
     """Whether this is a number, a boolean or a short list of numbers, and so can name no file and no code."""
     if key == TIME_LIMIT_KEY:
-        return type(value) is int and value > 0
+        return type(value) is int and 0 < value <= MAX_HORIZON
     values = value if isinstance(value, list | tuple) and len(value) <= MAX_LIST_LENGTH else [value]
     return str(key).isidentifier() and key not in _ARGUMENTS_OF_MAKE and all(map(_is_number, values))
 

@@ -1,4 +1,4 @@
-"""Measures of a world model's doubt: means and deviations [members, rows, targets] -> [rows]."""
+"""Measures of a world model's uncertainty: means and deviations [members, rows, targets] -> [rows]."""
 
 from collections.abc import Callable
 
@@ -26,6 +26,6 @@ def deviation(means: Tensor, deviations: Tensor) -> Tensor:
     return torch.sqrt((means - means.mean(0)).square_().sum(-1).mean(0))
 
 
-PENALTIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    penalty.__name__: penalty for penalty in (pairwise, covariance, sigma, deviation)
+UNCERTAINTIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    measure.__name__: measure for measure in (pairwise, covariance, sigma, deviation)
 }

@@ -1,4 +1,4 @@
-"""Soft actor-critic, with its gradients written out. Tests hold them to autograd's."""
+"""One update of soft actor-critic, with its gradients written out. Tests hold them to autograd's."""
 
 import math
 
@@ -10,34 +10,36 @@ from pdmbrl.common.state import prefixed
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
 from pdmbrl.nets.adam import Adam
+from pdmbrl.nets.descent import Descent
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.policy.learner import Learner
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-class Sac:
+class SacUpdate:
     """Twin critics as one ensemble, a tanh-Gaussian actor and a tuned temperature.
 
-    A batch row is [state, choice, reward, discount, next state]. The discount is 0 after a termination.
-    The actor's loss has `anchor` times its squared choice, which holds a correction to a prior near zero.
+    A batch row is [state, action, reward, discount, next state]. The discount is 0 after a termination.
+    The actor's loss has `anchor` times its squared action, which holds a residual action near zero.
     """
 
-    def __init__(self, states: int, choices: int, recipe: PolicyRecipe, compute: Compute, seed: int) -> None:
-        self.recipe, self.states, self.choices = recipe, states, choices
+    def __init__(
+        self, observation_dim: int, action_dim: int, recipe: PolicyRecipe, compute: Compute, seed: int
+    ) -> None:
+        self.recipe, self.observation_dim, self.action_dim = recipe, observation_dim, action_dim
         initial = torch.Generator().manual_seed(seed)
-        self.actor = EnsembleMLP(1, (states, *recipe.hidden, 2 * choices), "relu", initial, 0.01).to(
-            compute.device
-        )
-        self.critics = EnsembleMLP(2, (states + choices, *recipe.hidden, 1), "relu", initial, 0.1).to(
-            compute.device
-        )
+        self.actor = EnsembleMLP(
+            1, (observation_dim, *recipe.hidden, 2 * action_dim), "relu", initial, 0.01
+        ).to(compute.device)
+        self.critics = EnsembleMLP(
+            2, (observation_dim + action_dim, *recipe.hidden, 1), "relu", initial, 0.1
+        ).to(compute.device)
         self.targets = EnsembleMLP(**self.critics.description()).to(compute.device)
         self.targets.weights.copy_(self.critics.weights)
         self.log_temperature = torch.full((1,), math.log(recipe.temperature), device=compute.device)
         self.mean_value = torch.zeros((), device=compute.device)
         self._actor, self._critics, self._targets = (
-            Learner(network, compute.dtype) for network in (self.actor, self.critics, self.targets)
+            Descent(network, compute.dtype) for network in (self.actor, self.critics, self.targets)
         )
         self._temperature_adam = Adam(self.log_temperature)
 
@@ -59,50 +61,50 @@ class Sac:
         """One step of critics, actor and temperature, at `pace` times their learning rates.
 
         batch: [rows, columns].
-        noise: standard normal [choices, 2 * rows], for the states, then their successors.
+        noise: standard normal [act, 2 * rows], for the states, then their successors.
         """
-        recipe, rows, split = self.recipe, len(batch), self.states + self.choices
+        recipe, rows, split = self.recipe, len(batch), self.observation_dim + self.action_dim
         temperature = self.log_temperature.exp()
-        states = torch.cat([batch[:, : self.states], batch[:, split + 2 :]])
+        states = torch.cat([batch[:, : self.observation_dim], batch[:, split + 2 :]])
         acting = self._actor.run(states)
-        # From here on, whatever is per choice is [choices, rows].
+        # From here on, whatever is per action is [act, rows].
         means, raw = acting.outputs[0].T.chunk(2)
         log_deviations = raw.clamp(*LOG_DEVIATION_RANGE)
         spread = log_deviations.exp().mul_(noise)
         # tanh by way of the sigmoid, which is several times quicker on some processors.
-        choices = (means + spread).mul_(2).sigmoid_().mul_(2).sub_(1)
-        slopes = 1 - choices * choices
-        surprise = (slopes + 1e-6).log_().add_(log_deviations).addcmul_(noise, noise, value=0.5)
-        entropies = surprise.sum(0).add_(self.choices * _HALF_LOG_TWO_PI)
-        chosen = torch.cat([states, choices.T], 1)
+        actions = (means + spread).mul_(2).sigmoid_().mul_(2).sub_(1)
+        slopes = 1 - actions * actions
+        entropy_terms = (slopes + 1e-6).log_().add_(log_deviations).addcmul_(noise, noise, value=0.5)
+        entropies = entropy_terms.sum(0).add_(self.action_dim * _HALF_LOG_TWO_PI)
+        pairs = torch.cat([states, actions.T], 1)
 
-        following = self._targets.run(chosen[rows:], taped=False).outputs[..., 0].amin(0)
+        next_values = self._targets.run(pairs[rows:], taped=False).outputs[..., 0].amin(0)
         if recipe.reward_limit is not None:
             limit = recipe.reward_limit / (1 - recipe.discount)
-            following.clamp_(-limit, limit)
-        goals = torch.addcmul(
-            batch[:, split], batch[:, split + 1], following.addcmul_(entropies[rows:], temperature)
+            next_values.clamp_(-limit, limit)
+        targets = torch.addcmul(
+            batch[:, split], batch[:, split + 1], next_values.addcmul_(entropies[rows:], temperature)
         )
         valuing = self._critics.run(batch[:, :split])
-        errors = valuing.outputs.sub_(goals[:, None]).div_(rows)
+        errors = valuing.outputs.sub_(targets[:, None]).div_(rows)
         self._critics.descend(valuing, errors, pace * recipe.critic_learning_rate)
 
-        valuing = self._critics.run(chosen[:rows])
+        valuing = self._critics.run(pairs[:rows])
         first_is_lower = torch.le(*valuing.outputs).float()
         by_input = valuing.input_gradient(torch.stack([-first_is_lower, first_is_lower - 1]))
-        by_choice = torch.add(*by_input[..., self.states :].mT)
-        choices, slopes, spread, raw, log_deviations = (
-            part[:, :rows] for part in (choices, slopes, spread, raw, log_deviations)
+        by_action = torch.add(*by_input[..., self.observation_dim :].mT)
+        actions, slopes, spread, raw, log_deviations = (
+            part[:, :rows] for part in (actions, slopes, spread, raw, log_deviations)
         )
         if recipe.anchor:
-            by_choice.add_(choices, alpha=2 * recipe.anchor * recipe.reach**2)
-        by_mean = (slopes * by_choice).addcmul_(choices, temperature, value=2)
+            by_action.add_(actions, alpha=2 * recipe.anchor * recipe.reach**2)
+        by_mean = (slopes * by_action).addcmul_(actions, temperature, value=2)
         by_log_deviation = (by_mean * spread).sub_(temperature).mul_(raw == log_deviations)
         gradient = torch.cat([by_mean, by_log_deviation]).div_(rows).T[None]
         self._actor.descend(acting, gradient, pace * recipe.actor_learning_rate)
 
         # The entropy aimed at is minus one for each action dimension.
-        excess = entropies[:rows].mean(0, keepdim=True).add_(self.choices)
+        excess = entropies[:rows].mean(0, keepdim=True).add_(self.action_dim)
         self._temperature_adam.step(excess, pace * recipe.critic_learning_rate)
         self.targets.weights.lerp_(self.critics.weights, recipe.target_rate)
-        torch.mean(goals, 0, out=self.mean_value)
+        torch.mean(targets, 0, out=self.mean_value)

@@ -1,0 +1,86 @@
+"""Keys that were set, but that a run would not use. None of them passes in silence."""
+
+from collections.abc import Callable, Collection
+from typing import get_args
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe
+from pdmbrl.config.train import MethodName, TrainConfig
+from pdmbrl.methods import method_named
+from pdmbrl.methods.method import Method
+from pdmbrl.methods.recipes import chosen
+
+# Rollouts, penalties and the schedule are the same for every learner.
+KEYS_OF_EVERY_LEARNER = (
+    *("algorithm", "updates", "discount", "penalty", "penalty_weight", "penalty_units", "anchor", "reach"),
+    *("halt", "ceiling", "model_noise", "sampling", "rollout_length", "rollouts", "rollout_steps"),
+)
+# An anchor needs a behaviour prior, so "policy.*" does not cover it.
+_NAMED_ALONE = ("policy.anchor",)
+
+
+def optional_keys(config: TrainConfig) -> list[str]:
+    """The keys that are set, among those that not every method uses."""
+    default = TrainConfig()
+    groups = {"model": config.model, "prior": config.prior, "policy": config.policy}
+    keys = [f"{group}.{key}" for group, settings in groups.items() for key in chosen(settings)]
+    keys += [key for key in ("stage", "reward", "task_size") if getattr(config, key) != getattr(default, key)]
+    keys += [
+        f"privacy.{key}"
+        for key in ("epsilon", "noise_multiplier")
+        if getattr(config.privacy, key) != getattr(default.privacy, key) and config.from_run is None
+    ]
+    return [key for key in keys if key != "policy.anchor" or config.policy.anchor]
+
+
+def check_method_keys(method: Method, keys: Collection[str]) -> None:
+    """Refuse the `keys` that `method` has no use for, but for those that it only warns of."""
+    unused = [key for key in keys if not _covers(method.takes, key)]
+    for key in unused:
+        if not _covers(method.ignores, key):
+            suited = _methods_where(lambda other, key=key: _covers(other.takes, key))
+            raise UserError(
+                f"method={method.name} has no {key}, which works with {suited} only. Leave out {key}."
+            )
+    warn_unused(f"method={method.name}", unused)
+
+
+def check_learner(method: Method, algorithm: str | None) -> None:
+    if algorithm and not _suits(method, algorithm):
+        suited = _methods_where(lambda other: other.learns_dynamics and _suits(other, algorithm))
+        raise UserError(f"policy.algorithm={algorithm} works with {suited} only. Leave it out.")
+
+
+def warn_of_network_keys(group: str, keys: Collection[str], recipe: NetworkRecipe | None) -> None:
+    if recipe and not recipe.local_epochs and f"{group}.local_learning_rate" in keys:
+        warn_unused(f"A run without {group}.local_epochs", [f"{group}.local_learning_rate"])
+
+
+def warn_of_policy_keys(
+    keys: Collection[str], recipe: PolicyRecipe, learner: str, own_keys: Collection[str] | None
+) -> None:
+    """`own_keys` are those that the `learner` says it reads, if it says."""
+    names = [key.removeprefix("policy.") for key in keys if key.startswith("policy.")]
+    if own_keys is not None:
+        used = (*KEYS_OF_EVERY_LEARNER, *own_keys)
+        warn_unused(f"The learner {learner}", [f"policy.{name}" for name in names if name not in used])
+    if "reach" in names and not recipe.anchor:
+        warn_unused("A policy without an anchor", ["policy.reach"])
+
+
+def warn_unused(user: str, keys: Collection[str]) -> None:
+    if keys:
+        warn(f"{user} does not use {', '.join(keys)}, so that setting has no effect.")
+
+
+def _covers(patterns: Collection[str], key: str) -> bool:
+    return key in patterns or (key not in _NAMED_ALONE and f"{key.partition('.')[0]}.*" in patterns)
+
+
+def _suits(method: Method, algorithm: str) -> bool:
+    return method.learners is None or algorithm in method.learners
+
+
+def _methods_where(holds: Callable[..., bool]) -> str:
+    return "method=" + " or ".join(name for name in get_args(MethodName) if holds(method_named(name)))

@@ -1,0 +1,54 @@
+"""What a method is: its recipes, its stages and the keys that it takes."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from pdmbrl.config.recipe import PolicyRecipe, WorldRecipe
+from pdmbrl.config.train import ModelConfig, TrainPrivacyConfig
+from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.models.world import WorldModel
+from pdmbrl.policy.rewards import RewardScale
+from pdmbrl.policy.training import LoggedExperience
+from pdmbrl.world.fitting import WorldFitter
+from pdmbrl.world.records import Records
+
+
+class Method(ABC):
+    """The defaults describe a private method that fits dynamics by DP-FedAvg, and learns a policy in them."""
+
+    name: ClassVar[str]
+    private: ClassVar[bool] = True
+    """If not, it adds no noise, and its policy stage reads the data too."""
+    learns_dynamics: ClassVar[bool] = True
+    """If not, the behaviour prior is its policy."""
+    takes: ClassVar[tuple[str, ...]]
+    """Patterns of the keys and arguments that it uses, among those that not every method does."""
+    ignores: ClassVar[tuple[str, ...]] = ()
+    """Others that only earn a warning, so that one sweep can cover several methods. The rest are refused."""
+    learners: ClassVar[tuple[str, ...] | None] = None
+    """The values of policy.algorithm that suit it, if not all do."""
+
+    @abstractmethod
+    def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
+        """The networks that DP-FedAvg trains, and their shares of the budget."""
+
+    def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
+        """For the learner `algorithm`, or for the method's own choice."""
+        raise NotImplementedError(f"method={self.name} learns no policy in a model")
+
+    def target_epsilon(self, privacy: TrainPrivacyConfig, model: ModelConfig) -> float:
+        """The most that a run may spend, known before it reads a record."""
+        return privacy.epsilon
+
+    def fit(
+        self, fitter: WorldFitter, records: Records, world: WorldModel, problem: Problem, model: ModelConfig
+    ) -> dict[str, Any]:
+        """Fit the untrained `world`, in place. Returns settings to publish that the recipe does not hold."""
+        fitter.fit(records, world)
+        return {}
+
+    def experience(
+        self, world: WorldModel, records: Records, reward: RewardScale, discount: float
+    ) -> LoggedExperience:
+        """What the policy stage takes from the data. Only a method that is not private is asked."""
+        raise NotImplementedError(f"method={self.name} is private, so its policy never sees a record")

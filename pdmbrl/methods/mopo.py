@@ -1,0 +1,79 @@
+"""MOPO (Yu et al., 2020), which is NOT private. It reads the raw data wherever the original does."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+from pdmbrl.config.recipe import ExactRecipe, PolicyRecipe, WorldRecipe
+from pdmbrl.config.train import ModelConfig, TrainPrivacyConfig
+from pdmbrl.methods import shared
+from pdmbrl.methods.logged import logged_experience
+from pdmbrl.methods.method import Method
+from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.methods.recipes import chosen
+from pdmbrl.models.world import WorldModel
+from pdmbrl.world.exact import fit_ensemble, fit_exact_scalers
+from pdmbrl.world.fitting import WorldFitter
+from pdmbrl.world.records import Records
+
+
+class Mopo(Method):
+    name = "mopo"
+    private = False
+    takes = (
+        *(f"model.{key}" for key in ("members", "hidden", "rounds", "batch_size", "learning_rate")),
+        *("policy.*", "stage", "reward", "task_size", *shared.OWN_PARTS),
+    )
+    ignores = ("privacy.epsilon",)
+    learners = ("sac",)
+    experience = staticmethod(logged_experience)
+
+    def target_epsilon(self, privacy: TrainPrivacyConfig, model: ModelConfig) -> float:
+        return math.inf
+
+    def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
+        """MOPO fits its own scalers and ensemble, and takes from DP-FedAvg only what a task may lack."""
+        return WorldRecipe(statistics_share=0.0, whitening_share=0.0, model=None, prior=None)
+
+    def ensemble_recipe(self, problem: Problem, model: ModelConfig) -> ExactRecipe:
+        return replace(ExactRecipe(rounds=4_000 if problem.is_small else 8_000), **chosen(model))
+
+    def fit(
+        self, fitter: WorldFitter, records: Records, world: WorldModel, problem: Problem, model: ModelConfig
+    ) -> dict[str, Any]:
+        recipe = self.ensemble_recipe(problem, model)
+        fit_exact_scalers(world, records, fitter.seed)
+        fitter.fit(records, world)
+        fit_ensemble(world, records, recipe, fitter)
+        return {"model": asdict(recipe)}
+
+    def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
+        recipe = PolicyRecipe(
+            # As published.
+            penalty="sigma",
+            penalty_weight=0.5,
+            penalty_units="task",
+            sampling="member",
+            rollout_length=5,
+            rollout_steps=5,
+            logged_share=0.05,
+            # Tuned to do well in tens of thousands of updates, where the original takes millions.
+            updates=shared.sac_from_scratch(problem).updates,
+            actor_learning_rate=5e-4,
+            critic_learning_rate=1e-3,
+            target_rate=0.01,
+            return_steps=5,
+            rollouts=2500,
+            buffer_size=250_000,
+        )
+        if problem.may_terminate:
+            # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
+            return replace(recipe, rollout_length=100, rollouts=500, rollout_steps=25)
+        if problem.is_small:
+            return recipe
+        recipe = replace(recipe, rollout_length=12, rollouts=1000, rollout_steps=12)
+        # Short rollouts end in states that the critics never train on, whose values can then run away.
+        return replace(recipe, updates=60_000, return_steps=3, penalty_weight=0.15, reward_limit=3.0)
+
+
+METHOD = Mopo()

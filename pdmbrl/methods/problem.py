@@ -1,0 +1,49 @@
+"""All that a default may depend on. Every value here is public, or has been released with noise."""
+
+from dataclasses import dataclass
+
+# task_size=auto calls a task small up to this many observation and action values together.
+SMALL_TASK_VALUES = 10
+# Where nothing says how long an episode is.
+USUAL_HORIZON = 1000
+
+
+@dataclass(frozen=True)
+class Problem:
+    observation_dim: int
+    action_dim: int
+    has_reward: bool
+    has_env: bool
+    knows_termination: bool
+    may_terminate: bool
+    horizon: int | None
+    # Known once the world model is released: see `WorldModel.appraise`.
+    random_behaviour: bool = False
+    model_error: float = 0.0
+    task_size: str = "auto"
+
+    @property
+    def is_small(self) -> bool:
+        """Whether data can cover the space well enough for a policy to roam the model without an anchor."""
+        if self.task_size == "auto":
+            return self.observation_dim + self.action_dim <= SMALL_TASK_VALUES
+        return self.task_size == "small"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The noised `count` of units, and the `epsilon` or the `noise_multiplier` that the user asked for."""
+
+    count: float
+    epsilon: float
+    noise_multiplier: float | None = None
+
+    @property
+    def signal_to_noise(self) -> float:
+        """Roughly in proportion to that ratio in a mean over the units."""
+        return float(self.count * self.epsilon**0.85)
+
+    def sampling_rate(self, units_per_round: float) -> float:
+        """Rounded, so that it says little of the count."""
+        rate = units_per_round / self.count
+        return min(1.0, float(f"{rate:.1g}" if rate < 0.1 else f"{rate:.2f}"))

@@ -1,0 +1,90 @@
+"""The stage that costs no privacy: from a released world model to a policy."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pdmbrl.common.compute import Compute
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.config.train import PolicyConfig
+from pdmbrl.methods import recipes
+from pdmbrl.methods.keys import warn_of_policy_keys
+from pdmbrl.methods.method import Method
+from pdmbrl.methods.problem import Problem
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.reward import RewardModel
+from pdmbrl.models.world import WorldModel
+from pdmbrl.policy.learner import LearnerSetup
+from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
+from pdmbrl.policy.own_learner import OwnLearner
+from pdmbrl.policy.rewards import reward_scale, use_learned_reward
+from pdmbrl.policy.training import train_policy
+from pdmbrl.runs.journal import Journal
+from pdmbrl.world.records import Records
+
+_OWN_ALGORITHM = "own"
+
+
+@dataclass(frozen=True)
+class PolicyStage:
+    method: Method
+    problem: Problem
+    settings: PolicyConfig
+    seed: int
+    compute: Compute
+    own_learner: OwnLearner | None = None
+
+    def check(self, keys: Collection[str]) -> None:
+        """Before any budget is spent: warn of those `keys` that would have no effect, and try the learner."""
+        recipe = self._recipe(self.problem)
+        if self.own_learner is None:
+            warn_of_policy_keys(keys, recipe, recipe.algorithm, learner_named(recipe.algorithm).keys)
+            return
+        sizes = self.problem.observation_dim, self.problem.action_dim
+        generator = self.compute.generator(self.seed)
+        self.own_learner.try_out(LearnerSetup(*sizes, recipe, self.compute, self.seed, generator))
+        warn_of_policy_keys(keys, recipe, self.own_learner.name, self.own_learner.keys)
+
+    def recipe(self, world: WorldModel) -> PolicyRecipe:
+        """With the values that follow from the released `world`."""
+        random_behaviour, error = world.appraise()
+        return self._recipe(
+            replace(self.problem, horizon=world.horizon, random_behaviour=random_behaviour, model_error=error)
+        )
+
+    def run(
+        self,
+        world: WorldModel,
+        recipe: PolicyRecipe,
+        learned_reward: RewardModel | None,
+        records: Records | None,
+        journal: Journal,
+    ) -> Policy:
+        """`records` are given to a method that is not private, and to no other."""
+        if learned_reward is None:
+            reward = reward_scale(world, self.seed)
+        else:
+            reward = use_learned_reward(world, learned_reward.to(self.compute.device), self.seed)
+        logged = self.method.experience(world, records, reward, recipe.discount) if records else None
+        learner = self.own_learner or learner_named(recipe.algorithm)
+        return train_policy(world, learner, recipe, reward, self.compute, self.seed, journal, logged)
+
+    def _recipe(self, problem: Problem) -> PolicyRecipe:
+        if self.own_learner is None:
+            return recipes.policy_recipe(self.method, problem, self.settings)
+        # Unless told otherwise, the user's learner gets the rollouts that SAC would.
+        settings = replace(self.settings, algorithm=self.settings.algorithm or "sac")
+        return replace(recipes.policy_recipe(self.method, problem, settings), algorithm=_OWN_ALGORITHM)
+
+
+def chosen_learner(settings: PolicyConfig, learner: Any) -> tuple[PolicyConfig, OwnLearner | None]:
+    """A built-in `learner` is the same as its `policy.algorithm`, and any other is the user's own."""
+    if learner is None:
+        return settings, None
+    if (name := built_in_name(learner)) and settings.algorithm not in (None, name):
+        raise UserError(
+            f"learner is {name}, but policy.algorithm={settings.algorithm}. Leave one of them out."
+        )
+    own = None if is_built_in(learner) else OwnLearner(learner)
+    return replace(settings, algorithm=name or settings.algorithm), own

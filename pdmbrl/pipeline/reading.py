@@ -1,0 +1,23 @@
+"""A command's trajectories, whether its settings name them or its caller passes them."""
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.config.ledger import LedgerConfig
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.load import DataSource, load_trajectories
+
+
+def read_data(
+    config: TrainConfig | InspectConfig | LedgerConfig, data: DataSource | None = None, env: str | None = None
+) -> Trajectories:
+    """The trajectories that `config` names, or else `data`, read with the config's keys."""
+    if data is not None and config.dataset is not None:
+        raise UserError("`data` and `dataset` both give the trajectories. Leave one of them out.")
+    return load_trajectories(
+        config.dataset if data is None else data,
+        config.columns,
+        env=env or config.env,
+        encoding=config.encoding,
+        date_format=config.date_format,
+    )

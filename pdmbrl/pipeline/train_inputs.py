@@ -1,0 +1,91 @@
+"""All that a training run starts from, gathered and checked before anything is spent or written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.methods import method_named
+from pdmbrl.methods.keys import check_method_keys, optional_keys
+from pdmbrl.methods.shared import OWN_PARTS
+from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
+from pdmbrl.pipeline.inputs import Dataset, load_dataset
+from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.world.released import ReleasedWorld
+
+
+@dataclass(frozen=True)
+class TrainInputs:
+    """`dataset` is None where no stage needs it, and `world` where it is yet to be fitted."""
+
+    dataset: Dataset | None
+    world: ReleasedWorld | None
+    reward: LearnedReward | None
+    spaces: Spaces
+    digests: dict[str, str]
+    """Of each input by name, for a resumed run to compare."""
+
+    @classmethod
+    def read(cls, config: TrainConfig, own: OwnParts, world: ReleasedWorld | None) -> "TrainInputs":
+        dataset = _dataset(config, own, world)
+        spaces = world.world.spaces if world else dataset.spaces if dataset else None
+        assert spaces is not None
+        needs_rewards = config.stage == "policy" and method_named(config.method).learns_dynamics
+        if needs_rewards and not (spaces.has_reward or config.reward or own.reward_fn):
+            source = config.from_run or (dataset and dataset.records.data.source) or config.out
+            raise UserError(
+                f"{source} has no rewards to learn a policy from. Add reward=RUN from `pdmbrl reward`, pass "
+                "a reward_fn from Python, stop at the world model with stage=model, or clone with method=bc."
+            )
+        reward = LearnedReward.read(config.reward, spaces) if config.reward else None
+        digests = {"dataset": dataset.digest()} if dataset else {}
+        if world and config.from_run:
+            digests["world model"] = digest(world.content)
+        digests |= {"reward": reward.digest()} if reward else {}
+        digests |= own.checked_digests(spaces, dataset.task if dataset else spaces.task())
+        return cls(dataset, world, reward, spaces, digests)
+
+
+def checked_keys(config: TrainConfig, own: OwnParts) -> list[str]:
+    """The optional keys and arguments that are set, once each is known to suit the method and the others."""
+    keys = [*optional_keys(config), *(name for name in own.given() if name in OWN_PARTS)]
+    check_method_keys(method_named(config.method), keys)
+    if own.env is not None and config.env is not None:
+        raise UserError("`env` is both in the config and passed as an argument. Leave one of them out.")
+    if own.reward_fn and config.reward:
+        raise UserError(
+            "reward_fn and reward both take the place of the model's reward. Leave one of them out."
+        )
+    if own.dynamics is not None and config.model.optimiser == "natural":
+        raise UserError("model.optimiser=natural works with the built-in networks only. Use adam or sgd.")
+    return keys
+
+
+def world_at_hand(config: TrainConfig, own: OwnParts, resumes: bool) -> ReleasedWorld | None:
+    """The finished world model, if the run reuses one or released its own before it stopped."""
+    if resumes and config.out and (folder := RunFolder.open(config.out)).has(WORLD_MODEL_FILE):
+        return ReleasedWorld.read(folder, config.env, own.dynamics)
+    if config.from_run is None:
+        return None
+    released = ReleasedWorld.read(RunFolder.open(config.from_run), config.env, own.dynamics)
+    if (env := own.env) is not None:
+        spaces = released.world.spaces
+        stated = (env.env_id, env.settings) if env.registered else (None, {})
+        if stated != (spaces.env_id, spaces.env_settings) or not (
+            env.registered or released.world.state_space
+        ):
+            raise UserError(f"{config.from_run} was not trained with this environment. Leave out env.")
+    return released
+
+
+def _dataset(config: TrainConfig, own: OwnParts, world: ReleasedWorld | None) -> Dataset | None:
+    """The data, where a stage still needs it or a resumed run must check that it is unchanged."""
+    private = method_named(config.method).private
+    if config.from_run and world:
+        return None if private else fitted_dataset(config.from_run, config.dataset, world.world.env_id, own)
+    path = Path(config.dataset or "")
+    if world and private and path.is_absolute() and not path.exists():
+        return None
+    return load_dataset(config, own.data, own.env)

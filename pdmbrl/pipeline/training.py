@@ -1,0 +1,200 @@
+"""`pdmbrl train`: the order of a run's stages, and of what it writes."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pdmbrl.common.compute import choose_compute, exact_float32
+from pdmbrl.common.console import note
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.config.train_checks import check_settings
+from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
+from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.methods import method_named
+from pdmbrl.methods.keys import check_learner
+from pdmbrl.models.policy import POLICY_FILE, Policy
+from pdmbrl.models.world import WORLD_MODEL_FILE
+from pdmbrl.nets.modules import ModuleFactory
+from pdmbrl.pipeline.inputs import Dataset, problem_of
+from pdmbrl.pipeline.own_parts import POLICY_PARTS, OwnParts, ask_for_again
+from pdmbrl.pipeline.policy_stage import PolicyStage, chosen_learner
+from pdmbrl.pipeline.resuming import TRAINING
+from pdmbrl.pipeline.reuse import inherited
+from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand
+from pdmbrl.pipeline.world_stage import WorldStage
+from pdmbrl.policy.learner import Learner
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.ledger_account import Entry
+from pdmbrl.privacy.ledger_charge import charged, enter_finished
+from pdmbrl.reports.curves import learning_curve_png
+from pdmbrl.reports.statement import statement
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.interrupts import deferred_interrupts
+from pdmbrl.runs.journal import History, Journal
+from pdmbrl.runs.lifecycle import Lifecycle, Start, publish
+from pdmbrl.tasks.own_env import EnvSource
+from pdmbrl.tasks.step_functions import StepFunction
+from pdmbrl.world.fitting import NETWORK_STAGES
+from pdmbrl.world.released import ReleasedWorld
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """What `train` released."""
+
+    out: Path
+    """The run's folder. Only its release/ may be published."""
+    guarantee: Guarantee
+    statement: str
+    """The guarantee in plain words."""
+
+
+@exact_float32()
+def train(
+    config: TrainConfig,
+    *,
+    data: DataSource | None = None,
+    env: EnvSource | None = None,
+    reward_fn: StepFunction | None = None,
+    termination_fn: StepFunction | None = None,
+    dynamics: ModuleFactory | None = None,
+    learner: Learner | None = None,
+) -> TrainResult:
+    """Fit a private world model, or reuse one, and then learn a policy in it.
+
+    The guarantee covers `data` alone. Every other object is taken to be public, and must not have been made
+    from the data. A resumed run must be given the same objects again.
+
+    Args:
+        config: The settings, as on the command line.
+        data: Trajectories in memory, in any form that `load_trajectories` takes, in place of `dataset`.
+        env: A Gymnasium environment, or a function that makes one. Training takes its spaces, its time limit
+            and its start states, and never learns from its steps.
+        reward_fn: `(observations, actions, next_observations) -> [rows]`, on tensors in the task's units. It
+            takes the place of the model's reward, so the data needs none.
+        termination_fn: Likewise, giving booleans. No budget then goes to learning terminations.
+        dynamics: `(inputs, outputs) -> nn.Module`, one member of the ensemble.
+        learner: A `Learner`, in place of the method's SAC or PPO.
+
+    Raises:
+        UserError: For a mistake in the settings, the data or the objects, before any budget is spent.
+    """
+    check_settings(config)
+    if isinstance(env, str) and config.env is None:
+        config, env = replace(config, env=env), None
+    own = OwnParts.of(data, env, reward_fn, termination_fn, dynamics, learner)
+    run = Lifecycle(TRAINING, config.out, config.resume)
+    if run.start:
+        named = ["data"] if config.dataset is not None else []  # The same content in a file will do.
+        ask_for_again(config.out, run.start.facts.get("objects", ()), [*own.given(), *named])
+    source = world_at_hand(config, own, resumes=run.start is not None)
+    if config.from_run and source:
+        config = inherited(config, source)
+    keys = checked_keys(config, own)
+    run.check_settings(config)
+    inputs = TrainInputs.read(config, own, source)
+    # A run whose model is out can finish after its data is deleted.
+    run.check_inputs(inputs.digests, unneeded=["dataset"] if source else [])
+    world_stage, policy_stage = _checked_stages(config, inputs, own, keys)
+
+    identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
+    facts = _sensitive_facts(config.method, inputs.dataset) | {"ledger": identity, "objects": own.given()}
+    facts["in_memory"] = None if data is None else inputs.digests.get("dataset")
+    with run.opened() as folder, deferred_interrupts():
+        label = f"{config.method} in {folder.path.resolve()}"
+        if released := source:
+            run.remember(folder, config, inputs.digests, facts)
+            if identity:
+                ledger = Ledger(*identity["fingerprints"])
+                enter_finished(ledger, folder.run_id, label, released.guarantee, identity["partitions"])
+        else:
+            assert inputs.dataset and identity and world_stage
+            budget = world_stage.epsilon, config.privacy.delta, inputs.dataset.records.unit
+            reservation = Entry.reservation(label, *budget, identity["partitions"])
+            with charged(Ledger(*identity["fingerprints"]), folder.run_id, reservation) as charge:
+                run.remember(folder, config, inputs.digests, facts)
+                released = world_stage.run(inputs.dataset, folder, charge)
+        settings = {"seed": config.seed, "reuses_model": config.from_run is not None}
+        return _release(released, policy_stage, inputs, own, settings, folder)
+
+
+def _checked_stages(
+    config: TrainConfig, inputs: TrainInputs, own: OwnParts, keys: list[str]
+) -> tuple[WorldStage | None, PolicyStage | None]:
+    """The stages that are left to run."""
+    method, compute = method_named(config.method), choose_compute(config.device, config.precision)
+    world_stage, policy_stage = None, None
+    if inputs.world is None:
+        assert inputs.dataset
+        world_stage = WorldStage.of(config, inputs.dataset, own)
+        world_stage.check(keys, inputs.dataset.records.count)
+        problem = world_stage.problem
+    else:
+        world = inputs.world.world
+        world.use_functions(own.reward_fn, own.termination_fn)
+        has_env, own_termination = world.start is None, own.termination_fn is not None
+        problem = problem_of(world.spaces, world.horizon, has_env, own_termination, config.task_size)
+    settings, own_learner = chosen_learner(config.policy, own.learner)
+    check_learner(method, settings.algorithm)
+    if config.stage == "policy" and method.learns_dynamics:
+        policy_stage = PolicyStage(method, problem, settings, config.seed, compute, own_learner)
+        policy_stage.check(keys)
+    return world_stage, policy_stage
+
+
+def _ledger_identity(dataset: Dataset | None, start: Start | None) -> dict[str, Any] | None:
+    """What a ledger knows the data by. The run keeps it, since the data may be gone when it resumes."""
+    if dataset is None:
+        return start.facts.get("ledger") if start else None
+    data = dataset.records.data
+    return {"fingerprints": [fingerprint(data)], "partitions": partitions(data)}
+
+
+def _sensitive_facts(method: str, dataset: Dataset | None) -> dict[str, Any]:
+    """For `compare`. Only a method that is not private keeps anything about the data."""
+    returns = dataset.records.data.returns() if dataset and not method_named(method).private else None
+    return {} if returns is None else {"data_mean_return": float(returns.mean())}
+
+
+def _release(
+    released: ReleasedWorld,
+    stage: PolicyStage | None,
+    inputs: TrainInputs,
+    own: OwnParts,
+    settings: dict[str, Any],
+    folder: RunFolder,
+) -> TrainResult:
+    """Publish the world model with its guarantee and the `settings`, then learn and publish the policy."""
+    world, reward = released.world, inputs.reward
+    guarantee = reward.joined_with(released) if reward else released.guarantee
+    settings = released.settings | settings | {"learned_reward": reward is not None, "policy": None}
+    if stage:
+        world.to(stage.compute.device).products = stage.compute.dtype
+        world.use_functions(own.reward_fn, own.termination_fn)
+        recipe, guarantee = stage.recipe(world), own.stated_in(guarantee, POLICY_PARTS)
+        settings["policy"] = asdict(recipe)
+        if names := own.names(POLICY_PARTS):
+            settings["own_parts"] = settings.get("own_parts", {}) | names
+    result = TrainResult(folder.path, guarantee, statement(guarantee))
+    if folder.has(POLICY_FILE):
+        note(f"The run in {folder.path} is finished already.")
+        return result
+    if guarantee.reasons != released.guarantee.reasons and (ledger := Ledger.of_run(folder.run_id)):
+        ledger.record(folder.run_id, guarantee)  # The reward's segments void what the model's entry says.
+    files = {"config.json": settings, WORLD_MODEL_FILE: released.content}
+    publish(folder, guarantee.to_json(), result.statement, files)
+
+    policy = Policy(world.observations, world.actions, None, world.prior) if world.dynamics is None else None
+    if stage:
+        records = inputs.dataset.records if inputs.dataset and not stage.method.private else None
+        policy = stage.run(
+            world, recipe, reward.model if reward else None, records, Journal(folder, "policy")
+        )
+    history: History = {}
+    for name in ("policy", *NETWORK_STAGES):
+        history |= Journal(folder, name).history()
+    folder.publish_bytes("learning_curve.png", learning_curve_png(history))
+    if policy is not None:
+        folder.publish_tensors(POLICY_FILE, policy.state_dict(), policy.description())
+    return result

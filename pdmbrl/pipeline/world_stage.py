@@ -1,0 +1,159 @@
+"""The stage that spends budget: from records to a world model."""
+
+import math
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pdmbrl.common.compute import Compute, choose_compute
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.recipe import WorldRecipe
+from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
+from pdmbrl.methods import method_named, recipes
+from pdmbrl.methods.keys import warn_of_network_keys, warn_unused
+from pdmbrl.methods.method import Method
+from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.models.state_space import StateSpace
+from pdmbrl.models.world import Spaces
+from pdmbrl.pipeline.inputs import Dataset, problem_of
+from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
+from pdmbrl.privacy.budget import Budget
+from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger_charge import Charge
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.reports.statement import with_caveats
+from pdmbrl.rewards.spending import relative_noise
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.tensors import encode
+from pdmbrl.world.fitting import WorldFitter, requests
+from pdmbrl.world.records import Records
+from pdmbrl.world.released import ReleasedWorld
+
+# A run asks for hundreds of means, so where a lone one is this noisy, none of them says anything.
+_DROWNING_NOISE = 0.02
+
+
+@dataclass(frozen=True)
+class WorldStage:
+    """How a world model is to be fitted. Every field is public; records are only ever call arguments."""
+
+    method: Method
+    problem: Problem
+    privacy: TrainPrivacyConfig
+    model: ModelConfig = field(default_factory=ModelConfig)
+    prior: PriorConfig = field(default_factory=PriorConfig)
+    seed: int = 0
+    compute: Compute = Compute()
+    own: OwnParts = field(default_factory=OwnParts)
+
+    @classmethod
+    def of(cls, config: TrainConfig, dataset: Dataset, own: OwnParts) -> "WorldStage":
+        task, own_termination = dataset.task, own.termination_fn is not None
+        horizon = config.horizon or (task.horizon if task else None)
+        problem = problem_of(dataset.spaces, horizon, task is not None, own_termination, config.task_size)
+        compute = choose_compute(config.device, config.precision)
+        method = method_named(config.method)
+        return cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)
+
+    def check(self, keys: Collection[str], units: int) -> None:
+        """Before any budget is claimed: warn of `keys` that would have no effect, and of too few `units`."""
+        recipe = self.recipe(units)
+        warn_of_network_keys("model", keys, recipe.model)
+        warn_of_network_keys("prior", keys, recipe.prior)
+        if self.own.dynamics is not None and "model.hidden" in keys:
+            warn_unused("A network of your own", ["model.hidden"])
+        warn_if_drowned(units, self.epsilon, self.privacy.delta)
+
+    @cached_property
+    def epsilon(self) -> float:
+        """The most that the stage may spend."""
+        return self.method.target_epsilon(self.privacy, self.model)
+
+    def recipe(self, count: float) -> WorldRecipe:
+        """For `count`, the noised number of units."""
+        cohort = Cohort(count, self.privacy.epsilon, self.privacy.noise_multiplier)
+        own_dynamics = self.own.dynamics is not None
+        return recipes.world_recipe(self.method, self.problem, cohort, self.model, self.prior, own_dynamics)
+
+    def plan(self, records: Records, folder: RunFolder | None = None) -> tuple[WorldFitter, Guarantee]:
+        """Release the count and divide the budget, or take both from the checkpoint in `folder`."""
+        privacy = self.privacy
+        budget = Budget(
+            self.epsilon, privacy.delta, records.unit, privacy.accountant, Randomness(privacy.noise_seed)
+        )
+        saved = folder.load_checkpoint("plan") if folder else None
+        count = saved[1]["noised_count"] if saved else budget.release_count(records.count)
+        recipe = self.recipe(count)
+        if saved:
+            budget.charge(*map(Event.from_json, saved[1]["events"]))
+            if folder and set(budget.plans()) != {request.name for request in requests(recipe)}:
+                raise UserError(
+                    f"{folder.path} was begun by another version of pdmbrl. Finish it with that one."
+                )
+        else:
+            budget.divide(requests(recipe))
+            if folder:
+                events = [event.to_json() for event in budget.events]
+                folder.save_checkpoint("plan", {}, {"noised_count": count, "events": events})
+        guarantee = self.own.stated_in(with_caveats(budget.guarantee(), *records.data.caveats), WORLD_PARTS)
+        if not self.method.private:
+            reason = f"method={self.method.name} reads the raw data"
+            guarantee = Guarantee(math.inf, privacy.delta, records.unit).voided(reason)
+        fitter = WorldFitter(
+            recipe,
+            budget.plans(),
+            count,
+            budget.randomness,
+            self.compute,
+            folder,
+            self.seed,
+            self.own.dynamics,
+        )
+        return fitter, guarantee
+
+    def run(self, dataset: Dataset, folder: RunFolder, charge: Charge) -> ReleasedWorld:
+        fitter, guarantee = self.plan(dataset.records, charge.guarding(folder))
+        world = fitter.initial_world(dataset.spaces)
+        # From here on noised values reach the terminal and TensorBoard, so the ledger must cover them first.
+        charge.record(guarantee)
+        if guarantee.events and fitter.noised_count * guarantee.delta > 0.5:
+            warn(
+                f"privacy.delta={guarantee.delta:g} is large for this many units. "
+                f"Keep it well under {1 / fitter.noised_count:.0e}."
+            )
+        fitted = self.method.fit(fitter, dataset.records, world, self.problem, self.model)
+        if world.dynamics is not None and dataset.task and not dataset.task.registered:
+            world.state_space = StateSpace.of(dataset.task)
+        world.needs_termination_fn = self.own.termination_fn is not None
+        settings = self._settings(dataset.spaces, guarantee) | asdict(fitter.recipe) | fitted
+        meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}
+        return ReleasedWorld.decode(encode(world.state_dict(), meta), self.own.dynamics)
+
+    def _settings(self, spaces: Spaces, guarantee: Guarantee) -> dict[str, Any]:
+        optional = {
+            "env_settings": spaces.env_settings,
+            "reference_returns": spaces.reference_returns,
+            "task_size": None if self.problem.task_size == "auto" else self.problem.task_size,
+            "own_parts": self.own.names(WORLD_PARTS),
+        }
+        return {
+            "method": self.method.name,
+            "env": spaces.env_id,
+            # A method without noise, or with a given noise multiplier, ignores the setting.
+            "privacy": asdict(self.privacy) | {"epsilon": guarantee.epsilon},
+            **{key: value for key, value in optional.items() if value},
+        }
+
+
+def warn_if_drowned(units: int, epsilon: float, delta: float) -> None:
+    """Tell the holder, before any budget is claimed, if the data is too small for this epsilon."""
+    if (noise := relative_noise(epsilon, delta, units)) > _DROWNING_NOISE:
+        warn(
+            f"With so few units ({units:,}), noise will drown the data at epsilon = {epsilon:.3g}: even one "
+            f"mean that had the whole budget would be off by {noise:.0%} of its range. The budget is spent "
+            f"all the same. Bring well over {math.ceil(units * noise / _DROWNING_NOISE):,} units, or raise "
+            "privacy.epsilon."
+        )

@@ -1,0 +1,77 @@
+"""SAC, fed from a replay buffer of model rollouts."""
+
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.policy.learner import Batch, Learner, LearnerSetup
+from pdmbrl.policy.sac_update import SacUpdate
+
+
+class Sac(Learner):
+    """Soft actor-critic with returns over several steps. It can learn a policy from scratch."""
+
+    keys = (
+        *("hidden", "batch_size", "actor_learning_rate", "critic_learning_rate"),
+        *("target_rate", "return_steps", "temperature", "buffer_size"),
+    )
+
+    def start(self, setup: LearnerSetup) -> nn.Module:
+        self._setup = setup
+        self._sac = SacUpdate(
+            setup.observation_dim, setup.action_dim, setup.recipe, setup.compute, setup.seed
+        )
+        width = 2 * setup.observation_dim + setup.action_dim + 2
+        self._rows = torch.zeros(setup.recipe.buffer_size, width, device=setup.compute.device)
+        self._added = torch.zeros((), dtype=torch.int64)
+        return self._sac.actor
+
+    def state(self) -> dict[str, Tensor]:
+        return self._sac.state() | {"rows": self._rows, "added": self._added}
+
+    def learn(self, batch: Batch, updates: range) -> dict[str, Tensor]:
+        sac, recipe, logged = self._sac, self._setup.recipe, self._setup.logged
+        generator, device = self._setup.generator, self._rows.device
+        filled = self._add(as_rows(several_step_returns(batch, recipe.return_steps)))
+        places = torch.randint(filled, (len(updates), recipe.batch_size), generator=generator, device=device)
+        batches = self._rows.index_select(0, places.flatten()).unflatten(0, places.shape)
+        if logged and (from_log := round(recipe.batch_size * recipe.logged_share)):
+            rows = as_rows(logged(len(updates) * from_log, generator))
+            batches[:, :from_log] = rows.unflatten(0, (-1, from_log))
+        noises = torch.randn(
+            len(updates), sac.action_dim, 2 * recipe.batch_size, generator=generator, device=device
+        )
+        for update, rows, noise in zip(updates, batches, noises, strict=True):
+            sac.update(rows, noise, recipe.pace(update))
+        return {"value": sac.mean_value, "temperature": sac.log_temperature.exp()}
+
+    def _add(self, rows: Tensor) -> int:
+        """Write over the oldest rows, and say how many the buffer holds."""
+        rows = rows[-len(self._rows) :]
+        places = (torch.arange(len(rows)) + self._added) % len(self._rows)
+        self._rows[places.to(rows.device)] = rows
+        self._added += len(rows)
+        return min(int(self._added), len(self._rows))
+
+
+def as_rows(batch: Batch) -> Tensor:
+    """[time * rollouts, columns], as `SacUpdate` takes them."""
+    rewards, discounts = batch.rewards[..., None], batch.discounts[..., None]
+    columns = [batch.observations, batch.actions, rewards, discounts, batch.next_observations]
+    return torch.cat(columns, -1).flatten(0, 1)
+
+
+def several_step_returns(batch: Batch, steps: int) -> Batch:
+    """With rewards, discounts and next observations over up to `steps` steps of the episode and the batch."""
+    length = len(batch.rewards)
+    last = torch.arange(length, device=batch.rewards.device)[:, None].expand_as(batch.rewards)
+    total, factor = batch.rewards, batch.discounts
+    for _ in range(steps - 1):
+        goes_on = ~batch.ended.gather(0, last) & (last + 1 < length)
+        last = last + goes_on
+        total = total + goes_on * factor * batch.rewards.gather(0, last)
+        factor = torch.where(goes_on, factor * batch.discounts.gather(0, last), factor)
+    reached = batch.next_observations.gather(0, last[..., None].expand_as(batch.next_observations))
+    return batch._replace(rewards=total, discounts=factor, next_observations=reached)
+
+
+LEARNER = Sac

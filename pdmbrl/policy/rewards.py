@@ -1,0 +1,54 @@
+"""The scale on which a learner sees rewards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pdmbrl.models.world import WorldModel
+
+# Preferences between segments of one length leave a reward's zero open. It is set this many spreads under
+# the mean, so that staying alive is worth something.
+_LEARNED_MEAN = 2.0
+
+
+@dataclass(frozen=True)
+class RewardScale:
+    """The `centre` and `scale` that standardise a world model's rewards."""
+
+    centre: float
+    scale: float
+
+    def standardised(self, rewards: Tensor, terminated: Tensor, discount: float) -> Tensor:
+        """Centring lets the critics start near their answer.
+
+        A termination is charged the centre for every step that it cuts off, so no policy changes rank.
+        """
+        forgone = terminated * (self.centre * discount / (1 - discount))
+        return (rewards - self.centre - forgone) / self.scale
+
+
+def reward_scale(world: WorldModel, seed: int) -> RewardScale:
+    """That of the data's rewards or, for a `reward_fn`, of its values on rollouts of the noised prior."""
+    if world.reward_fn is None:
+        return RewardScale(float(world.targets.centre[-1]), float(world.targets.scale[-1]))
+    generator = torch.Generator(world.device).manual_seed(seed)
+    return _scale_of(world.step(*world.wander(256, 200, generator), generator).rewards)
+
+
+@torch.no_grad()
+def use_learned_reward(
+    world: WorldModel, reward: Callable[[Tensor, Tensor], Tensor], seed: int
+) -> RewardScale:
+    """Put `reward` in the model's place. Preferences fix it only up to scale, so it gets unit spread."""
+    generator = torch.Generator(world.device).manual_seed(seed)
+    seen = _scale_of(reward(*world.wander(256, 200, generator)))
+    world.reward_fn = lambda observations, actions, _: (
+        (reward(observations, actions) - seen.centre) / seen.scale + _LEARNED_MEAN
+    )
+    return RewardScale(_LEARNED_MEAN, 1.0)
+
+
+def _scale_of(rewards: Tensor) -> RewardScale:
+    return RewardScale(float(rewards.mean()), float(rewards.std()) or 1.0)

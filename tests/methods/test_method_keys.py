@@ -1,0 +1,56 @@
+"""No key that was set passes in silence, and each method follows the task's stated size."""
+
+import json
+from dataclasses import fields
+from typing import get_args
+
+import pytest
+
+from pdmbrl import PolicyConfig
+from pdmbrl.config.train import LearnerName, MethodName
+from pdmbrl.methods import method_named
+from pdmbrl.methods.keys import KEYS_OF_EVERY_LEARNER
+from pdmbrl.policy.learners import learner_named
+from tests.tiny_runs import TINY_POLICY, run_train, train_tiny
+
+
+def settings(run):
+    return json.loads((run / "release" / "config.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("given", "unused"),
+    [
+        (
+            "policy.algorithm=ppo policy.temperature=1 policy.buffer_size=9",
+            "policy.temperature, policy.buffer_size",
+        ),
+        ("task_size=large policy.target_rate=0.5", "policy.target_rate"),
+        ("policy.exploration=0.5", "policy.exploration"),
+        ("policy.reach=0.5", "policy.reach"),
+        ("model.local_learning_rate=0.5", "model.local_learning_rate"),
+        ("method=bc", "model.hidden"),
+        ("policy.temperature=1 policy.anchor=1 policy.reach=0.5", None),
+    ],
+)
+def test_a_key_without_effect_is_warned_of(tmp_path, capsys, given, unused):
+    train_tiny(tmp_path, *given.split())
+    warnings = capsys.readouterr().err
+    assert f"does not use {unused}" in warnings if unused else "does not use" not in warnings
+
+
+def test_every_policy_key_has_a_learner_that_uses_it():
+    used = {key for name in get_args(LearnerName) for key in learner_named(name).keys}
+    assert used | set(KEYS_OF_EVERY_LEARNER) == {field.name for field in fields(PolicyConfig)}
+
+
+def test_every_registered_method_is_found_under_its_name():
+    assert [method_named(name).name for name in get_args(MethodName)] == list(get_args(MethodName))
+
+
+def test_task_size_chooses_the_recipe_and_a_reused_model_keeps_it(tmp_path):
+    small, large = (train_tiny(tmp_path / size, f"task_size={size}").out for size in ("auto", "large"))
+    reused = run_train(tmp_path / "reused", f"from={large}", *TINY_POLICY, "policy.ceiling=inf").out
+    assert [settings(run)["policy"]["algorithm"] for run in (small, large, reused)] == ["sac", "ppo", "ppo"]
+    assert settings(small)["prior"]["share"] < 0.1 < 0.5 < settings(large)["prior"]["share"]
+    assert settings(reused)["policy"]["ceiling"] is None
