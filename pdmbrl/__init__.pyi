@@ -51,8 +51,6 @@ from pdmbrl.pipeline.ledger import read_ledger as read_ledger
 from pdmbrl.pipeline.resuming import saved_config as saved_config
 from pdmbrl.pipeline.reward import RewardResult as RewardResult
 from pdmbrl.pipeline.reward import learn_reward as learn_reward
-from pdmbrl.pipeline.training import TrainResult as TrainResult
-from pdmbrl.pipeline.training import train as train
 from pdmbrl.policy.export import ExportResult as ExportResult
 from pdmbrl.policy.export import export_policy as export_policy
 from pdmbrl.policy.learner import Batch as Batch

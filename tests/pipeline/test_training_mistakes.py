@@ -34,7 +34,7 @@ MISTAKES = {
     "method=bc reward=somewhere": "Leave out reward",
     "method=mopo model.clip_norm=1": "no model.clip_norm",
     "method=mopo policy.algorithm=ppo": "method=private only",
-    "method=primorl prior.keep=0.5": "no behaviour prior",
+    "method=primorl prior.keep=0.5": "has no prior.keep",
     "method=primorl policy.anchor=1": "Leave out policy.anchor",
     "action_low=-1": "Give both",
     "action_low=-1 action_high=1": "bounds of its own",
