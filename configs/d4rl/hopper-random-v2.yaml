@@ -1,4 +1,4 @@
-# Of the versions that Gymnasium still runs, v4 is the closest to the one D4RL recorded in.
+# v4 replays the steps that D4RL logged more closely than v5: see docs/datasets.md.
 dataset: hopper-random-v2
 env: Hopper-v4
 privacy:

@@ -74,8 +74,9 @@ def time_limit(env: Env) -> int | None:
 
 
 def installed_version(env_id: str) -> str | None:
-    """`env_id` if it can be created here, else the newest version of it that can, else None.
+    """`env_id` if it can be created here, else the next version of it that can, else the newest, else None.
 
+    The next is the closest: MuJoCo's v4 tasks replay logs of v2, while v5 changed rewards and friction.
     The id may come from a dataset, so it is only looked up: nothing that it names is imported.
     """
     if env_id.startswith(DM_CONTROL_PREFIX):
@@ -86,7 +87,12 @@ def installed_version(env_id: str) -> str | None:
         for spec in gym.registry.values()
         if family(spec.id) == family(env_id) and not _is_retired(spec.entry_point)
     }
-    return env_id if env_id in versions else max(versions, key=versions.__getitem__, default=None)
+    if env_id in versions:
+        return env_id
+    versions.pop("Pusher-v4", None)  # It is registered, but refuses to run under MuJoCo 3.
+    asked = re.search(r"-v(\d{1,9})$", env_id)
+    later = [name for name, version in versions.items() if asked and version >= int(asked[1])]
+    return min(later, key=versions.__getitem__) if later else max(versions, key=versions.__getitem__, default=None)
 
 
 @contextmanager

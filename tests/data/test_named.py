@@ -1,11 +1,15 @@
 import http.server
+import runpy
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.load import load_trajectories
+from pdmbrl.data.trajectories.named import d4rl_env
+from pdmbrl.tasks.envs import installed_version
 from tests.data.made import WRITERS, assert_holds, make_episodes, write_minari
 
 EPISODES = make_episodes(observation_dim=11, action_dim=3)
@@ -46,7 +50,7 @@ def test_a_d4rl_name_is_downloaded_once_into_d4rls_cache(server, tmp_path):
         assert_holds(data, EPISODES)
     assert server.requests == [f"/gym_mujoco_v2/{FILE}"]
     assert [path.name for path in (tmp_path / "cache").iterdir()] == [FILE]
-    assert (data.recorded_env_id, data.env_id) == ("Hopper-v2", "Hopper-v5")
+    assert (data.recorded_env_id, data.env_id) == ("Hopper-v2", "Hopper-v4")
 
 
 @pytest.mark.parametrize("fault", ["missing", "cut short", "cut short, no length", "error page", "huge"])
@@ -107,3 +111,16 @@ def test_a_private_id_is_only_looked_for_locally(remote, tmp_path):
     shutil.rmtree(folder / "data" / "2")
     with pytest.raises(UserError, match="holds 3 episodes, but its 'total_episodes' is 4"):
         load_trajectories("ward/patients-v0")
+
+
+SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "d4rl_samples"
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="D4RL's samples in ../shared/data are absent")
+def test_d4rl_is_evaluated_in_the_version_that_replays_it():
+    replay = runpy.run_path(str(Path(__file__).parents[2] / "experiments/datasets/replay_d4rl.py"))
+    data, chosen = load_trajectories(SAMPLES / "walker2d-expert.npz"), installed_version(d4rl_env("walker2d-expert-v2"))
+    ours, newest = (replay["replay_errors"](data, env_id, 20)[0] for env_id in (chosen, "Walker2d-v5"))
+    differ = abs(ours - newest) > 0.1
+    assert differ.sum() > 10
+    assert (ours < newest)[differ].mean() > 0.9

@@ -79,7 +79,8 @@ def test_resets_are_the_environments_own_and_seeded():
 
 
 def test_an_id_from_a_file_is_only_looked_up():
-    assert installed_version("Hopper-v2") == "Hopper-v5"
+    assert installed_version("Hopper-v2") == "Hopper-v4"
+    assert installed_version("Hopper-v9") == installed_version("Hopper") == "Hopper-v5"
     assert installed_version("Hopper-v4") == "Hopper-v4"
     assert installed_version("no_such_module:Thing-v0") is None
 
@@ -88,7 +89,7 @@ def test_an_id_from_a_file_is_only_looked_up():
     ("env_id", "message"),
     [
         ("Pendulm-v1", "Did you mean Pendulum-v1"),
-        ("Hopper-v2", "Use env=Hopper-v5"),
+        ("Hopper-v2", "Use env=Hopper-v4"),
         ("no_such_module:Thing-v0", "Install the package"),
         ("CartPole-v1", "discrete actions"),
     ],

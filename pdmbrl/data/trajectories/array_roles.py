@@ -50,7 +50,7 @@ def _are_columns(names: Iterable[str], layout: Layout) -> bool:
 
 def _mapped_names(layout: Layout) -> set[str]:
     values = [*layout.columns.values(), layout.valid or ""]
-    return {name for value in values for name in _parts(value)}
+    return {name.lstrip("/") for value in values for name in _parts(value)}
 
 
 def _parts(value: str | Sequence[str]) -> list[str]:

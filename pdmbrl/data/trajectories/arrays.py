@@ -90,7 +90,8 @@ def _axes(parts: Parts, layout: Layout) -> str | None:
         return None
     if layout.envs is not None or observations[0] != actions[0]:
         raise parts["obs"][0].error(f"has the shape {observations}, and the actions {actions}. {AXES_HINT}")
-    return "steps_envs" if observations[1] == 1 else "episodes_steps"
+    may_run_on = parts.keys() & {"next_obs", "start", "step", "episode", *FLAG_ROLES}
+    return "steps_envs" if observations[1] == 1 and may_run_on else "episodes_steps"
 
 
 def _flattened(field: Field, shape: tuple[int, ...]) -> Field:

@@ -173,7 +173,8 @@ class _Cutter:
         if 2 * broken.sum() > (~ends).sum():
             raise UserError(
                 f"{steps.source} does not mark its episodes, and most rows do not continue the row before, "
-                f"so they look shuffled. Store the steps in order. {_REMEDY}"
+                f"so they look shuffled. Store the steps in order. {_REMEDY} "
+                "If each row is an episode, set it to 1."
             )
         unbroken = unmarked & ~self._anywhere_in_owner(broken)
         horizon = _horizon(self.env) if unbroken.any() else None

@@ -72,12 +72,14 @@ def join_episodes(source: str, episodes: Sequence[Episode], names: Mapping[str, 
     lengths = np.array([count for count in counts if count > 0], dtype=np.int64)
     values = _unfilled(names, total, *map(total_width, first.values())) | {"end": ends_from_lengths(lengths)}
     books = {"user": Labels(), "episode": Labels(one_spelling=False)}
+    discrete = True
     for episode, length, stop in zip(episodes, lengths, np.cumsum(lengths), strict=True):
         own = {role: array[stop - length : stop] for role, array in values.items()}
-        _read_episode({role: list(map(episode.field, group)) for role, group in names.items()}, own, books)
+        parts = {role: list(map(episode.field, group)) for role, group in names.items()}
+        _read_episode(parts, own, books)
+        discrete &= all(field.dtype.kind in "biu" for field in parts["action"])
     if not values["stored_next"].any():
         del values["next_obs"], values["stored_next"]
-    discrete = all(field.dtype.kind in "biu" for field in first["action"])
     labels = [episode.label for episode in episodes]
     return Steps(
         source, values, names, place=lambda row: _place(labels, lengths, row), discrete_actions=discrete

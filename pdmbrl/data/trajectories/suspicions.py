@@ -25,7 +25,7 @@ def refuse_suspect_rows(steps: Steps, rows: Rows, kept: Flags, layout: Layout) -
     after_flag = rows.firsts & previous(rows.flagged) & ~starts_afresh & kept
     if layout.after_end is None:
         _refuse_blank_rows(steps, rows, kept)
-        if not states_its_ends(steps) and "step" not in steps.values:
+        if not states_its_ends(steps):
             _refuse_sticky_flags(steps, rows, after_flag & rows.flagged)
     if layout.reset_rows is None and layout.first_row is None:
         _refuse_reset_rows(steps, rows, after_flag, starts_afresh)
@@ -51,6 +51,8 @@ def _refuse_blank_rows(steps: Steps, rows: Rows, kept: Flags) -> None:
 
 def _refuse_sticky_flags(steps: Steps, rows: Rows, repeated: Flags) -> None:
     """`repeated` marks the flagged rows that follow another, each of which would be an episode."""
+    if "step" in steps.values:
+        repeated[1:] &= steps.values["step"][1:] > steps.values["step"][:-1]
     if "next_obs" in steps.values:  # A new episode starts elsewhere; padding stands still.
         places = np.flatnonzero(repeated)
         before = steps.values["obs"][places - 1], steps.values["next_obs"][places - 1]

@@ -20,7 +20,7 @@ _SAMPLED_FEATURES = 32
 
 def separate_environments(steps: Steps, envs: int) -> None:
     """Put each environment's rows together. Row i belongs to the environment i modulo `envs`."""
-    if len(steps) % envs or "end" in steps.values:
+    if len(steps) % envs or (envs > 1 and "end" in steps.values):
         raise UserError(
             f"{steps.source} is no log of {envs} environments that take turns: it has {len(steps):,} rows"
             f"{', which it divides into episodes itself' if 'end' in steps.values else ''}. "
