@@ -31,7 +31,9 @@ def replay_errors(data: Trajectories, env_id: str, stride: int = 1) -> tuple[np.
             state = data.observations[row].astype(np.float64)
             env.set_state(np.append(0, state[:positions]), state[positions:])
             observation, reward, *_ = env.step(data.actions[row])
-            errors.append((np.abs(observation - data.next_observations[row]).max(), reward - data.rewards[row]))
+            errors.append(
+                (np.abs(observation - data.next_observations[row]).max(), reward - data.rewards[row])
+            )
     return tuple(np.abs(errors).T)
 
 
@@ -43,7 +45,9 @@ def main() -> None:
     print("file, steps, differing, v4 closer, v4 error there, v5 error there, v4 bad rewards, v5 bad rewards")
     for path in args.files:
         data, task = load_trajectories(path), D4RL_ENVS[path.name.partition("-")[0]]
-        (v4, v4_rewards), (v5, v5_rewards) = (replay_errors(data, f"{task}-v{v}", args.stride) for v in (4, 5))
+        (v4, v4_rewards), (v5, v5_rewards) = (
+            replay_errors(data, f"{task}-v{v}", args.stride) for v in (4, 5)
+        )
         differ = np.abs(v4 - v5) > 0.1
         there = [f"{np.median(errors[differ]):.2f}" if differ.any() else "-" for errors in (v4, v5)]
         bad_rewards = [(errors > 0.5).sum() for errors in (v4_rewards, v5_rewards)]

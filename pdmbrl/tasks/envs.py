@@ -92,7 +92,11 @@ def installed_version(env_id: str) -> str | None:
     versions.pop("Pusher-v4", None)  # It is registered, but refuses to run under MuJoCo 3.
     asked = re.search(r"-v(\d{1,9})$", env_id)
     later = [name for name, version in versions.items() if asked and version >= int(asked[1])]
-    return min(later, key=versions.__getitem__) if later else max(versions, key=versions.__getitem__, default=None)
+    return (
+        min(later, key=versions.__getitem__)
+        if later
+        else max(versions, key=versions.__getitem__, default=None)
+    )
 
 
 @contextmanager

@@ -46,6 +46,8 @@ def units_of(data):
         for start, stop in itertools.pairwise(data.offsets)
     ]
     units = {}
-    for owner, episode in zip(range(data.episodes) if data.owners is None else data.owners, episodes, strict=True):
+    for owner, episode in zip(
+        range(data.episodes) if data.owners is None else data.owners, episodes, strict=True
+    ):
         units.setdefault(owner, []).append(episode)
     return [tuple(unit) for unit in units.values()]

@@ -146,7 +146,10 @@ def autoreset_log():
 @pytest.mark.parametrize("omitted", [(), ("next_obs",)])
 def test_reset_rows(store, omitted, autoreset_log):
     source = store(without(autoreset_log, *omitted))
-    data, as_stored = with_advised_key(source, "reset rows"), load_trajectories(source, {"reset_rows": "keep"})
+    data, as_stored = (
+        with_advised_key(source, "reset rows"),
+        load_trajectories(source, {"reset_rows": "keep"}),
+    )
     np.testing.assert_array_equal(data.observations, np.delete(autoreset_log["obs"], [10, 21, 32], axis=0))
     assert (data.lengths.tolist(), as_stored.lengths.tolist()) == ([10] * 4, [10, 11, 11, 11])
     assert (fingerprint(data), partitions(data)) == (fingerprint(as_stored), partitions(as_stored))

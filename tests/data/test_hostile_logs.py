@@ -65,6 +65,15 @@ def test_compressed_chunks_are_read_whole(tmp_path, monkeypatch):
     assert_holds(load_trajectories(tmp_path / "log.h5"), EPISODES)
 
 
+@pytest.mark.parametrize("groups", [[""], [f"episode_{number}/" for number in range(10)]])
+def test_a_small_file_that_unpacks_to_a_gibibyte(groups, tmp_path):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        for name in (group + key for group in groups for key in ("observations", "actions")):
+            file.create_dataset(name, (2**22 // len(groups), 32), np.float32, compression="gzip")
+    with pytest.raises(UserError, match="unpacks to over"):
+        load_trajectories(tmp_path / "log.h5")
+
+
 def test_too_many_groups(tmp_path, monkeypatch):
     monkeypatch.setattr("pdmbrl.data.trajectories.hdf5_files.MAX_OBJECTS", 10)
     with pytest.raises(UserError, match="more than the limit of 10 arrays"):
@@ -87,10 +96,12 @@ def test_an_npz_member_is_refused_from_its_header(name, descr, shape, message, t
         load_trajectories(path)
 
 
-@pytest.mark.parametrize("text", ["[" * 100_000, "[]", '{"data_format": "csv"}'], ids=["deep", "list", "format"])
+@pytest.mark.parametrize(
+    "text", ["[" * 100_000, "[]", '{"data_format": "csv"}'], ids=["deep", "list", "format"]
+)
 def test_bad_minari_metadata(text, tmp_path):
     (write_minari(tmp_path / "set", EPISODES) / "data/metadata.json").write_text(text)
-    with pytest.raises(UserError, match="nested|not Minari's metadata|data_format"):
+    with pytest.raises(UserError, match=r"nested|not Minari's metadata|data_format"):
         load_trajectories(tmp_path / "set")
 
 

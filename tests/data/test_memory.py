@@ -25,7 +25,13 @@ ARRAYS, ROWS = d4rl_arrays(EPISODES), table_rows(EPISODES)
 
 
 def fields(e):
-    return {"obs": e.states, "actions": e.actions, "rewards": e.rewards, "terminal": e.terminated, "user": e.user}
+    return {
+        "obs": e.states,
+        "actions": e.actions,
+        "rewards": e.rewards,
+        "terminal": e.terminated,
+        "user": e.user,
+    }
 
 
 SOURCES = {
@@ -42,7 +48,9 @@ SOURCES = {
     "nested": lambda: [fields(e) | {"obs": {"b": e.states[:, 5:], "a": e.states[:, :5]}} for e in EPISODES],
     "records": lambda: [{"steps": [row for row in ROWS if row["episode"] == n]} for n in range(4)],
     "pandas": lambda: pd.DataFrame(ROWS).assign(note=[{"a": 1}, "text"] * 7),
-    "pandas with an index": lambda: pd.DataFrame(ROWS).set_index(["episode", "step"]).sample(frac=1, random_state=0),
+    "pandas with an index": lambda: (
+        pd.DataFrame(ROWS).set_index(["episode", "step"]).sample(frac=1, random_state=0)
+    ),
     "pandas groups": lambda: [frame for _, frame in pd.DataFrame(ROWS).groupby("episode")],
     "polars": lambda: pl.DataFrame(ROWS),
     "arrow": lambda: pa.Table.from_pylist(ROWS),
@@ -104,7 +112,10 @@ def cyclic():
         (ARRAYS | {"user": [None] * 14}, "'user', row 0 .* empty"),
         ([fields(EPISODES[0]) | {"obs": EPISODES[0].states[:2]}], "'0/obs' has 2 rows"),
         ([fields(EPISODES[0]), fields(EPISODES[2]) | {"obs": np.ones((7, 2))}], "'1/obs' has 2 values a row"),
-        ([fields(e) | {"rewards": e.rewards * np.nan} for e in EPISODES[:1]], "'rewards', row .* of episode 0 .*NaN"),
+        (
+            [fields(e) | {"rewards": e.rewards * np.nan} for e in EPISODES[:1]],
+            "'rewards', row .* of episode 0 .*NaN",
+        ),
         (pd.DataFrame(ROWS).assign(obs_2=np.nan), "'obs_2', row 1"),
         (changed(offsets=np.array([0, 9, 5, 14])), "'offsets' must rise"),
         (changed(rewards=np.full(14, np.inf, np.float32)), "'rewards', row 0 .* inf"),

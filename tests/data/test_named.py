@@ -119,7 +119,10 @@ SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "d4rl_samples"
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="D4RL's samples in ../shared/data are absent")
 def test_d4rl_is_evaluated_in_the_version_that_replays_it():
     replay = runpy.run_path(str(Path(__file__).parents[2] / "experiments/datasets/replay_d4rl.py"))
-    data, chosen = load_trajectories(SAMPLES / "walker2d-expert.npz"), installed_version(d4rl_env("walker2d-expert-v2"))
+    data, chosen = (
+        load_trajectories(SAMPLES / "walker2d-expert.npz"),
+        installed_version(d4rl_env("walker2d-expert-v2")),
+    )
     ours, newest = (replay["replay_errors"](data, env_id, 20)[0] for env_id in (chosen, "Walker2d-v5"))
     differ = abs(ours - newest) > 0.1
     assert differ.sum() > 10

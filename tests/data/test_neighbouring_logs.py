@@ -123,12 +123,17 @@ def seeded(*words):
 
 def without_nul(pieces):
     """HDF5 cannot store one inside a name."""
-    return [p | {"user": np.array([u.replace("\0", "") for u in p["user"]])} if "user" in p else p for p in pieces]
+    return [
+        p | {"user": np.array([u.replace("\0", "") for u in p["user"]])} if "user" in p else p for p in pieces
+    ]
 
 
 @pytest.mark.parametrize("owners", [False, True])
-@pytest.mark.parametrize("marks", MARKS)
-@pytest.mark.parametrize("container", FLAT)
+@pytest.mark.parametrize(
+    ("container", "marks"),
+    # The containers share the rules, so the long logs that a time limit needs go through only two of them.
+    [(c, m) for c in FLAT for m in MARKS if c != "arrow" and (m != "time limit" or c in ("npz", "mapping"))],
+)
 def test_logs_with_one_row_a_step(container, marks, owners, tmp_path):
     def read(pieces):
         arrays = joined(without_nul(pieces) if container in ("hdf5", "csv") else pieces)
@@ -154,6 +159,7 @@ def as_d3rlpy(path, pieces):
 
 def as_list(path, pieces):
     """Only the added episode has its final observation."""
+
     def own(piece):
         final = piece["next_obs"][-1:] if piece["episode"][0] == 10 else piece["obs"][:0]
         return {k: v for k, v in piece.items() if k != "next_obs"} | {"obs": np.vstack([piece["obs"], final])}
@@ -182,14 +188,18 @@ def as_minari(path, pieces):
 @pytest.mark.parametrize("store", [as_groups, as_d3rlpy, as_list, as_stack, as_minari])
 def test_logs_stored_by_episode(store, owners, tmp_path):
     def read(pieces):
-        return load_trajectories(store(tmp_path / "log", without_nul(pieces)), {} if owners else {"user": "none"})
+        return load_trajectories(
+            store(tmp_path / "log", without_nul(pieces)), {} if owners else {"user": "none"}
+        )
 
     check(read, *neighbours(seeded(store.__name__, owners), None, owners, ("next_obs", "episode")))
 
 
 def test_one_owner_with_a_gap_or_a_flag_does_not_move_the_time_limit_of_others():
     rng = seeded("gap")
-    log = [episode(rng, 0, 2 * LIMIT, False, "unset time-outs") | {"user": np.full(2 * LIMIT, u)} for u in (1, 2)]
+    log = [
+        episode(rng, 0, 2 * LIMIT, False, "unset time-outs") | {"user": np.full(2 * LIMIT, u)} for u in (1, 2)
+    ]
     for kind in ("has a gap", "terminates", "times out"):
         AWKWARD[kind](extra := episode(rng, 0, 6, False, "unset time-outs") | {"user": np.full(6, 3)})
         arrays = joined([extra, *log])

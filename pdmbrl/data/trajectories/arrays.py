@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import listed, normalise
 from pdmbrl.data.trajectories.array_roles import array_roles
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episodes
-from pdmbrl.data.trajectories.fields import Field, joined_floats, total_width
+from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.numbering import order_by_episode, stated_ends
 from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, FLAG_ROLES, NUMBER_ROLES, Steps, ends_from_lengths
@@ -55,7 +54,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
         parts = {role: [_flattened(field, shape) for field in fields] for role, fields in parts.items()}
     actions = parts["action"][0]
     observations = parts["obs"][0]
-    check_shape(source, actions.rows or observations.rows, *map(total_width, (parts["obs"], parts["action"])))
+    check_size(source, actions.rows or observations.rows, parts["obs"], parts["action"])
     if "reward" in parts and parts["reward"][0].rows == observations.rows:  # blame the odd one out
         actions.require_shape(observations.rows, actions.width, repr(observations.name))
     steps = Steps(source, {"action": joined_floats(parts["action"])}, roles.names, warnings=roles.warnings())

@@ -7,11 +7,10 @@ from functools import cache
 import numpy as np
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import Roles, listed, natural_key
 from pdmbrl.data.trajectories.array_roles import array_roles, plain_role
 from pdmbrl.data.trajectories.dataset import Integers
-from pdmbrl.data.trajectories.fields import Field, joined_floats, total_width
+from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.steps import (
@@ -68,7 +67,7 @@ def join_episodes(source: str, episodes: Sequence[Episode], names: Mapping[str, 
     first = {
         role: [e.field(name) for e in episodes[:1] for name in names[role]] for role in ("obs", "action")
     }
-    check_shape(source, total := sum(counts), *map(total_width, first.values()))
+    check_size(source, total := sum(counts), first["obs"], first["action"])
     lengths = np.array([count for count in counts if count > 0], dtype=np.int64)
     values = _unfilled(names, total, *map(total_width, first.values())) | {"end": ends_from_lengths(lengths)}
     books = {"user": Labels(), "episode": Labels(one_spelling=False)}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_bytes
+from pdmbrl.data.limits import check_bytes, check_shape, check_unpacked
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.labels import Labels, as_text
 from pdmbrl.data.trajectories.steps import last_of_runs
@@ -19,13 +19,17 @@ MAX_VALUE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Field:
-    """An array that has not been read yet. `blocks` yields it in pieces along the first axis."""
+    """An array that has not been read yet. `blocks` yields it in pieces along the first axis.
+
+    `file_bytes` is the size of the file that holds it, where that may be compressed.
+    """
 
     source: str
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     blocks: Callable[[], Iterator[NDArray[Any]]]
+    file_bytes: int | None = None
 
     @classmethod
     def of(cls, source: str, name: str, array: Any, multiple: int = 1) -> "Field":
@@ -153,7 +157,9 @@ class Field:
         if self.dtype.itemsize > MAX_VALUE_BYTES:
             raise self.error(f"has values longer than the limit of {MAX_VALUE_BYTES:,} bytes. Shorten them")
         if self.dtype.kind in "SUV":
-            check_bytes(self.source, self.rows * self.width * self.dtype.itemsize, f"the field {self.name!r}")
+            size = self.rows * self.width * self.dtype.itemsize
+            check_bytes(self.source, size, f"the field {self.name!r}")
+            check_unpacked(self.source, size, self.file_bytes or size)
         start = 0
         for block in self.blocks():
             yield slice(start, start + len(block)), block.reshape(len(block), self.width)
@@ -169,6 +175,14 @@ def joined_floats(parts: Sequence[Field], out: Floats | None = None) -> Floats:
         part.floats(out[:, column : column + part.width], missing=True)
         column += part.width
     return out
+
+
+def check_size(source: str, steps: int, observations: Sequence[Field], actions: Sequence[Field]) -> None:
+    """Refuse a dataset past the limits, before any value of it is read."""
+    widths = total_width(observations), total_width(actions)
+    check_shape(source, steps, *widths)
+    if actions[0].file_bytes is not None:
+        check_unpacked(source, 4 * steps * sum(widths), actions[0].file_bytes)
 
 
 def total_width(parts: Sequence[Field]) -> int:

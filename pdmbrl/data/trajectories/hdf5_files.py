@@ -1,6 +1,7 @@
 """Opening an HDF5 file so that only that file is read, and only within the limits."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -56,7 +57,9 @@ def field_at(source: str, file: h5py.File, path: str) -> Field:
             raise UserError(f"{source}: field {path!r} is missing. Export the data again.")
         return Field.of(source, path, np.asarray(group.attrs[name]))
     chunks = array.chunks
-    field = Field.of(source, path, array, chunks[0] if chunks else 1)
+    field = replace(
+        Field.of(source, path, array, chunks[0] if chunks else 1), file_bytes=file.id.get_filesize()
+    )
     if array.is_virtual or array.external:
         raise field.error("is kept in other files, which are never opened. Copy its values into this one")
     if chunks and (math.prod(chunks) - math.prod(field.shape)) * field.dtype.itemsize > MAX_SPARE_CHUNK_BYTES:

@@ -15,13 +15,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_shape
+from pdmbrl.data.limits import check_characters, check_shape
 from pdmbrl.data.roles import ABSENT, listed, role_of_key
 from pdmbrl.data.trajectories.array_roles import plain_role
 from pdmbrl.data.trajectories.dataset import Floats
 from pdmbrl.data.trajectories.episode_lists import Episode, join_episodes
 from pdmbrl.data.trajectories.fields import Field
-from pdmbrl.data.trajectories.hdf5_files import field_at, leaf_paths, open_hdf5
+from pdmbrl.data.trajectories.hdf5_files import MAX_DEPTH, field_at, leaf_paths, open_hdf5
 from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import LAYOUT_KEYS, Layout
 from pdmbrl.data.trajectories.steps import Steps
@@ -82,7 +82,7 @@ def read_minari(path: Path, layout: Layout, numbers: Sequence[int] | None = None
     """`numbers` chooses among the episodes."""
     folder = data_folder(path) or path.parent
     source = str(folder.parent if folder.name == "data" else folder)
-    metadata = _json(folder / METADATA_NAME) if (folder / METADATA_NAME).exists() else {}
+    metadata = _json(source, folder / METADATA_NAME) if (folder / METADATA_NAME).exists() else {}
     with ExitStack() as stack:
         if metadata.get("data_format", "hdf5") == "hdf5":
             file = stack.enter_context(open_hdf5(folder / HDF5_NAME))
@@ -97,7 +97,7 @@ def read_minari(path: Path, layout: Layout, numbers: Sequence[int] | None = None
             )
         chosen = [episodes[number] for number in sorted(episodes if numbers is None else set(numbers))]
         steps = _read_episodes(source, [episode for episode in chosen if episode.steps], metadata, layout)
-    spec = _json(metadata.get("env_spec") or "{}", source) or {}
+    spec = _json(source, metadata.get("env_spec") or "{}")
     steps.recorded_env_id = as_text(spec.get("id") or metadata.get(ENV_KEY) or "") or None
     steps.reference_returns = reference_returns(metadata.get("ref_min_score"), metadata.get("ref_max_score"))
     steps.env_settings, left_out = own_settings(spec)
@@ -109,8 +109,18 @@ def read_minari(path: Path, layout: Layout, numbers: Sequence[int] | None = None
     return steps
 
 
-def _json(content: Path | str | bytes, source: str = "") -> Any:
-    return json.loads(content.read_bytes() if isinstance(content, Path) else content)
+def _json(source: str, content: Path | str | bytes) -> dict[str, Any]:
+    """The object in a metadata file, or in one of its entries."""
+    if isinstance(content, Path):
+        check_characters(str(content), content.stat().st_size)
+        content = content.read_bytes()
+    try:
+        value = json.loads(content)
+    except RecursionError:
+        raise UserError(f"{source}: the metadata is nested too deeply. Save it again with Minari.") from None
+    if not isinstance(value, dict | None):
+        raise UserError(f"{source} holds JSON that is not Minari's metadata. Save it again with Minari.")
+    return value or {}
 
 
 def _read_episodes(
@@ -120,9 +130,9 @@ def _read_episodes(
     for role, key in (("obs", "observation"), ("action", "action")):
         if f"{key}_space" not in metadata:
             raise UserError(f"{source}: the metadata has no '{key}_space'. Save it again with Minari.")
-        spaces[role] = list(_leaves(source, f"{key}s", _json(metadata[f"{key}_space"], source)))
+        spaces[role] = list(_leaves(source, f"{key}s", _json(source, metadata[f"{key}_space"])))
     widths = (sum(leaf.width for leaf in group) for group in spaces.values())
-    check_shape(source, sum(episode.steps or 0 for episode in episodes), *widths)
+    check_shape(source, sum(episode.steps or 0 for episode in episodes), *widths)  # before any is opened
     leaves = {leaf.path: leaf for group in spaces.values() for leaf in group}
 
     def field(episode: Episode, name: str) -> Field:
@@ -140,6 +150,10 @@ def _read_episodes(
 
 
 def _leaves(source: str, path: str, space: Mapping[str, Any]) -> Iterator[_Leaf]:
+    if path.count("/") >= MAX_DEPTH:
+        raise UserError(
+            f"{source}: the spaces are nested deeper than the limit of {MAX_DEPTH}. Flatten them."
+        )
     if space["type"] == "Dict":
         for key, subspace in space["subspaces"].items():
             yield from _leaves(source, f"{path}/{key}", subspace)
@@ -187,6 +201,11 @@ def _hdf5_episodes(source: str, file: h5py.File) -> dict[int, Episode]:
 def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Episode]:
     import pyarrow.dataset  # It is slow to import, and imports pandas.
 
+    if data_format not in ("arrow", "parquet"):
+        raise UserError(
+            f"{source}: the 'data_format' is not hdf5, arrow or parquet. Save it again with Minari."
+        )
+
     def files(number: int) -> Any:
         ignored = ["_", ".", METADATA_NAME]
         return pyarrow.dataset.dataset(folder / str(number), format=data_format, ignore_prefixes=ignored)
@@ -197,7 +216,7 @@ def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Ep
         return files(number).to_table(columns, use_threads=False)
 
     def episode(number: int) -> Episode:
-        attributes = _json(folder / str(number) / METADATA_NAME)
+        attributes = _json(source, folder / str(number) / METADATA_NAME)
 
         def field(name: str) -> Field:
             stored = (

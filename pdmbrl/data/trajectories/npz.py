@@ -59,7 +59,7 @@ def archive_field(source: str, archive: zipfile.ZipFile, member_name: str) -> Fi
                     raise field.error("is truncated. Copy or export the file again", rows.start)
                 yield np.frombuffer(data, dtype).reshape(-1, *shape[1:])
 
-    field = Field(source, name, shape, dtype, blocks)
+    field = Field(source, name, shape, dtype, blocks, archive.start_dir)
     if min(shape, default=0) < 0:
         raise field.error(f"has the impossible shape {shape}. Copy or export the file again")
     return field

@@ -8,13 +8,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.trajectories.dataset import Integers
 from pdmbrl.data.trajectories.steps import Steps, ends_from_lengths
 
 AXES_HINT = (
     "If the first two axes are [steps, environments], as in a vectorised buffer, set columns.axes=steps_envs"
 )
 _MOST_ENVS_SOUGHT = 256
-_SAMPLED_ROWS = 256
+_SAMPLED_PLACES = np.random.default_rng(0).random(256)
 _SAMPLED_FEATURES = 32
 
 
@@ -52,9 +53,9 @@ def _lag(steps: Steps, lags: Iterable[int]) -> int | None:
     """The first of `lags` at which rows are continued, if they are not by the very next row."""
     observations = steps.values["obs"][:, :_SAMPLED_FEATURES]
 
-    def sample(reach: int) -> np.typing.NDArray[np.int64]:
+    def sample(reach: int) -> Integers:
         last = len(steps) - 1 - reach
-        return np.random.default_rng(0).integers(0, last + 1, _SAMPLED_ROWS) if last >= 0 else np.arange(0)
+        return (_SAMPLED_PLACES * (last + 1)).astype(np.int64) if last >= 0 else np.arange(0)
 
     def continues(lag: int) -> bool:
         rows = sample(lag)
