@@ -20,7 +20,7 @@ MAX_WEIGHTS = 500_000_000
 MAX_ROUNDS = 10_000_000
 MAX_PLD_ROUNDS = 1_000_000
 MAX_PLD_EPSILON = 200_000
-"""Past either, `budget` would take minutes or gigabytes to compose a privacy loss distribution."""
+"""Past either, a privacy loss distribution would take minutes or gigabytes, so RDP gives the bound."""
 MAX_LOCAL_EPOCHS = 10_000
 MAX_UPDATES = 100_000_000
 MAX_BATCH_SIZE = 1_000_000

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 from pdmbrl.config.recipe import PolicyRecipe, WorldRecipe
+from pdmbrl.config.sizes import check_network
 from pdmbrl.config.train import ModelConfig, TrainPrivacyConfig
 from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.models.world import WorldModel
@@ -40,6 +41,14 @@ class Method(ABC):
         """The most that a run may spend, known before it reads a record."""
         return privacy.epsilon
 
+    def check_sizes(self, recipe: WorldRecipe, problem: Problem, model: ModelConfig) -> None:
+        """Refuse networks that are past the limits, now that the task's dimensions are known."""
+        if part := recipe.model:
+            check_dynamics_size(problem, part.hidden, part.members * part.snapshots, part.batch_size)
+        if part := recipe.prior:
+            widths = (problem.observation_dim, *part.hidden, problem.action_dim)
+            check_network("prior.hidden and prior.batch_size", widths, rows=part.batch_size)
+
     def fit(
         self, fitter: WorldFitter, records: Records, world: WorldModel, problem: Problem, model: ModelConfig
     ) -> dict[str, Any]:
@@ -52,3 +61,9 @@ class Method(ABC):
     ) -> LoggedExperience:
         """What the policy stage takes from the data. Only a method that is not private is asked."""
         raise NotImplementedError(f"method={self.name} is private, so its policy never sees a record")
+
+
+def check_dynamics_size(problem: Problem, hidden: tuple[int, ...], networks: int, rows: int) -> None:
+    size = problem.observation_dim
+    widths = (size + problem.action_dim, *hidden, 2 * (size + problem.has_reward))
+    check_network("model.hidden, model.members, model.snapshots and model.batch_size", widths, networks, rows)

@@ -8,7 +8,7 @@ from pdmbrl.config.recipe import ExactRecipe, PolicyRecipe, WorldRecipe
 from pdmbrl.config.train import ModelConfig, TrainPrivacyConfig
 from pdmbrl.methods import shared
 from pdmbrl.methods.logged import logged_experience
-from pdmbrl.methods.method import Method
+from pdmbrl.methods.method import Method, check_dynamics_size
 from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.methods.recipes import chosen
 from pdmbrl.models.world import WorldModel
@@ -37,6 +37,10 @@ class Mopo(Method):
 
     def ensemble_recipe(self, problem: Problem, model: ModelConfig) -> ExactRecipe:
         return replace(ExactRecipe(rounds=4_000 if problem.is_small else 8_000), **chosen(model))
+
+    def check_sizes(self, recipe: WorldRecipe, problem: Problem, model: ModelConfig) -> None:
+        ensemble = self.ensemble_recipe(problem, model)
+        check_dynamics_size(problem, ensemble.hidden, ensemble.members, ensemble.batch_size)
 
     def fit(
         self, fitter: WorldFitter, records: Records, world: WorldModel, problem: Problem, model: ModelConfig

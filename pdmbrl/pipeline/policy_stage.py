@@ -6,7 +6,9 @@ from typing import Any
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.limits import MAX_ACTIVATIONS
 from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.config.sizes import check_network, check_size
 from pdmbrl.config.train import PolicyConfig
 from pdmbrl.methods import recipes
 from pdmbrl.methods.keys import warn_of_policy_keys
@@ -37,7 +39,12 @@ class PolicyStage:
 
     def check(self, keys: Collection[str]) -> None:
         """Before any budget is spent: warn of those `keys` that would have no effect, and try the learner."""
-        recipe = self._recipe(self.problem)
+        recipe, values = self._recipe(self.problem), self.problem.observation_dim + self.problem.action_dim
+        # An actor and up to two critics.
+        check_network("policy.hidden and policy.batch_size", (values, *recipe.hidden), 3, recipe.batch_size)
+        steps = max(recipe.rollouts * recipe.rollout_steps, self.settings.buffer_size or 0)
+        sizing_keys = "policy.buffer_size, policy.rollouts and policy.rollout_steps"
+        check_size(2 * values * steps, MAX_ACTIVATIONS, "values of model steps", sizing_keys)
         if self.own_learner is None:
             warn_of_policy_keys(keys, recipe, recipe.algorithm, learner_named(recipe.algorithm).keys)
             return

@@ -61,6 +61,7 @@ class WorldStage:
     def check(self, keys: Collection[str], units: int) -> None:
         """Before any budget is claimed: warn of `keys` that would have no effect, and of too few `units`."""
         recipe = self.recipe(units)
+        self.method.check_sizes(recipe, self.problem, self.model)
         warn_of_network_keys("model", keys, recipe.model)
         warn_of_network_keys("prior", keys, recipe.prior)
         if self.own.dynamics is not None and "model.hidden" in keys:

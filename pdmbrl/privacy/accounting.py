@@ -6,13 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import dp_accounting
+import numpy as np
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.limits import MAX_PLD_EPSILON, MAX_PLD_ROUNDS
 from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
 
 ACCOUNTANTS = ("pld", "rdp")
 # Below this multiplier a privacy loss distribution takes gigabytes, and RDP gives the bound.
 _SMALLEST_PLD_MULTIPLIER = 0.08
+_MOST_GRID_POINTS = 200_000
 # The default orders stop at 1,024, which is too low for an epsilon of 0.05.
 _RDP_ORDERS = (
     *(1 + tenth / 10 for tenth in range(1, 40)),
@@ -75,12 +78,25 @@ def _joint_epsilon(events: tuple[Event, ...], delta: float, accountant: str) -> 
     if mu:
         parts.append(dp_accounting.GaussianDpEvent(1 / mu))
     smallest = min([event.noise_multiplier or 0 for event in sampled] + [1 / mu if mu else math.inf])
-    tally: dp_accounting.PrivacyAccountant
-    if accountant == "rdp" or zcdp or smallest < _SMALLEST_PLD_MULTIPLIER:
-        tally = dp_accounting.rdp.RdpAccountant(_RDP_ORDERS)
-    else:
-        tally = dp_accounting.pld.PLDAccountant(value_discretization_interval=_grid_step(sampled, mu))
-    return float(tally.compose(dp_accounting.ComposedDpEvent(parts)).get_epsilon(delta))
+    composed = dp_accounting.ComposedDpEvent(parts)
+    if accountant == "rdp" or zcdp or smallest < _SMALLEST_PLD_MULTIPLIER or _outgrows_pld(sampled, delta):
+        return _rdp_epsilon(composed, delta)
+    tally = dp_accounting.pld.PLDAccountant(value_discretization_interval=_grid_step(sampled, mu))
+    return float(tally.compose(composed).get_epsilon(delta))
+
+
+def _rdp_epsilon(event: dp_accounting.DpEvent, delta: float) -> float:
+    return float(dp_accounting.rdp.RdpAccountant(_RDP_ORDERS).compose(event).get_epsilon(delta))
+
+
+def _outgrows_pld(sampled: Sequence[Event], delta: float) -> bool:
+    """A privacy loss distribution grows with the rounds and with the loss. RDP does not."""
+    if sum(event.rounds or 0 for event in sampled) > MAX_PLD_ROUNDS:
+        return True
+    # Sampling only lowers the loss, so the cheap bound without it settles most cases.
+    unsampled = sum((event.rounds or 0) / (event.noise_multiplier or 1) ** 2 for event in sampled)
+    composed = dp_accounting.ComposedDpEvent([dp_event(event) for event in sampled])
+    return unsampled > MAX_PLD_EPSILON and _rdp_epsilon(composed, delta) > MAX_PLD_EPSILON
 
 
 def _gaussian_mu(event: Event) -> float:
@@ -98,7 +114,15 @@ def _grid_step(sampled: Sequence[Event], unsampled_mu: float) -> float:
     """
     mu = math.hypot(unsampled_mu, *map(_gaussian_mu, sampled))
     rounds = sum(event.rounds or 0 for event in sampled)
-    return min(0.1 * mu / math.sqrt(max(rounds, 100)), max(0.01, 1e-3 * unsampled_mu**2))
+    step = min(0.1 * mu / math.sqrt(max(rounds, 100)), max(0.01, 1e-3 * unsampled_mu**2))
+    return max(step, *(_widest_loss(event) / _MOST_GRID_POINTS for event in sampled))
+
+
+def _widest_loss(event: Event) -> float:
+    """About the largest loss of one sampled round that a PLD keeps: ten deviations out."""
+    assert event.noise_multiplier and event.sampling_rate
+    exponent = (10 * event.noise_multiplier + 0.5) / event.noise_multiplier**2
+    return float(np.logaddexp(0.0, math.log(event.sampling_rate) + exponent))
 
 
 def multiplier_for_mu(mu: float, sampling_rate: float, rounds: int) -> float:

@@ -1,11 +1,9 @@
 """What a sampled Gaussian mechanism costs, or the noise that it needs."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.budget import BudgetConfig
-from pdmbrl.config.limits import MAX_PLD_EPSILON, MAX_PLD_ROUNDS
 from pdmbrl.privacy.accounting import calibrate_noise, epsilon_spent, gaussian_event
 
 
@@ -25,8 +23,6 @@ def budget(config: BudgetConfig) -> BudgetResult:
     """
     BudgetConfig.require(config)
     try:
-        if config.accountant == "pld" and config.sampling_rate < 1:
-            _refuse_large_distribution(config)
         return _account(config)
     except UserError:
         raise
@@ -46,13 +42,3 @@ def _account(config: BudgetConfig) -> BudgetResult:
         )
     event = gaussian_event(multiplier, config.sampling_rate, config.rounds)
     return BudgetResult(epsilon_spent([event], config.delta, config.accountant), multiplier)
-
-
-def _refuse_large_distribution(config: BudgetConfig) -> None:
-    """A privacy loss distribution grows with the rounds and with the loss, which RDP bounds at once."""
-    epsilon = config.epsilon or _account(replace(config, accountant="rdp")).epsilon
-    if epsilon < math.inf and (config.rounds > MAX_PLD_ROUNDS or epsilon > MAX_PLD_EPSILON):
-        raise UserError(
-            f"The PLD accountant's limits are {MAX_PLD_ROUNDS:,} rounds and an epsilon of "
-            f"{MAX_PLD_EPSILON:,}, and rounds={config.rounds} at this noise is past them. Add accountant=rdp."
-        )

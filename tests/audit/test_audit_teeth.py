@@ -17,6 +17,7 @@ from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.responses import ResponsePlan
 from pdmbrl.rewards.methods import UNITS
+from tests.own_parts import Residual
 
 SMALL = (
     "dataset=demo-20",
@@ -30,13 +31,13 @@ Audit = Callable[..., AuditResult]
 
 @pytest.fixture
 def run_audit(tmp_path: Path) -> Audit:
-    def run(*arguments: str) -> AuditResult:
+    def run(*arguments: str, **parts: Any) -> AuditResult:
         defaults = (
             "membership=false",
             "privacy.noise_seed=0",
             f"out={tmp_path / str(len(list(tmp_path.iterdir())))}",
         )
-        return audit(build_config(COMMAND, parse_arguments([*defaults, *arguments])))
+        return audit(build_config(COMMAND, parse_arguments([*defaults, *arguments])), **parts)
 
     return run
 
@@ -44,6 +45,19 @@ def run_audit(tmp_path: Path) -> Audit:
 def cut_the_noise_to_a_tenth(monkeypatch: pytest.MonkeyPatch) -> None:
     noise = GaussianPlan.noise
     monkeypatch.setattr(GaussianPlan, "noise", lambda *arguments: noise(*arguments) / 10)
+
+
+@pytest.mark.parametrize("clipping", ["flat", "per_layer"])
+def test_a_network_of_ones_own_is_audited(
+    run_audit: Audit, monkeypatch: pytest.MonkeyPatch, clipping: str
+) -> None:
+    def found() -> AuditResult:
+        settings = (*SMALL[:-1], "prior.rounds=1", f"model.clipping={clipping}", "canaries=1000")
+        return run_audit(*settings, dynamics=lambda inputs, outputs: Residual(inputs, outputs, 40))
+
+    assert not found().violated
+    cut_the_noise_to_a_tenth(monkeypatch)
+    assert found().violated
 
 
 @pytest.mark.parametrize(("epsilon", "at_least"), [(1, 0), (8, 1)])

@@ -41,3 +41,8 @@ def test_noise_for_an_epsilon(cli: Callable[..., Any]) -> None:
 )
 def test_mistakes(cli_error: Callable[..., str], arguments: str, message: str) -> None:
     assert message in cli_error("budget", *arguments.split())
+
+
+def test_past_the_limits_of_pld_the_rdp_bound_is_given(cli) -> None:
+    arguments = ("budget", "sampling_rate=0.001", "rounds=10000000", "noise_multiplier=1")
+    assert cli(*arguments)["epsilon"] == cli(*arguments, "accountant=rdp")["epsilon"]

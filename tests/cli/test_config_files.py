@@ -90,7 +90,6 @@ def test_included_files_are_held_to_the_limits(cli_error):
         (["-m", "rounds=range(1,5,0)"], "cannot be listed"),
         (["-m", "rounds=tag(log,interval(1,5))"], "cannot be listed"),
         (["-m", "rounds=1", "accountant=glob(*)"], "cannot be listed"),
-        (["rounds=100000000", "sampling_rate=0.5"], "Add accountant=rdp"),
         (["rounds=1", "noise_multiplier=1e-300", "sampling_rate=0.5"], "too extreme"),
         (["config=" + "x" * 5000], "No config named"),
     ],

@@ -20,6 +20,7 @@ MISTAKES = {
     "privacy.accountant=gdp": "pld",
     "privacy.noise_multiplier=1": "method=primorl only",
     "method=primorl privacy.noise_multiplier=1 privacy.epsilon=3": "not both",
+    "method=mopo model.hidden=[9000,9000]": "weights, and the limit is",
     "method=dqn": "primorl",
     "seed=-1": "seed must be 0 or more",
     "model.sampling_rate=1.5": "model.sampling_rate must be above 0 and at most 1",

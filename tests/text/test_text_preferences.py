@@ -224,7 +224,7 @@ def test_the_public_sample_reads_whole() -> None:
 @pytest.mark.parametrize("study", ["summarisation", "safety"])
 @pytest.mark.parametrize("command", ["reward", "align"])
 def test_the_configs_that_were_not_run_are_valid(study: str, command: str) -> None:
-    settings, grids = read_config(ROOT / f"experiments/text/{study}_{command}.yaml")
+    file = read_config(ROOT / f"experiments/text/{study}_{command}.yaml")
     required = dict.fromkeys(("reward", "model", "prompts") if command == "align" else (), "given")
-    assert build_config(load_command(command), settings | required).out.startswith(f"runs/{study}/")
-    assert bool(grids) == (command == "reward")
+    assert build_config(load_command(command), file.settings | required).out.startswith(f"runs/{study}/")
+    assert bool(file.grids) == (command == "reward")
