@@ -52,7 +52,8 @@ class RewardConfig(Checked):
     columns: Columns | None = None
     """Your names for the columns, as in columns.user=rater."""
     labels: list[Name] | None = None
-    """Your words for a win of a, a win of b and a tie, as in labels=[1,2,0]."""
+    """Your words for a win of a, a win of b and a tie, as in labels=[1,2,0]. labels=[items] says that
+    each label is the name of the item that won."""
     items: list[Name] | None = None
     """The public list of item names. Without it, a private method spends budget on choosing them."""
     queries: str | None = None

@@ -13,11 +13,15 @@ def plain_spelling(name: str) -> str:
     return re.sub(r"^\+?0*([1-9][0-9]*|0)(?:[.,]0*)?$", r"\1", plain)
 
 
-def refuse_two_spellings(source: str, users: Iterable[str]) -> None:
+def two_spellings(names: Iterable[str]) -> str | None:
+    """The first two names that may be one, with the remedy."""
     seen: dict[str, str] = {}
-    for name in dict.fromkeys(users):
+    for name in dict.fromkeys(names):
         if (other := seen.setdefault(plain_spelling(name), name)) != name:
-            raise UserError(
-                f"{source} names the users {other[:80]!r} and {name[:80]!r}. "
-                "If they are one, spell them alike, else rename one."
-            )
+            return f"{other[:80]!r} and {name[:80]!r}. If they are one, spell them alike, else rename one"
+    return None
+
+
+def refuse_two_spellings(source: str, users: Iterable[str]) -> None:
+    if found := two_spellings(users):
+        raise UserError(f"{source} names the users {found}.")

@@ -120,6 +120,7 @@ def test_times_in_any_plain_spelling():
     expected = datetime(2025, 3, 2, 6, tzinfo=UTC).timestamp()
     assert instants(spellings) == [instants([cell])[0] for cell in spellings] == [expected] * len(spellings)
     assert instants(["02/03/2025 06:00"], "%d/%m/%Y %H:%M") == [expected]
+    assert instants(["13.03.2025 06:00", "3/13/2025 06:00"]) == [expected + 11 * 86400] * 2
 
 
 @pytest.mark.parametrize(

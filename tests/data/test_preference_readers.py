@@ -233,3 +233,9 @@ def test_an_open_record_does_not_take_in_the_next(tmp_path: Path) -> None:
     text = '{"winner": "a", "loser": "b", "note":\n{"winner": "b", "loser": "a"}\n}\n'
     with pytest.raises(UserError, match="line 1 is left open"):
         load_text(tmp_path, text)
+
+
+def test_items_that_look_alike_stay_apart_with_a_warning(tmp_path: Path, capsys) -> None:
+    pairs = load_text(tmp_path, "winner,loser\nred oak,elm\nred\u00a0oak,elm\n")
+    assert len(set(pairs.items_b)) == 2
+    assert "spell them alike" in " ".join(capsys.readouterr().err.split())

@@ -89,12 +89,18 @@ def _arrange(source: str, candidates: Candidates, kind: str) -> Roles:
     }
 
 
+def _guarded(filled: Collection[str]) -> dict[str, str]:
+    """In a file that lacks labels, an `annotator1` is likelier to hold them than to name users."""
+    wanted = "user" not in filled and layout_of(filled) is not None
+    return dict.fromkeys(_SINGLE["user"].split(), "user") if wanted else {}
+
+
 PREFERENCES = Vocabulary(
     roles=_ROLES,
     vectors=("features_a", "features_b", "label"),
     usual_role=_usual_role,
     arrange=_arrange,
-    guarded=lambda filled: {} if "user" in filled else dict.fromkeys(_SINGLE["user"].split(), "user"),
+    guarded=_guarded,
     complete=lambda roles: layout_of(roles) is not None,
     required={},
     exact_case=True,

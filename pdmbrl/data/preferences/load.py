@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from pdmbrl.common.console import note
+from pdmbrl.common.console import note, warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.messages import parsed_cell
@@ -26,7 +26,7 @@ from pdmbrl.data.preferences.segments import (
 from pdmbrl.data.preferences.sources import Source, open_source
 from pdmbrl.data.preferences.texts import text_pairs
 from pdmbrl.data.roles import listed
-from pdmbrl.data.spellings import refuse_two_spellings
+from pdmbrl.data.spellings import refuse_two_spellings, two_spellings
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
@@ -62,7 +62,10 @@ def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
         if layout != "pair":
             if roles.unused and "user" not in roles.names and not roles.names.get("label", [])[1:]:
                 note(f"Not used: {listed(roles.unused)}. If one says who labelled, set columns.user to it.")
-            return _read(path, source, roles.names, layout, config)
+            pairs = _read(path, source, roles.names, layout, config)
+            if isinstance(pairs, ItemPairs) and (found := two_spellings(np.concatenate(pairs.sides()))):
+                warn(f"{path} names the items {found}.")
+            return pairs
     return _query_labels([path], config)
 
 

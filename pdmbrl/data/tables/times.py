@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# The year comes first, or the month has a name beside a whole year. Otherwise 01/02/03 could be any order.
+# The year comes first, or the month has a name beside a whole year.
 _PLAIN_ORDER = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d|(?=.*\b\d{4}\b).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I
 )
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d{4}\b")
 _LONGEST = 100
 
 
@@ -31,7 +32,7 @@ def microseconds(text: pa.Array, date_format: str | None) -> pa.Array:
 
 
 def _microseconds(cell: str, date_format: str | None) -> int | None:
-    if len(cell) > _LONGEST or not (date_format or _PLAIN_ORDER.match(cell)):
+    if len(cell) > _LONGEST or not (date_format or _has_one_reading(cell)):
         return None
     try:
         if date_format:
@@ -41,6 +42,13 @@ def _microseconds(cell: str, date_format: str | None) -> int | None:
         return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
     except (ValueError, ArithmeticError, re.error):
         return None
+
+
+def _has_one_reading(cell: str) -> bool:
+    if match := _YEAR_LAST.match(cell):
+        first, second = map(int, match.groups())
+        return first == second or max(first, second) > 12
+    return _PLAIN_ORDER.match(cell) is not None
 
 
 def _offset(name: str | None, offset: int | None) -> int | None:
