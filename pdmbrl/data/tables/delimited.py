@@ -40,8 +40,7 @@ class Delimited:
                 check_characters(f"{self.file.path}: a row from line {line} on", len(text) - last - 2)
                 text = unfinished + (text if text.endswith("\n") else text + "\n")
                 width = width or self._width(text)
-                table, lines, unfinished = self._parse(text, line, width or len(self.header.names))
-                line += text.count("\n") - unfinished.count("\n")
+                table, lines, unfinished, line = self._parse(text, line, width or len(self.header.names))
                 if len(unfinished) > MAX_CHARACTERS:
                     break
                 kept = ~(_equal(table, [""] * table.num_columns) | _equal(table, self.header.names))
@@ -79,8 +78,8 @@ class Delimited:
                 return max(cells, len(self.header.names))
         return 0
 
-    def _parse(self, text: str, line: int, width: int) -> tuple[pa.Table, Integers, str]:
-        """All columns, each row's line, and the text of a last row whose quote is still open."""
+    def _parse(self, text: str, line: int, width: int) -> tuple[pa.Table, Integers, str, int]:
+        """All columns, each row's line, a last row whose quote is still open, and the line to go on from."""
         misfits: list[pyarrow.csv.InvalidRow] = []
 
         def skip(row: pyarrow.csv.InvalidRow) -> str:
@@ -90,8 +89,9 @@ class Delimited:
             return "skip"
 
         skipped: list[int] = []
-        # An open quote takes in the row that is added here, which shows in the count.
-        data = (text + self.header.delimiter * (width - 1) + "-\n").encode()
+        data = text.encode() + (self.header.delimiter * (width - 1) + "-\n").encode()
+        # An open quote takes in the row that was just added, which shows in this count.
+        count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) - 1
         columns = [str(place) for place in range(width)]
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -101,7 +101,7 @@ class Delimited:
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string()), check_utf8=False),
         )
-        lines, unfinished = line + np.arange(text.count("\n")), ""
+        lines, unfinished = line + np.arange(count), ""
         if table.num_rows + len(skipped) != len(lines) + 1:
             lines, unfinished = self._row_lines(text, line, width)
         if misfits and misfits[0].number <= len(lines):
@@ -110,7 +110,7 @@ class Delimited:
         table, named = table.slice(0, len(lines)), len(self.header.names)
         if not (empty := _equal(table.select(columns[named + self.header.unnamed :]), [""] * width)).all():
             raise self._wrong_count(lines[empty.argmin()], width, named)
-        return table.select(columns[:named]), lines, unfinished
+        return table.select(columns[:named]), lines, unfinished, line + count - unfinished.count("\n")
 
     def _row_lines(self, text: str, line: int, width: int) -> tuple[Integers, str]:
         """The line on which each finished row begins, where some lines are empty or inside a cell."""
