@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test lint check-install install pins
+.PHONY: demo test lint docs check-install install pins
 
 demo: .venv/.base  ## Train on the built-in Pendulum data at epsilon = 1, and evaluate the policy.
 	$(BIN)/pdmbrl train out=$(DEMO_OUT)
@@ -18,6 +18,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev  ## The manual, into site/. A broken link or docstring fails it.
+	$(BIN)/mkdocs build --strict
 
 check-install: .venv/.dev  ## The main job, from a built wheel and from a git URL, outside the checkout.
 	.ci/check-install

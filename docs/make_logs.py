@@ -1,0 +1,33 @@
+"""Write heating.csv: made-up logs of home heating, saved as a European spreadsheet would save them."""
+
+import csv
+import random
+import sys
+from pathlib import Path
+
+HOUSEHOLDS = int(sys.argv[1]) if len(sys.argv) > 1 else 3000
+rng = random.Random(0)
+
+
+def day(setting):
+    """The half-hours of one day under a sluggish, erratic thermostat that aims at `setting`."""
+    indoor, outdoor = rng.gauss(17, 2), rng.gauss(5, 4)
+    for half_hour in range(48):
+        heater = min(4, max(0, 1.5 + 0.4 * (setting - indoor) + rng.gauss(0, 0.8)))
+        score = -abs(indoor - 20) - 0.2 * heater
+        numbers = (f"{value:.2f}".replace(".", ",") for value in (indoor, outdoor, heater, score))
+        yield [half_hour, *numbers, rng.choice(["ok", "ok", "low"])]
+        indoor += 0.4 * heater - 0.05 * (indoor - outdoor) + rng.gauss(0, 0.05)
+        outdoor += rng.gauss(0, 0.1)
+
+
+with Path("heating.csv").open("w", newline="", encoding="utf-8") as file:
+    writer = csv.writer(file, delimiter=";")
+    writer.writerows([["Thermostat export, January"], []])
+    writer.writerow(
+        ["Household", "Day", "Slot", "Indoor temp", "Outdoor temp", "Heater kW", "Score", "Battery"]
+    )
+    for household in range(HOUSEHOLDS):
+        setting = rng.uniform(16, 24)
+        for date in sorted(rng.sample(range(1, 32), rng.randint(1, 3))):
+            writer.writerows([f"H{household:04}", f"2025-01-{date:02}", *row] for row in day(setting))

@@ -1,0 +1,64 @@
+"""The manual's commands and snippets are taken from its pages, so that they cannot drift."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import pdmbrl
+from pdmbrl.cli.main import main
+
+ROOT = Path(__file__).parents[2]
+HOUSEHOLDS = 40
+
+
+def code_blocks(page):
+    """Each block's language and code."""
+    return re.findall(r"^```(\w+)\n(.*?)^```$", (ROOT / "docs" / page).read_text("utf-8"), re.M | re.S)
+
+
+def run_line(line):
+    program, *arguments = shlex.split(line, comments=True)
+    if program == "python":
+        subprocess.run([sys.executable, ROOT / arguments[0], str(HOUSEHOLDS)], check=True)
+    else:
+        assert program == "pdmbrl"
+        assert main(arguments) == (2 if line.endswith("# This fails.") else 0), line
+
+
+def test_the_tutorial_leads_from_its_csv_to_a_policy_that_onnxruntime_runs(small_runs, capsys):
+    names = {}
+    for language, code in code_blocks("tutorial.md"):
+        if language == "bash":
+            for line in code.splitlines():
+                run_line(line)
+        elif language == "yaml":
+            Path(code.splitlines()[0].removeprefix("# ")).write_text(code, "utf-8")
+        elif language == "python":
+            exec(code, names)
+
+    printed = capsys.readouterr()
+    assert f"one owner ({HOUSEHOLDS}, with up to 3 episodes each)" in printed.out
+    assert "Total: epsilon = 3 at" in printed.out
+    assert "cap" in printed.err.rpartition("Error:")[2]
+    shown = [code.split() for language, code in code_blocks("tutorial.md") if language == "text"]
+    assert Path("policy/statement.txt").read_text("utf-8").split() in shown
+    expected, _ = pdmbrl.load_policy("runs/heating").predict(names["observations"])
+    np.testing.assert_allclose(names["actions"], expected, atol=1e-4)
+
+
+def test_the_snippets_on_extending_run_in_order(small_runs):
+    names = {}
+    for _, code in code_blocks("extending.md"):
+        exec(code, names)
+    assert {result.guarantee.private for result in small_runs} == {True}
+    assert names["step"].next_observations.shape == (4, 3)
+    assert names["agent"].num_timesteps > 0
+
+
+def test_the_api_reference_lists_every_public_name_once():
+    listed = re.findall(r"^::: pdmbrl\.(\S+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == pdmbrl.__all__
