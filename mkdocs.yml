@@ -60,6 +60,7 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
+            show_if_no_docstring: true
             show_source: false
             show_bases: false
             show_labels: false
@@ -69,4 +70,5 @@ plugins:
             members_order: source
             inherited_members: true
             docstring_section_style: list
-            filters: ["!^_", "!^require$"]
+            docstring_options: {returns_multiple_items: false}
+            filters: ["!^_", "!^(require|to_json|from_json)$"]

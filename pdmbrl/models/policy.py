@@ -79,7 +79,17 @@ class Policy(nn.Module):
     def predict(
         self, observation: ArrayLike, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, Any]:
-        """Stable-Baselines3's interface, for one observation [obs] or a batch [rows, obs]."""
+        """Stable-Baselines3's interface, for one observation [obs] or a batch [rows, obs].
+
+        Args:
+            observation: In the task's units.
+            state: Handed back as it is.
+            episode_start: Not used.
+            deterministic: Take the most likely actions. If False, they are sampled.
+
+        Returns:
+            The actions, [act] or [rows, act] in the task's units, and `state`.
+        """
         given = torch.tensor(np.asarray(observation), dtype=torch.float32, device=self.actions.low.device)
         if given.ndim not in (1, 2) or given.shape[-1] != self.observation_dim:
             raise UserError(

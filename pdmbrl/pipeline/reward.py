@@ -85,7 +85,15 @@ class RewardResult:
 
 
 def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None = None) -> RewardResult:
-    """Learn a reward from `pairs`, or else from the file `config.preferences`, as a run in `config.out`."""
+    """Learn a reward from `pairs`, or else from the file `config.preferences`, as a run in `config.out`.
+
+    Args:
+        config: The method, its budget and the run's folder.
+        pairs: Comparisons in memory, as `FeaturePairs`, `ItemPairs` or `SegmentPairs`.
+
+    Raises:
+        UserError: For a mistake in the settings or the comparisons.
+    """
     check_settings(config)
     run = Lifecycle(REWARD, config.out, config.resume)
     run.check_settings(config)

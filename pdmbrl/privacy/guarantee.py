@@ -8,9 +8,10 @@ from pdmbrl.privacy.events import Event, json_number
 
 @dataclass(frozen=True)
 class Guarantee:
-    """(`epsilon`, `delta`) for one `unit`, from `events`. Any entry in `reasons` says why it does not hold.
+    """What a release promises, as its privacy.json holds it: (`epsilon`, `delta`) for one `unit`.
 
-    `reward` is the guarantee of the preference labels behind a learned reward, where one was used.
+    `events` are the mechanisms that ran. Any entry in `reasons` says why the promise does not hold, and makes
+    `private` false. `reward` is the guarantee of the labels behind a learned reward, where one was used.
     """
 
     epsilon: float
