@@ -1,4 +1,4 @@
-"""Learn the policy with your own algorithm: here a policy gradient with a learned baseline."""
+"""Learn the policy with your own algorithm: here, a deterministic policy gradient."""
 
 import torch
 from torch import nn
@@ -7,34 +7,33 @@ import pdmbrl
 
 
 def network(inputs, outputs):
-    return nn.Sequential(
-        nn.Linear(inputs, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, outputs)
-    )
+    return nn.Sequential(nn.Linear(inputs, 64), nn.ELU(), nn.Linear(64, 64), nn.ELU(), nn.Linear(64, outputs))
 
 
-class ActorCritic(pdmbrl.Learner):
-    updates_per_batch = 1
+class PolicyGradient(pdmbrl.Learner):
+    updates_per_batch = 50
 
     def start(self, setup):
-        self.actor, self.critic = (network(setup.observation_dim, size) for size in (setup.action_dim, 1))
-        self.adam = torch.optim.Adam(
-            nn.ModuleList([self.actor, self.critic]).to(setup.compute.device).parameters(), 3e-3
-        )
+        self.actor = network(setup.observation_dim, setup.action_dim)  # pdmbrl squashes it by tanh.
+        self.critic = network(setup.observation_dim + setup.action_dim, 1)
+        self.adams = [torch.optim.Adam(net.parameters(), 2e-3) for net in (self.critic, self.actor)]
         return self.actor
 
+    def value(self, observations, actions=None):
+        actions = self.actor(observations).tanh() if actions is None else actions
+        return self.critic(torch.cat([observations, actions], -1))[..., 0]
+
     def learn(self, batch, updates):
-        values, next_values = (
-            20 * self.critic(x)[..., 0] for x in (batch.observations, batch.next_observations)
-        )
-        advantages = (batch.rewards + batch.discounts * next_values - values).detach()
-        for time in reversed(range(len(advantages) - 1)):
-            advantages[time] += 0.9 * advantages[time + 1] * ~batch.ended[time]
-        score = (self.actor(batch.observations) * batch.noise).sum(-1)  # Its gradient is the log-chance's.
-        self.adam.zero_grad()
-        (-advantages * (score + values / 20)).mean().backward()
-        self.adam.step()
+        targets = (batch.rewards + batch.discounts * self.value(batch.next_observations)).detach()
+        for states, actions, target in zip(batch.observations, batch.actions, targets, strict=True):
+            losses = (self.value(states, actions) - target).square(), -self.value(states)
+            for adam, loss in zip(self.adams, losses, strict=True):
+                adam.zero_grad()
+                loss.mean().backward(inputs=adam.param_groups[0]["params"])
+            for adam in self.adams:
+                adam.step()
 
 
-policy = pdmbrl.PolicyConfig(updates=600, rollouts=256, rollout_steps=32, exploration=0.5, discount=0.97)
-run = pdmbrl.train(pdmbrl.TrainConfig(policy=policy), learner=ActorCritic()).out
+config = pdmbrl.TrainConfig(device="cpu", policy=pdmbrl.PolicyConfig(exploration=1.0, discount=0.97))
+run = pdmbrl.train(config, learner=PolicyGradient()).out
 print("Return:", pdmbrl.evaluate(pdmbrl.EvaluateConfig(run)).mean_return)
