@@ -122,8 +122,8 @@ def _arrange_steps(source: str, candidates: Candidates, kind: str) -> dict[str, 
     roles = {role: _ordered(source, role, _foremost(group), kind) for role, group in candidates.items()}
     if "obs" in roles and "next_obs" in roles:
         suffix_of = {name: suffix for suffix, name in _foremost(candidates["obs"])}
-        if set(following := dict(candidates["next_obs"])) == set(suffix_of.values()):
-            roles["next_obs"] = [following[suffix_of[name]] for name in roles["obs"]]
+        if set(next_names := dict(candidates["next_obs"])) == set(suffix_of.values()):
+            roles["next_obs"] = [next_names[suffix_of[name]] for name in roles["obs"]]
     return roles
 
 

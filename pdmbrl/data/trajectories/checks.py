@@ -94,17 +94,17 @@ def _other_environment(trajectories: Trajectories, task: Task | None) -> str | N
 
 
 def _jumps(trajectories: Trajectories) -> str | None:
-    observations, following = trajectories.observations, trajectories.next_observations
-    broken = breaks(observations, following)
+    observations, next_observations = trajectories.observations, trajectories.next_observations
+    broken = breaks(observations, next_observations)
     broken[trajectories.last_rows] = False
     stride = 1 + observations.size // _JUMP_SAMPLE_VALUES
     with np.errstate(over="ignore", invalid="ignore"):
-        moves = np.abs(following[::stride] - observations[::stride])[trajectories.has_next[::stride]]
+        moves = np.abs(next_observations[::stride] - observations[::stride])[trajectories.has_next[::stride]]
         if len(moves):
             usual = np.quantile(moves, 0.99, axis=0, method="lower")
             limit = np.where(usual > 0, JUMP_FACTOR * usual, np.inf)  # a rarely changing feature cannot tell
             for rows in row_blocks(*observations.shape):
-                broken[rows] |= (np.abs(following[rows] - observations[rows]) > limit).any(axis=1)
+                broken[rows] |= (np.abs(next_observations[rows] - observations[rows]) > limit).any(axis=1)
     if not broken.any():
         return None
     return (

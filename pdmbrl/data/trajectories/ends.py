@@ -17,9 +17,9 @@ from pdmbrl.data.trajectories.steps import (
     FLAG_ROLES,
     Steps,
     ends_from_lengths,
-    following,
     last_of_runs,
-    previous,
+    on_next_row,
+    on_previous_row,
 )
 from pdmbrl.data.trajectories.vectorised import refuse_interleaved
 from pdmbrl.tasks.envs import make_env, time_limit
@@ -137,7 +137,7 @@ class _Cutter:
             return self.flagged
         # The user says that flags stay set, so a run of them is one end.
         truncated = self.steps.flag("truncated")[self.order]
-        return (self.flagged & ~following(self.flagged)) | (truncated & ~following(truncated))
+        return (self.flagged & ~on_next_row(self.flagged)) | (truncated & ~on_next_row(truncated))
 
     def _restarts(self) -> Flags:
         steps, restarts = self.steps, np.zeros(len(self.steps), dtype=bool)
@@ -252,7 +252,7 @@ class _Cutter:
         return breaks(self.steps.values["obs"], self.steps.values["next_obs"], self.order)
 
     def _anywhere_in_owner(self, rows: Flags) -> Flags:
-        starts = np.flatnonzero(previous(self.owner_ends, first=True))
+        starts = np.flatnonzero(on_previous_row(self.owner_ends, first=True))
         return np.repeat(np.logical_or.reduceat(rows, starts), np.diff(starts, append=len(rows)))
 
     def _where(self, rows: Flags) -> str:

@@ -20,8 +20,8 @@ from pdmbrl.data.trajectories.steps import (
     Steps,
     Values,
     ends_from_lengths,
-    following,
     last_of_runs,
+    on_next_row,
 )
 
 
@@ -140,7 +140,9 @@ def _read_episode(parts: dict[str, list[Field]], own: Values, books: Mapping[str
             continue
         marks = field.flags() if role in BOOLEAN_ROLES else field.codes(books[role])[:steps]
         if role in ("start", "episode"):
-            own["end"] |= following(marks != 0) if role == "start" else last_of_runs(marks) & (len(marks) > 1)
+            own["end"] |= (
+                on_next_row(marks != 0) if role == "start" else last_of_runs(marks) & (len(marks) > 1)
+            )
         else:
             own[role][-len(marks) if role in FLAG_ROLES else 0 :] = marks
 

@@ -11,7 +11,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.ends import end_flags
 from pdmbrl.data.trajectories.layout import Layout
-from pdmbrl.data.trajectories.steps import FLAG_ROLES, Steps, following, previous
+from pdmbrl.data.trajectories.steps import FLAG_ROLES, Steps, on_next_row, on_previous_row
 from pdmbrl.data.trajectories.vectorised import AXES_HINT
 
 
@@ -39,7 +39,7 @@ class Rows:
         if "next_obs" in values:  # With T + 1 observations, padding starts on the final one.
             leads_nowhere = _are_nothing(values["next_obs"], idle & steps.stored_next())
             blank = np.where(steps.stored_next(), leads_nowhere & (blank | ~flagged), blank)
-        return cls(previous(ends, first=True), ends, flagged, no_reward, idle, blank)
+        return cls(on_previous_row(ends, first=True), ends, flagged, no_reward, idle, blank)
 
     def after(self, marks: Flags) -> Flags:
         """The rows that come after one of `marks` in their own episode."""
@@ -66,8 +66,8 @@ def find_filler(steps: Steps, rows: Rows, layout: Layout) -> Filler:
     padding, observed = _padding(steps, rows, layout)
     if layout.reset_rows == "drop":
         padding |= rows.firsts & rows.no_reward & ~(rows.flagged & ~rows.ends)
-    firsts = ~padding & (rows.firsts | previous(padding))
-    lasts = ~padding & (rows.ends | following(padding))
+    firsts = ~padding & (rows.firsts | on_previous_row(padding))
+    lasts = ~padding & (rows.ends | on_next_row(padding))
     stored_next = steps.stored_next()
     dummy_action, dummy_reward = _dummies(steps, firsts, layout)
     late_action, late_reward = (
@@ -91,7 +91,7 @@ def remove_filler(steps: Steps, filler: Filler) -> None:
             for part in row_blocks(len(moved), values[role].shape[1]):
                 values[role][moved[part]] = values[role][moved[part] + 1]
     for role in values.keys() & FLAG_ROLES:
-        values[role] |= following(values[role] & filler.final)
+        values[role] |= on_next_row(values[role] & filler.final)
     if filler.dropped.all():
         raise UserError(
             f"{steps.source} is empty: all its rows are padding, or hold only an observation. "
@@ -130,7 +130,7 @@ def _padding(steps: Steps, rows: Rows, layout: Layout) -> tuple[Flags, Flags]:
 
 def _refuse_episodes_that_go_on(steps: Steps, rows: Rows, late: Flags) -> None:
     """After a flag there may be idle rows, rows on which it stays set, or the one row of a reset."""
-    is_reset = rows.no_reward & rows.ends & previous(rows.flagged & ~late)
+    is_reset = rows.no_reward & rows.ends & on_previous_row(rows.flagged & ~late)
     from_the_start = rows.after(rows.firsts & rows.flagged)  # This may be one flag for the whole episode.
     going_on = late & ~rows.idle & (from_the_start | ~(rows.flagged | is_reset))
     if going_on.any():

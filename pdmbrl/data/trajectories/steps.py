@@ -106,12 +106,12 @@ def ends_from_lengths(lengths: Integers) -> Flags:
     return ends
 
 
-def previous(rows: Flags, first: bool = False) -> Flags:
+def on_previous_row(rows: Flags, first: bool = False) -> Flags:
     """[N] the value on the row before."""
     return np.append(first, rows[:-1])
 
 
-def following(rows: Flags) -> Flags:
+def on_next_row(rows: Flags) -> Flags:
     """[N] the value on the row after, and False on the last."""
     return np.append(rows[1:], False)
 

@@ -10,7 +10,7 @@ from pdmbrl.data.trajectories.dataset import Flags, Floats
 from pdmbrl.data.trajectories.ends import states_its_ends
 from pdmbrl.data.trajectories.filler import Rows
 from pdmbrl.data.trajectories.layout import Layout
-from pdmbrl.data.trajectories.steps import Steps, following, last_of_runs, previous
+from pdmbrl.data.trajectories.steps import Steps, last_of_runs, on_next_row, on_previous_row
 
 # A pattern in the first rows of episodes is no accident if chance would give it this rarely.
 _CHANCE = 1e-3
@@ -19,10 +19,10 @@ _MOST_COMPARED = 10_000
 
 def refuse_suspect_rows(steps: Steps, rows: Rows, kept: Flags, layout: Layout) -> None:
     """`kept` [N] marks the rows that would be read as steps."""
-    starts_afresh = previous(steps.flag("stop"), first=True)
+    starts_afresh = on_previous_row(steps.flag("stop"), first=True)
     if "user" in steps.values:
-        starts_afresh |= previous(last_of_runs(steps.values["user"]))
-    after_flag = rows.firsts & previous(rows.flagged) & ~starts_afresh & kept
+        starts_afresh |= on_previous_row(last_of_runs(steps.values["user"]))
+    after_flag = rows.firsts & on_previous_row(rows.flagged) & ~starts_afresh & kept
     if layout.after_end is None:
         _refuse_blank_rows(steps, rows, kept)
         if not states_its_ends(steps):
@@ -40,7 +40,7 @@ def _refuse_blank_rows(steps: Steps, rows: Rows, kept: Flags) -> None:
     lengths = np.diff(np.flatnonzero(rows.ends), prepend=-1)
     if states_its_ends(steps) and (lengths != lengths[0]).any():
         return
-    at_edges = blank & ((rows.firsts & following(blank)) | (rows.ends & previous(blank)))
+    at_edges = blank & ((rows.firsts & on_next_row(blank)) | (rows.ends & on_previous_row(blank)))
     if at_edges.any():
         raise UserError(
             f"{steps.source} seems to hold padding: rows of zeros begin or end an episode, first at "
@@ -60,10 +60,10 @@ def _refuse_sticky_flags(steps: Steps, rows: Rows, repeated: Flags) -> None:
     if not repeated.any():
         return
     terminated, truncated = steps.flag("terminated"), steps.flag("truncated")
-    until_time_out = repeated & terminated & truncated & previous(terminated & ~truncated)
+    until_time_out = repeated & terminated & truncated & on_previous_row(terminated & ~truncated)
     longer = int((rows.ends & ~rows.firsts).sum())
     others_are_long = longer > 0 and (~rows.ends).sum() > 4 * longer
-    in_runs = (repeated & following(repeated) & previous(repeated)).any()
+    in_runs = (repeated & on_next_row(repeated) & on_previous_row(repeated)).any()
     if until_time_out.any() or (others_are_long and (in_runs or 2 * repeated.sum() >= max(longer, 6))):
         raise UserError(
             f"{steps.source}: the terminal flags seem to stay set after an episode's end, on "
