@@ -5,6 +5,9 @@ import zipfile
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
 import pytest
 from numpy.lib import format as npy
 
@@ -115,3 +118,19 @@ def test_one_long_name_does_not_widen_the_others(in_file, tmp_path):
     owners, peak = load_trajectories(arrays).owners, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (owners.max(), peak < 20e6) == (3999, True)  # At full width the names take 200 MB or more.
+
+
+@pytest.mark.parametrize("stored_as", ["table", "arrow", "parquet"])
+def test_long_runs_of_one_value_count_in_full(stored_as, tmp_path, monkeypatch):
+    monkeypatch.setenv("PDMBRL_MAX_DATASET_GIB", "0.05")
+    zeros = pa.FixedSizeListArray.from_arrays(np.zeros(4_000_000, np.float32), 4000)
+    others = dict.fromkeys(("actions", "rewards", "terminations", "truncations"), np.zeros(len(zeros)))
+    table, source = pa.table({"observations": zeros, **others}), tmp_path / "log"
+    if stored_as == "table":
+        pq.write_table(table, source)
+    else:
+        part = next(write_minari(source, EPISODES, stored_as).glob("data/0/part*"))
+        write = pq.write_table if stored_as == "parquet" else pyarrow.feather.write_feather
+        write(table, part, compression="zstd")
+    with pytest.raises(UserError, match="unpacks to"):
+        load_trajectories(source)

@@ -182,9 +182,9 @@ class _Arrays:
         field = self._field(name)
         field.require_shape(field.rows, 1, "")
         labels = field.labels()
-        if labels.dtype.kind == "S":  # Escapes keep names with bad bytes distinct.
-            labels = np.char.decode(labels, errors="backslashreplace")
-        return _composed(word.strip(BLANKS) for word in labels.astype(str, copy=False).tolist())
+        # NumPy's own strings would all be as wide as the longest.
+        words = labels if labels.dtype.hasobject else labels.astype(str)
+        return _composed(word.strip(BLANKS) for word in words.tolist())
 
     def vectors(self, name: str) -> NDArray[Any]:
         if len((field := self._field(name)).shape) > 2:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_characters
-from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING
+from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING, is_also_utf8
 from pdmbrl.data.tables.times import microseconds
 from pdmbrl.data.trajectories.dataset import Flags, Integers
 
@@ -66,8 +66,7 @@ class Cells:
         if self.guessed_encoding:
             # Any code page groups rows alike, unless some are UTF-8 and other rows' bytes hid that.
             for label in labels.unique().to_pylist():
-                stored = label.encode(self.guessed_encoding)
-                if not label.isascii() and stored.decode(errors="ignore").encode() == stored:
+                if is_also_utf8(label, self.guessed_encoding):
                     self._certain(name, pc.if_else(pc.equal(labels, label), labels, ""))
         missing = _among(pc.utf8_lower(labels), MISSING_WORDS)
         self._refuse(name, missing, labels, "which stands for a missing value. Fill it in")

@@ -79,6 +79,12 @@ def text_file(path: Path, encoding: str | None) -> TextFile:
     return TextFile(path, found, found == _LEGACY)
 
 
+def is_also_utf8(text: str, encoding: str) -> bool:
+    """Whether `text` would have other letters, had no other bytes ruled UTF-8 out."""
+    stored = text.encode(encoding)
+    return not text.isascii() and stored.decode(errors="ignore").encode() == stored
+
+
 def _open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
     with path.open("rb") as file:
         compressed = file.read(2) == b"\x1f\x8b"
@@ -94,6 +100,8 @@ def explained(source: str) -> Iterator[None]:
         raise UserError(
             f"Cannot open {source}: {error.strerror}. Check the path and its permissions."
         ) from error
+    except MemoryError as error:
+        raise UserError(f"{source} does not fit in this machine's memory. Use fewer rows.") from error
     except UnicodeDecodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 20]
         raise UserError(

@@ -127,11 +127,14 @@ class Delimited:
     def _check_long_row(self, row: str, line: int, width: int) -> None:
         """A stray quote makes one cell of all rows up to the next quote, and those may be other people's."""
         check_characters(f"{self.file.path}: the row on line {line}", len(row))
-        delimiter, parts = self.header.delimiter, [part for part in row.split("\n") if part.strip(BLANKS)]
+        delimiter = self.header.delimiter
+        parts = [part for part in row.split("\n") if part.strip(BLANKS + delimiter)]
         cell = rf'(?:{_QUOTED} *|[^"{delimiter}\n][^{delimiter}\n]*+|)'
         # In prose a space follows each comma, and in most tables none does.
         separator = f"[{delimiter}]" + ("" if self.header.spaced else "(?! )")
-        like_rows = sum(len(re.findall(separator, part)) == width - 1 > 0 for part in parts)
+        first, *later = (len(re.findall(separator, part)) for part in parts)
+        # The cell that the quote opens may hold delimiters of its own.
+        like_rows = [min(first, width - 1), *later].count(width - 1) if width > 1 else 0
         if like_rows > max(1, len(parts) / 2) or not re.fullmatch(rf"{cell}(?:[{delimiter}]{cell})*\n", row):
             last = line + row.count("\n") - 1
             raise UserError(

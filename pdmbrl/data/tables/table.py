@@ -19,13 +19,15 @@ import pyarrow.parquet as pq
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_columns, check_unpacked
 from pdmbrl.data.tables.cells import Cells, decimal_mark
-from pdmbrl.data.tables.decoding import explained, text_file
+from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING, explained, is_also_utf8, text_file
 from pdmbrl.data.tables.delimited import Delimited
 from pdmbrl.data.tables.header import HeaderTest, find_header
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import BLOCK_VALUES, Integers
 
 Pieces: TypeAlias = Iterator[tuple[pa.Table, Integers | None]]
+
+_BATCH_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,14 @@ def open_table(
     with explained(source):
         if is_parquet(path):
             stored = pq.read_metadata(path)
-            size = sum(stored.row_group(group).total_byte_size for group in range(stored.num_row_groups))
-            check_unpacked(source, size, path.stat().st_size)
+            check_unpacked(source, size := _unpacked_bytes(stored), path.stat().st_size)
             names = _own_names(stored.schema.to_arrow_schema())
-            return Table(source, names, stored.num_rows, partial(_parquet_batches, path), reading)
+            most = max(1, _BATCH_BYTES * stored.num_rows // max(1, size))  # A row may hold long lists.
+            return Table(source, names, stored.num_rows, partial(_parquet_batches, path, most), reading)
         file = text_file(path, reading.encoding)
         header = find_header(source, next(file.chunks(), ""), test)
+        if file.guessed and any(is_also_utf8(name, file.encoding) for name in header.names):
+            raise UserError(f"{source} has a header in UTF-8, but other text is not. {ASK_FOR_ENCODING}.")
         names, rows = [name for name in header.names if name], Delimited(file, header)
         guess = file.encoding if file.guessed else None
         return Table(source, names, rows.most_rows(), rows.batches, reading, header.delimiter, guess)
@@ -113,6 +117,13 @@ def table_from_arrow(arrow_table: pa.Table, source_name: str, reading: Reading =
     return Table(source_name, _own_names(arrow_table.schema), arrow_table.num_rows, pieces, reading)
 
 
+def _unpacked_bytes(stored: pq.FileMetaData) -> int:
+    """Parquet's own sizes count a run of equal values once, so the values are counted too."""
+    groups = map(stored.row_group, range(stored.num_row_groups))
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    return sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
+
+
 def _own_names(schema: pa.Schema) -> list[str]:
     """Without the index that pandas adds."""
     return [name for name in schema.names if not name.startswith("__index_level")]
@@ -122,9 +133,11 @@ def _batch_rows(names: list[str]) -> int:
     return max(256, BLOCK_VALUES // max(64, len(names)))
 
 
-def _parquet_batches(path: Path, names: list[str]) -> Iterator[tuple[pa.Table, None]]:
+def _parquet_batches(path: Path, most_rows: int, names: list[str]) -> Iterator[tuple[pa.Table, None]]:
     # A long text that is stored once stays so until its size in all rows has been checked.
     texts = [field.name for field in pq.read_schema(path) if field.type in (pa.string(), pa.large_string())]
     with pq.ParquetFile(path, read_dictionary=texts, buffer_size=BLOCK_VALUES, pre_buffer=False) as parquet:
-        for batch in parquet.iter_batches(_batch_rows(names), columns=names, use_threads=False):
+        for batch in parquet.iter_batches(
+            min(most_rows, _batch_rows(names)), columns=names, use_threads=False
+        ):
             yield pa.Table.from_batches([batch]), None

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_characters, check_shape
+from pdmbrl.data.limits import check_bytes, check_characters, check_shape, check_unpacked
 from pdmbrl.data.roles import ABSENT, listed, role_of_key
 from pdmbrl.data.trajectories.array_roles import plain_role
 from pdmbrl.data.trajectories.dataset import Floats
@@ -210,10 +210,16 @@ def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Ep
         ignored = ["_", ".", METADATA_NAME]
         return pyarrow.dataset.dataset(folder / str(number), format=data_format, ignore_prefixes=ignored)
 
+    file_bytes = sum(path.stat().st_size for path in folder.glob("*/*"))
+
     @lru_cache(maxsize=1)
     def table(number: int) -> pa.Table:
         columns = ["observations", "actions", "rewards", "terminations", "truncations"]
-        return files(number).to_table(columns, use_threads=False)
+        stored = files(number)
+        size = 4 * stored.count_rows() * sum(_width(source, stored.schema.field(name)) for name in columns)
+        check_unpacked(source, size, file_bytes)
+        check_bytes(source, 2 * size, f"episode {number}")
+        return stored.to_table(columns, use_threads=False)
 
     def episode(number: int) -> Episode:
         attributes = _json(source, folder / str(number) / METADATA_NAME)
@@ -224,13 +230,24 @@ def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Ep
                 if name in attributes
                 else _arrow_array(table(number), name)
             )
-            return Field.of(source, f"{number}/{name}", stored)
+            return replace(Field.of(source, f"{number}/{name}", stored), file_bytes=file_bytes)
 
         if not (stored := files(number)).files:
             raise UserError(f"{source}: episode {number} has no data. Copy or download the dataset again.")
         return Episode(str(number), tuple(attributes), field, max(0, stored.count_rows() - 1))
 
     return {int(path.name): episode(int(path.name)) for path in folder.iterdir() if path.name.isdecimal()}
+
+
+def _width(source: str, column: pa.Field) -> int:
+    """How many values a row has. Minari's lists are of fixed size, so that is known before any is read."""
+    if pa.types.is_struct(column.type):
+        return sum(_width(source, part) for part in column.type)
+    if pa.types.is_fixed_size_list(column.type):
+        return int(column.type.list_size * _width(source, column.type.value_field))
+    if not pa.types.is_primitive(column.type):
+        raise UserError(f"{source}: field {column.name!r} holds {column.type}. Save it again with Minari.")
+    return 1
 
 
 def _arrow_array(table: pa.Table, path: str) -> NDArray[Any]:
