@@ -257,3 +257,41 @@ def test_minari_settings_are_numbers_only(tmp_path):
     assert data.env_settings == {"g": 3.7, "range": [0, 1], "max_episode_steps": 12}
     assert data.reference_returns == (-9, 1)
     assert "without 'xml_file', 'id', 'the wrapper ClipAction'" in data.warnings[0]
+
+
+@pytest.mark.parametrize("filling", [{"mode": "edge"}, {"constant_values": -1}])
+@pytest.mark.parametrize("marked_by", ["flags", "numbers"])
+def test_padding_that_is_not_zero(filling, marked_by):
+    def padded(name, array):
+        widths = [(0, 12 - len(array))] + [(0, 0)] * (array.ndim - 1)
+        return np.pad(array, widths, **({} if array.dtype == bool else filling))
+
+    pieces = [piece | {"real": np.ones(len(piece["rewards"]), bool)} for piece in PLAIN]
+    pieces = [{name: padded(name, array) for name, array in piece.items()} for piece in pieces]
+    log = joined(pieces) if marked_by == "flags" else without(numbered(pieces), "terminals", "timeouts")
+    with pytest.raises(UserError, match=r"padding.*12 rows long.*columns\.valid"):
+        load_trajectories(log)
+    assert load_trajectories(log, {"valid": "real"}).lengths.tolist() == list(map(len, EPISODES))
+
+
+def test_reset_rows_among_sparse_rewards(autoreset_log):
+    log = without(autoreset_log, "next_obs") | {"reward": autoreset_log["truncated"] * 1.0}
+    with pytest.raises(UserError, match="reset rows"):
+        load_trajectories(log)
+
+
+def test_final_rows_filled_with_zeros_get_a_warning():
+    log = without(joined([row_a_state(episode, 0, ()) for episode in EPISODES]), "is_last")
+    assert "last_row=observation" in load_trajectories(log).warnings[0]
+    assert_holds(load_trajectories(log, {"last_row": "observation"}), EPISODES, owners=False)
+
+
+@TO_STORE
+def test_times_as_text_are_ordered_as_times(store):
+    days = np.array(["01/02/2025", "31/01/2025", "02/02/2025"])
+    source = store(
+        {"obs": np.array([2.0, 1, 3]), "action": np.full(3, 0.5), "episode": np.zeros(3, int), "step": days}
+    )
+    with pytest.raises(UserError, match="date_format"):
+        load_trajectories(source)
+    assert load_trajectories(source, date_format="%d/%m/%Y").observations[:, 0].tolist() == [1, 2, 3]

@@ -229,4 +229,34 @@ def test_another_owners_rows_do_not_end_an_episode():
     steps = {"obs": np.arange(9.0), "action": np.ones(9), "step": np.arange(9), "user": list("aaabbbaaa")}
     with pytest.raises(UserError, match=r"changes inside an episode.*columns\.ends=marks"):
         load_trajectories(steps)
-    assert load_trajectories(steps, {"ends": "marks"}).lengths.tolist() == [3, 3, 3]
+    data = load_trajectories(steps, {"ends": "marks"})
+    assert (data.lengths.tolist(), data.observations[:6, 0].tolist()) == ([6, 3], [0, 1, 2, 6, 7, 8])
+
+
+def test_a_shift_of_the_time_limit_is_seen_before_a_termination_too():
+    rng = seeded("shift")
+    arrays = joined([episode(rng, 0, steps, steps == 50, None) for steps in (LIMIT, 70, LIMIT, 50, LIMIT)])
+    with pytest.raises(UserError, match="shift the later cuts"):
+        load_trajectories({name: arrays[name] for name in ("obs", "action", "terminated")}, env="Pendulum-v1")
+
+
+def test_a_step_spelt_as_text_does_not_reorder_the_other_episodes():
+    steps = {"obs": np.arange(13.0), "action": np.ones(13), "episode": [0] * 12 + [1]}
+    data = load_trajectories(steps | {"step": [*range(12), "0"]})
+    assert data.observations[:, 0].tolist() == list(range(13))
+
+
+def test_a_byte_of_another_encoding_does_not_hide_the_column_of_owners(tmp_path):
+    path, text = tmp_path / "log.csv", "user,episode,obs,action,note\nann,0,1,0.5,\n".encode("utf-8-sig")
+    path.write_bytes(text)
+    assert load_trajectories(path).owners.tolist() == [0]
+    path.write_bytes(text + "bo,1,2,0.5,café\n".encode("cp1252"))
+    with pytest.raises(UserError, match=r"header in UTF-8.*encoding="):
+        load_trajectories(path)
+
+
+@pytest.mark.parametrize("note", ['"so,so', '"so\n,\n,\n,'])
+def test_a_stray_quote_does_not_swallow_the_next_owner(note, tmp_path):
+    (tmp_path / "log.csv").write_text(f'user,obs,action,note\nann,1,0.5,{note}\nbo,2,0.5,5"\n')
+    with pytest.raises(UserError, match="stray quote"):
+        load_trajectories(tmp_path / "log.csv")

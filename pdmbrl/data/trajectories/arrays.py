@@ -128,6 +128,9 @@ def _read_marks(
             values[role] = np.tile(_marks(field, role, shape[1], "the number of environments"), shape[0])
         elif axes == "envs_steps" and role == "user" and field.rows == shape[0]:
             values[role] = np.repeat(_marks(field, role, shape[0], "the number of environments"), shape[1])
+        elif role == "step":
+            field.require_shape(actions.rows, 1, repr(actions.name))
+            values[role] = field.instants(layout.reading.date_format)
         else:
             values[role] = _marks(field, role, actions.rows, repr(actions.name))
     if D3RLPY_END_KEY in stored:

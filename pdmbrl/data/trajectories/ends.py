@@ -16,6 +16,7 @@ from pdmbrl.data.trajectories.numbering import stated_ends
 from pdmbrl.data.trajectories.steps import (
     FLAG_ROLES,
     Steps,
+    codes_by_appearance,
     ends_from_lengths,
     last_of_runs,
     on_next_row,
@@ -27,6 +28,8 @@ from pdmbrl.tasks.envs import make_env, time_limit
 Order: TypeAlias = Integers | slice
 
 _TIME_OUT_ROLES = ("truncated", "done")
+_MOST_CUTS_CHECKED = 2000
+_SHORTEST_CHECKED = 20  # Among fewer moves, one may stand out by chance.
 _REMEDY = "Add an 'episode' or 'timeouts' field, or set columns.episode_length to the time limit."
 _INFERRED = (
     "The data does not store where its episodes end, so the ends were inferred. The guarantee is for the "
@@ -60,6 +63,11 @@ def find_ends(steps: Steps, layout: Layout, env: str | None) -> Flags:
         assert stated is not None
         _refuse_changes_of_owner(steps, ends := stated | steps.flag("stop"))
         return ends
+    if layout.ends is not None and "user" in steps.values:
+        # An end at each change of owner would let one owner's rows split another's episode.
+        owners = codes_by_appearance(steps.values["user"])
+        if (np.diff(owners) < 0).any():
+            steps.reorder(np.argsort(owners, kind="stable"))
     if "stop" not in steps.values:
         refuse_interleaved(steps)
     cutter = _Cutter(steps, layout, env)
@@ -108,8 +116,6 @@ class _Cutter:
     def ends(self) -> Flags:
         steps, layout = self.steps, self.layout
         ends: Flags = self._flagged_ends() | self.restarts | self.owner_ends | steps.flag("stop")[self.order]
-        if layout.ends is not None and self.owners is not None:
-            ends |= last_of_runs(self.owners)[self.order]
         if layout.ends == "breaks":
             if "next_obs" not in steps.values:
                 raise UserError(f"{steps.source} has no next observations. Remove columns.ends=breaks.")
@@ -271,7 +277,7 @@ def _refuse_changes_of_owner(steps: Steps, ends: Flags) -> None:
         if not states_its_ends(steps):
             key = "breaks" if "next_obs" in steps.values else "marks"
             remedy += (
-                f", and keep its rows together. If each change of owner is an end, set columns.ends={key}"
+                f", and keep its rows together. To read each owner's rows in one run, set columns.ends={key}"
             )
         place = steps.where(changes, offset=1)
         raise UserError(f"{steps.source}: the 'user' changes inside an episode, at {place}. {remedy}.")
@@ -294,9 +300,21 @@ def _cut_at_length(ends: Flags, length: int) -> Flags:
 
 
 def _is_shifted(observations: Floats, ends: Flags, timed: Flags, horizon: int) -> bool:
-    """Whether the log's last episode more likely began a whole time limit before its end than at its cut."""
-    cut, rival = np.flatnonzero(timed)[-1], len(ends) - 1 - horizon
+    """Whether the observations are reset inside an episode rather than at the `timed` cut that ends it."""
+
+    def moves(first: int, last: int) -> np.typing.NDArray[np.float64]:
+        rows = observations[first : last + 1].astype(np.float64)
+        return np.asarray(np.abs(np.diff(rows, axis=0)).sum(axis=1))
+
+    cuts = np.flatnonzero(timed)
+    for cut in cuts[:: 1 + len(cuts) // _MOST_CUTS_CHECKED] if horizon >= _SHORTEST_CHECKED else ():
+        own = moves(cut + 1 - horizon, cut + 1)
+        second, largest = np.sort(own)[-2:]
+        if own[-1] < largest > 2 * second > 0:
+            return True
+    # At the log's end a smaller jump tells, since the last episode would have begun just there.
+    cut, rival = cuts[-1], len(ends) - 1 - horizon
     if cut == rival or ends[cut:-1].any():
         return False
-    moves = np.abs(np.diff(observations[rival:].astype(np.float64), axis=0)).sum(axis=1)
-    return bool(moves[0] > max(2 * moves[cut - rival], 3 * np.median(moves)))
+    own = moves(rival, len(ends))
+    return bool(own[0] > max(2 * own[cut - rival], 3 * np.median(own)))

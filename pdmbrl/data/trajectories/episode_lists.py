@@ -55,12 +55,17 @@ def read_episodes(source: str, episodes: Sequence[Episode], layout: Layout) -> S
                 f"{source}: only one of the episodes {episodes[0].label} and {episode.label} has "
                 f"{listed(sorted(odd))}. Give every episode the same fields."
             )
-    steps = join_episodes(source, episodes, first.names)
+    steps = join_episodes(source, episodes, first.names, layout.reading.date_format)
     steps.warnings += first.warnings()
     return steps
 
 
-def join_episodes(source: str, episodes: Sequence[Episode], names: Mapping[str, Sequence[str]]) -> Steps:
+def join_episodes(
+    source: str,
+    episodes: Sequence[Episode],
+    names: Mapping[str, Sequence[str]],
+    date_format: str | None = None,
+) -> Steps:
     """Store episodes end to end. Each has T or T + 1 observations, as its own shapes say."""
     counts = [e.field(names["action"][0]).rows if e.steps is None else e.steps for e in episodes]
     episodes = [episode for episode, count in zip(episodes, counts, strict=True) if count > 0]
@@ -75,7 +80,7 @@ def join_episodes(source: str, episodes: Sequence[Episode], names: Mapping[str, 
     for episode, length, stop in zip(episodes, lengths, np.cumsum(lengths), strict=True):
         own = {role: array[stop - length : stop] for role, array in values.items()}
         parts = {role: list(map(episode.field, group)) for role, group in names.items()}
-        _read_episode(parts, own, books)
+        _read_episode(parts, own, books, date_format)
         discrete &= all(field.dtype.kind in "biu" for field in parts["action"])
     if not values["stored_next"].any():
         del values["next_obs"], values["stored_next"]
@@ -116,7 +121,9 @@ def _unfilled(
     return values
 
 
-def _read_episode(parts: dict[str, list[Field]], own: Values, books: Mapping[str, Labels]) -> None:
+def _read_episode(
+    parts: dict[str, list[Field]], own: Values, books: Mapping[str, Labels], date_format: str | None
+) -> None:
     """Fill `own`, which holds views of this episode's rows."""
     steps, like = len(own["end"]), repr(parts["action"][0].name)
     has_final = "next_obs" not in parts and parts["obs"][0].rows == steps + 1
@@ -134,7 +141,7 @@ def _read_episode(parts: dict[str, list[Field]], own: Values, books: Mapping[str
         allowed = (1, steps, steps + 1) if role in ("user", "step") else (1, steps)
         field.require_shape(field.rows if field.rows in allowed else steps, 1, like)
         if role == "step":
-            step = field.ordinals()
+            step = field.instants(date_format)
             if (back := step[1:] <= step[:-1]).any():
                 raise field.error("does not increase. Sort the rows of each episode", back.argmax() + 1)
             continue

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_shape, check_unpacked
+from pdmbrl.data.tables.cells import Cells
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.labels import Labels, as_text
 from pdmbrl.data.trajectories.steps import last_of_runs
@@ -126,6 +128,18 @@ class Field:
         book = Labels(one_spelling)
         codes = self.codes(book)
         return book.ranks()[codes]
+
+    def instants(self, date_format: str | None) -> NDArray[Any]:
+        """[rows] values that put the rows in order. Text is read as it is in a table, and not as names."""
+        if self.dtype.kind in "biufmM":
+            return self.labels()
+        parts = []
+        for rows, block in self._placed_blocks():
+            column = pa.table({self.name: pa.array(map(as_text, block[:, 0].tolist()), pa.string())})
+            parts.append(
+                Cells(self.source, column, rows.start, None, "point", date_format).instants(self.name)
+            )
+        return np.concatenate(parts)
 
     def codes(self, book: Labels) -> Integers:
         """[rows] the code that `book` gives each name."""

@@ -6,10 +6,11 @@ Only the keys and the shapes separate them. The values are looked at to refuse a
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Integers
-from pdmbrl.data.trajectories.steps import Steps, ends_from_lengths
+from pdmbrl.data.trajectories.steps import FLAG_ROLES, Steps, ends_from_lengths
 
 AXES_HINT = (
     "If the first two axes are [steps, environments], as in a vectorised buffer, set columns.axes=steps_envs"
@@ -42,6 +43,8 @@ def refuse_time_major(steps: Steps, width: int) -> None:
 
 
 def refuse_interleaved(steps: Steps) -> None:
+    if (step := steps.values.get("step")) is not None and 0 < (step[1:] <= step[:-1]).sum() < len(step) / 3:
+        return  # A counter that rises and restarts, where environments that take turns would repeat it.
     if envs := _lag(steps, range(2, _MOST_ENVS_SOUGHT + 1)):
         raise UserError(
             f"{steps.source} looks like a vectorised log in which {envs} environments take turns: each row "
@@ -62,11 +65,18 @@ def _lag(steps: Steps, lags: Iterable[int]) -> int | None:
         equal = steps.values["next_obs"][rows, :_SAMPLED_FEATURES] == observations[rows + lag]
         return 2 * int(equal.all(axis=1).sum()) > len(rows)
 
-    def move(lag: int) -> float:
+    def moves(lag: int) -> NDArray[np.float64]:
         rows = sample(lag)
-        return float(
-            np.median(np.abs(observations[rows + lag] - observations[rows].astype(float)).sum(axis=1))
-        )
+        return np.asarray(np.abs(observations[rows + lag] - observations[rows].astype(float)))
+
+    def move(lag: int) -> float:
+        return float(np.median(moves(lag).sum(axis=1)))
+
+    def is_one_run(lag: int) -> bool:
+        """Whether all ends fall to one of the supposed environments, or a feature drifts from row to row."""
+        turns = np.flatnonzero(steps.flag(*FLAG_ROLES)) % lag
+        near, far = (np.median(moves(reach), axis=0) for reach in (1, lag))
+        return bool((len(turns) > 2 and (turns == lag - 1).all()) or ((near > 0) & (near < 0.6 * far)).any())
 
     if "next_obs" in steps.values:
         return None if continues(1) else next(filter(continues, lags), None)
@@ -75,7 +85,7 @@ def _lag(steps: Steps, lags: Iterable[int]) -> int | None:
         if 8 * lag > len(steps):
             break
         # One environment drifts further in two steps than in one. A signal that merely repeats does not.
-        if 0 < (own := move(lag)) < 0.4 * nearest and move(2 * lag) > 1.2 * own:
+        if 0 < (own := move(lag)) < 0.4 * nearest and move(2 * lag) > 1.2 * own and not is_one_run(lag):
             return lag
         nearest = min(nearest, own)
     return None
