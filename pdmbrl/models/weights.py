@@ -21,13 +21,15 @@ def check_tensors(tensors: Mapping[str, Tensor], shapes: Shapes) -> None:
             raise ValueError(
                 f"{name} is {tensor.dtype} {list(tensor.shape)}, and not {torch.float32} {list(shapes[name])}"
             )
-        if not tensor.isfinite().all():
-            raise ValueError(f"{name} holds values that are not finite")
         role = name.rpartition(".")[2]
+        # The constants of a user's own network may hold infinities, as an attention mask does.
+        if tensor.isnan().any() or (role != "constants" and tensor.isinf().any()):
+            raise ValueError(f"{name} holds values that are not finite")
         if role in ("scale", "whitening") and (tensor.diag() if tensor.ndim == 2 else tensor).le(0).any():
             raise ValueError(f"{name} holds a scale that is not positive")
-    if "actions.low" in tensors and (tensors["actions.low"] > tensors["actions.high"]).any():
-        raise ValueError("actions.low is above actions.high")
+    for box in ("actions", "state_space"):
+        if f"{box}.low" in tensors and (tensors[f"{box}.low"] > tensors[f"{box}.high"]).any():
+            raise ValueError(f"{box}.low is above {box}.high")
 
 
 def check_not_zeroed(model: nn.Module) -> None:

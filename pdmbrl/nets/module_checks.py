@@ -1,6 +1,5 @@
 """Whether a user's `nn.Module` can be trained privately. Every check runs on made-up inputs."""
 
-import copy
 from typing import Any
 
 import torch
@@ -8,9 +7,11 @@ from torch import Tensor, nn
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError, blamed_on
-from pdmbrl.nets.modules import EnsembleModule, ModuleFactory
+from pdmbrl.nets.modules import EnsembleModule, ModuleFactory, copied
 
 _ROWS = 8
+# Standardised and whitened inputs stay under the last of these.
+_INPUT_SIZES = (3.0, 30.0, 1000.0)
 _EXAMPLE = (
     "dynamics=lambda inputs, outputs: nn.Sequential(nn.Linear(inputs, 64), nn.SiLU(), nn.Linear(64, outputs))"
 )
@@ -20,6 +21,12 @@ def build_ensemble(
     factory: ModuleFactory, members: int, inputs: int, outputs: int, seed: int
 ) -> EnsembleModule:
     """`members` modules from `factory`, with first weights that follow `seed`."""
+    return _build(factory, members, inputs, outputs, seed)[0]
+
+
+def _build(
+    factory: ModuleFactory, members: int, inputs: int, outputs: int, seed: int
+) -> tuple[EnsembleModule, list[nn.Module]]:
     if isinstance(factory, nn.Module) or not callable(factory):
         raise UserError(
             f"dynamics must be a function that makes a new nn.Module for each member, not this "
@@ -35,28 +42,39 @@ def build_ensemble(
             raise UserError("The dynamics module has no parameters to learn. Give it some, such as a Linear.")
         if any(_shapes(module) != _shapes(modules[0]) for module in modules):
             raise UserError("dynamics made modules of different shapes. Make every member alike.")
-        return EnsembleModule(modules, inputs, outputs)
+        return EnsembleModule(modules, inputs, outputs), modules
 
 
 def check_factory(factory: ModuleFactory, inputs: int, outputs: int) -> EnsembleModule:
     """Refuse, with the cause, what cannot be trained. Gives an ensemble of two, for a caller to measure."""
-    ensemble = build_ensemble(factory, 2, inputs, outputs, 0)
+    ensemble, modules = _build(factory, 2, inputs, outputs, 0)
     rows = torch.randn(_ROWS, inputs, generator=torch.Generator().manual_seed(0))
     with torch.random.fork_rng(devices=[]):
         with blamed_on(f"The dynamics module, given rows of shape [{_ROWS}, {inputs}],"):
-            _check_module(copy.deepcopy(factory(inputs, outputs)).float().cpu(), rows, outputs)
-        with blamed_on(
-            "The dynamics module, under torch.func.vmap,",
-            "It must not branch on its inputs' values, call .item(), draw random numbers or leave PyTorch.",
-        ):
-            forward = ensemble.run(ensemble.layers(ensemble.weights), rows, torch.float32)
-            gradients = forward.group_gradients(torch.ones_like(forward.outputs), 2)
-    parts = torch.cat([part.flatten() for layer in gradients for part in layer])
-    if not (parts.isfinite().all() and parts.any()):
+            _check_module(copied(factory(inputs, outputs)).float().cpu(), rows, outputs)
+            expected = torch.stack([copied(module).float().cpu().eval()(rows.clone()) for module in modules])
+        found = ensemble(rows)
+        if found.shape != expected.shape or not torch.allclose(found, expected, rtol=1e-3, atol=1e-4):
+            raise UserError(
+                "The dynamics module does not follow from its parameters and buffers, which are all that a "
+                "release holds, or answers a lone row differently. Keep layers in an nn.ModuleList and not a "
+                "list, fixed tensors in register_buffer, and call layers from methods and not from lambdas."
+            )
+        gradient = _gradient(ensemble, rows)
+        # Whether a run fails must not depend on a record, so an error on outliers has to show now.
+        for size in _INPUT_SIZES:
+            _gradient(ensemble, size * torch.cat([rows, -rows]))
+    if not (gradient.isfinite().all() and gradient.any()):
         raise UserError(
             "The dynamics module's gradient is zero or not finite, so it could not learn. Check it."
         )
     return ensemble
+
+
+def _gradient(ensemble: EnsembleModule, rows: Tensor) -> Tensor:
+    forward = ensemble.run(ensemble.layers(ensemble.weights), rows, torch.float32)
+    gradients = forward.group_gradients(torch.ones_like(forward.outputs), 2)
+    return torch.cat([part.flatten() for layer in gradients for part in layer])
 
 
 @torch.no_grad()

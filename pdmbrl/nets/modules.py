@@ -1,11 +1,13 @@
 """An ensemble of a user's own `nn.Module`, with a gradient for each unit from `torch.func`.
 
 The module is only ever called on one row, under `vmap`. So whatever it computes, no row's output can depend
-on another row, and no unit's gradient on another unit.
+on another row, and no unit's gradient on another unit. Each call is made on a new copy of the module, so
+nothing that it keeps of a record reaches another pass, or the release.
 """
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain, groupby
 from typing import Any
 
@@ -13,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
+from pdmbrl.common.errors import blamed_on
 from pdmbrl.nets.dense.portable import Layer
 
 ModuleFactory = Callable[[int, int], nn.Module]
@@ -34,7 +37,7 @@ class EnsembleModule(nn.Module):
     def __init__(self, modules: Sequence[nn.Module], inputs: int, outputs: int) -> None:
         super().__init__()
         # In a tuple, so that its own weights, which are never used, stay out of the state.
-        self._template = (copy.deepcopy(modules[0]).float().eval(),)
+        self._template = (copied(modules[0]).float().eval(),)
         learned, fixed = zip(*map(_split_tensors, modules), strict=True)
         self._learned = {name: tensor.shape for name, tensor in learned[0].items()}
         self._fixed = {name: tensor.shape for name, tensor in fixed[0].items()}
@@ -113,7 +116,8 @@ class EnsembleModule(nn.Module):
         tensors = {
             name: part.view(shapes[name]) for name, part in zip(shapes, (*learned, *typed), strict=True)
         }
-        outputs: Tensor = vmap(lambda row: functional_call(self._template[0], tensors, row[None])[0])(rows)
+        module = copied(self._template[0], share_weights=True)
+        outputs: Tensor = vmap(lambda row: functional_call(module, tensors, row[None]).flatten())(rows)
         return outputs
 
     def _parts(self, flat: Tensor, shapes: dict[str, torch.Size]) -> list[Tensor]:
@@ -130,8 +134,9 @@ class ModulePass:
         self._member, self._layers, self._constants = member, layers, constants
         self._parts = [part for layer in layers for part in layer]
         self._inputs = inputs.float().expand(len(self._parts[0]), -1, -1)
-        # A copy, since losses write over the outputs, which might be a view of the weights.
-        self.outputs: Tensor = vmap(member)(self._parts, constants, self._inputs).clone()
+        with _blamed_on_module():
+            # A copy, since losses write over the outputs, which might be a view of the weights.
+            self.outputs: Tensor = vmap(member)(self._parts, constants, self._inputs).clone()
 
     def group_gradients(
         self, gradient: Tensor, groups: int, roots: Sequence[Layer] | None = None
@@ -143,7 +148,8 @@ class ModulePass:
 
         inputs, gradient = (values.unflatten(1, (groups, -1)) for values in (self._inputs, gradient))
         by_member = vmap(vmap(grad(surrogate), (None, None, 0, 0)))
-        found = iter(by_member(self._parts, list(self._constants), inputs, gradient))
+        with _blamed_on_module():
+            found = iter(by_member(self._parts, list(self._constants), inputs, gradient))
         # The gradient of an unused parameter is one zero, expanded.
         return [tuple(next(found).contiguous() for _ in layer) for layer in self._layers]
 
@@ -156,6 +162,24 @@ class ModulePass:
         """Add the sum over rows to the layers themselves."""
         for part, total in zip(self._parts, chain(*self.group_gradients(gradient, 1)), strict=True):
             part.add_(total[:, 0])
+
+
+def copied(module: nn.Module, share_weights: bool = False) -> nn.Module:
+    """A deep copy, also of a module that holds a computed weight, as `nn.utils.weight_norm` leaves one."""
+    held = (value for part in module.modules() for value in vars(part).values())
+    memo = {id(value): value.detach() for value in held if isinstance(value, Tensor) and not value.is_leaf}
+    if share_weights:
+        memo |= {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}
+    return copy.deepcopy(module, memo)
+
+
+def _blamed_on_module() -> AbstractContextManager[None]:
+    return blamed_on(
+        "The dynamics module, under torch.func.vmap,",
+        "It must not branch on its inputs' values, call .item(), draw random numbers or leave PyTorch. It "
+        "must take inputs of any size, so clamp an index that it computes. Of the recurrent layers, use a "
+        "cell, and pass it a hidden state that is made from the row.",
+    )
 
 
 def _split_tensors(module: nn.Module) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

@@ -140,6 +140,23 @@ def remember(module, values):
     return values
 
 
+class Layered(nn.Module):
+    """`middle(module, values)` between two layers. `parts` become attributes, each from its function."""
+
+    def __init__(self, inputs, outputs, middle, parts):
+        super().__init__()
+        self.first, self.last, self.middle = nn.Linear(inputs, 4), nn.Linear(4, outputs), middle
+        for name, make in parts.items():
+            setattr(self, name, make(self))
+
+    def forward(self, rows):
+        return self.last(self.middle(self, self.first(rows)))
+
+
+def layered(middle, **parts):
+    return lambda inputs, outputs: Layered(inputs, outputs, middle, parts)
+
+
 def beside(layer):
     return lambda inputs, outputs: nn.Sequential(nn.Linear(inputs, 5), layer(), nn.Linear(5, outputs))
 
@@ -158,6 +175,10 @@ def beside(layer):
         (after_linear(lambda _, values: values.chunk(2, 1)), "gives tuple"),
         (after_linear(lambda _, values: values.detach()), "gradient is zero"),
         (after_linear(lambda _, values: values / 0), "not finite"),
+        (layered(lambda m, x: x @ m.basis, basis=lambda _: torch.randn(4, 4)), "register_buffer"),
+        (layered(lambda m, x: m.blocks[0](x), blocks=lambda _: [nn.Linear(4, 4)]), "ModuleList"),
+        (layered(lambda m, x: m.call(x), call=lambda m: lambda x: m.first(x)), "lambdas"),
+        (layered(lambda m, x: m.table(x[:, 0].abs().long()), table=lambda _: nn.Embedding(20, 4)), "clamp"),
         (lambda inputs, outputs: nn.Linear(inputs, outputs + 1), "last layer"),
         (lambda inputs, outputs: nn.Linear(inputs + 1, outputs), "given rows of shape"),
         (lambda inputs, outputs: nn.Identity(), "no parameters"),
@@ -170,6 +191,27 @@ def beside(layer):
 def test_what_cannot_be_trained_is_refused_with_its_cause(factory, cause):
     with pytest.raises(UserError, match=cause):
         check_factory(factory, INPUTS, OUTPUTS)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm", "ignore:There is a performance drop")
+@pytest.mark.parametrize(
+    "factory",
+    [
+        layered(lambda m, x: m.notes.setdefault("last", [x]) and x, notes=lambda _: {}),
+        layered(lambda m, x: m.again(x), again=lambda m: m.first),
+        layered(lambda m, x: x[:, None].squeeze()),
+        layered(lambda m, x: m.normed(x), normed=lambda _: nn.utils.weight_norm(nn.Linear(4, 4))),
+    ],
+    ids=["keeps activations", "one layer under two names", "squeezes", "weight norm"],
+)
+def test_no_pass_leaves_anything_behind(factory):
+    check_factory(factory, INPUTS, OUTPUTS)
+    module, rows = factory(INPUTS, OUTPUTS), torch.randn(ROWS, INPUTS, generator=seeded(0))
+    network = EnsembleModule([module], INPUTS, OUTPUTS)
+    forward = network.run(network.layers(network.weights), 5 * rows, torch.float32)
+    forward.group_gradients(torch.ones_like(forward.outputs), 2)
+    assert not getattr(network._template[0], "notes", None)
+    torch.testing.assert_close(network.stacked(network.weights[None])(rows)[0], module(rows).detach())
 
 
 def test_dropout_is_off_and_the_user_is_told(capsys):
