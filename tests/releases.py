@@ -39,8 +39,12 @@ def edit_tensors(path, change):
 
 def edit_start(run, **settings):
     """Change the settings that sensitive/ says the run began with, under a checksum that fits."""
-    for path in (run / "sensitive").glob("run.checkpoint*"):
-        payload = edited_tensors(path.read_bytes()[32:], lambda _, meta: meta["config"].update(settings))
+    edit_checkpoint(run, "run", lambda _, meta: meta["config"].update(settings))
+
+
+def edit_checkpoint(run, name, change):
+    for path in (run / "sensitive").glob(f"{name}.checkpoint*"):
+        payload = edited_tensors(path.read_bytes()[32:], change)
         path.write_bytes(hashlib.sha256(payload).digest() + payload)
 
 

@@ -12,7 +12,7 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import RunKind, Start, read_start
 from pdmbrl.runs.origins import refuse_unnamed
 
-TRAINING = RunKind("train", "run", paths=("dataset", "from_run", "reward"), may_change=("stage",))
+TRAINING = RunKind("train", "run", paths=("dataset", "from_run", "reward"), may_change=("stage", "columns"))
 
 
 def saved_start(out: str | Path | None) -> Start | None:

@@ -11,20 +11,43 @@ with run.opened() as folder:
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.runs.files import check_plain_file, explained_write_errors, read_json, to_json
-from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.folder import WORLD_MODEL_FILE, RunFolder
 from pdmbrl.runs.limits import MAX_TEXT_BYTES
+from pdmbrl.runs.stored import Stored, cause_of, explained_damage
 
 # These say where a run is and how its files are read. What is read is compared by content.
 _MAY_ALWAYS_CHANGE = ("out", "resume", "device", "precision", "encoding", "date_format")
 _EARLY_ALIGN_FILE = "align_settings.json"
+_START_VERSION = 2
+_Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,128}$")]
+
+
+class _LedgerIdentity(Stored):
+    fingerprints: Annotated[list[_Digest], Field(min_length=1, max_length=1)]
+    """It names a file, and a second one would merge two of the user's ledgers."""
+    partitions: dict[str, _Digest]
+
+
+class _SavedStart(Stored):
+    """What is read again of a start's checkpoint, which may be a stranger's."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    config: dict[str, Any]
+    digests: dict[str, str] | None = None
+    data: list[str] | None = None
+    objects: list[str] = Field(default_factory=list)
+    ledger: _LedgerIdentity | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +73,11 @@ class Start:
     digests: dict[str, str]
     facts: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_early(self) -> bool:
+        """Whether pdmbrl's first release began the run. It read some files differently."""
+        return "version" not in self.facts
+
 
 def read_start(kind: RunKind, out: str | Path | None) -> Start | None:
     """How the run in `out` began, if it holds one of this kind."""
@@ -57,11 +85,13 @@ def read_start(kind: RunKind, out: str | Path | None) -> Start | None:
         return None
     folder = RunFolder.open(out)
     if saved := folder.load_checkpoint(kind.checkpoint):
-        facts = dict(saved[1])
-        if "digests" in facts:
-            return Start(facts.pop("config"), facts.pop("digests"), facts)
-        if "data" in facts:  # As `reward` wrote it in pdmbrl's first release.
-            return Start(facts["config"], {"preferences": "/".join(facts["data"])})
+        with explained_damage(folder.sensitive / f"{kind.checkpoint}.checkpoint"):
+            start = _SavedStart.model_validate(saved[1])
+        if start.digests is not None:
+            facts = {key: value for key, value in saved[1].items() if key not in ("config", "digests")}
+            return Start(start.config, start.digests, facts)
+        if start.data is not None:  # As `reward` wrote it in pdmbrl's first release.
+            return Start(start.config, {"preferences": "/".join(start.data)})
     if kind.command == "align" and (path := folder.sensitive / _EARLY_ALIGN_FILE).is_file():
         check_plain_file(folder.path, path, MAX_TEXT_BYTES)
         if not isinstance(settings := read_json(path), dict):
@@ -105,6 +135,8 @@ class Lifecycle:
         if self.start is None:
             return
         saved, new_run = self.start.digests, "or start a new run with another `out`"
+        if RunFolder.open(str(self._out)).has(WORLD_MODEL_FILE):
+            new_run += f", where from={self._out} reuses this world model at no cost in epsilon"
         for name in (*digests, *(name for name in saved if name not in unneeded)):
             if name not in digests:
                 raise UserError(
@@ -115,6 +147,13 @@ class Lifecycle:
                 raise UserError(
                     f"The run in {self._out} began without `{name}`, and cannot resume with it. "
                     f"Leave it out, {new_run}."
+                )
+            if digests[name] != saved[name] and self.start.is_early and name in ("dataset", "preferences"):
+                raise UserError(
+                    f"The given and the original {name} of the run in {self._out} differ. Either the content "
+                    "has changed, or the earlier pdmbrl that began the run read this file in a way that has "
+                    "since been corrected. Give the original, with any `columns` that restore that reading, "
+                    f"or finish the run with that pdmbrl, {new_run}."
                 )
             if digests[name] != saved[name]:
                 raise UserError(
@@ -130,7 +169,9 @@ class Lifecycle:
         with folder.lock():
             if self.start is None:
                 RunFolder.refuse_if_used(folder.path)  # Another process may have taken it before the lock.
-            yield folder
+            is_foreign = self.start is not None and not folder.is_own()
+            with _blamed_on_checkpoints(folder) if is_foreign else nullcontext():
+                yield folder
 
     def remember(
         self,
@@ -146,8 +187,23 @@ class Lifecycle:
         for key in self._kind.paths:
             if settings[key] is not None and (path := Path(settings[key]).expanduser()).exists():
                 settings[key] = str(path.resolve())
-        start = {"config": settings, "digests": dict(digests), **(facts or {})}
+        start = {"version": _START_VERSION, "config": settings, "digests": dict(digests), **(facts or {})}
         folder.save_checkpoint(self._kind.checkpoint, {}, start)
+
+
+@contextmanager
+def _blamed_on_checkpoints(folder: RunFolder) -> Iterator[None]:
+    """A checksum shows that a checkpoint is as it was written, but not that pdmbrl wrote it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"The run in {folder.path} was not made with this PDMBRL_HOME, and cannot go on from its "
+            f"checkpoints ({type(error).__name__}: {cause_of(error)}). Get a new copy of it, or start a new "
+            "run with another `out`."
+        ) from error
 
 
 def publish(folder: RunFolder, privacy: Mapping[str, Any], statement: str, files: Mapping[str, Any]) -> None:
@@ -182,7 +238,11 @@ def _differences(config: Any, saved: Mapping[str, Any], prefix: str = "") -> Ite
     for setting in fields(config):
         key, value = prefix + setting.name, getattr(config, setting.name)
         if is_dataclass(value):
-            yield from _differences(value, saved.get(setting.name, {}), f"{key}.")
+            group = saved.get(setting.name, {})
+            if isinstance(group, Mapping):
+                yield from _differences(value, group, f"{key}.")
+            else:
+                yield key, group, value
             continue
         default = setting.default if setting.default_factory is MISSING else setting.default_factory()
         before = saved.get(setting.name, None if default is MISSING else default)

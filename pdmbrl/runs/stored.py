@@ -42,7 +42,7 @@ def explained_damage(path: Path) -> Iterator[None]:
         ) from error
 
 
-def cause_of(error: ValueError) -> str:
+def cause_of(error: Exception) -> str:
     """The first thing that is wrong, in one short line."""
     cause = str(error)
     if isinstance(error, ValidationError):
