@@ -1,5 +1,6 @@
 """`pdmbrl COMMAND key=value ...`"""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -10,6 +11,7 @@ from pdmbrl.common.errors import UserError
 
 EXIT_USER_ERROR = 2
 EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
 
 _HELP_FLAGS = {"-h", "--help"}
 _SWEEP_FLAGS = {"-m", "--multirun"}
@@ -18,10 +20,14 @@ _SWEEP_FLAGS = {"-m", "--multirun"}
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
     try:
-        print(_respond(list(sys.argv[1:] if arguments is None else arguments)))
+        print(_respond(list(sys.argv[1:] if arguments is None else arguments)), flush=True)
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         return EXIT_USER_ERROR
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python flushes stdout once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_BROKEN_PIPE
     except KeyboardInterrupt as interrupt:
         print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
         return EXIT_INTERRUPTED

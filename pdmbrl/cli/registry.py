@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -36,5 +37,14 @@ def load_command(name: str) -> Command[Any]:
 
 
 def run_command(command: Command[Config], config: Config) -> Outcome:
-    with redirect_stdout(sys.stderr):  # What a library prints must not spoil the JSON on stdout.
-        return command.run(config)
+    try:
+        with redirect_stdout(sys.stderr):  # What a library prints must not spoil the JSON on stdout.
+            return command.run(config)
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch has no MemoryError. These are its words on a CPU and on a GPU.
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|out of memory", str(error)):
+            raise
+        raise UserError(
+            "The command ran out of memory. What it had saved is intact. Use a machine with more, or smaller "
+            "networks, batches and rollouts."
+        ) from error

@@ -5,10 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+_AT_ONCE = 8
+
 
 def pairwise(means: Tensor, deviations: Tensor) -> Tensor:
     """The largest distance between two members' means."""
-    return (means[:, None] - means).square_().sum(-1).amax((0, 1)).sqrt_()
+    # A few members at a time, so that memory grows with their number and not with its square.
+    largest = [(some[:, None] - means).square_().sum(-1).amax((0, 1)) for some in means.split(_AT_ONCE)]
+    return torch.stack(largest).amax(0).sqrt_()
 
 
 def covariance(means: Tensor, deviations: Tensor) -> Tensor:

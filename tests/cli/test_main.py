@@ -1,3 +1,4 @@
+import os
 import shlex
 import subprocess
 import sys
@@ -23,6 +24,14 @@ assert "torch" not in sys.modules
 
 def test_no_help_imports_torch() -> None:
     subprocess.run([sys.executable, "-c", EVERY_HELP], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback() -> None:
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as stdout:
+        done = subprocess.run([sys.executable, "-m", "pdmbrl"], stdout=stdout, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 @pytest.mark.parametrize("name", SUMMARIES)
@@ -58,3 +67,11 @@ def test_a_command_shown_for_copying_quotes_the_users_text(cli_error: Callable[.
     Path(folder).mkdir()
     command = cli_error("compare", f"runs={folder}").split("`")[1]
     assert shlex.split(command) == ["pdmbrl", "train", f"out={folder}/NAME"]
+
+
+def test_running_out_of_memory_gets_one_message(monkeypatch: pytest.MonkeyPatch, capsys: Any) -> None:
+    import torch
+
+    monkeypatch.setattr("pdmbrl.pipeline.training.check_settings", lambda _: torch.empty(2**58))
+    assert main(["train"]) == 2
+    assert "ran out of memory" in capsys.readouterr().err
