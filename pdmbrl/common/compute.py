@@ -39,15 +39,18 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    """Inside, a float32 product is one, whatever TF32 or autocast the calling program has turned on."""
+    """Inside, tensors and products are float32, whatever default type, TF32 or autocast is set."""
     backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
+    default_type = torch.get_default_dtype()
     try:
+        torch.set_default_dtype(torch.float32)
         for backend in backends:
             backend.fp32_precision = "ieee"
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
     finally:
+        torch.set_default_dtype(default_type)
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
 

@@ -23,12 +23,13 @@ from pdmbrl.tasks.task import RESET_POOL
 Shapes = dict[str, tuple[int, ...]]
 Dimension = Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)]
 Width = Annotated[int, Field(ge=1, le=limits.MAX_WIDTH)]
+TensorShape = Annotated[list[Dimension], Field(max_length=16)]
 EnvId = Annotated[str, Field(pattern=r"^([\w.]+:)?\w[\w./-]*$", max_length=255)]
 
 
 def _plain_settings(settings: dict[str, object]) -> dict[str, object]:
     if not all(is_plain_setting(key, value) for key, value in settings.items()):
-        raise ValueError("an environment's settings must be numbers")
+        raise ValueError("an environment's settings must be numbers within their limits")
     return settings
 
 
@@ -70,8 +71,8 @@ class ModuleDescription(Stored):
     """A user's own `EnsembleModule`. Its code is not in the release."""
 
     members: Annotated[int, Field(ge=1, le=limits.MAX_NETWORKS)]
-    parameters: dict[Text, list[Annotated[int, Field(ge=1)]]]
-    constants: dict[Text, list[Annotated[int, Field(ge=1)]]]
+    parameters: dict[Text, TensorShape]
+    constants: dict[Text, TensorShape]
     outputs: list[float]
 
     def tensor_shapes(self, prefix: str) -> Shapes:
@@ -82,18 +83,35 @@ class ModuleDescription(Stored):
         }
 
 
+class LayerDescription(Stored):
+    """One of `LAYERS`, with those of these arguments that its kind takes."""
+
+    kind: Text
+    in_features: Dimension = 1
+    out_features: Width = 1
+    bias: bool = True
+    normalized_shape: Annotated[list[Dimension], Field(min_length=1, max_length=1)] | None = None
+    eps: Annotated[float, Field(gt=0)] = 1e-5
+    elementwise_affine: bool = True
+    alpha: float = 1.0
+    approximate: Literal["none", "tanh"] = "none"
+    negative_slope: float = 0.01
+
+
 class SequentialDescription(Stored):
     """The layers of a `SequentialNetwork`."""
 
-    layers: Annotated[
-        list[dict[Text, Text | bool | int | float | list[int]]], Field(max_length=4 * limits.MAX_DEPTH)
-    ]
+    layers: Annotated[list[LayerDescription], Field(max_length=4 * limits.MAX_DEPTH)]
+
+    def build(self) -> SequentialNetwork:
+        """Ready for its weights to be loaded."""
+        return SequentialNetwork.rebuild([layer.model_dump(exclude_unset=True) for layer in self.layers])
 
     def tensor_shapes(self, prefix: str, inputs: int, outputs: Collection[int]) -> Shapes:
         """Raises ValueError unless the layers fit together, from `inputs` to one of the `outputs`."""
         try:
             with torch.device("meta"):  # Nothing is allocated.
-                network = SequentialNetwork.rebuild(self.layers)
+                network = self.build()
                 found = network(torch.zeros(2, inputs)).shape[-1]
         except (AssertionError, KeyError, OverflowError, RuntimeError, TypeError) as error:
             raise ValueError(f"the actor's layers do not fit together: {error}") from error

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.state import section
 from pdmbrl.models.descriptions import (
@@ -61,10 +63,10 @@ class StoredWorld:
     def build(self, dynamics: ModuleFactory | None) -> WorldModel:
         """`dynamics` is needed if the ensemble is a user's own network, and refused otherwise."""
         description = self.description
-        stated = description.spaces.model_dump()
-        spaces = Spaces(
-            **{key: tuple(value) if isinstance(value, list) else value for key, value in stated.items()}
-        )
+        stated: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in description.spaces
+        }
+        spaces = Spaces(**stated)
         world = WorldModel(spaces, description.horizon)
         for name, network in description.parts.items():
             setattr(world, name, PARTS[name](_network(network)))
@@ -80,6 +82,7 @@ class StoredWorld:
         return world
 
 
+@exact_float32()
 def load_policy(run: str | Path) -> Policy:
     """The policy that a training run released.
 
@@ -135,6 +138,7 @@ def open_simulator(
     return world
 
 
+@exact_float32()
 def open_world(
     folder: RunFolder, env: str | None, dynamics: ModuleFactory | None = None
 ) -> tuple[StoredWorld, WorldModel]:
@@ -160,6 +164,7 @@ def check_same_env(run: str | Path, world: WorldModel, env: str | None) -> None:
         raise UserError(f"{run} was trained with env={trained_in}. Leave out env.")
 
 
+@exact_float32()
 def load_reward_model(run: str | Path) -> RewardModel:
     """The reward that a `pdmbrl reward` run released.
 
@@ -251,7 +256,7 @@ def _network(description: NetworkDescription) -> EnsembleMLP:
 
 def _actor(description: NetworkDescription | SequentialDescription) -> EnsembleMLP | SequentialNetwork:
     if isinstance(description, SequentialDescription):
-        return SequentialNetwork.rebuild(description.layers).requires_grad_(False)
+        return description.build().requires_grad_(False)
     return _network(description)
 
 

@@ -97,9 +97,7 @@ class Policy(nn.Module):
                 f"but got shape {tuple(given.shape)}."
             )
         states = self.observations(given.view(-1, self.observation_dim))
-        noise = (
-            None if deterministic else torch.randn(len(states), len(self.actions.low), device=given.device)
-        )
+        noise = None if deterministic else given.new_empty(len(states), len(self.actions.low)).normal_()
         actions = self.act(states, self.actor_actions(states, noise)).cpu().numpy()
         return (actions[0] if given.ndim == 1 else actions), state
 

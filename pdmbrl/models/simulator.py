@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_ROLLOUTS
 from pdmbrl.models.loading import open_simulator
@@ -57,7 +58,7 @@ class BatchedWorldModel:
         self.observation_dim, self.horizon = world.observation_dim, world.horizon
         self.action_low, self.action_high = world.action_low, world.action_high
 
-    def spaces(self) -> tuple[gym.spaces.Box, gym.spaces.Box]:
+    def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
         """The Gymnasium spaces of one observation and of one action."""
         observations = gym.spaces.Box(-np.inf, np.inf, (self.observation_dim,), np.float32)
         return observations, gym.spaces.Box(self.action_low, self.action_high)
@@ -66,10 +67,12 @@ class BatchedWorldModel:
         """Fix the start states and every other draw from here on."""
         self._generator.manual_seed(whole_number("seed", seed, 0, 2**63 - 1))
 
+    @exact_float32()
     def reset(self, count: int) -> np.ndarray:
         """First observations [count, observation_dim], from the task's reset or the released start model."""
         return self._world.reset(whole_number("count", count, 1, MAX_ROLLOUTS), self._generator).numpy()
 
+    @exact_float32()
     def step(self, observations: ArrayLike | Tensor, actions: ArrayLike | Tensor) -> ModelStep:
         """From `observations` [rows, observation_dim] and `actions` [rows, action_dim]. No gradient flows."""
         states = as_rows("observations", observations, self.observation_dim)

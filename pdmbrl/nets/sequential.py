@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,7 +43,9 @@ class SequentialNetwork(nn.Module):
         for layer in self.layers:
             kind = type(layer).__name__
             bias = {"bias": layer.bias is not None} if hasattr(layer, "bias") else {}
-            layers.append({"kind": kind, **{name: getattr(layer, name) for name in LAYERS[kind]}, **bias})
+            # As JSON holds them, also where they were given as NumPy numbers.
+            arguments = {name: np.asarray(getattr(layer, name)).tolist() for name in LAYERS[kind]}
+            layers.append({"kind": kind, **arguments, **bias})
         return {"layers": layers}
 
     def forward(self, inputs: Tensor, dtype: torch.dtype | None = None) -> Tensor:

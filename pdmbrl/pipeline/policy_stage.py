@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_ACTIVATIONS
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.sizes import check_network, check_size
-from pdmbrl.config.train import PolicyConfig
+from pdmbrl.config.train import LearnerName, PolicyConfig
 from pdmbrl.methods import recipes
 from pdmbrl.methods.keys import warn_of_policy_keys
 from pdmbrl.methods.method import Method
@@ -94,4 +94,4 @@ def chosen_learner(settings: PolicyConfig, learner: Any) -> tuple[PolicyConfig, 
             f"learner is {name}, but policy.algorithm={settings.algorithm}. Leave one of them out."
         )
     own = None if is_built_in(learner) else OwnLearner(learner)
-    return replace(settings, algorithm=name or settings.algorithm), own
+    return replace(settings, algorithm=cast(LearnerName | None, name) or settings.algorithm), own

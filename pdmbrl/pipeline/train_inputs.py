@@ -45,6 +45,8 @@ class TrainInputs:
             digests["world model"] = digest(world.content)
         digests |= {"reward": reward.digest()} if reward else {}
         digests |= own.checked_digests(spaces, dataset.task if dataset else spaces.task())
+        if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
+            _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.
         return cls(dataset, world, reward, spaces, digests)
 
 

@@ -81,7 +81,7 @@ def train(
         UserError: For a mistake in the settings, the data or the objects, before any budget is spent.
     """
     check_settings(config)
-    if isinstance(env, str) and config.env is None:
+    if isinstance(env, str) and config.env in (None, env):
         config, env = replace(config, env=env), None
     own = OwnParts.of(data, env, reward_fn, termination_fn, dynamics, learner)
     run = Lifecycle(TRAINING, config.out, config.resume)

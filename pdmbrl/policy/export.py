@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.export import ExportConfig
@@ -34,6 +35,7 @@ class ExportResult:
     action_dim: int
 
 
+@exact_float32()
 def export_policy(config: ExportConfig) -> ExportResult:
     """Write the policy, with its scalers and action bounds inside, and its privacy statement beside it."""
     ExportConfig.require(config)

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from pdmbrl.common.errors import UserError, blamed_on
+from pdmbrl.models.descriptions import SequentialDescription
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.policy.learner import Batch, Learner, LearnerSetup
+from pdmbrl.runs.stored import cause_of
 
 
 class OwnLearner(Learner):
@@ -86,3 +88,21 @@ class OwnLearner(Learner):
             batch = Batch(observations, noise, noise.tanh(), normal(), discounts, ended, next_observations)
             self.learn(batch, range(1))
             self.state()
+            if isinstance(self._actor, SequentialNetwork):
+                self._check_storable(self._actor, observations[0])
+
+    @torch.no_grad()
+    def _check_storable(self, actor: SequentialNetwork, observations: Tensor) -> None:
+        """Whoever opens the release gets the actor's layers and weights, and must find the same actions."""
+        try:
+            stored = SequentialDescription.model_validate(actor.description()).build().to(observations.device)
+        except ValueError as error:
+            raise UserError(
+                f"A release cannot hold the actor of {self.name} ({cause_of(error)}). Change that layer."
+            ) from error
+        unmatched = stored.load_state_dict(actor.state_dict(), strict=False)
+        if any(unmatched) or not torch.allclose(stored(observations), actor(observations), atol=1e-6):
+            raise UserError(
+                f"The actor of {self.name} has hooks, weight normalisation or pruning, and a release holds "
+                "only its layers and their plain weights. Remove those."
+            )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.models.world import WorldModel
 
 # Preferences between segments of one length leave a reward's zero open. It is set this many spreads under
@@ -29,6 +30,7 @@ class RewardScale:
         return (rewards - self.centre - forgone) / self.scale
 
 
+@exact_float32()
 def reward_scale(world: WorldModel, seed: int) -> RewardScale:
     """That of the data's rewards or, for a `reward_fn`, of its values on rollouts of the noised prior."""
     if world.reward_fn is None:

@@ -25,7 +25,7 @@ def inverse_roots(network: Network, seed: int) -> list[Layer]:
     inputs = torch.randn(_PROBES, network.sizes[0], generator=generator)
     errors = torch.randn(network.members, _PROBES, network.sizes[-1], generator=generator)
     device = network.weights.device
-    roots = []
+    roots: list[Layer] = []
     for below, above in network.signals(inputs.to(device), errors.to(device) / network.sizes[-1] ** 0.5):
         below = torch.cat([below, torch.ones_like(below[..., :1])], -1)
         roots.append((_inverse_root(below, _INPUT_DAMPING), _inverse_root(above, _OUTPUT_DAMPING)))

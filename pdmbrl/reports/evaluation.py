@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import track, warn
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.config.evaluate import EvaluateConfig
@@ -49,6 +50,7 @@ class Evaluation:
     """D4RL's score, where the task has reference returns."""
 
 
+@exact_float32()
 def evaluate(
     config: EvaluateConfig,
     *,
@@ -78,7 +80,7 @@ def evaluate(
     else:
         task = None if config.in_model else task_of_run(RunFolder.open(config.run), env or config.env)
     if task is None:
-        world = _estimating_model(config.run, dynamics, reward_fn, termination_fn)
+        world = _estimating_model(config.run, config.env, dynamics, reward_fn, termination_fn)
         returns, lengths = _in_model(policy, world, config.episodes, config.seed, config.horizon)
     else:
         if reward_fn or termination_fn:
@@ -172,12 +174,16 @@ def _play(act: _Act, task: Task, envs: list[Env], seeds: NDArray[Any], horizon: 
 
 def _estimating_model(
     run: str | Path,
+    named: str | None,
     dynamics: ModuleFactory | None,
     reward_fn: StepFunction | None,
     termination_fn: StepFunction | None,
 ) -> WorldModel:
+    """The environment that the user `named` matters only if it is the run's: it vouches for that module."""
+    stated = named and read_training_settings(RunFolder.open(run)).env
+    env = named if named and stated and without_module(named) == without_module(stated) else None
     try:
-        world = open_simulator(run, None, dynamics, reward_fn, termination_fn)
+        world = open_simulator(run, env, dynamics, reward_fn, termination_fn)
     except UserError as error:
         raise UserError(
             f"Without `env`, the return is estimated in the run's world model. {error}"

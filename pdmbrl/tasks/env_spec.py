@@ -11,7 +11,9 @@ from pdmbrl.tasks.envs import installed_version
 
 TIME_LIMIT_KEY = "max_episode_steps"
 MAX_LIST_LENGTH = 16
-_ARGUMENTS_OF_MAKE = ("id", "disable_env_checker")
+# A whole number may size an array or a loop, and `frame_skip` multiplies the cost of every step.
+MAX_WHOLE_SETTING, MAX_FRAME_SKIP = 10_000, 100
+_ARGUMENTS_OF_MAKE = ("id", "disable_env_checker", "render_mode")
 
 
 def own_settings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -31,9 +33,11 @@ def own_settings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
 def is_plain_setting(key: object, value: object) -> bool:
     """Whether this is a number, a boolean or a short list of numbers, and so can name no file and no code."""
-    if key == TIME_LIMIT_KEY:
-        return type(value) is int and 0 < value <= MAX_HORIZON
+    if most := {TIME_LIMIT_KEY: MAX_HORIZON, "frame_skip": MAX_FRAME_SKIP}.get(str(key)):
+        return type(value) is int and 0 < value <= most
     values = value if isinstance(value, list | tuple) and len(value) <= MAX_LIST_LENGTH else [value]
+    if any(isinstance(number, int) and abs(number) > MAX_WHOLE_SETTING for number in values):
+        return False
     return str(key).isidentifier() and key not in _ARGUMENTS_OF_MAKE and all(map(_is_number, values))
 
 

@@ -37,7 +37,7 @@ def make_env(env_id: str, settings: Mapping[str, Any] | None = None) -> Env:
             env = gym.make(env_id, disable_env_checker=True, **(settings or {}))
     except (gym.error.Error, ImportError) as error:
         raise UserError(f"Cannot create the environment {env_id}: {_cause(env_id, error)}") from error
-    except (TypeError, ValueError, AssertionError) as error:
+    except Exception as error:  # Its code is someone else's, and its settings may be a stranger's.
         raise UserError(
             f"Cannot create the environment {env_id} with {dict(settings or {})}: {error}"
         ) from error

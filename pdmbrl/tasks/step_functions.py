@@ -31,7 +31,7 @@ class CheckedFunction:
             raise UserError(
                 f"{self.name} gives {float(values[row])} for the observation {observations[row].tolist()} "
                 f"and the action {actions[row].tolist()}. A model's rollouts can leave the data's range, so "
-                "make it finite everywhere."
+                "make it finite everywhere. If the world model is released, from=RUN reuses it at no cost."
             )
         return values
 

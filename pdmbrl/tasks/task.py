@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError, blamed_on
+from pdmbrl.config.limits import MAX_HORIZON
 from pdmbrl.tasks.envs import Env, family, make_env, time_limit
 from pdmbrl.tasks.termination import TerminationRule, never, rule_of
 
@@ -52,7 +53,7 @@ class Task:
     @cached_property
     def resets(self) -> NDArray[np.float32]:
         """[RESET_POOL, obs] start states from the environment's own reset, which is public."""
-        with blamed_on(f"The reset of {self.env_id}"), self.open() as env:
+        with blamed_on(f"The reset of {self.env_id}"), self.open() as env, np.errstate(over="ignore"):
             starts = np.array(
                 [env.reset(seed=None if index else 0)[0] for index in range(RESET_POOL)], np.float32
             )
@@ -113,4 +114,6 @@ def describe(name: str, open_env: Callable[[], AbstractContextManager[Env]]) -> 
     with np.errstate(over="ignore"):  # float64's largest number, used as "no bound", becomes infinity
         low, high = observations.low.astype(np.float32), observations.high.astype(np.float32)
     action_bounds = actions.low.astype(np.float32), actions.high.astype(np.float32)
+    # A limit such as 10**9 is how people write that there is none.
+    horizon = horizon if horizon and horizon <= MAX_HORIZON else None
     return Task(name, open_env, observations.shape[0], low, high, *action_bounds, horizon)

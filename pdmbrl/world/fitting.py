@@ -150,7 +150,8 @@ class WorldFitter:
                 description["horizon"],
                 float(np.float32(description["action_power"])),
             )
-            return description["least_return"]
+            saved_return: float | None = description["least_return"]
+            return saved_return
         if "scale_search" in self.plans:
             # Cloning needs the reward's scale only to rank episodes.
             with_targets = self.recipe.model is not None or "return_quantile" in self.plans

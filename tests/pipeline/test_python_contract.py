@@ -226,6 +226,55 @@ def test_resuming_asks_for_the_objects_again_and_ends_as_an_unbroken_run(tmp_pat
     assert len(pdmbrl.read_ledger(LedgerConfig(), data=UNREWARDED).runs) == 2
 
 
+def test_the_same_call_resumes_a_model_and_a_new_function_is_sent_to_from(tmp_path):
+    parts = {"data": ARRAYS, "env": "Pendulum-v1"}
+    pdmbrl.train(tiny(tmp_path, stage="model"), **parts)
+    config = replace(pdmbrl.saved_config(tmp_path), stage="policy")
+    with pytest.raises(UserError, match=r"began without `reward_fn`.*from="):
+        pdmbrl.train(config, **parts, reward_fn=speed)
+    assert pdmbrl.load_policy(pdmbrl.train(config, **parts).out).observation_dim == 3
+
+
+class Masked(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.register_buffer("mask", torch.full((inputs, inputs), -torch.inf).triu(1))
+
+    def forward(self, rows):
+        return super().forward(rows @ self.mask.softmax(-1))
+
+
+def test_what_is_accepted_can_be_released_and_opened(tmp_path):
+    """An infinite buffer, a limit that stands for none, NumPy's numbers, and float64 as torch's default."""
+    learner = learner_with(start=lambda *_: nn.Linear(np.int64(3), 1), learn=lambda *_: None)
+    code, endless = {"dynamics": Masked, "termination_fn": too_fast}, gym.wrappers.TimeLimit(Hanging(), 10**9)
+    torch.set_default_dtype(torch.float64)
+    try:
+        result = pdmbrl.train(tiny(tmp_path), data=ARRAYS, env=endless, learner=learner, **code)
+        world = pdmbrl.load_world_model(tmp_path, **code)
+        actions, _ = pdmbrl.load_policy(tmp_path).predict(world.reset(2), deterministic=False)
+        assert world.step(world.reset(2), actions).next_observations.dtype == np.float32
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert "episode_length" in [event.name for event in result.guarantee.events]
+
+
+def hooked_actor(*_):
+    actor = nn.Linear(3, 1)
+    actor.register_forward_hook(lambda _, __, outputs: outputs / 10)
+    return actor
+
+
+class FewStarts(Hanging):
+    resets = 0
+
+    def reset(self, **arguments):
+        self.resets += 1
+        assert self.resets < 100, "out of scenarios"
+        return super().reset(**arguments)
+
+
 def learner_with(**methods):
     return type("Faulty", (Reinforce,), methods)()
 
@@ -241,6 +290,7 @@ MISTAKES = [
     ({"env": 7}, "one gymnasium.Env"),
     ({"env": lambda size: None}, "from no arguments"),
     ({"env": OldInterface}, "step five"),
+    ({"env": FewStarts}, "out of scenarios"),
     ({"env": lambda: gym.make("CartPole-v1")}, "discrete actions"),
     ({"env": lambda: gym.make("MountainCarContinuous-v0")}, "MountainCar"),
     ({"reward_fn": "speed"}, "must be a function"),
@@ -258,6 +308,7 @@ MISTAKES = [
     ({"learner": learner_with(start=lambda *_: nn.Linear(3, 5))}, "has 5 outputs"),
     ({"learner": learner_with(start=lambda *_: nn.Linear(4, 1))}, "given observations"),
     ({"learner": learner_with(start=lambda *_: Residual(3, 1))}, "cannot hold a Residual"),
+    ({"learner": learner_with(start=hooked_actor, learn=lambda *_: None)}, "has hooks"),
     ({"learner": learner_with(learn=lambda *_: 1 / 0)}, "ZeroDivisionError"),
     ({"learner": learner_with(learn=lambda *_: 0.5)}, "figures by name"),
     ({"learner": learner_with(state=lambda _: {"steps": 3})}, "tensors by name"),

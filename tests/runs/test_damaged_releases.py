@@ -17,6 +17,19 @@ from pdmbrl.runs.folder import RunFolder
 from tests.releases import drop_checksums, edit_json, edit_tensors, stranger_copy
 
 POLICY, WORLD = "policy.safetensors", "world_model.safetensors"
+NO_WEIGHTS = {"elementwise_affine": False}
+
+
+def own_actor(first_layer):
+    def change(tensors, meta):
+        del tensors["actor.weights"]
+        tensors["actor.layers.1.weight"] = torch.ones(1, 3)
+        last = {"kind": "Linear", "in_features": 3, "out_features": 1, "bias": False}
+        meta["actor"] = {"layers": [first_layer, last]}
+
+    return change
+
+
 TENSOR_DAMAGE = {
     "nan": (POLICY, lambda t, _: t["actor.weights"][3:4].fill_(math.nan)),
     "zeroed weights": (POLICY, lambda t, _: t["actor.weights"][:16].zero_()),
@@ -34,6 +47,11 @@ TENSOR_DAMAGE = {
     "depth": (POLICY, lambda _, m: m["actor"].update(sizes=[3, *[1] * 1000, 2])),
     "dimensions": (WORLD, lambda _, m: m["spaces"].update(observation_dim=10**6)),
     "horizon": (WORLD, lambda _, m: m.update(horizon=limits.MAX_HORIZON + 1)),
+    "norm over rows": (POLICY, own_actor({"kind": "LayerNorm", "normalized_shape": [2, 3], **NO_WEIGHTS})),
+    "negative eps": (
+        POLICY,
+        own_actor({"kind": "LayerNorm", "normalized_shape": [3], "eps": -9, **NO_WEIGHTS}),
+    ),
     "no way to start": (WORLD, lambda _, m: m["spaces"].update(env_id=None)),
 }
 JSON_DAMAGE = {
@@ -45,6 +63,9 @@ JSON_DAMAGE = {
     "events": ("privacy.json", lambda p: p.update(events=p["events"] * 10_000)),
     "rounds": ("privacy.json", lambda p: p["events"][-1].update(rounds=10**12)),
     "env": ("config.json", lambda c: c.update(env=["Pendulum-v1"])),
+    "frame skip": ("config.json", lambda c: c.update(env_settings={"frame_skip": 101})),
+    "render size": ("config.json", lambda c: c.update(env_settings={"width": 10**9})),
+    "render mode": ("config.json", lambda c: c.update(env_settings={"render_mode": 1})),
     "no env": ("config.json", lambda c: c.pop("env")),
 }
 

@@ -27,7 +27,7 @@ from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.pipeline import comparing
 from pdmbrl.rewards.labelling.queries import make_queries
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.tasks.task import load_task
+from pdmbrl.tasks.task import _registered_task
 from tests.releases import drop_checksums, edit_json, edit_start, edit_tensors, name_env, stranger_copy
 from tests.tiny_runs import TINY_POLICY, run_train, train_tiny
 
@@ -53,7 +53,7 @@ def forget_module(tmp_path, monkeypatch):
     def forget():
         sys.modules.pop("swing_task", None)
         gym.registry.pop("Pendulum-v7", None)
-        load_task.cache_clear()
+        _registered_task.cache_clear()
 
     (tmp_path / "swing_task.py").write_text(MODULE)
     monkeypatch.chdir(tmp_path)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.queries import QueriesConfig
@@ -40,6 +41,7 @@ class QueriesResult:
     labels: Path | None
 
 
+@exact_float32()
 def make_queries(
     config: QueriesConfig,
     *,
