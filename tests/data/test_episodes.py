@@ -53,11 +53,12 @@ def test_time_outs_are_found_from_next_observations_and_reported(load):
     assert "2 episode ends were placed" in data.warnings[0]
 
 
-def test_time_outs_are_placed_at_a_known_limit_and_never_guessed(load):
+def test_time_outs_are_placed_at_a_stated_limit_and_never_guessed(load):
     episodes = make_episodes([200, 50, 200, 200, 30], 3, 1)
     arrays = d4rl_arrays(episodes, ["timeouts", "next_observations", "user"])
-    for data in (load(arrays, env="Pendulum-v1"), load(arrays, {"episode_length": "200"})):
-        assert_holds(data, episodes, stored_next=False, owners=False)
+    with pytest.raises(UserError, match=r"columns\.episode_length=200"):
+        load(arrays, env="Pendulum-v1")
+    assert_holds(load(arrays, {"episode_length": "200"}), episodes, stored_next=False, owners=False)
     assert "joined" in load(arrays).warnings[0]
     arrays["terminals"][:] = False
     with pytest.raises(UserError, match="does not say where its episodes end"):

@@ -139,7 +139,8 @@ def test_logs_with_one_row_a_step(container, marks, owners, tmp_path):
         arrays = joined(without_nul(pieces) if container in ("hdf5", "csv") else pieces)
         return load_trajectories(FLAT[container](tmp_path / "log", arrays), columns, env="Pendulum-v1")
 
-    columns = {"ends": "breaks"} if marks == "unset time-outs" and not owners else None
+    keys = {"unset time-outs": {"ends": "breaks"}, "time limit": {"episode_length": LIMIT}}
+    columns = None if owners else keys.get(marks)
     check(read, *neighbours(seeded(container, marks, owners), marks, owners))
 
 
@@ -221,7 +222,7 @@ def test_without_owners_the_key_says_which_rule_cuts_unmarked_episodes():
 def test_a_short_unmarked_episode_may_not_shift_the_time_limit_of_later_ones():
     rng = seeded("shift")
     arrays = joined([episode(rng, 0, steps, False, None) for steps in (LIMIT, 70, LIMIT, LIMIT)])
-    with pytest.raises(UserError, match=r"shift the later cuts.*columns\.episode_length=200"):
+    with pytest.raises(UserError, match=r"unmarked episodes.*columns\.episode_length=200"):
         load_trajectories({"obs": arrays["obs"], "action": arrays["action"]}, env="Pendulum-v1")
 
 
@@ -231,13 +232,6 @@ def test_another_owners_rows_do_not_end_an_episode():
         load_trajectories(steps)
     data = load_trajectories(steps, {"ends": "marks"})
     assert (data.lengths.tolist(), data.observations[:6, 0].tolist()) == ([6, 3], [0, 1, 2, 6, 7, 8])
-
-
-def test_a_shift_of_the_time_limit_is_seen_before_a_termination_too():
-    rng = seeded("shift")
-    arrays = joined([episode(rng, 0, steps, steps == 50, None) for steps in (LIMIT, 70, LIMIT, 50, LIMIT)])
-    with pytest.raises(UserError, match="shift the later cuts"):
-        load_trajectories({name: arrays[name] for name in ("obs", "action", "terminated")}, env="Pendulum-v1")
 
 
 def test_a_step_spelt_as_text_does_not_reorder_the_other_episodes():

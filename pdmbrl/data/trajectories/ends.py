@@ -28,8 +28,6 @@ from pdmbrl.tasks.envs import make_env, time_limit
 Order: TypeAlias = Integers | slice
 
 _TIME_OUT_ROLES = ("truncated", "done")
-_MOST_CUTS_CHECKED = 2000
-_SHORTEST_CHECKED = 20  # Among fewer moves, one may stand out by chance.
 _REMEDY = "Add an 'episode' or 'timeouts' field, or set columns.episode_length to the time limit."
 _INFERRED = (
     "The data does not store where its episodes end, so the ends were inferred. The guarantee is for the "
@@ -214,20 +212,12 @@ class _Cutter:
                 f"{unmarked}, but the observations break off {broken.sum():,} times, first at "
                 f"{self._where(broken)}. If episodes end there, set columns.ends=breaks. {as_marked}"
             )
-        if timed.any() and horizon is not None:
-            at_limit = (
-                f"If every episode without a flag has that length, set columns.episode_length={horizon}."
+        if timed.any():
+            # One short episode would shift every later cut, so only the user can vouch for the length.
+            raise UserError(
+                f"{unmarked}, yet they outlast the {horizon} steps of {self.env}. If every episode without a "
+                f"flag has that length, set columns.episode_length={horizon}. {as_marked}"
             )
-            if _can_mark_every_end(steps) or "next_obs" in steps.values:
-                raise UserError(
-                    f"{unmarked}, yet they outlast the {horizon} steps of {self.env}. {at_limit} {as_marked}"
-                )
-            if _is_shifted(steps.values["obs"], ends, timed, horizon):
-                raise UserError(
-                    f"{steps.source} has unmarked episodes, and the observations do not jump where the "
-                    f"{horizon} steps of {self.env} end, so a shorter episode seems to shift the later "
-                    f"cuts. Add an 'episode' or 'timeouts' field. {at_limit}"
-                )
         if horizon is None and not broken.any() and not self.flagged.any():
             raise UserError(
                 f"{steps.source} does not say where its episodes end, and no env is given. {_REMEDY}"
@@ -297,24 +287,3 @@ def _cut_at_length(ends: Flags, length: int) -> Flags:
     for index in np.flatnonzero(stops - starts > length):
         cut[starts[index] + length - 1 : stops[index] : length] = True
     return cut
-
-
-def _is_shifted(observations: Floats, ends: Flags, timed: Flags, horizon: int) -> bool:
-    """Whether the observations are reset inside an episode rather than at the `timed` cut that ends it."""
-
-    def moves(first: int, last: int) -> np.typing.NDArray[np.float64]:
-        rows = observations[first : last + 1].astype(np.float64)
-        return np.asarray(np.abs(np.diff(rows, axis=0)).sum(axis=1))
-
-    cuts = np.flatnonzero(timed)
-    for cut in cuts[:: 1 + len(cuts) // _MOST_CUTS_CHECKED] if horizon >= _SHORTEST_CHECKED else ():
-        own = moves(cut + 1 - horizon, cut + 1)
-        second, largest = np.sort(own)[-2:]
-        if own[-1] < largest > 2 * second > 0:
-            return True
-    # At the log's end a smaller jump tells, since the last episode would have begun just there.
-    cut, rival = cuts[-1], len(ends) - 1 - horizon
-    if cut == rival or ends[cut:-1].any():
-        return False
-    own = moves(rival, len(ends))
-    return bool(own[0] > max(2 * own[cut - rival], 3 * np.median(own)))

@@ -50,7 +50,7 @@ def load_trajectories(
             table, or a `MinariDataset`.
         columns: the data's own names for roles such as `obs` and `user`, where they are not the usual ones,
             and the keys that settle how its rows form episodes, such as `episode_length` and `axes`.
-        env: the environment's id. Its time limit ends episodes in data that has no other way to mark them.
+        env: the environment's id. Its time limit ends an owner's episodes, if nothing else marks them.
         encoding: the encoding of a text table.
         date_format: how a table spells its times, as for `strptime`.
 
