@@ -12,6 +12,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
@@ -85,6 +86,7 @@ class RewardResult:
     statement: str
 
 
+@exact_float32()
 @exact_float32()
 def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None = None) -> RewardResult:
     """Learn a reward from `pairs`, or else from the file `config.preferences`, as a run in `config.out`.
