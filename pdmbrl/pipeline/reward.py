@@ -12,7 +12,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pdmbrl.common.compute import exact_float32
-from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig

@@ -34,7 +34,6 @@ SAVED_AS = {
     "quoted decimal commas": lambda text: re.sub(r"(?m)^|$", '"', european(text.strip()).replace(";", '","')),
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
     "windows-1252": lambda text: text.replace("person", "José").encode("cp1252"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -65,6 +64,23 @@ def test_tables_as_people_save_them(style, tmp_path):
     content = SAVED_AS[style](path.read_text(encoding="utf-8"))
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     assert_holds(load_trajectories(path), EPISODES)
+
+
+def test_utf_16_without_its_mark_needs_the_key(tmp_path):
+    path = write_csv(tmp_path / "log.csv", table_rows(EPISODES))
+    path.write_bytes(path.read_text(encoding="utf-8").encode("utf-16-be"))
+    with pytest.raises(UserError, match=r"without a byte-order mark.*encoding="):
+        load_trajectories(path)
+    assert_holds(load_trajectories(path, encoding="utf-16-be"), EPISODES)
+
+
+def test_a_record_cannot_turn_a_hardly_known_header_and_its_rows_into_titles(tmp_path):
+    path = tmp_path / "log.txt"
+    path.write_text("obs action episode a b c d\n0.5 0.5 1 0 0 0 0\n0.6 0.5 1 0 0 0 0\n")
+    assert load_trajectories(path).steps == 2
+    path.write_text(path.read_text() + "obs,action,episode\n0.9,0.9,2\n0.8,0.9,2\n")
+    with pytest.raises(UserError, match="lines 1 and 4 could each be the header"):
+        load_trajectories(path)
 
 
 @pytest.mark.parametrize("write", [write_csv, write_parquet])

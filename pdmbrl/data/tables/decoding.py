@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,10 +20,7 @@ ASK_FOR_ENCODING = "Name it, as in encoding=cp1252 (Western Europe) or encoding=
 
 _SAMPLE_BYTES = 1 << 20
 _LEGACY = "cp1252"
-# In order of preference, each with how a text in it begins. Almost any bytes pass for UTF-16 without a mark.
-_ANY_LINE, _WHOLE_LINE = r"[^\0\r\n]*([\r\n]|\Z)", r"[^\0\r\n]*[\r\n]"
-_ENCODINGS = dict.fromkeys(("utf_8", "utf_32", "utf_16", _LEGACY), _ANY_LINE)
-_ENCODINGS |= dict.fromkeys(("utf_16_le", "utf_16_be"), _WHOLE_LINE)
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", _LEGACY]
 
 
 @dataclass(frozen=True)
@@ -65,18 +61,17 @@ def text_file(path: Path, encoding: str | None) -> TextFile:
     if len(sample) == _SAMPLE_BYTES:  # End between characters, whatever their width.
         ends = (end for end in range(len(sample), 0, -4) if sample[end - 2 : end].isascii())
         sample = sample[: next(ends, None)]
-    # The library ranks by how much a text looks like prose, which one odd record can change.
     matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=list(_ENCODINGS), threshold=float("inf"), preemptive_behaviour=False
+        sample, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
     )
-    possible = [match.encoding for match in matches if re.match(_ENCODINGS[match.encoding], str(match))]
-    if not possible:
+    # The library's own ranking follows how much a text looks like prose, which one odd record can change.
+    found = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if found is None or "\0" in str(found).partition("\n")[0]:
         raise UserError(
-            f"{path} is in no known format: it is binary or damaged, or it has another encoding. "
-            f"{ASK_FOR_ENCODING}."
+            f"{path} is in no known format: it is binary or damaged, or it has another encoding, such as "
+            f"utf-16-le without a byte-order mark. {ASK_FOR_ENCODING}."
         )
-    found = min(possible, key=list(_ENCODINGS).index)
-    return TextFile(path, found, found == _LEGACY)
+    return TextFile(path, found.encoding, found.encoding == _LEGACY)
 
 
 def is_also_utf8(text: str, encoding: str) -> bool:

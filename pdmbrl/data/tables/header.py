@@ -6,6 +6,7 @@ Each line is judged by itself, so no record below the header has a say in the ch
 import csv
 import io
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ class Header:
     """Whether a space follows its delimiters."""
     complete: bool
     known: int
+
+    @property
+    def shape(self) -> tuple[str, int]:
+        return self.delimiter, len(self.names)
 
 
 def find_header(source: str, opening: str, test: HeaderTest) -> Header:
@@ -80,10 +85,11 @@ def _likelihood(header: Header) -> tuple[int, ...]:
 
 
 def _refuse_rivals(source: str, header: Header, above: list[Header]) -> None:
-    """A header that lacks a column must not pass for a title, with a record below it for the header."""
-    shape = header.delimiter, len(header.names)
+    """A header that is hardly recognised must not pass for a title, with a record below it for the header."""
+    shapes = Counter(other.shape for other in above)
     for other in above:
-        if other.known and all(other.names) and (other.delimiter, len(other.names)) == shape:
+        has_rows = other.complete and shapes[other.shape] > 1
+        if has_rows or (other.known and all(other.names) and other.shape == header.shape):
             raise UserError(
                 f"{source}: lines {other.line} and {header.line} could each be the header. Remove the one "
                 "that is not, or name the first one's columns with columns.ROLE=NAME."
