@@ -138,7 +138,7 @@ def test_membership_inference_finds_a_model_that_memorises(run_audit: Audit, tmp
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("method=mopo", "no guarantee"), ("canaries=5", "between 100"), ("preference_method=x", "one of mle")],
+    [("method=mopo", "no guarantee"), ("canaries=5", "at least 100"), ("preference_method=x", "one of mle")],
 )
 def test_mistakes(run_audit: Audit, setting: str, message: str) -> None:
     with pytest.raises(UserError, match=message):
