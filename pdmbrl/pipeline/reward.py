@@ -33,7 +33,7 @@ from pdmbrl.privacy.ledger_charge import Charge, charged, enter_finished
 from pdmbrl.reports.statement import statement, with_caveats
 from pdmbrl.rewards.features import owner_codes
 from pdmbrl.rewards.fit import FittedReward, fit_reward
-from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_method, warn_of_surprises
+from pdmbrl.rewards.methods import Method, check_kind, check_settings, choose_method, warn_of_unsuited_keys
 from pdmbrl.rewards.spending import warn_of_few_units
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
@@ -104,8 +104,8 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
     method = choose_method(config, pairs.users is not None)
     if not isinstance(pairs, PendingPairs):
         check_kind(config, pairs)
-    warn_of_surprises(method, config, pairs.users is not None)
-    warn_of_few_units(method, config, owner_codes(pairs.users, len(pairs.labels)))
+    warn_of_unsuited_keys(method, config, pairs.users is not None)
+    warn_of_few_units(method, config.privacy, owner_codes(pairs.users, len(pairs.labels)))
     name = fingerprint_of(pairs)
     digests = {"preferences": f"{name}/{_order_digest(pairs)}"}
     run.check_inputs(digests)

@@ -9,6 +9,7 @@ import torch
 
 from pdmbrl.common.state import prefixed, section
 from pdmbrl.config.reward import RewardConfig
+from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.data.preferences.pairs import Floats, ItemPairs, Preferences
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.privacy.capping import capped_rows
@@ -26,7 +27,8 @@ from pdmbrl.rewards.gradients import network_objective
 from pdmbrl.rewards.logistic import Logistic, fit_dense, fit_sparse
 from pdmbrl.rewards.methods import Method, check_kind, choose_method
 from pdmbrl.rewards.private_fits import NETWORK_RATE, PrivateFit
-from pdmbrl.rewards.spending import TRAINING, Spending, divide_budget, sampling_rate, training_rounds
+from pdmbrl.rewards.recipe import DescentRecipe, ModelRecipe
+from pdmbrl.rewards.spending import TRAINING, Spending, divide_budget
 from pdmbrl.rewards.survey import blank_model, feature_scales, needs_of
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
@@ -50,147 +52,162 @@ def fit_reward(
     """
     method = choose_method(config, pairs.users is not None)
     check_kind(config, pairs)
+    fit = _Fit(method, config.privacy, ModelRecipe.of(config), DescentRecipe.of(config), folder, record)
     if method.hides_records:
-        return _fit_hidden(pairs, method, config, folder, record)
-    return _fit_visible(pairs if method.name == "mle" else oriented(pairs), method, config, folder, record)
+        return fit.hidden(pairs)
+    return fit.visible(pairs if method.name == "mle" else oriented(pairs))
 
 
-def _by_unit(pairs: Preferences, method: Method, config: RewardConfig) -> tuple[Preferences, Indices]:
-    """The pairs that are used, sorted by unit, and the unit of each."""
-    owners = owner_codes(pairs.users if method.per_user else None, len(pairs.labels))
-    rows = np.arange(len(owners))
-    if most := method.labels_per_user(config):
-        rows = capped_rows(owners, most, Randomness(config.privacy.noise_seed).generator("cap"))
-    rows = rows[np.argsort(owners[rows], kind="stable")]
-    return take(pairs, rows), owners[rows]
+@dataclass(frozen=True)
+class _Fit:
+    """All fields are public. Comparisons are only ever call arguments."""
 
+    method: Method
+    privacy: PrivacyConfig
+    model: ModelRecipe
+    descent: DescentRecipe
+    folder: RunFolder | None
+    record: Callable[[Guarantee], None]
 
-def _fit_hidden(
-    pairs: Preferences,
-    method: Method,
-    config: RewardConfig,
-    folder: RunFolder | None,
-    record: Callable[[Guarantee], None],
-) -> FittedReward:
-    pairs, owners = _by_unit(pairs, method, config)
-    spending = _spending(pairs, owners, method, config, Journal(folder, "plan"))
-    record(spending.guarantee)
-    labels, journal = pairs.labels.astype(np.float64), Journal(folder, "survey")
-    if saved := journal.restore():
-        _, tensors, meta = saved
-        model, scales = (
-            RewardModel.from_stored(section("model", tensors), meta["model"]),
-            tensors["scales"].numpy(),
+    def _by_unit(self, pairs: Preferences) -> tuple[Preferences, Indices]:
+        """The pairs that are used, sorted by unit, and the unit of each."""
+        owners = owner_codes(pairs.users if self.method.per_user else None, len(pairs.labels))
+        rows = np.arange(len(owners))
+        if most := self.method.labels_per_user:
+            rows = capped_rows(owners, most, Randomness(self.privacy.noise_seed).generator("cap"))
+        rows = rows[np.argsort(owners[rows], kind="stable")]
+        return take(pairs, rows), owners[rows]
+
+    def hidden(self, pairs: Preferences) -> FittedReward:
+        """Under a method that hides whole comparisons or users."""
+        pairs, owners = self._by_unit(pairs)
+        spending = self._spending(pairs, owners)
+        self.record(spending.guarantee)
+        labels, journal = pairs.labels.astype(np.float64), Journal(self.folder, "survey")
+        if saved := journal.restore():
+            _, tensors, meta = saved
+            model, scales = (
+                RewardModel.from_stored(section("model", tensors), meta["model"]),
+                tensors["scales"].numpy(),
+            )
+        else:
+            model, scales = blank_model(pairs, owners, self.model, spending, self.folder), np.zeros(0)
+        x = None if model.shape.hidden else differences(pairs, model)
+        if not saved:
+            if x is not None:
+                scales = feature_scales(x, pairs, owners, model, self.model.feature_scale, spending)
+            tensors, shape = model.stored()
+            journal.save(
+                1, {**prefixed("model", tensors), "scales": torch.from_numpy(scales)}, {"model": shape}
+            )
+        fit = PrivateFit(self.method, self.descent, spending, self.folder)
+        if x is None:
+            assert not isinstance(pairs, ItemPairs)
+            fit.network(as_segments(pairs), labels, owners, model)
+        else:
+            _set_weights(model, fit.linear(_standardised(x, scales), labels, owners) / scales, self.method)
+        return FittedReward(model, spending.guarantee)
+
+    def _spending(self, pairs: Preferences, owners: Indices) -> Spending:
+        """The count is released once: a resumed run reads it back, with the plans that followed from it."""
+        journal = Journal(self.folder, "plan")
+        if saved := journal.restore():
+            guarantee = Guarantee.from_json(saved[2]["guarantee"])
+            return Spending(guarantee, saved[2]["count"], Randomness(self.privacy.noise_seed))
+        spending = divide_budget(
+            self.method, self.privacy, self.descent, int(owners[-1]) + 1, needs_of(pairs, self.model)
         )
-    else:
-        model, scales = blank_model(pairs, owners, config, spending, folder), np.zeros(0)
-    x = None if model.shape.hidden else differences(pairs, model)
-    if not saved:
-        if x is not None:
-            scales = feature_scales(x, pairs, owners, model, config, spending)
-        tensors, shape = model.stored()
-        journal.save(1, {**prefixed("model", tensors), "scales": torch.from_numpy(scales)}, {"model": shape})
-    fit = PrivateFit(method, config, spending, folder)
-    if x is None:
-        assert not isinstance(pairs, ItemPairs)
-        fit.network(as_segments(pairs), labels, owners, model)
-    else:
-        _set_weights(model, fit.linear(_standardised(x, scales), labels, owners) / scales, method)
-    return FittedReward(model, spending.guarantee)
+        journal.save(1, {}, {"guarantee": spending.guarantee.to_json(), "count": spending.count})
+        return spending
 
+    def visible(self, pairs: Preferences) -> FittedReward:
+        """The compared things are public, and once the labels are randomised all else is post-processing."""
+        pairs, owners, labels, shares, guarantee = self._soft_labels(pairs)
+        self.record(guarantee)
+        model = blank_model(pairs, owners, self.model, None)
+        if model.shape.hidden:
+            assert not isinstance(pairs, ItemPairs)
+            objective = network_objective(
+                as_segments(pairs), labels, shares / shares.mean(), np.arange(len(labels)), model
+            )
+            plan = GaussianPlan(
+                TRAINING,
+                "label",
+                0.0,
+                self.descent.dense_sampling_rate(self.method, len(labels)),
+                self.descent.dense_rounds,
+            )
+            # Soft labels leave the loss without a floor, so the less they say, the more the weights decay.
+            decay = min(10.0, len(model.network.weights) / shares.sum())
+            server = Server(learning_rate=self.descent.learning_rate or NETWORK_RATE, weight_decay=decay)
+            trainer = FedAvg(
+                plan,
+                len(labels),
+                Clipping(1e9),
+                LocalTraining(batch_size=1),
+                server,
+                Randomness(self.model.seed),
+            )
+            trainer.fit(model.network, objective, Journal(self.folder, TRAINING))
+        else:
+            x = differences(pairs, model)
+            scales = feature_scales(x, pairs, owners, model, self.model.feature_scale, None)
+            problem = Logistic(_standardised(x, scales), labels, shares)
+            sparsity = self.descent.sparsity if self.method.sparse else None
+            weights = (
+                fit_sparse(problem, sparsity, self.descent.l2)
+                if sparsity
+                else fit_dense(problem, self.descent.l2)
+            )
+            _set_weights(model, weights / scales, self.method)
+        return FittedReward(model, guarantee)
 
-def _spending(
-    pairs: Preferences, owners: Indices, method: Method, config: RewardConfig, journal: Journal
-) -> Spending:
-    """The count is released once: a resumed run reads it back, with the plans that followed from it."""
-    if saved := journal.restore():
-        guarantee = Guarantee.from_json(saved[2]["guarantee"])
-        return Spending(guarantee, saved[2]["count"], Randomness(config.privacy.noise_seed))
-    spending = divide_budget(method, config, int(owners[-1]) + 1, needs_of(pairs, config))
-    journal.save(1, {}, {"guarantee": spending.guarantee.to_json(), "count": spending.count})
-    return spending
-
-
-def _fit_visible(
-    pairs: Preferences,
-    method: Method,
-    config: RewardConfig,
-    folder: RunFolder | None,
-    record: Callable[[Guarantee], None],
-) -> FittedReward:
-    """The compared things are public, and once the labels are randomised all else is post-processing."""
-    pairs, owners, labels, shares, guarantee = _soft_labels(pairs, method, config, folder)
-    record(guarantee)
-    model = blank_model(pairs, owners, config, None)
-    if model.shape.hidden:
-        assert not isinstance(pairs, ItemPairs)
-        objective = network_objective(
-            as_segments(pairs), labels, shares / shares.mean(), np.arange(len(labels)), model
+    def _soft_labels(self, pairs: Preferences) -> tuple[Preferences, Indices, Vector, Vector, Guarantee]:
+        """The pairs used, their units, their labels, each label's share of the loss, and the guarantee."""
+        privacy, count = self.privacy, len(pairs.labels)
+        guarantee = Guarantee(
+            math.inf, 0.0, self.method.unit, privacy.accountant, details={"method": self.method.name}
         )
-        plan = GaussianPlan(
-            TRAINING, "label", 0.0, sampling_rate(method, config, len(labels)), training_rounds(config)
-        )
-        # Soft labels leave the loss without a floor, so the weights decay the more, the less the labels say.
-        decay = min(10.0, len(model.network.weights) / shares.sum())
-        server = Server(learning_rate=config.learning_rate or NETWORK_RATE, weight_decay=decay)
-        trainer = FedAvg(
-            plan, len(labels), Clipping(1e9), LocalTraining(batch_size=1), server, Randomness(config.seed)
-        )
-        trainer.fit(model.network, objective, Journal(folder, TRAINING))
-    else:
-        x = differences(pairs, model)
-        scales = feature_scales(x, pairs, owners, model, config, None)
-        problem = Logistic(_standardised(x, scales), labels, shares)
-        sparsity = config.sparsity if method.sparse else None
-        weights = fit_sparse(problem, sparsity, config.l2) if sparsity else fit_dense(problem, config.l2)
-        _set_weights(model, weights / scales, method)
-    return FittedReward(model, guarantee)
-
-
-def _soft_labels(
-    pairs: Preferences, method: Method, config: RewardConfig, folder: RunFolder | None
-) -> tuple[Preferences, Indices, Vector, Vector, Guarantee]:
-    """The pairs used, their units, their labels, each label's share of the loss, and the guarantee."""
-    privacy, count = config.privacy, len(pairs.labels)
-    guarantee = Guarantee(math.inf, 0.0, method.unit, privacy.accountant, details={"method": method.name})
-    if method.name == "mle" or privacy.epsilon == math.inf:
-        reason = (
-            "method=mle adds no noise" if method.name == "mle" else "privacy.epsilon=inf turns the noise off"
-        )
+        if self.method.name == "mle" or privacy.epsilon == math.inf:
+            reason = (
+                "method=mle adds no noise"
+                if self.method.name == "mle"
+                else "privacy.epsilon=inf turns the noise off"
+            )
+            return (
+                pairs,
+                np.arange(count),
+                pairs.labels.astype(np.float64),
+                np.ones(count),
+                guarantee.voided(reason),
+            )
+        plan, randomness = ResponsePlan(self.method.unit, privacy.epsilon), Randomness(privacy.noise_seed)
+        owners, journal = owner_codes(pairs.users, count), Journal(self.folder, plan.name)
+        # A label is randomised once: a resumed run reads the responses back.
+        if saved := journal.restore():
+            rows, responses = saved[1]["rows"].numpy(), saved[1]["responses"].numpy()
+        else:
+            rng, ranks = randomness.generator(plan.name), content_ranks(pairs)
+            rows = np.lexsort((pairs.labels, ranks))
+            rows = rows[capped_rows(owners[rows], self.method.labels_per_user or count, rng)]
+            responses = plan.release(pairs.labels[rows].astype(np.float64), owners[rows], rng)
+            # A file may be sorted by its labels. The fit gets an order that follows from what it may see.
+            order = np.lexsort((responses, ranks[rows]))
+            rows, responses = rows[order], responses[order]
+            journal.save(1, {"rows": torch.from_numpy(rows), "responses": torch.from_numpy(responses)}, {})
+        owners = owners[rows]
+        guarantee = replace(guarantee, epsilon=plan.epsilon, events=(plan.event(),))
+        if privacy.noise_seed is not None:
+            guarantee = guarantee.voided("privacy.noise_seed makes the noise repeatable")
+        # Inverse variance, with an exact label's as 1. It depends on the public counts alone.
+        shares = 1 / (1 + 1.25 * (plan.fidelity(owners) ** -2 - 1))
         return (
-            pairs,
-            np.arange(count),
-            pairs.labels.astype(np.float64),
-            np.ones(count),
-            guarantee.voided(reason),
+            replace(take(pairs, rows), labels=responses),
+            owners,
+            plan.debiased(responses, owners),
+            shares,
+            guarantee,
         )
-    plan, randomness = ResponsePlan(method.unit, privacy.epsilon), Randomness(privacy.noise_seed)
-    owners, journal = owner_codes(pairs.users, count), Journal(folder, plan.name)
-    # A label is randomised once: a resumed run reads the responses back.
-    if saved := journal.restore():
-        rows, responses = saved[1]["rows"].numpy(), saved[1]["responses"].numpy()
-    else:
-        rng, ranks = randomness.generator(plan.name), content_ranks(pairs)
-        rows = np.lexsort((pairs.labels, ranks))
-        rows = rows[capped_rows(owners[rows], method.labels_per_user(config) or count, rng)]
-        responses = plan.release(pairs.labels[rows].astype(np.float64), owners[rows], rng)
-        # A file may be sorted by its labels. The fit gets an order that follows from what it may see.
-        order = np.lexsort((responses, ranks[rows]))
-        rows, responses = rows[order], responses[order]
-        journal.save(1, {"rows": torch.from_numpy(rows), "responses": torch.from_numpy(responses)}, {})
-    owners = owners[rows]
-    guarantee = replace(guarantee, epsilon=plan.epsilon, events=(plan.event(),))
-    if privacy.noise_seed is not None:
-        guarantee = guarantee.voided("privacy.noise_seed makes the noise repeatable")
-    # Inverse variance, with an exact label's as 1. It depends on the public counts alone.
-    shares = 1 / (1 + 1.25 * (plan.fidelity(owners) ** -2 - 1))
-    return (
-        replace(take(pairs, rows), labels=responses),
-        owners,
-        plan.debiased(responses, owners),
-        shares,
-        guarantee,
-    )
 
 
 def _standardised(x: Floats, scales: Vector) -> Floats:

@@ -16,6 +16,7 @@ class Method:
 
     name: str
     unit: str
+    labels_per_user: int | None = None
 
     @property
     def sparse(self) -> bool:
@@ -29,9 +30,6 @@ class Method:
     @property
     def per_user(self) -> bool:
         return self.unit in ("user", "user_labels")
-
-    def labels_per_user(self, config: RewardConfig) -> int | None:
-        return config.labels_per_user or (_GROUP_SIZE if self.name == "group" else None)
 
 
 UNITS = {
@@ -61,7 +59,8 @@ def choose_method(config: RewardConfig, has_users: bool) -> Method:
     name = config.method
     if name == "auto":
         name = "user_adaptive" if has_users else "dp_iht" if config.sparsity else "dp_sgd"
-    method = Method(name, "user_labels" if UNITS[name] == "label" and has_users else UNITS[name])
+    unit = "user_labels" if UNITS[name] == "label" and has_users else UNITS[name]
+    method = Method(name, unit, config.labels_per_user or (_GROUP_SIZE if name == "group" else None))
     if method.per_user and not has_users:
         raise UserError(
             f"method={name} protects users, but the preferences name none. Add a `user` column, point to "
@@ -85,7 +84,7 @@ def check_kind(config: RewardConfig, pairs: Preferences) -> None:
         )
 
 
-def warn_of_surprises(method: Method, config: RewardConfig, has_users: bool) -> None:
+def warn_of_unsuited_keys(method: Method, config: RewardConfig, has_users: bool) -> None:
     if method.unit == "comparison" and has_users:
         warn(
             f"method={method.name} protects one comparison, not a user. For users, try method=user_adaptive."

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.pairs import Floats, Segments
 from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.reward import RewardModel
@@ -22,6 +21,7 @@ from pdmbrl.rewards.descent import Descent
 from pdmbrl.rewards.gradients import grouped, linear_gradients, network_gradients, network_objective
 from pdmbrl.rewards.logistic import THRESHOLD_STEP
 from pdmbrl.rewards.methods import Method
+from pdmbrl.rewards.recipe import DescentRecipe
 from pdmbrl.rewards.spending import TRAINING, Spending
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
@@ -35,7 +35,7 @@ class PrivateFit:
     """All fields are public. Records are only ever call arguments, sorted by their `owners`."""
 
     method: Method
-    config: RewardConfig
+    recipe: DescentRecipe
     spending: Spending
     folder: RunFolder | None = None
 
@@ -47,15 +47,15 @@ class PrivateFit:
 
     def network(self, segments: Segments, labels: Vector, owners: Indices, model: RewardModel) -> None:
         """Train the MLP of `model` in place."""
-        config, plan, is_group = self.config, self.spending.plan(TRAINING), self.method.name == "group"
+        recipe, plan, is_group = self.recipe, self.spending.plan(TRAINING), self.method.name == "group"
         rows = np.arange(len(labels))
         objective = network_objective(
             segments, labels, np.ones(len(labels)), rows if is_group else owners, model
         )
-        batch_size = config.batch_size if self.method.per_user and not is_group else 1
-        rate, journal = config.learning_rate or NETWORK_RATE, Journal(self.folder, plan.name)
+        batch_size = recipe.batch_size if self.method.per_user and not is_group else 1
+        rate, journal = recipe.learning_rate or NETWORK_RATE, Journal(self.folder, plan.name)
         if self.method.name in ("dp_sgd", "user_dp_sgd"):
-            clipping, local = Clipping(config.clip or _NETWORK_CLIP), LocalTraining(batch_size=batch_size)
+            clipping, local = Clipping(recipe.clip or _NETWORK_CLIP), LocalTraining(batch_size=batch_size)
             server, randomness = Server(learning_rate=rate), self.spending.randomness
             FedAvg(plan, self.spending.count, clipping, local, server, randomness).fit(
                 model.network, objective, journal
@@ -69,7 +69,7 @@ class PrivateFit:
 
     def mean(self, plan: GaussianPlan, size: int, largest: float) -> PrivateMean:
         """The method's mechanism for gradients of length `size`, whose norm is at most about `largest`."""
-        count, clip = self.spending.count, self.config.clip
+        count, clip = self.spending.count, self.recipe.clip
         # Clipping trades noise for bias. This is near 1 where noise is small beside the sampling error.
         noise = plan.noise_multiplier / (plan.sampling_rate * math.sqrt(plan.rounds))
         calm = 1 / (1 + 4 * noise**2 * size / count)
@@ -79,28 +79,28 @@ class PrivateFit:
             return ConcentratedMean(plan, self.spending.test_plan(), count, size, clip or largest)
         if self.method.name == "user_dp_sgd":
             return ClippedMean(plan, count, clip or largest * (0.2 + 0.3 * calm))
-        rows = self.method.labels_per_user(self.config) if self.method.name == "group" else None
+        rows = self.method.labels_per_user if self.method.name == "group" else None
         return ClippedMean(plan, count, clip or largest * (0.5 + 0.6 * calm), rows or 1)
 
     def _descend(
         self, plan: GaussianPlan, x: Floats, labels: Vector, owners: Indices, start: Vector
     ) -> Vector:
-        config, size = self.config, x.shape[1]
+        recipe, size = self.recipe, x.shape[1]
         if self.method.name == "group":
             gradients = grouped(linear_gradients(x, labels), owners)
         else:
             gradients = linear_gradients(x, labels, owners if self.method.per_user else None)
         # With one label to a unit, the count also tells how far the labels alone can overfit.
         l2 = (
-            config.l2
-            if config.l2 is not None
+            recipe.l2
+            if recipe.l2 is not None
             else 0.0
             if self.method.per_user
             else size / (8 * self.spending.count)
         )
-        rate = config.learning_rate or 1 / math.sqrt(size)
+        rate = recipe.learning_rate or 1 / math.sqrt(size)
         descent = Descent(
-            self.mean(plan, size, math.sqrt(size)), self.spending.randomness, rate, l2, config.l2 is None
+            self.mean(plan, size, math.sqrt(size)), self.spending.randomness, rate, l2, recipe.l2 is None
         )
         weights = torch.tensor(start, dtype=torch.float32)
         descent.fit(weights, gradients, int(owners[-1]) + 1, Journal(self.folder, plan.name))

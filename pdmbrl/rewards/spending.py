@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import dp_accounting
 
 from pdmbrl.common.console import warn
-from pdmbrl.config.reward import RewardConfig
+from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.privacy.accounting import calibrate, multiplier_for_mu
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget, Request
 from pdmbrl.privacy.concentration import AboveThresholdPlan
@@ -18,6 +18,7 @@ from pdmbrl.privacy.selection import NamesPlan, TopPlan
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans
 from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.methods import Method
+from pdmbrl.rewards.recipe import DescentRecipe
 
 TRAINING = "reward"
 _TEST_SHARE = 0.15
@@ -84,9 +85,10 @@ class Spending:
         return TopPlan(event.name, event.unit, event.rho, event.details["picks"], event.details["runs"])
 
 
-def divide_budget(method: Method, config: RewardConfig, units: int, needs: Needs) -> Spending:
+def divide_budget(
+    method: Method, privacy: PrivacyConfig, descent: DescentRecipe, units: int, needs: Needs
+) -> Spending:
     """Release the number of `units`, then fix every other mechanism."""
-    privacy = config.privacy
     threshold_delta = _THRESHOLD_DELTA_SHARE * privacy.delta if needs.names else 0.0
     # Gumbel noise has a zCDP bound but no privacy loss distribution.
     accountant = "rdp" if method.sparse else privacy.accountant
@@ -98,12 +100,14 @@ def divide_budget(method: Method, config: RewardConfig, units: int, needs: Needs
     requests = _survey_requests(needs, noise)
     left = 1 - sum(request.share for request in requests)
     if method.sparse:
-        _divide_with_selection(budget, requests, left, config, needs.features, noise)
+        _divide_with_selection(budget, requests, left, descent, needs.features, noise)
     else:
-        rounds = training_rounds(config)
+        rounds = descent.dense_rounds
         if method.name == "aup":
             budget.charge(_test_plan(_TEST_SHARE * privacy.epsilon, rounds).event())
-        budget.divide([*requests, Request(TRAINING, left, sampling_rate(method, config, count), rounds)])
+        budget.divide(
+            [*requests, Request(TRAINING, left, descent.dense_sampling_rate(method, count), rounds)]
+        )
     details = {"method": method.name, **({"threshold_delta": threshold_delta} if needs.names else {})}
     return Spending(replace(budget.guarantee(), delta=privacy.delta, details=details), count, randomness)
 
@@ -113,13 +117,13 @@ def relative_noise(epsilon: float, delta: float, count: float) -> float:
     return 0.0 if epsilon == math.inf else float(dp_accounting.get_sigma_gaussian(epsilon, delta)) / count
 
 
-def warn_of_few_units(method: Method, config: RewardConfig, owners: Indices) -> None:
+def warn_of_few_units(method: Method, privacy: PrivacyConfig, owners: Indices) -> None:
     """For the data holder's terminal, before any budget is spent. `owners` is [comparisons] codes from 0."""
-    epsilon, units = config.privacy.epsilon, int(owners.max()) + 1 if method.per_user else len(owners)
+    epsilon, units = privacy.epsilon, int(owners.max()) + 1 if method.per_user else len(owners)
     if method.hides_records:
-        noise = relative_noise(epsilon, config.privacy.delta, units)
+        noise = relative_noise(epsilon, privacy.delta, units)
     else:  # Randomised response, where a user's labels share the budget.
-        each = min(len(owners) / units, method.labels_per_user(config) or math.inf)
+        each = min(len(owners) / units, method.labels_per_user or math.inf)
         fidelity = max(math.tanh(epsilon / (2 * each)), 1e-100)
         noise = 0.0 if method.name == "mle" else math.sqrt((fidelity**-2 - 1) / (units * each))
     if noise > _DROWNING_NOISE:
@@ -128,19 +132,6 @@ def warn_of_few_units(method: Method, config: RewardConfig, owners: Indices) -> 
             f"At privacy.epsilon={epsilon:g}, {units:,} {noun} are too few: the noise will drown them, and "
             "the budget is spent all the same. Collect more, or raise privacy.epsilon."
         )
-
-
-def training_rounds(config: RewardConfig) -> int:
-    return config.rounds or (300 if config.model == "mlp" else 80)
-
-
-def sampling_rate(method: Method, config: RewardConfig, count: float) -> float:
-    """Sampling only saves time, so a linear reward takes everyone, short of AUP's quadratic cost."""
-    if config.sampling_rate is not None:
-        return config.sampling_rate
-    if config.model == "mlp":
-        return min(1.0, max((128 if method.unit == "user" else 512) / count, 0.01))
-    return min(1.0, 4000 / count) if method.name == "aup" else 1.0
 
 
 def _survey_requests(needs: Needs, noise: float) -> list[Request]:
@@ -160,17 +151,17 @@ def _test_plan(epsilon: float, rounds: int) -> AboveThresholdPlan:
 
 
 def _divide_with_selection(
-    budget: Budget, requests: list[Request], left: float, config: RewardConfig, features: int, noise: float
+    budget: Budget, requests: list[Request], left: float, descent: DescentRecipe, features: int, noise: float
 ) -> None:
     """Half of what is `left` chooses supports and half fits values, most of that on the last support."""
-    assert config.sparsity is not None
-    features = features or config.sparsity  # The items are yet to be chosen.
-    size = min(config.sparsity, features)
+    assert descent.sparsity is not None
+    features = features or descent.sparsity  # The items are yet to be chosen.
+    size = min(descent.sparsity, features)
     # Choose again only where each choice still stands clear of its noise.
     blur = noise * math.sqrt(2 * size) * math.log(features + 1)
     stages = int(min(4, max(1, (0.01 / max(blur, 1e-9)) ** 2)))
     parts = [3.0**stage for stage in range(stages)]
-    rounds, rate = config.rounds or _REFIT_ROUNDS, config.sampling_rate or 1.0
+    rounds, rate = descent.rounds or _REFIT_ROUNDS, descent.sampling_rate or 1.0
     refits = [
         Request(f"{TRAINING}_{n}", left / 2 * part / sum(parts), rate, rounds) for n, part in enumerate(parts)
     ]

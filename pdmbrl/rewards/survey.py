@@ -12,7 +12,6 @@ from scipy.sparse import csr_array
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.pairs import FeaturePairs, Floats, ItemPairs, Preferences, SegmentPairs, Segments
 from pdmbrl.data.roles import listed
 from pdmbrl.models.reward import RewardModel, RewardShape
@@ -20,6 +19,7 @@ from pdmbrl.privacy.statistics import centres_and_scales
 from pdmbrl.privacy.sums import Vector
 from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.features import as_segments, differences
+from pdmbrl.rewards.recipe import ModelRecipe
 from pdmbrl.rewards.spending import Needs, Spending
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
@@ -30,46 +30,48 @@ _MOST_SCALES = 256
 _TOLERATED_RATIO = 2.5
 
 
-def reward_shape(pairs: Preferences, config: RewardConfig) -> RewardShape:
+def reward_shape(pairs: Preferences, recipe: ModelRecipe) -> RewardShape:
     """What the schema and the settings fix. The items of `ItemPairs` are filled in by `blank_model`."""
     if isinstance(pairs, ItemPairs):
-        return RewardShape(len(config.items or ()), items=config.items)
-    hidden = list(config.hidden) if config.model == "mlp" else []
+        return RewardShape(len(recipe.items or ()), items=recipe.items)
+    hidden = list(recipe.hidden)
     if isinstance(pairs, FeaturePairs):
         encoder = None if pairs.encoder is None else dict(pairs.encoder)
         shape = RewardShape(pairs.features_a.shape[1], hidden, standardised=bool(hidden), encoder=encoder)
     else:
-        quadratic, segments = not hidden and config.basis == "quadratic", pairs.segments
-        shape = RewardShape(segments.steps.shape[-1], hidden, quadratic, True, segments.observation_dim)
+        segments = pairs.segments
+        shape = RewardShape(
+            segments.steps.shape[-1], hidden, recipe.quadratic, True, segments.observation_dim
+        )
         shape = replace(shape, provenance=dict(pairs.provenance))
-    return replace(shape, provenance={"source": "public"}) if config.segments_public else shape
+    return replace(shape, provenance={"source": "public"}) if recipe.segments_public else shape
 
 
-def needs_of(pairs: Preferences, config: RewardConfig) -> Needs:
-    shape = reward_shape(pairs, config)
+def needs_of(pairs: Preferences, recipe: ModelRecipe) -> Needs:
+    shape = reward_shape(pairs, recipe)
     features = shape.inputs * (2 if shape.quadratic else 1)
     scales = {}
     if not isinstance(pairs, ItemPairs) and _public_segments(pairs) is None:
         if shape.standardised:
             scales["inputs"] = shape.inputs
-        if not shape.hidden and config.feature_scale is None:
+        if not shape.hidden and recipe.feature_scale is None:
             scales |= {"features": features, "norm": 1} if 1 < features <= _MOST_SCALES else {"norm": 1}
-    return Needs(features, isinstance(pairs, ItemPairs) and config.items is None, scales)
+    return Needs(features, isinstance(pairs, ItemPairs) and recipe.items is None, scales)
 
 
 def blank_model(
     pairs: Preferences,
     owners: Indices,
-    config: RewardConfig,
+    recipe: ModelRecipe,
     spending: Spending | None,
     folder: RunFolder | None = None,
 ) -> RewardModel:
     """An untrained model with its items and input scales set. Without `spending` the pairs are public."""
-    shape = reward_shape(pairs, config)
+    shape = reward_shape(pairs, recipe)
     if isinstance(pairs, ItemPairs):
-        items = _items(pairs, owners, config, spending, Journal(folder, "items"))
+        items = _items(pairs, owners, recipe.items, spending, Journal(folder, "items"))
         return RewardModel(replace(shape, inputs=len(items), items=items))
-    model = RewardModel(shape, torch.Generator().manual_seed(config.seed))
+    model = RewardModel(shape, torch.Generator().manual_seed(recipe.seed))
     if not shape.standardised:
         return model
     public = _public_segments(pairs)
@@ -91,13 +93,13 @@ def feature_scales(
     pairs: Preferences,
     owners: Indices,
     model: RewardModel,
-    config: RewardConfig,
+    public_scale: float | None,
     spending: Spending | None,
 ) -> Vector:
     """[features]: dividing the differences `x` [pairs, features] by these brings them to a size near 1."""
     count = x.shape[1]
-    if config.feature_scale is not None:
-        return np.full(count, config.feature_scale)
+    if public_scale is not None:
+        return np.full(count, public_scale)
     if isinstance(pairs, ItemPairs):
         return np.full(count, math.sqrt(2 / count))
     if (public := _public_segments(pairs)) is not None:
@@ -137,14 +139,14 @@ def _unit_means(rows: Vector, owners: Indices) -> Vector:
 
 
 def _items(
-    pairs: ItemPairs, owners: Indices, config: RewardConfig, spending: Spending | None, journal: Journal
+    pairs: ItemPairs, owners: Indices, public: list[str] | None, spending: Spending | None, journal: Journal
 ) -> list[str]:
     """Sorted, since the order of first appearance would tell who won."""
     names, codes = np.unique(np.concatenate(pairs.sides()), return_inverse=True)
-    if config.items is not None:
-        if unlisted := sorted(set(names.tolist()) - set(config.items)):
+    if public is not None:
+        if unlisted := sorted(set(names.tolist()) - set(public)):
             warn(f"Comparisons with {listed(unlisted)} are not used, since `items` does not list them.")
-        return list(config.items)
+        return list(public)
     if spending is not None:
         # The messages below tell the outcome, so it is saved first and never drawn again.
         if saved := journal.restore():
