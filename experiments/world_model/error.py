@@ -4,8 +4,9 @@
 
 From a real state, the model replays the real actions. It must predict how far each observation has moved, and
 the summed reward. The squared error of each is divided by its variance in the real steps, and then averaged,
-so 0 is perfect and 1 is no better than a constant. If the run has a policy, that is played in the run's
-environment, and the model is measured on those episodes too. The output is not private.
+so 0 is perfect and 1 is no better than a constant. A few bad windows can decide the mean, so the median is
+given too. If the run has a policy, that is played in the run's environment, and the model is measured on
+those episodes as well. The output is not private.
 """
 
 import argparse
@@ -22,8 +23,8 @@ WINDOWS = 20_000
 PLAYED_EPISODES = 10
 
 
-def errors(world: pdmbrl.BatchedWorldModel, data: pdmbrl.Trajectories) -> dict[int, float]:
-    """By horizon. Each uses the windows of that length that lie inside one episode."""
+def errors(world: pdmbrl.BatchedWorldModel, data: pdmbrl.Trajectories) -> dict[str, float]:
+    """Over the windows of each horizon's length that lie inside one episode."""
     episode_ends = np.repeat(data.offsets[1:] - ~data.has_next[data.last_rows], data.lengths)
     found = {}
     for horizon in HORIZONS:
@@ -36,7 +37,11 @@ def errors(world: pdmbrl.BatchedWorldModel, data: pdmbrl.Trajectories) -> dict[i
             model_return, real_return = model_return + step.rewards, real_return + data.rewards[rows]
         predicted = np.column_stack([observations - data.observations[starts], model_return])
         real = np.column_stack([data.next_observations[rows] - data.observations[starts], real_return])
-        found[horizon] = float((np.square(predicted - real).mean(0) / real.var(0)).mean())
+        by_window = (np.square(predicted - real) / real.var(0)).mean(1)
+        found |= {
+            f"mean_{horizon}": float(by_window.mean()),
+            f"median_{horizon}": float(np.median(by_window)),
+        }
     return found
 
 
@@ -62,7 +67,7 @@ def measure(run: Path, fresh: pdmbrl.Trajectories) -> dict[str, float]:
         datasets["learned"] = played(run)
         figures["return"] = round(float(datasets["learned"].returns().mean()))
     for name, data in datasets.items():
-        figures |= {f"{name}_{horizon}": round(error, 4) for horizon, error in errors(world, data).items()}
+        figures |= {f"{name}_{figure}": round(error, 4) for figure, error in errors(world, data).items()}
     return figures
 
 

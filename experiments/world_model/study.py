@@ -8,6 +8,7 @@ is resumed. Every run spends its epsilon, so use generated data.
 
 import argparse
 import csv
+from itertools import product
 from pathlib import Path
 
 from error import HORIZONS, measure
@@ -16,7 +17,7 @@ import pdmbrl
 from pdmbrl.cli.main import main as command_line
 
 TABLE = Path(__file__).with_name("results.csv")
-ERRORS = [f"{policy}_{horizon}" for policy in ("logged", "learned") for horizon in HORIZONS]
+ERRORS = ["_".join(parts) for parts in product(("logged", "learned"), ("mean", "median"), map(str, HORIZONS))]
 COLUMNS = ["data", "variant", *ERRORS, "return", "settings"]
 
 WIDE = (
@@ -37,6 +38,7 @@ VARIANTS = {
     "wide, no weight decay": f"{MODEL_ONLY} model.weight_decay=0",
     "one narrow member": f"{MODEL_ONLY} model.hidden=[64,64]",
     "deep": f"{MODEL_ONLY} model.hidden=[80,80,80,80]",
+    "wide, with a loose policy": f"{WIDE} policy.anchor=1 policy.ceiling=inf",
 }
 
 
