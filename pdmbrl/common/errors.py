@@ -1,7 +1,7 @@
 """The error that stands for a user's mistake."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from pdmbrl.common.text import printable
 
@@ -14,13 +14,18 @@ class UserError(ValueError):
 
 
 @contextmanager
-def blamed_on(culprit: str, remedy: str = "Correct it, and try again.") -> Iterator[None]:
-    """Around a call into the user's own code. What that raises stays attached as the cause."""
+def as_user_error(message: Callable[[Exception], str], caught: type[Exception] = Exception) -> Iterator[None]:
+    """Explain a `caught` error by `message`, with it attached as the cause. A `UserError` passes as it is."""
     try:
         yield
     except UserError:
         raise
-    except Exception as error:
-        raise UserError(
-            f"{culprit} raised {type(error).__name__}: {str(error).rstrip('.')}. {remedy}"
-        ) from error
+    except caught as error:
+        raise UserError(message(error)) from error
+
+
+def blamed_on(culprit: str, remedy: str = "Correct it, and try again.") -> AbstractContextManager[None]:
+    """Around a call into the user's own code."""
+    return as_user_error(
+        lambda error: f"{culprit} raised {type(error).__name__}: {str(error).rstrip('.')}. {remedy}"
+    )

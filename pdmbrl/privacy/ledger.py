@@ -8,13 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
 from pdmbrl.privacy.accounting import check_target
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_account import DEFAULT_DELTA, Account, CapError, Entry
 from pdmbrl.privacy.ledger_file import FORMAT_VERSION as FORMAT_VERSION
-from pdmbrl.privacy.ledger_file import MOST_BYTES, ledger_json, read_ledger_file
+from pdmbrl.privacy.ledger_file import MOST_BYTES, damaged_ledger, ledger_json, read_ledger_file
 from pdmbrl.runs.files import explained_write_errors, write_json
 
 
@@ -106,7 +105,7 @@ class Ledger:
             if moved_to is None:
                 return path, account
             fingerprint = moved_to
-        raise UserError(f"The ledger {path} is damaged. Restore it from a backup.")
+        raise damaged_ledger(path)
 
     @contextmanager
     def _locked(self, *fingerprints: str) -> Iterator[list[Path]]:
@@ -139,7 +138,7 @@ class Ledger:
 
     def _is_held(self, holder: str) -> bool:
         if not holder.isalnum():
-            raise UserError(f"The ledger {self.path} is damaged. Restore it from a backup.")
+            raise damaged_ledger(self.path)
         path = self._holder_path(holder)
         try:
             if path.exists():

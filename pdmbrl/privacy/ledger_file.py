@@ -40,7 +40,11 @@ def read_ledger_file(path: Path) -> tuple[Account, str | None]:
         _check_numbers(account, stored)
         return account, _FINGERPRINT.validate_python(stored.get("moved_to"))
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise UserError(f"The ledger {path} is damaged. Restore it from a backup.") from error
+        raise damaged_ledger(path) from error
+
+
+def damaged_ledger(path: Path) -> UserError:
+    return UserError(f"The ledger {path} is damaged. Restore it from a backup.")
 
 
 def ledger_json(account: Account, moved_to: str | None = None) -> dict[str, Any]:

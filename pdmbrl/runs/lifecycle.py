@@ -11,7 +11,7 @@ with run.opened() as folder:
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from itertools import count
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from pdmbrl.common.errors import UserError
+from pdmbrl.common.errors import UserError, as_user_error
 from pdmbrl.runs.files import check_plain_file, explained_write_errors, read_json, to_json
 from pdmbrl.runs.folder import WORLD_MODEL_FILE, RunFolder
 from pdmbrl.runs.limits import MAX_TEXT_BYTES
@@ -191,19 +191,15 @@ class Lifecycle:
         folder.save_checkpoint(self._kind.checkpoint, {}, start)
 
 
-@contextmanager
-def _blamed_on_checkpoints(folder: RunFolder) -> Iterator[None]:
+def _blamed_on_checkpoints(folder: RunFolder) -> AbstractContextManager[None]:
     """A checksum shows that a checkpoint is as it was written, but not that pdmbrl wrote it."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        raise UserError(
+    return as_user_error(
+        lambda error: (
             f"The run in {folder.path} was not made with this PDMBRL_HOME, and cannot go on from its "
             f"checkpoints ({type(error).__name__}: {cause_of(error)}). Get a new copy of it, or start a new "
             "run with another `out`."
-        ) from error
+        )
+    )
 
 
 def publish(folder: RunFolder, privacy: Mapping[str, Any], statement: str, files: Mapping[str, Any]) -> None:

@@ -1,13 +1,12 @@
 """Checking what was read from a run's files, which may be damaged or a stranger's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from pdmbrl.common.errors import UserError
+from pdmbrl.common.errors import as_user_error
 from pdmbrl.common.text import one_line, printable
 
 _LONGEST_CAUSE = 200
@@ -29,17 +28,12 @@ def plain(text: str) -> str:
 Text = Annotated[str, AfterValidator(plain)]
 
 
-@contextmanager
-def explained_damage(path: Path) -> Iterator[None]:
+def explained_damage(path: Path) -> AbstractContextManager[None]:
     """Turn a ValueError about the content of `path` into one message."""
-    try:
-        yield
-    except UserError:
-        raise
-    except ValueError as error:
-        raise UserError(
-            f"{path} is damaged ({cause_of(error)}). Restore it from a backup, or get a new copy."
-        ) from error
+    return as_user_error(
+        lambda error: f"{path} is damaged ({cause_of(error)}). Restore it from a backup, or get a new copy.",
+        ValueError,
+    )
 
 
 def cause_of(error: Exception) -> str:
