@@ -17,8 +17,10 @@ typedef __mmask16 mask;
 #define LOAD_SOME(p, m) _mm512_maskz_loadu_ps(m, p)
 #define STORE_SOME(p, m, v) _mm512_mask_storeu_ps(p, m, v)
 #define LOAD _mm512_loadu_ps
+#define STORE _mm512_storeu_ps
 #define SPLAT _mm512_set1_ps
 #define FMA _mm512_fmadd_ps
+#define CLAMP(v, limit) _mm512_min_ps(_mm512_max_ps(v, SPLAT(-limit)), SPLAT(limit))
 #define LOW_HALVES 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define HIGH_HALVES 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #elif defined(__AVX2__) && defined(__FMA__)
@@ -30,8 +32,10 @@ typedef __m256i mask;
 #define LOAD_SOME(p, m) _mm256_maskload_ps(p, m)
 #define STORE_SOME(p, m, v) _mm256_maskstore_ps(p, m, v)
 #define LOAD _mm256_loadu_ps
+#define STORE _mm256_storeu_ps
 #define SPLAT _mm256_set1_ps
 #define FMA _mm256_fmadd_ps
+#define CLAMP(v, limit) _mm256_min_ps(_mm256_max_ps(v, SPLAT(-limit)), SPLAT(limit))
 #define LOW_HALVES 0, 8, 1, 9, 2, 10, 3, 11
 #define HIGH_HALVES 4, 12, 5, 13, 6, 14, 7, 15
 #else
@@ -54,8 +58,10 @@ typedef int32_t indices __attribute__((vector_size(4 * LANES)));
 #define UNROLL _Pragma("GCC unroll 16")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TILE_ROWS 128
+#define PANEL_ROWS 256
 
 typedef int64_t size;
+typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
 
 /* Element (i, j) is data[i * down + j * across]. */
 typedef struct {
@@ -82,51 +88,66 @@ typedef struct {
 #define MULTIPLY_ADD FMA
 #endif
 
-INLINE void product_block(const int paired, const int rows, const int vectors, size columns, size inner, matrix a, const float *b,
-                          size width, const float *start, size start_down, float *c) {
-    const mask whole = FIRST_LANES(LANES), last = FIRST_LANES(columns - (vectors - 1) * LANES);
+/* Masked moves are slow without AVX-512, and stores most of all, so whole vectors go without a mask. */
+INLINE vec load_first(size count, const float *from) {
+    return count >= LANES ? LOAD(from) : LOAD_SOME(from, FIRST_LANES(count));
+}
+
+INLINE void store_first(size count, float *to, vec values) {
+    if (count >= LANES) STORE(to, values);
+    else STORE_SOME(to, FIRST_LANES(count), values);
+}
+
+/* `b` is a panel [inner, vectors] of whole vectors. */
+INLINE void product_block(const int paired, const int rows, const int vectors, size columns, size inner, matrix a,
+                          const vec *b, size width, const float *start, size start_down, float *c) {
+    const size last = columns - (vectors - 1) * LANES;
     vec sums[6][MOST_VECTORS];
     UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++)
-        sums[i][v] = start ? LOAD_SOME(start + i * start_down + v * LANES, v == vectors - 1 ? last : whole) : SPLAT(0);
-    for (size k = 0; k < inner; k++, b += width, a.data += a.across) {
-        vec row[MOST_VECTORS];
-        UNROLL for (int v = 0; v < vectors; v++)
-            row[v] = v == vectors - 1 ? LOAD_SOME(b + v * LANES, last) : LOAD(b + v * LANES);
+        sums[i][v] = start ? load_first(v == vectors - 1 ? last : LANES, start + i * start_down + v * LANES) : SPLAT(0);
+    _Pragma("GCC unroll 2") for (size k = 0; k < inner; k++, b += vectors, a.data += a.across) {
         UNROLL for (int i = 0; i < rows; i++) {
             const vec factor = SPLAT(a.data[i * a.down]);
-            UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = MULTIPLY_ADD(factor, row[v], sums[i][v]);
+            UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = MULTIPLY_ADD(factor, b[v], sums[i][v]);
         }
     }
     UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++)
-        STORE_SOME(c + i * width + v * LANES, v == vectors - 1 ? last : whole, sums[i][v]);
+        store_first(v == vectors - 1 ? last : LANES, c + i * width + v * LANES, sums[i][v]);
 }
 
-INLINE void product_panel(const int paired, const int vectors, size rows, size columns, size inner, matrix a, const float *b,
-                          size width, const float *start, size start_down, float *c) {
-#define BLOCKS(height)                                                                     \
-    for (; rows >= height; rows -= height, a.data += height * a.down, c += height * width) { \
-        product_block(paired, height, vectors, columns, inner, a, b, width, start, start_down, c);  \
-        if (start) start += height * start_down;                                            \
+INLINE void product_panel(const int paired, const int vectors, size rows, size columns, size inner, matrix a,
+                          const float *b, size width, const float *start, size start_down, float *c) {
+    /* Rows a power of two apart would evict each other from the cache, so the panel is copied together. */
+    vec panel[PANEL_ROWS][vectors];
+    for (size k = 0; k < inner; k++) UNROLL for (int v = 0; v < vectors; v++)
+        panel[k][v] = load_first(v == vectors - 1 ? columns - v * LANES : LANES, b + k * width + v * LANES);
+#define BLOCKS(height)                                                                                     \
+    for (; rows >= height; rows -= height, a.data += height * a.down, c += height * width) {               \
+        product_block(paired, height, vectors, columns, inner, a, panel[0], width, start, start_down, c);  \
+        if (start) start += height * start_down;                                                           \
     }
     BLOCKS(6) BLOCKS(4) BLOCKS(2) BLOCKS(1)
 }
 
 INLINE void product_panels(const int paired, size rows, size width, size inner, matrix a, const float *b,
                            const float *start, size start_down, float *c) {
-    for (size j = 0, columns; j < width; j += columns) {
-        /* Panels of like width: a narrow last one could not keep the multipliers busy. */
-        const size vectors = (width - j + LANES - 1) / LANES, panels = (vectors + MOST_VECTORS - 1) / MOST_VECTORS;
-        columns = MIN(width - j, (vectors + panels - 1) / panels * LANES);
-        const float *from = start ? start + j : 0;
-#define PANEL(count)                                                                                  \
-    case count:                                                                                       \
-        product_panel(paired, count, rows, columns, inner, a, b + j, width, from, start_down, c + j); \
+    for (size k = 0; k < inner; k += PANEL_ROWS, start = c, start_down = width) {
+        const matrix part = {a.data + k * a.across, a.down, a.across};
+        for (size j = 0, columns; j < width; j += columns) {
+            /* Panels of like width: a narrow last one could not keep the multipliers busy. */
+            const size vectors = (width - j + LANES - 1) / LANES, panels = (vectors + MOST_VECTORS - 1) / MOST_VECTORS;
+            columns = MIN(width - j, (vectors + panels - 1) / panels * LANES);
+#define PANEL(count)                                                                                      \
+    case count:                                                                                           \
+        product_panel(paired, count, rows, columns, MIN(inner - k, PANEL_ROWS), part, b + k * width + j,  \
+                      width, start ? start + j : 0, start_down, c + j);                                   \
         break;
-        switch ((columns + LANES - 1) / LANES) {
-            PANEL(1) PANEL(2)
+            switch ((columns + LANES - 1) / LANES) {
+                PANEL(1) PANEL(2)
 #if MOST_VECTORS == 4
-            PANEL(3) PANEL(4)
+                PANEL(3) PANEL(4)
 #endif
+            }
         }
     }
 }
@@ -184,10 +205,9 @@ static void product(float *pairs, size rows, size width, size inner, matrix a, c
 static void transpose(size rows, size columns, const float *from, size from_down, float *to, size to_down) {
     for (size i = 0; i < rows; i += LANES)
         for (size j = 0; j < columns; j += LANES) {
-            const mask read = FIRST_LANES(MIN(columns - j, LANES)), written = FIRST_LANES(MIN(rows - i, LANES));
             vec block[LANES], next[LANES];
             UNROLL for (int r = 0; r < LANES; r++)
-                block[r] = i + r < rows ? LOAD_SOME(from + (i + r) * from_down + j, read) : SPLAT(0);
+                block[r] = i + r < rows ? load_first(columns - j, from + (i + r) * from_down + j) : SPLAT(0);
             UNROLL for (int round = 1; round < LANES; round *= 2) {
                 UNROLL for (int r = 0; r < LANES / 2; r++) {
                     next[2 * r] = INTERLEAVE(block[r], block[r + LANES / 2], LOW_HALVES);
@@ -196,33 +216,24 @@ static void transpose(size rows, size columns, const float *from, size from_down
                 UNROLL for (int r = 0; r < LANES; r++) block[r] = next[r];
             }
             UNROLL for (int r = 0; r < LANES; r++)
-                if (j + r < columns) STORE_SOME(to + (j + r) * to_down + i, written, block[r]);
+                if (j + r < columns) store_first(rows - i, to + (j + r) * to_down + i, block[r]);
         }
 }
 
 /* With exp(-x) as 2^whole times a Taylor series on the rest, to a relative error of about 2e-7. */
-INLINE float sigmoid(float x) {
+INLINE vec sigmoid(vec x) {
     const float shifter = 12582912.0f; /* 1.5 * 2^23: adding it leaves the nearest integer in the low bits */
-    float y = x < -60.0f ? 60.0f : -x;
-    y = y < -60.0f ? -60.0f : y;
-    union { float value; uint32_t bits; } power = {y * 1.44269504f + shifter};
-    const float r = y - (power.value - shifter) * 0.693147181f;
-    power.bits = (power.bits + 127) << 23;
-    const float series = 1 + r * (1 + r * (0.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
-    return 1 / (1 + series * power.value);
+    const vec y = CLAMP(-x, 60.0f), whole = y * 1.44269504f + shifter, r = y - (whole - shifter) * 0.693147181f;
+    const vec series = 1 + r * (1 + r * (0.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
+    return 1 / (1 + series * (vec)(((bits)whole + 127) << 23));
 }
 
 static void activate(size silu, size count, float *restrict values, float *restrict slopes) {
-    if (!silu) {
-        for (size i = 0; i < count; i++) values[i] = values[i] < 0 ? 0 : values[i];
-    } else if (!slopes) {
-        for (size i = 0; i < count; i++) values[i] *= sigmoid(values[i]);
-    } else {
-        for (size i = 0; i < count; i++) {
-            const float gate = sigmoid(values[i]);
-            values[i] *= gate;
-            slopes[i] = gate + values[i] * (1 - gate);
-        }
+    for (size i = 0; !silu && i < count; i++) values[i] = values[i] < 0 ? 0 : values[i];
+    for (size i = 0; silu && i < count; i += LANES) {
+        const vec raw = load_first(count - i, values + i), gate = sigmoid(raw), value = raw * gate;
+        store_first(count - i, values + i, value);
+        if (slopes) store_first(count - i, slopes + i, gate + value * (1 - gate));
     }
 }
 
