@@ -36,7 +36,7 @@ class Mopo(Method):
         return WorldRecipe(statistics_share=0.0, whitening_share=0.0, model=None, prior=None)
 
     def ensemble_recipe(self, problem: Problem, model: ModelConfig) -> ExactRecipe:
-        return replace(ExactRecipe(rounds=4_000 if problem.is_small else 8_000), **chosen(model))
+        return replace(ExactRecipe(rounds=4_000 if problem.is_small else 25_000), **chosen(model))
 
     def check_sizes(self, recipe: WorldRecipe, problem: Problem, model: ModelConfig) -> None:
         ensemble = self.ensemble_recipe(problem, model)
@@ -52,32 +52,31 @@ class Mopo(Method):
         return {"model": asdict(recipe)}
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        recipe = PolicyRecipe(
-            # As published.
+        published = PolicyRecipe(
+            # The original takes three million, with an actor a third as quick.
+            updates=250_000,
             penalty="sigma",
             penalty_weight=0.5,
             penalty_units="task",
             sampling="member",
             rollout_length=5,
             rollout_steps=5,
+            rollouts=2500,
+            buffer_size=250_000,
             logged_share=0.05,
-            # Tuned to do well in tens of thousands of updates, where the original takes millions.
+        )
+        if not problem.is_small:
+            return published
+        quick = replace(
+            published,
             updates=shared.sac_from_scratch(problem).updates,
             actor_learning_rate=5e-4,
             critic_learning_rate=1e-3,
             target_rate=0.01,
             return_steps=5,
-            rollouts=2500,
-            buffer_size=250_000,
         )
-        if problem.may_terminate:
-            # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
-            return replace(recipe, rollout_length=100, rollouts=500, rollout_steps=25)
-        if problem.is_small:
-            return recipe
-        recipe = replace(recipe, rollout_length=12, rollouts=1000, rollout_steps=12)
-        # Short rollouts end in states that the critics never train on, whose values can then run away.
-        return replace(recipe, updates=60_000, return_steps=3, penalty_weight=0.15, reward_limit=3.0)
+        # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
+        return replace(quick, rollout_length=100, rollouts=500, rollout_steps=25) if problem.may_terminate else quick
 
 
 METHOD = Mopo()
