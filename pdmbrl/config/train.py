@@ -30,7 +30,7 @@ from pdmbrl.config.kinds import (
 from pdmbrl.config.sizes import check_network, check_size
 
 # The two registries. Each name is a module: in `pdmbrl.methods`, and in `pdmbrl.policy.learners`.
-MethodName = Literal["private", "primorl", "mopo", "bc"]
+MethodName = Literal["private", "primorl", "mopo", "mobile", "bc"]
 LearnerName = Literal["sac", "ppo"]
 
 
@@ -153,8 +153,8 @@ class PolicyConfig(Checked):
     """sac: model steps summed before a critic's target bootstraps."""
     temperature: Positive | None = None
     """sac: the first value of the tuned temperature."""
-    penalty: Literal["pairwise", "covariance", "sigma", "deviation"] | None = None
-    """The measure of the model's uncertainty that is taken off the reward."""
+    penalty: Literal["pairwise", "covariance", "sigma", "deviation", "value"] | None = None
+    """The measure of the model's uncertainty that is taken off the reward. value is MOBILE's."""
     penalty_weight: NotNegative | None = None
     """Its weight, lambda."""
     penalty_units: Literal["standardised", "task", "relative"] | None = None
@@ -201,7 +201,7 @@ class TrainConfig(Checked):
     env: str | None = None
     """A Gymnasium id. Left out, the one that the data names, if any; `none` trains with no simulator."""
     method: MethodName = "private"
-    """private (the best recipe), primorl (the paper's), mopo (NOT private) or bc (private cloning)."""
+    """private (the best recipe), primorl (the paper's), bc (private cloning), mopo or mobile (NOT private)."""
     out: str | None = None
     """The run's folder. Left out, the first free one of runs/1, runs/2, ..."""
     seed: Annotated[Whole, seed_bits(63)] = 0

@@ -1,5 +1,6 @@
 """What a policy learner is given, and what it must do."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -50,6 +51,7 @@ class LearnerSetup:
         seed: The run's seed. PyTorch's global generator is seeded with it too.
         generator: The rollouts' generator, on that device. Checkpoints hold its state.
         logged: Real steps. Only a method that is not private has any.
+        failure_reward: The standardised reward of every step that a halted rollout cuts off.
     """
 
     observation_dim: int
@@ -59,6 +61,7 @@ class LearnerSetup:
     seed: int
     generator: torch.Generator
     logged: LoggedSteps | None = None
+    failure_reward: float = -math.inf
 
 
 class Learner(Protocol):
@@ -89,6 +92,13 @@ class Learner(Protocol):
 
     def learn(self, batch: Batch, updates: range) -> Mapping[str, Tensor | float] | None:
         """Do the `updates`, which are counted from the start of training. Returns any figures to log."""
+
+    def values(self, observations: Tensor) -> Tensor:
+        """The expected discounted sum of rewards [rows] from `observations` [rows, observation_dim].
+
+        Both are standardised. Only `policy.penalty=value` asks for it.
+        """
+        raise NotImplementedError("it has no method `values`, which policy.penalty=value needs")
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint saves and writes back into.

@@ -1,7 +1,7 @@
 """A user's own learner, held to the protocol."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -67,6 +67,13 @@ class OwnLearner(Learner):
         with blamed_on(f"Reading the figures of {self.name}.learn", "Make each of them one number."):
             return {str(name): torch.as_tensor(value).item() for name, value in (reported or {}).items()}
 
+    def values(self, observations: Tensor) -> Tensor:
+        with blamed_on(f"{self.name}.values", "policy.penalty=value needs one finite value for each row."):
+            values = self._learner.values(observations).detach().reshape(len(observations)).float()
+            if not values.isfinite().all():
+                raise ValueError("a value is not finite")
+            return cast(Tensor, values)
+
     def state(self) -> dict[str, Tensor]:
         with blamed_on(f"{self.name}.state", "Make it return tensors by name."):
             tensors = self._learner.state() if hasattr(self._learner, "state") else {}
@@ -88,6 +95,8 @@ class OwnLearner(Learner):
             batch = Batch(observations, noise, noise.tanh(), normal(), discounts, ended, next_observations)
             self.learn(batch, range(1))
             self.state()
+            if setup.recipe.penalty == "value":
+                self.values(observations[0])
             if isinstance(self._actor, SequentialNetwork):
                 self._check_storable(self._actor, observations[0])
 

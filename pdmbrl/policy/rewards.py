@@ -21,6 +21,11 @@ class RewardScale:
     centre: float
     scale: float
 
+    @property
+    def of_failure(self) -> float:
+        """What each step is taken to earn after a failure: little, and never more than after a termination."""
+        return min(0.0, self.centre - 2 * self.scale)
+
     def standardised(self, rewards: Tensor, terminated: Tensor, discount: float) -> Tensor:
         """Centring lets the critics start near their answer.
 

@@ -15,6 +15,9 @@ from pdmbrl.policy.rewards import RewardScale
 
 Starts = Callable[[int, torch.Generator], Tensor]
 
+# MOBILE averages each member's value over this many next states.
+_VALUE_DRAWS = 10
+
 
 class Rollouts:
     """Parallel episodes in the model, which carry on from one `collect` to the next."""
@@ -27,9 +30,11 @@ class Rollouts:
         reward: RewardScale,
         starts: Starts,
         generator: torch.Generator,
+        values: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        """`values` are the learner's, for the penalty of that name."""
         self.world, self.policy, self.recipe, self.reward = world, policy, recipe, reward
-        self.starts, self.generator = starts, generator
+        self.starts, self.generator, self._values = starts, generator, values
         self.observations = starts(recipe.rollouts, generator)
         self.steps_left = torch.full((recipe.rollouts,), recipe.rollout_length, device=world.device)
         if recipe.rollout_length > recipe.rollout_steps:
@@ -65,6 +70,7 @@ class Rollouts:
                     actor_actions,
                     step.rewards,
                     uncertainty,
+                    self._penalty(step, uncertainty),
                     step.terminated,
                     ended,
                     step.next_observations,
@@ -73,24 +79,15 @@ class Rollouts:
             fresh = self.starts(recipe.rollouts, self.generator)
             torch.where(ended[:, None], fresh, step.next_observations, out=self.observations)
             self.steps_left.masked_fill_(ended, recipe.rollout_length)
-        states, actor_actions, rewards, uncertainty, terminated, ended, next_observations = map(
+        states, actor_actions, rewards, uncertainty, penalties, terminated, ended, next_observations = map(
             torch.stack, zip(*record, strict=True)
         )
         halted = (uncertainty > self._halting_uncertainty) & ~terminated
-        weight = recipe.penalty_weight * (1.0 if recipe.penalty_units == "task" else self.reward.scale)
-        weight /= self._usual_uncertainty if recipe.penalty_units == "relative" else 1.0
-        # A halted episode is taken to earn little for ever after, and never more than a terminated one.
-        shortfall = (
-            min(0.0, self.reward.centre - 2 * self.reward.scale) * recipe.discount / (1 - recipe.discount)
-        )
+        shortfall = self.reward.of_failure * recipe.discount / (1 - recipe.discount)
         ceiling = (
             math.inf if recipe.ceiling is None else self.reward.centre + recipe.ceiling * self.reward.scale
         )
-        penalised = (
-            rewards.clamp(max=ceiling)
-            - weight * uncertainty.clamp(max=self._halting_uncertainty)
-            + shortfall * halted
-        )
+        penalised = rewards.clamp(max=ceiling) - penalties + shortfall * halted
         stopped = terminated | halted
         standardised = self.reward.standardised(penalised, stopped, recipe.discount)
         batch = Batch(
@@ -105,16 +102,38 @@ class Rollouts:
         means = {
             "model_reward": rewards,
             "uncertainty": uncertainty,
+            "penalty": penalties,
             "termination_rate": terminated,
             "halting_rate": halted,
         }
         return batch, {name: values.float().mean() for name, values in means.items()}
 
+    def _penalty(self, step: Step, uncertainty: Tensor) -> Tensor:
+        """[rows], in the reward's units."""
+        recipe = self.recipe
+        if recipe.penalty == "value":
+            return recipe.penalty_weight * self.reward.scale * self._value_spread(step)
+        weight = recipe.penalty_weight * (1.0 if recipe.penalty_units == "task" else self.reward.scale)
+        weight /= self._usual_uncertainty if recipe.penalty_units == "relative" else 1.0
+        return weight * uncertainty.clamp(max=self._halting_uncertainty)
+
+    def _value_spread(self, step: Step) -> Tensor:
+        """MOBILE's measure: the deviation, across members, of the next state's value."""
+        assert self._values is not None
+        world, size = self.world, self.world.observation_dim
+        # One draw stands for the mean of several, which it equals where values are locally linear.
+        draws = torch.randn(step.means.shape, generator=self.generator, device=world.device)
+        outcomes = world.targets.restore(step.means + step.deviations * draws / math.sqrt(_VALUE_DRAWS))
+        states = world.observations(self.observations + outcomes[..., :size])
+        values = self._values(states.flatten(0, 1)).view(len(states), -1)
+        return (values - values.mean(0)).square_().sum(0).div_(max(1, len(values) - 1)).sqrt_()
+
     def _uncertainty(self, step: Step) -> Tensor:
         means, deviations = step.means, step.deviations
         if self.recipe.penalty_units == "task":
             means, deviations = means * self.world.targets.scale, deviations * self.world.targets.scale
-        return UNCERTAINTIES[self.recipe.penalty](means, deviations)
+        measure = "deviation" if self.recipe.penalty == "value" else self.recipe.penalty
+        return UNCERTAINTIES[measure](means, deviations)
 
     def _measure_usual_uncertainty(self) -> float:
         """The uncertainty that nine steps in ten of the noised prior stay under."""

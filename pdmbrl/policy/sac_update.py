@@ -24,8 +24,15 @@ class SacUpdate:
     """
 
     def __init__(
-        self, observation_dim: int, action_dim: int, recipe: PolicyRecipe, compute: Compute, seed: int
+        self,
+        observation_dim: int,
+        action_dim: int,
+        recipe: PolicyRecipe,
+        compute: Compute,
+        seed: int,
+        least_value: float = -math.inf,
     ) -> None:
+        self._least_value = least_value
         self.recipe, self.observation_dim, self.action_dim = recipe, observation_dim, action_dim
         initial = torch.Generator().manual_seed(seed)
         self.actor = EnsembleMLP(
@@ -56,6 +63,11 @@ class SacUpdate:
             | {"targets": self.targets.weights}
         )
 
+    def values(self, states: Tensor) -> Tensor:
+        """[rows, obs] -> the lower target critic's value [rows] of the most likely action."""
+        actions = self._actor.run(states, taped=False).outputs[0, :, : self.action_dim].tanh()
+        return self._targets.run(torch.cat([states, actions], 1), taped=False).outputs[..., 0].amin(0)
+
     @torch.inference_mode()
     def update(self, batch: Tensor, noise: Tensor, pace: float = 1.0) -> None:
         """One step of critics, actor and temperature, at `pace` times their learning rates.
@@ -85,6 +97,7 @@ class SacUpdate:
         targets = torch.addcmul(
             batch[:, split], batch[:, split + 1], next_values.addcmul_(entropies[rows:], temperature)
         )
+        targets.clamp_(min=self._least_value)
         valuing = self._critics.run(batch[:, :split])
         errors = valuing.outputs.sub_(targets[:, None]).div_(rows)
         self._critics.descend(valuing, errors, pace * recipe.critic_learning_rate)

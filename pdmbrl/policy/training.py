@@ -47,13 +47,15 @@ def train_policy(
     torch.default_generator.manual_seed(seed)
     generator = compute.generator(seed)
     sizes = world.observation_dim, world.spaces.action_dim
+    failure_reward = (reward.of_failure - reward.centre) / reward.scale
     actor = learner.start(
-        LearnerSetup(*sizes, recipe, compute, seed, generator, logged.steps if logged else None)
+        LearnerSetup(*sizes, recipe, compute, seed, generator, logged.steps if logged else None, failure_reward)
     )
     assert isinstance(actor, EnsembleMLP | SequentialNetwork)
     prior = world.prior if recipe.anchor else None
     policy = Policy(world.observations, world.actions, actor, prior, recipe.reach, recipe.exploration)
-    rollouts = Rollouts(world, policy, recipe, reward, logged.starts if logged else world.reset, generator)
+    starts = logged.starts if logged else world.reset
+    rollouts = Rollouts(world, policy, recipe, reward, starts, generator, learner.values)
     weights = {"actor": actor.weights} if isinstance(actor, EnsembleMLP) else actor.state_dict()
 
     done = 0

@@ -45,6 +45,9 @@ class Ppo(Learner):
     def state(self) -> dict[str, Tensor]:
         return self._actor.state("actor") | self._critic.state("critic")
 
+    def values(self, observations: Tensor) -> Tensor:
+        return self._critic.run(observations, taped=False).outputs[0, :, 0] / (1 - self.recipe.discount)
+
     @torch.no_grad()
     def learn(self, batch: Batch, updates: range) -> dict[str, Tensor]:
         recipe, size, action_dim = self.recipe, batch.observations.shape[-1], batch.actions.shape[-1]

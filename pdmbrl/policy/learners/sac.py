@@ -1,5 +1,7 @@
 """SAC, fed from a replay buffer of model rollouts."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -16,9 +18,11 @@ class Sac(Learner):
     )
 
     def start(self, setup: LearnerSetup) -> nn.Module:
-        self._setup = setup
+        self._setup, recipe = setup, setup.recipe
+        # A penalty that grows with the critics' slopes can drive their values down without end.
+        least_value = setup.failure_reward / (1 - recipe.discount) if recipe.penalty == "value" else -math.inf
         self._sac = SacUpdate(
-            setup.observation_dim, setup.action_dim, setup.recipe, setup.compute, setup.seed
+            setup.observation_dim, setup.action_dim, recipe, setup.compute, setup.seed, least_value
         )
         width = 2 * setup.observation_dim + setup.action_dim + 2
         self._rows = torch.zeros(setup.recipe.buffer_size, width, device=setup.compute.device)
@@ -27,6 +31,9 @@ class Sac(Learner):
 
     def state(self) -> dict[str, Tensor]:
         return self._sac.state() | {"rows": self._rows, "added": self._added}
+
+    def values(self, observations: Tensor) -> Tensor:
+        return self._sac.values(observations)
 
     def learn(self, batch: Batch, updates: range) -> dict[str, Tensor]:
         sac, recipe, logged = self._sac, self._setup.recipe, self._setup.logged
