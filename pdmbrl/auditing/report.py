@@ -17,6 +17,7 @@ from pdmbrl.methods import method_named
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.public_inputs import read_public
 from pdmbrl.pipeline.train_inputs import checked_keys
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.randomness import Randomness
@@ -80,6 +81,7 @@ def audit(
     dataset = None if config.preference_method else load_dataset(config, own.data, own.env)
     if dataset:
         own.checked_digests(dataset.spaces, dataset.task)
+    public = read_public(config, dataset.records.data) if dataset else None
     if dataset and config.membership and dataset.records.count < _FEWEST_UNITS:
         raise UserError(f"Membership inference needs at least {_FEWEST_UNITS} units. Add membership=false.")
     out = Path(config.out).expanduser() if config.out else free_folder()
@@ -89,7 +91,7 @@ def audit(
 
     curves: dict[str, Roc] = {}
     if dataset:
-        stage = WorldStage.of(config, dataset, own)
+        stage = WorldStage.of(config, dataset, own, public)
         guarantee, found = audit_training(stage, dataset, config.canaries, rng)
         curves = attack(stage, dataset, rng) if config.membership else {}
     else:

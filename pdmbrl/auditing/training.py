@@ -31,7 +31,7 @@ class _CanaryFitter(WorldFitter):
 def fit_in_memory(stage: WorldStage, dataset: Dataset) -> WorldModel:
     """The model that `train` would release."""
     fitter, _ = stage.plan(dataset.records)
-    return fitter.fit(dataset.records, fitter.initial_world(dataset.spaces))
+    return fitter.fit(dataset.records, fitter.initial_world(dataset.spaces, dataset.task))
 
 
 def audit_training(
@@ -39,7 +39,7 @@ def audit_training(
 ) -> tuple[Guarantee, CanaryResult]:
     """Plant `count` canaries in the dynamics, or for cloning in the clone: whichever takes most budget."""
     fitter, guarantee = stage.plan(dataset.records)
-    world = fitter.initial_world(dataset.spaces)
+    world = fitter.initial_world(dataset.spaces, dataset.task)
     target, recipe = (
         ("prior", fitter.recipe.prior) if world.dynamics is None else ("dynamics", fitter.recipe.model)
     )

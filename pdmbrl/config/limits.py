@@ -31,6 +31,7 @@ MAX_ACTIVATIONS = 2_000_000_000
 """Hidden values of one pass: its rows, times its networks, times the sum of their widths."""
 
 MAX_HORIZON = 10_000_000
+MAX_SIMULATOR_STEPS = 20_000_000
 MAX_EPISODES = 10_000_000
 MAX_PAIRS = 1_000_000
 MAX_QUERY_STEPS = 100_000_000

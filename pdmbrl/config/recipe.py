@@ -26,6 +26,20 @@ class NetworkRecipe:
     loss: str = "huber"
     keep: float = 1.0
     noise_multiplier: float | None = None
+    huber_width: float = 1.0
+    """The error, in spreads of a target, past which the dynamics' Huber loss is linear."""
+    curvature: str = "gaussian"
+    """The made-up inputs on which natural steps find their coordinates: "gaussian", or the model's "rollouts"."""
+
+
+@dataclass(frozen=True)
+class PretrainingRecipe:
+    """Plain Adam on public steps, before the dynamics see a record."""
+
+    updates: int
+    simulator_steps: int
+    batch_size: int = 256
+    learning_rate: float = 4e-3
 
 
 @dataclass(frozen=True)
@@ -86,3 +100,5 @@ class WorldRecipe:
     start: NetworkRecipe | None = None
     termination: NetworkRecipe | None = None
     horizon: int | None = None
+    trust_share: float = 0.0
+    pretraining: PretrainingRecipe | None = None

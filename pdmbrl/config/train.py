@@ -128,6 +128,28 @@ class PriorConfig(NetworkConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PublicConfig(Checked):
+    """The `public.` keys: what the dynamics learn from first, at no cost in epsilon. None of it is protected."""
+
+    _prefix = "public."
+
+    env: str | None = None
+    """The Gymnasium id of an inexact simulator, with the data's observations and actions."""
+    dataset: str | None = None
+    """Public logs with the data's observations and actions, in any form that `dataset` takes."""
+    columns: Columns | None = None
+    """As `columns`, for the public logs. Left out, those of the private data, but for its owners."""
+    steps: Annotated[Whole, between(1, limits.MAX_SIMULATOR_STEPS)] | None = None
+    """Steps to take in the simulator."""
+    updates: Updates | None = None
+    """Gradient steps on what is public."""
+
+    @property
+    def is_given(self) -> bool:
+        return self.env is not None or self.dataset is not None
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicyConfig(Checked):
     """The `policy.` keys: learning in the world model. A key left at None is chosen by the method."""
 
@@ -237,3 +259,4 @@ class TrainConfig(Checked):
     model: ModelConfig = ModelConfig()
     prior: PriorConfig = PriorConfig()
     policy: PolicyConfig = PolicyConfig()
+    public: PublicConfig = PublicConfig()

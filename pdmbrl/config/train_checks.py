@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig
+from pdmbrl.config.train import ModelConfig, PriorConfig, PublicConfig, TrainConfig
 
 
 def check_settings(config: TrainConfig) -> None:
@@ -31,6 +31,20 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     yield (
         config.from_run is not None and (config.model != ModelConfig() or config.prior != PriorConfig()),
         "from reuses a finished world model, so model.* and prior.* cannot change. Leave them out.",
+    )
+    public = config.public
+    yield (
+        config.from_run is not None and public != PublicConfig(),
+        "from reuses a finished world model, so it is too late to pre-train it. Leave out public.*.",
+    )
+    yield public.steps is not None and public.env is None, "public.steps needs a simulator. Add public.env."
+    yield (
+        public.columns is not None and public.dataset is None,
+        "public.columns describes public logs. Add public.dataset.",
+    )
+    yield (
+        public.updates is not None and not public.is_given,
+        "public.updates needs something to pre-train on. Add public.env or public.dataset.",
     )
     for name, network in (("model", config.model), ("prior", config.prior)):
         yield (

@@ -4,7 +4,13 @@ import importlib
 
 from pdmbrl.methods.method import Method
 
+EDITION = 2
+"""Of the recipes. A run saves it, and resumes with the recipes that it began with."""
 
-def method_named(name: str) -> Method:
+
+def method_named(name: str, edition: int | None = None) -> Method:
+    """With today's recipes, or those of an earlier `edition`."""
     method: Method = importlib.import_module(f"{__name__}.{name}").METHOD
+    if (edition or EDITION) == 1:
+        method = importlib.import_module(f"{__name__}.first_edition").METHODS.get(name, method)
     return method

@@ -23,7 +23,7 @@ _NAMED_ALONE = ("policy.anchor",)
 def optional_keys(config: TrainConfig) -> list[str]:
     """The keys that are set, among those that not every method uses."""
     default = TrainConfig()
-    groups = {"model": config.model, "prior": config.prior, "policy": config.policy}
+    groups = {"model": config.model, "prior": config.prior, "policy": config.policy, "public": config.public}
     keys = [f"{group}.{key}" for group, settings in groups.items() for key in chosen(settings)]
     keys += [key for key in ("stage", "reward", "task_size") if getattr(config, key) != getattr(default, key)]
     keys += [

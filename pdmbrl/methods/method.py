@@ -22,6 +22,8 @@ class Method(ABC):
     """If not, it adds no noise, and its policy stage reads the data too."""
     learns_dynamics: ClassVar[bool] = True
     """If not, the behaviour prior is its policy."""
+    measures_error: ClassVar[bool] = False
+    """Whether its policy's recipe follows a measured error of the world model."""
     takes: ClassVar[tuple[str, ...]]
     """Patterns of the keys and arguments that it uses, among those that not every method does."""
     ignores: ClassVar[tuple[str, ...]] = ()
@@ -36,6 +38,10 @@ class Method(ABC):
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         """For the learner `algorithm`, or for the method's own choice."""
         raise NotImplementedError(f"method={self.name} learns no policy in a model")
+
+    def model_can_help(self, problem: Problem) -> bool:
+        """Whether to learn a policy in the released model at all. If not, the behaviour prior is the policy."""
+        return True
 
     def target_epsilon(self, privacy: TrainPrivacyConfig, model: ModelConfig) -> float:
         """The most that a run may spend, known before it reads a record."""

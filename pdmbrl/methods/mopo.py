@@ -16,6 +16,20 @@ from pdmbrl.world.exact import fit_ensemble, fit_exact_scalers
 from pdmbrl.world.fitting import WorldFitter
 from pdmbrl.world.records import Records
 
+_PUBLISHED_SAC = PolicyRecipe(
+    # The original takes three million, with an actor a third as quick and five times the model steps an update.
+    updates=250_000,
+    penalty="sigma",
+    penalty_weight=0.5,
+    penalty_units="task",
+    sampling="member",
+    rollout_length=5,
+    rollout_steps=5,
+    rollouts=2500,
+    buffer_size=250_000,
+    logged_share=0.05,
+)
+
 
 class Mopo(Method):
     name = "mopo"
@@ -24,7 +38,10 @@ class Mopo(Method):
         *(f"model.{key}" for key in ("members", "hidden", "rounds", "batch_size", "learning_rate")),
         *("policy.*", "stage", "reward", "task_size", *shared.OWN_PARTS),
     )
-    ignores = ("privacy.epsilon",)
+    ignores = (
+        "public.*",
+        "privacy.epsilon",
+    )
     learners = ("sac",)
     experience = staticmethod(logged_experience)
 
@@ -35,8 +52,11 @@ class Mopo(Method):
         """MOPO fits its own scalers and ensemble, and takes from DP-FedAvg only what a task may lack."""
         return WorldRecipe(statistics_share=0.0, whitening_share=0.0, model=None, prior=None)
 
+    def default_ensemble(self, problem: Problem) -> ExactRecipe:
+        return ExactRecipe(rounds=4_000 if problem.is_small else 25_000)
+
     def ensemble_recipe(self, problem: Problem, model: ModelConfig) -> ExactRecipe:
-        return replace(ExactRecipe(rounds=4_000 if problem.is_small else 25_000), **chosen(model))
+        return replace(self.default_ensemble(problem), **chosen(model))
 
     def check_sizes(self, recipe: WorldRecipe, problem: Problem, model: ModelConfig) -> None:
         ensemble = self.ensemble_recipe(problem, model)
@@ -48,35 +68,26 @@ class Mopo(Method):
         recipe = self.ensemble_recipe(problem, model)
         fit_exact_scalers(world, records, fitter.seed)
         fitter.fit(records, world)
-        fit_ensemble(world, records, recipe, fitter)
-        return {"model": asdict(recipe)}
+        return {"model": asdict(recipe), "held_out_error": fit_ensemble(world, records, recipe, fitter)}
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        published = PolicyRecipe(
-            # The original takes three million, with an actor a third as quick.
-            updates=250_000,
-            penalty="sigma",
-            penalty_weight=0.5,
-            penalty_units="task",
-            sampling="member",
-            rollout_length=5,
-            rollout_steps=5,
-            rollouts=2500,
-            buffer_size=250_000,
-            logged_share=0.05,
-        )
-        if not problem.is_small:
-            return published
-        quick = replace(
-            published,
-            updates=shared.sac_from_scratch(problem).updates,
-            actor_learning_rate=5e-4,
-            critic_learning_rate=1e-3,
-            target_rate=0.01,
-            return_steps=5,
-        )
+        return quick_sac(problem) if problem.is_small else _PUBLISHED_SAC
+
+
+def quick_sac(problem: Problem) -> PolicyRecipe:
+    """For a small task, which converges in tens of thousands of updates."""
+    recipe = replace(
+        _PUBLISHED_SAC,
+        updates=shared.sac_from_scratch(problem).updates,
+        actor_learning_rate=5e-4,
+        critic_learning_rate=1e-3,
+        target_rate=0.01,
+        return_steps=5,
+    )
+    if problem.may_terminate:
         # Five steps seldom reach a fall or a flip, so the critics would learn of it too slowly.
-        return replace(quick, rollout_length=100, rollouts=500, rollout_steps=25) if problem.may_terminate else quick
+        return replace(recipe, rollout_length=100, rollouts=500, rollout_steps=25)
+    return recipe
 
 
 METHOD = Mopo()

@@ -18,6 +18,7 @@ _ROOM_BESIDE_GIVEN_NOISE = 1.02
 class Primorl(Method):
     name = "primorl"
     takes = (*shared.MODEL_BASED_KEYS, *shared.OWN_PARTS, "privacy.epsilon", "privacy.noise_multiplier")
+    ignores = ("public.*",)
     learners = ("sac",)
 
     def target_epsilon(self, privacy: TrainPrivacyConfig, model: ModelConfig) -> float:

@@ -2,19 +2,32 @@
 
 from dataclasses import replace
 
-from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, WorldRecipe
+from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe, WorldRecipe
 from pdmbrl.methods import shared
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
 
+_TRUST_SHARE = 0.02
+
 
 class Private(Method):
     name = "private"
-    takes = (*shared.MODEL_BASED_KEYS, *shared.OWN_PARTS, "prior.*", "policy.anchor", "privacy.epsilon")
+    measures_error = True
+    takes = (
+        *(*shared.MODEL_BASED_KEYS, *shared.OWN_PARTS),
+        *("prior.*", "public.*", "policy.anchor", "privacy.epsilon"),
+    )
 
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
-        model, prior = _small_networks(cohort) if problem.is_small else _large_networks(problem, cohort)
-        return WorldRecipe(shared.statistics_share(problem, cohort), shared.WHITENING_SHARE, model, prior)
+        model, prior = small_networks(cohort) if problem.is_small else _large_networks(problem, cohort)
+        return WorldRecipe(
+            shared.statistics_share(problem, cohort),
+            shared.WHITENING_SHARE,
+            model,
+            prior,
+            trust_share=_TRUST_SHARE,
+            pretraining=PretrainingRecipe(12_000, 200_000) if problem.has_public else None,
+        )
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         if (algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
@@ -23,7 +36,7 @@ class Private(Method):
         return replace(shared.sac_from_scratch(problem), anchor=0.0 if problem.is_small else 10.0)
 
 
-def _small_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
+def small_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
     model = NetworkRecipe(
         # The policy comes from the model alone.
         share=0.8,
@@ -43,19 +56,18 @@ def _small_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
 
 def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
     model = NetworkRecipe(
-        # The model earns its share by teaching the policy not to fall. With no falls, the prior does more.
-        share=0.27 if problem.may_terminate else 0.2,
-        hidden=(64, 64),
-        members=3,
-        rounds=300,
-        sampling_rate=cohort.sampling_rate(200),
-        batch_size=192,
+        share=0.6,
+        hidden=(96, 96),
+        snapshots=3,
+        rounds=400,
+        sampling_rate=cohort.sampling_rate(100),
+        batch_size=512,
         optimiser="natural",
+        curvature="rollouts",
+        huber_width=0.2,
         learning_rate=0.15,
-        # Lets noise fade from the weights that the data does not pin down.
-        weight_decay=0.02,
     )
-    return model, shared.clone(cohort, share=round(shared.NETWORKS_SHARE - model.share, 2))
+    return model, shared.clone(cohort, share=round(shared.NETWORKS_SHARE - _TRUST_SHARE - model.share, 2))
 
 
 def _residual_ppo(problem: Problem) -> PolicyRecipe:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pdmbrl.models.model_error import ModelError
+
 # task_size=auto calls a task small up to this many observation and action values together.
 SMALL_TASK_VALUES = 10
 # Where nothing says how long an episode is.
@@ -17,10 +19,13 @@ class Problem:
     knows_termination: bool
     may_terminate: bool
     horizon: int | None
-    # Known once the world model is released: see `WorldModel.appraise`.
+    task_size: str = "auto"
+    has_public: bool = False
+    """Whether there is a public simulator, or public logs, to pre-train on."""
+    # Known once the world model is released. For the first two, see `WorldModel.appraise`.
     random_behaviour: bool = False
     model_error: float = 0.0
-    task_size: str = "auto"
+    measured_error: ModelError | None = None
 
     @property
     def is_small(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, WorldRecipe
-from pdmbrl.config.train import ModelConfig, NetworkConfig, PolicyConfig, PriorConfig
+from pdmbrl.config.train import ModelConfig, NetworkConfig, PolicyConfig, PriorConfig, PublicConfig
 from pdmbrl.methods import shared
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
@@ -25,6 +25,7 @@ def world_recipe(
     model: ModelConfig,
     prior: PriorConfig,
     own_dynamics: bool = False,
+    public: PublicConfig | None = None,
 ) -> WorldRecipe:
     recipe = method.world_recipe(problem, cohort)
     recipe = replace(
@@ -33,6 +34,9 @@ def world_recipe(
         prior=recipe.prior and _overridden(recipe.prior, prior),
         horizon=problem.horizon,
     )
+    if (pretraining := recipe.pretraining) and public:
+        steps, updates = public.steps or pretraining.simulator_steps, public.updates or pretraining.updates
+        recipe = replace(recipe, pretraining=replace(pretraining, simulator_steps=steps, updates=updates))
     if not method.learns_dynamics:
         return replace(recipe, horizon=problem.horizon or 0)
     return replace(

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from pdmbrl.config import limits
 from pdmbrl.models.episodes import COMPONENTS
+from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.stated_privacy import Delta, Epsilon, StatedGuarantee
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.limits import MAX_DIMENSIONS
@@ -167,6 +168,7 @@ class WorldDescription(Stored):
     own_dynamics: ModuleDescription | None = None
     state_space: bool = False
     needs_termination_fn: bool = False
+    error: ModelError | None = None
     guarantee: StatedGuarantee
     settings: TrainingSettings
 
@@ -174,6 +176,8 @@ class WorldDescription(Stored):
     def _can_run_episodes(self) -> Self:
         if "dynamics" in self.parts and self.own_dynamics:
             raise ValueError("it has two kinds of dynamics")
+        if self.error and len(self.error.columns) != self.spaces.observation_dim + self.spaces.has_reward:
+            raise ValueError("its error is not stated for each column")
         if "dynamics" not in self.parts and self.own_dynamics is None:
             return self
         if self.horizon == 0:

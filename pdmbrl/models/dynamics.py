@@ -1,6 +1,8 @@
 """The Gaussian ensemble over (change of state, reward), and its losses."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -57,7 +59,7 @@ def likelihood_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
     return outputs.div_(targets.shape[-1])
 
 
-def huber_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
+def huber_gradient(outputs: Tensor, targets: Tensor, width: float = 1.0) -> Tensor:
     """As `likelihood_gradient`, of a Huber loss for the means. The variances follow by small bounded steps.
 
     Under clipping the likelihood fits means badly, since its easiest targets take most of the norm.
@@ -65,8 +67,8 @@ def huber_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
     means, raw = outputs.chunk(2, -1)
     errors = means.sub_(targets)
     raw.add_(_LOG_VARIANCE_SHIFT).sigmoid_().mul_(-_LOG_VARIANCE_SPAN).sub_(_LOG_VARIANCE_FLOOR)
-    _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT)
-    errors.clamp_(-1, 1)
+    _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT * width)
+    errors.clamp_(-width, width)
     return outputs
 
 
@@ -75,4 +77,5 @@ def _exp(values: Tensor) -> Tensor:
     return values.mul_(math.log2(math.e)).exp2_()
 
 
-LOSS_GRADIENTS = {"huber": huber_gradient, "likelihood": likelihood_gradient}
+def loss_gradient(loss: str, huber_width: float) -> Callable[[Tensor, Tensor], Tensor]:
+    return likelihood_gradient if loss == "likelihood" else partial(huber_gradient, width=huber_width)

@@ -75,10 +75,8 @@ class StoredWorld:
         if description.state_space:
             world.state_space = StateSpace(spaces.observation_dim)
         world.load_state_dict(self.tensors)
-        world.action_power, world.needs_termination_fn = (
-            description.action_power,
-            description.needs_termination_fn,
-        )
+        world.action_power, world.error = description.action_power, description.error
+        world.needs_termination_fn = description.needs_termination_fn
         return world
 
 

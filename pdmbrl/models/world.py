@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pdmbrl.common.errors import UserError
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.episodes import StartModel, TerminationModel
+from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import LIMIT, ActionBox, Scaler
 from pdmbrl.models.state_space import StateSpace
@@ -90,6 +91,7 @@ class WorldModel(nn.Module):
         self.products = torch.float32
         # The noised mean square of the logged actions, in half-ranges; 0 where it was not measured.
         self.action_power = 0.0
+        self.error: ModelError | None = None
 
     @property
     def env_id(self) -> str | None:
@@ -206,10 +208,14 @@ class WorldModel(nn.Module):
             return self.actions.restore(observations.new_zeros(len(observations), self.spaces.action_dim))
         return self.actions.restore(self.prior(self.observations(observations)))
 
-    def wander(self, count: int, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def wander(
+        self, count: int, steps: int, generator: torch.Generator, action_noise: float = 0.25
+    ) -> tuple[Tensor, Tensor]:
         """Observations [steps * count, obs] and actions of the noised prior: the model's idea of the data."""
         observations, seen = self.reset(count, generator), []
-        noise_levels = torch.linspace(0.1, 0.4, count, device=self.device)[:, None]
+        noise_levels = torch.linspace(0.4 * action_noise, 1.6 * action_noise, count, device=self.device)[
+            :, None
+        ]
         for step in range(steps):
             actions = self.actions(self.prior_actions(observations))
             noise = torch.randn(actions.shape, generator=generator, device=self.device)
@@ -223,6 +229,11 @@ class WorldModel(nn.Module):
             )
         observations, actions = map(torch.cat, zip(*seen, strict=True))
         return observations, actions
+
+    def action_noise(self, observations: Tensor) -> float:
+        """Roughly how far logged actions lie from the prior's, in half-ranges, judged at `observations`."""
+        explained = float(self.actions(self.prior_actions(observations)).square().mean())
+        return max(0.25, max(0.0, min(self.action_power, 1.0) - explained) ** 0.5)
 
     def appraise(self) -> tuple[bool, float]:
         """Whether the prior explains little of the logged actions, and the error that the dynamics expect.
@@ -244,6 +255,8 @@ class WorldModel(nn.Module):
         optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}
         if self.dynamics is not None and isinstance(self.dynamics.network, EnsembleModule):
             optional["own_dynamics"] = parts.pop("dynamics")
+        if self.error is not None:
+            optional["error"] = self.error.model_dump()
         return optional | {
             "spaces": self.spaces.description(),
             "horizon": self.horizon,

@@ -29,13 +29,17 @@ class Dataset:
 
     def digest(self) -> str:
         """Changes with any value, unlike the ledger's fingerprint. Sensitive."""
-        data, digest = self.records.data, hashlib.sha256()
-        columns = (data.observations, data.actions, data.rewards, data.next_observations, data.terminated)
-        for column in (*columns, data.has_next, data.offsets, data.owners):
-            for rows in row_blocks(0 if column is None else len(column), data.observation_dim):
-                assert column is not None
-                digest.update(column[rows].tobytes())
-        return digest.hexdigest()
+        return content_digest(self.records.data)
+
+
+def content_digest(data: Trajectories) -> str:
+    digest = hashlib.sha256()
+    columns = (data.observations, data.actions, data.rewards, data.next_observations, data.terminated)
+    for column in (*columns, data.has_next, data.offsets, data.owners):
+        for rows in row_blocks(0 if column is None else len(column), data.observation_dim):
+            assert column is not None
+            digest.update(column[rows].tobytes())
+    return digest.hexdigest()
 
 
 def task_for(data: Trajectories, env_id: str | None) -> Task | None:

@@ -10,7 +10,7 @@ from pdmbrl.config.limits import MAX_ACTIVATIONS
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.sizes import check_network, check_size
 from pdmbrl.config.train import LearnerName, PolicyConfig
-from pdmbrl.methods import recipes
+from pdmbrl.methods import method_named, recipes
 from pdmbrl.methods.keys import warn_of_policy_keys
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Problem
@@ -53,11 +53,22 @@ class PolicyStage:
         self.own_learner.try_out(LearnerSetup(*sizes, recipe, self.compute, self.seed, generator))
         warn_of_policy_keys(keys, recipe, self.own_learner.name, self.own_learner.keys)
 
-    def recipe(self, world: WorldModel) -> PolicyRecipe:
-        """With the values that follow from the released `world`."""
+    def recipe(self, world: WorldModel) -> PolicyRecipe | None:
+        """With the values that follow from the released `world`. None where its prior is to be the policy."""
         random_behaviour, error = world.appraise()
-        return self._recipe(
-            replace(self.problem, horizon=world.horizon, random_behaviour=random_behaviour, model_error=error)
+        problem = replace(
+            self.problem,
+            horizon=world.horizon,
+            random_behaviour=random_behaviour,
+            model_error=error,
+            measured_error=world.error,
+        )
+        if world.error is None and self.method.measures_error:
+            # It was released before errors were measured, and gets the recipe that was made for it.
+            return replace(self, method=method_named(self.method.name, 1))._recipe(problem)
+        is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None
+        return (
+            None if is_left_to_method and not self.method.model_can_help(problem) else self._recipe(problem)
         )
 
     def run(

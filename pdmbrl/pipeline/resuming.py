@@ -6,18 +6,32 @@ from dataclasses import asdict, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pdmbrl import methods
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import RunKind, Start, read_start
 from pdmbrl.runs.origins import refuse_unnamed
 
-TRAINING = RunKind("train", "run", paths=("dataset", "from_run", "reward"), may_change=("stage", "columns"))
+TRAINING = RunKind(
+    "train",
+    "run",
+    paths=("dataset", "from_run", "reward", "public.dataset"),
+    may_change=("stage", "columns", "public.columns"),
+)
 
 
 def saved_start(out: str | Path | None) -> Start | None:
     """How the training run in `out` began, if there is one."""
     return read_start(TRAINING, out)
+
+
+def edition_of(start: Start | None) -> int:
+    """Of the recipes: today's for a new run, and for a resumed one those that it began with."""
+    edition: int = start.facts.get("edition", 1) if start else methods.EDITION
+    if edition > methods.EDITION:
+        raise UserError("This run was begun by a later version of pdmbrl. Finish it with that one.")
+    return edition
 
 
 def saved_config(out: str | Path, given: TrainConfig | None = None) -> TrainConfig:

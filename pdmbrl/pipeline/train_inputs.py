@@ -9,10 +9,12 @@ from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_method_keys, optional_keys
 from pdmbrl.methods.shared import OWN_PARTS
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
-from pdmbrl.pipeline.inputs import Dataset, load_dataset
+from pdmbrl.pipeline.inputs import Dataset, content_digest, load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.public_inputs import read_public
 from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.world.public import PublicSources
 from pdmbrl.world.released import ReleasedWorld
 
 
@@ -23,6 +25,7 @@ class TrainInputs:
     dataset: Dataset | None
     world: ReleasedWorld | None
     reward: LearnedReward | None
+    public: PublicSources | None
     spaces: Spaces
     digests: dict[str, str]
     """Of each input by name, for a resumed run to compare."""
@@ -47,7 +50,10 @@ class TrainInputs:
         digests |= own.checked_digests(spaces, dataset.task if dataset else spaces.task())
         if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
             _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.
-        return cls(dataset, world, reward, spaces, digests)
+        public = read_public(config, dataset.records.data) if dataset and world is None else None
+        if public and public.logs:
+            digests["public.dataset"] = content_digest(public.logs)
+        return cls(dataset, world, reward, public, spaces, digests)
 
 
 def checked_keys(config: TrainConfig, own: OwnParts) -> list[str]:

@@ -18,7 +18,7 @@ from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.inputs import Dataset, problem_of
 from pdmbrl.pipeline.own_parts import POLICY_PARTS, OwnParts, ask_for_again
 from pdmbrl.pipeline.policy_stage import PolicyStage, chosen_learner
-from pdmbrl.pipeline.resuming import TRAINING
+from pdmbrl.pipeline.resuming import TRAINING, edition_of
 from pdmbrl.pipeline.reuse import inherited
 from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand
 from pdmbrl.pipeline.world_stage import WorldStage
@@ -28,6 +28,7 @@ from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import charged, enter_finished
 from pdmbrl.reports.curves import learning_curve_png
+from pdmbrl.reports.model_findings import model_findings
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
@@ -95,12 +96,14 @@ def train(
     run.check_settings(config)
     inputs = TrainInputs.read(config, own, source)
     # A run whose model is out can finish after its data is deleted.
-    run.check_inputs(inputs.digests, unneeded=["dataset"] if source else [])
-    world_stage, policy_stage = _checked_stages(config, inputs, own, keys)
+    run.check_inputs(inputs.digests, unneeded=["dataset", "public.dataset"] if source else [])
+    edition = edition_of(run.start)
+    world_stage, policy_stage = _checked_stages(config, inputs, own, keys, edition)
 
     identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
     facts = _sensitive_facts(config.method, inputs.dataset) | {"ledger": identity, "objects": own.given()}
     facts["in_memory"] = None if data is None else inputs.digests.get("dataset")
+    facts["edition"] = edition
     with run.opened() as folder, deferred_interrupts():
         label = f"{config.method} in {folder.path.resolve()}"
         if released := source:
@@ -120,14 +123,14 @@ def train(
 
 
 def _checked_stages(
-    config: TrainConfig, inputs: TrainInputs, own: OwnParts, keys: list[str]
+    config: TrainConfig, inputs: TrainInputs, own: OwnParts, keys: list[str], edition: int
 ) -> tuple[WorldStage | None, PolicyStage | None]:
     """The stages that are left to run."""
-    method, compute = method_named(config.method), choose_compute(config.device, config.precision)
+    method, compute = method_named(config.method, edition), choose_compute(config.device, config.precision)
     world_stage, policy_stage = None, None
     if inputs.world is None:
         assert inputs.dataset
-        world_stage = WorldStage.of(config, inputs.dataset, own)
+        world_stage = WorldStage.of(config, inputs.dataset, own, inputs.public, edition)
         world_stage.check(keys, inputs.dataset.records.count)
         problem = world_stage.problem
     else:
@@ -169,14 +172,17 @@ def _release(
     world, reward = released.world, inputs.reward
     guarantee = reward.joined_with(released) if reward else released.guarantee
     settings = released.settings | settings | {"learned_reward": reward is not None, "policy": None}
+    recipe = None
     if stage:
         world.to(stage.compute.device).products = stage.compute.dtype
         world.use_functions(own.reward_fn, own.termination_fn)
         recipe, guarantee = stage.recipe(world), own.stated_in(guarantee, POLICY_PARTS)
-        settings["policy"] = asdict(recipe)
+        settings["policy"] = recipe and asdict(recipe)
         if names := own.names(POLICY_PARTS):
             settings["own_parts"] = settings.get("own_parts", {}) | names
-    result = TrainResult(folder.path, guarantee, statement(guarantee))
+    falls_back = stage is not None and recipe is None
+    settings["falls_back_to_prior"] = falls_back
+    result = TrainResult(folder.path, guarantee, statement(guarantee, *model_findings(world, falls_back)))
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
         return result
@@ -185,8 +191,9 @@ def _release(
     files = {"config.json": settings, WORLD_MODEL_FILE: released.content}
     publish(folder, guarantee.to_json(), result.statement, files)
 
-    policy = Policy(world.observations, world.actions, None, world.prior) if world.dynamics is None else None
-    if stage:
+    is_clone = world.dynamics is None or falls_back
+    policy = Policy(world.observations, world.actions, None, world.prior) if is_clone else None
+    if stage and recipe:
         records = inputs.dataset.records if inputs.dataset and not stage.method.private else None
         policy = stage.run(
             world, recipe, reward.model if reward else None, records, Journal(folder, "policy")

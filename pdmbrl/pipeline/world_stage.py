@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +10,15 @@ from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import WorldRecipe
-from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
+from pdmbrl.config.train import ModelConfig, PriorConfig, PublicConfig, TrainConfig, TrainPrivacyConfig
 from pdmbrl.methods import method_named, recipes
 from pdmbrl.methods.keys import warn_of_network_keys, warn_unused
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
-from pdmbrl.models.state_space import StateSpace
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.inputs import Dataset, problem_of
 from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
+from pdmbrl.pipeline.public_inputs import public_caveats, public_names
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
@@ -29,6 +29,7 @@ from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.tensors import encode
 from pdmbrl.world.fitting import WorldFitter, requests
+from pdmbrl.world.public import PublicSources
 from pdmbrl.world.records import Records
 from pdmbrl.world.released import ReleasedWorld
 
@@ -48,15 +49,30 @@ class WorldStage:
     seed: int = 0
     compute: Compute = Compute()
     own: OwnParts = field(default_factory=OwnParts)
+    public: PublicConfig = field(default_factory=PublicConfig)
+    sources: PublicSources = PublicSources()
 
     @classmethod
-    def of(cls, config: TrainConfig, dataset: Dataset, own: OwnParts) -> "WorldStage":
+    def of(
+        cls,
+        config: TrainConfig,
+        dataset: Dataset,
+        own: OwnParts,
+        sources: PublicSources | None = None,
+        edition: int | None = None,
+    ) -> "WorldStage":
+        """`edition` is that of the recipes with which a resumed run began."""
         task, own_termination = dataset.task, own.termination_fn is not None
         horizon = config.horizon or (task.horizon if task else None)
         problem = problem_of(dataset.spaces, horizon, task is not None, own_termination, config.task_size)
         compute = choose_compute(config.device, config.precision)
-        method = method_named(config.method)
-        return cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)
+        method = method_named(config.method, edition)
+        stage = cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)
+        if sources is None:
+            return stage
+        return replace(
+            stage, problem=replace(problem, has_public=True), public=config.public, sources=sources
+        )
 
     def check(self, keys: Collection[str], units: int) -> None:
         """Before any budget is claimed: warn of `keys` that would have no effect, and of too few `units`."""
@@ -77,7 +93,9 @@ class WorldStage:
         """For `count`, the noised number of units."""
         cohort = Cohort(count, self.privacy.epsilon, self.privacy.noise_multiplier)
         own_dynamics = self.own.dynamics is not None
-        return recipes.world_recipe(self.method, self.problem, cohort, self.model, self.prior, own_dynamics)
+        return recipes.world_recipe(
+            self.method, self.problem, cohort, self.model, self.prior, own_dynamics, self.public
+        )
 
     def plan(self, records: Records, folder: RunFolder | None = None) -> tuple[WorldFitter, Guarantee]:
         """Release the count and divide the budget, or take both from the checkpoint in `folder`."""
@@ -99,7 +117,8 @@ class WorldStage:
             if folder:
                 events = [event.to_json() for event in budget.events]
                 folder.save_checkpoint("plan", {}, {"noised_count": count, "events": events})
-        guarantee = self.own.stated_in(with_caveats(budget.guarantee(), *records.data.caveats), WORLD_PARTS)
+        guarantee = with_caveats(budget.guarantee(), *records.data.caveats, *public_caveats(self.public))
+        guarantee = self.own.stated_in(guarantee, WORLD_PARTS)
         if not self.method.private:
             reason = f"method={self.method.name} reads the raw data"
             guarantee = Guarantee(math.inf, privacy.delta, records.unit).voided(reason)
@@ -112,12 +131,13 @@ class WorldStage:
             folder,
             self.seed,
             self.own.dynamics,
+            self.sources,
         )
         return fitter, guarantee
 
     def run(self, dataset: Dataset, folder: RunFolder, charge: Charge) -> ReleasedWorld:
         fitter, guarantee = self.plan(dataset.records, charge.guarding(folder))
-        world = fitter.initial_world(dataset.spaces)
+        world = fitter.initial_world(dataset.spaces, dataset.task if self.method.learns_dynamics else None)
         # From here on noised values reach the terminal and TensorBoard, so the ledger must cover them first.
         charge.record(guarantee)
         if guarantee.events and fitter.noised_count * guarantee.delta > 0.5:
@@ -126,10 +146,10 @@ class WorldStage:
                 f"Keep it well under {1 / fitter.noised_count:.0e}."
             )
         fitted = self.method.fit(fitter, dataset.records, world, self.problem, self.model)
-        if world.dynamics is not None and dataset.task and not dataset.task.registered:
-            world.state_space = StateSpace.of(dataset.task)
         world.needs_termination_fn = self.own.termination_fn is not None
         settings = self._settings(dataset.spaces, guarantee) | asdict(fitter.recipe) | fitted
+        if world.error is not None:
+            settings["model_error"] = world.error.model_dump()
         meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}
         return ReleasedWorld.decode(encode(world.state_dict(), meta), self.own.dynamics)
 
@@ -139,6 +159,7 @@ class WorldStage:
             "reference_returns": spaces.reference_returns,
             "task_size": None if self.problem.task_size == "auto" else self.problem.task_size,
             "own_parts": self.own.names(WORLD_PARTS),
+            "public": public_names(self.public),
         }
         return {
             "method": self.method.name,

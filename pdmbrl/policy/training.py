@@ -49,7 +49,9 @@ def train_policy(
     sizes = world.observation_dim, world.spaces.action_dim
     failure_reward = (reward.of_failure - reward.centre) / reward.scale
     actor = learner.start(
-        LearnerSetup(*sizes, recipe, compute, seed, generator, logged.steps if logged else None, failure_reward)
+        LearnerSetup(
+            *sizes, recipe, compute, seed, generator, logged.steps if logged else None, failure_reward
+        )
     )
     assert isinstance(actor, EnsembleMLP | SequentialNetwork)
     prior = world.prior if recipe.anchor else None

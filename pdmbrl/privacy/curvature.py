@@ -2,33 +2,38 @@
 
 Clipping and noise treat all directions alike, so in the weights' own coordinates the few steep ones take
 the whole norm and noise drowns the rest. The Kronecker factors used here (K-FAC) come from the noised
-weights and from made-up Gaussian inputs, never from records, so they cost no privacy.
+weights and from made-up inputs, never from records, so they cost no privacy.
 """
 
 import torch
 from torch import Tensor
 
 from pdmbrl.privacy.clipping import Layer
-from pdmbrl.privacy.updates import Network
+from pdmbrl.privacy.updates import Network, Probes
 
 _PROBES = 1024
 # Added to each factor's eigenvalues, relative to their mean.
 _INPUT_DAMPING, _OUTPUT_DAMPING = 0.03, 0.5
+# Probes that resemble the records show which directions are truly faint, so those can be lifted further.
+_CLOSE_INPUT_DAMPING, _CLOSE_OUTPUT_DAMPING = 0.003, 0.1
 
 
-def inverse_roots(network: Network, seed: int) -> list[Layer]:
+def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> list[Layer]:
     """Per layer, symmetric [members, in + 1, in + 1] and [members, out, out] that whiten a gradient.
 
-    They go to its left and right, with the bias as the last row.
+    They go to its left and right, with the bias as the last row. Without `probes`, the inputs are Gaussian.
     """
     generator = torch.Generator().manual_seed(seed)
     inputs = torch.randn(_PROBES, network.sizes[0], generator=generator)
     errors = torch.randn(network.members, _PROBES, network.sizes[-1], generator=generator)
     device = network.weights.device
+    inputs, dampings = inputs.to(device), (_INPUT_DAMPING, _OUTPUT_DAMPING)
+    if probes is not None:
+        inputs, dampings = probes(_PROBES, seed), (_CLOSE_INPUT_DAMPING, _CLOSE_OUTPUT_DAMPING)
     roots: list[Layer] = []
-    for below, above in network.signals(inputs.to(device), errors.to(device) / network.sizes[-1] ** 0.5):
+    for below, above in network.signals(inputs, errors.to(device) / network.sizes[-1] ** 0.5):
         below = torch.cat([below, torch.ones_like(below[..., :1])], -1)
-        roots.append((_inverse_root(below, _INPUT_DAMPING), _inverse_root(above, _OUTPUT_DAMPING)))
+        roots.append((_inverse_root(below, dampings[0]), _inverse_root(above, dampings[1])))
     return roots
 
 

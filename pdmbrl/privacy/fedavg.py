@@ -71,7 +71,7 @@ class FedAvg:
         Returns the weights as they were at evenly spaced late rounds, [snapshots, weights], the last first.
         """
         journal = journal or Journal(None, self.plan.name)
-        optimiser = OPTIMISERS[self.server.optimiser](network)
+        optimiser = OPTIMISERS[self.server.optimiser](network, objective.probes)
         objective = replace(objective, roots=optimiser.roots)
         kept = network.weights.repeat(snapshots, 1)
         kept_after = [

@@ -9,7 +9,7 @@ from pdmbrl.common.state import prefixed
 from pdmbrl.nets.adam import Adam
 from pdmbrl.privacy import curvature
 from pdmbrl.privacy.clipping import Layer
-from pdmbrl.privacy.updates import Network
+from pdmbrl.privacy.updates import Network, Probes
 
 _ROUNDS_PER_CURVATURE = 8
 
@@ -31,7 +31,7 @@ class Server:
 class Sgd:
     roots: list[Layer] | None = None
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, probes: Probes | None = None) -> None:
         self.network = network
 
     def state(self) -> dict[str, Tensor]:
@@ -42,7 +42,7 @@ class Sgd:
 
 
 class ServerAdam(Sgd):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, probes: Probes | None = None) -> None:
         self._adam = Adam(network.weights, betas=(0.9, 0.99))
 
     def state(self) -> dict[str, Tensor]:
@@ -55,9 +55,9 @@ class ServerAdam(Sgd):
 class Natural(Sgd):
     roots: list[Layer]
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        self.roots = curvature.inverse_roots(network, 0)
+    def __init__(self, network: Network, probes: Probes | None = None) -> None:
+        self.network, self._probes = network, probes
+        self.roots = curvature.inverse_roots(network, 0, probes)
         self._momentum = torch.zeros_like(network.weights)
 
     def state(self) -> dict[str, Tensor]:
@@ -70,7 +70,7 @@ class Natural(Sgd):
         curvature.to_weights(self.network.layers(update), self.roots)
         self.network.weights.sub_(self._momentum.lerp_(update, 0.5), alpha=rate)
         if (index + 1) % _ROUNDS_PER_CURVATURE == 0:
-            latest = curvature.inverse_roots(self.network, index + 1)
+            latest = curvature.inverse_roots(self.network, index + 1, self._probes)
             for pair, fresh in zip(self.roots, latest, strict=True):
                 for root, value in zip(pair, fresh, strict=True):
                     root.copy_(value)

@@ -15,6 +15,8 @@ from pdmbrl.privacy.units import Indices, Units
 _CHUNK_FLOATS = {"cpu": 6_000_000, "cuda": 200_000_000}
 
 LossGradient = Callable[[Tensor, Tensor], Tensor]
+Probes = Callable[[int, int], Tensor]
+"""From a count and a seed, inputs [count, in] that are made from public and noised values alone."""
 
 
 class Pass(Protocol):
@@ -52,12 +54,14 @@ class Objective:
     gradient: outputs [members, units, examples * k, out] and targets -> each example's loss gradient,
         shaped as the outputs, which it may overwrite.
     roots: public matrices from `curvature`, by which a unit's gradient is multiplied before it is clipped.
+    probes: the inputs on which those are found.
     """
 
     units: Units
     gather: Callable[[Indices], tuple[Tensor, Tensor]]
     gradient: LossGradient
     roots: list[Layer] | None = None
+    probes: Probes | None = None
 
 
 def gradient_of(loss: Callable[[Tensor, Tensor], Tensor]) -> LossGradient:

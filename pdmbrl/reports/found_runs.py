@@ -21,7 +21,7 @@ _NOT_SETTINGS = {
     *("out", "resume", "stage", "from_run", "device", "columns", "encoding", "date_format"),
 }
 # What a run that reuses a model takes from the run that fitted it.
-_INHERITED = ("dataset", "columns", "encoding", "date_format", "model", "prior", "from_run")
+_INHERITED = ("dataset", "columns", "encoding", "date_format", "model", "prior", "public", "from_run")
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class _SavedStart(Stored):
     data: list[str] | None = None
     objects: list[str] = Field(default_factory=list)
     ledger: _LedgerIdentity | None = None
+    edition: Annotated[int, Field(ge=1)] = 1
 
 
 @dataclass(frozen=True)
@@ -185,8 +186,10 @@ class Lifecycle:
             return
         settings = json.loads(json.dumps(asdict(config), default=str))
         for key in self._kind.paths:
-            if settings[key] is not None and (path := Path(settings[key]).expanduser()).exists():
-                settings[key] = str(path.resolve())
+            group, _, name = key.rpartition(".")
+            holder = settings[group] if group else settings
+            if holder[name] is not None and (path := Path(holder[name]).expanduser()).exists():
+                holder[name] = str(path.resolve())
         start = {"version": _START_VERSION, "config": settings, "digests": dict(digests), **(facts or {})}
         folder.save_checkpoint(self._kind.checkpoint, {}, start)
 

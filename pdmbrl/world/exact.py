@@ -32,8 +32,11 @@ def fit_exact_scalers(world: WorldModel, records: Records, seed: int) -> None:
     set_scalers(world, centres, np.where(scales > 1e-6 * np.abs(centres), scales, 0.0))
 
 
-def fit_ensemble(world: WorldModel, records: Records, recipe: ExactRecipe, fitter: WorldFitter) -> None:
-    """Train by likelihood until no member improves on held-out steps, and keep five sevenths as elites."""
+def fit_ensemble(world: WorldModel, records: Records, recipe: ExactRecipe, fitter: WorldFitter) -> float:
+    """Train by likelihood until no member improves on held-out steps, and keep five sevenths as elites.
+
+    Returns the elites' mean squared error on those steps, in variances of the targets.
+    """
     compute, seed, journal = fitter.compute, fitter.seed, Journal(fitter.folder, "dynamics")
     generator = torch.Generator().manual_seed(seed)
     dynamics = fitter.initial_dynamics(world.spaces, recipe.members, recipe.hidden, generator, gain=0.1)
@@ -82,6 +85,7 @@ def fit_ensemble(world: WorldModel, records: Records, recipe: ExactRecipe, fitte
     elites = best_errors.argsort()[: math.ceil(recipe.members * 5 / 7)]
     network.weights.copy_(best)
     dynamics.network = network.subset(elites)
+    return float(best_errors[elites].mean())
 
 
 def with_more_openings(rows: Indices, records: Records, extra: int) -> Indices:

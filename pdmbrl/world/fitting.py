@@ -10,7 +10,9 @@ from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.episodes import StartModel, TerminationModel
+from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.state_space import StateSpace
 from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.module_checks import build_ensemble
@@ -24,7 +26,9 @@ from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans,
 from pdmbrl.privacy.updates import LocalTraining, Objective
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
-from pdmbrl.world import objectives
+from pdmbrl.tasks.task import Task
+from pdmbrl.world import objectives, trust
+from pdmbrl.world.public import PublicSources, pretrain
 from pdmbrl.world.records import Records
 from pdmbrl.world.scaling import fit_scalers, fit_whitening
 
@@ -45,6 +49,8 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         asked.append(Request("termination_rate", 0.01))
     if recipe.prior and recipe.prior.keep < 1:
         asked.append(Request("return_quantile", 0.01, rounds=12))
+    if recipe.trust_share:
+        asked.append(Request("model_error", recipe.trust_share, rounds=trust.ROUNDS))
     networks = (recipe.model, recipe.prior, recipe.start, recipe.termination)
     return asked + [
         Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
@@ -66,9 +72,10 @@ class WorldFitter:
     seed: int = 0
     dynamics: ModuleFactory | None = None
     """Makes the members of the ensemble, in place of dense networks."""
+    public: PublicSources = PublicSources()
 
-    def initial_world(self, spaces: Spaces) -> WorldModel:
-        """Untrained, with first weights that follow the seed."""
+    def initial_world(self, spaces: Spaces, task: Task | None = None) -> WorldModel:
+        """Untrained, with first weights that follow the seed. `task` is where its episodes start, if anywhere."""
         recipe, generator = self.recipe, torch.Generator().manual_seed(self.seed)
         states, actions = spaces.observation_dim, spaces.action_dim
 
@@ -84,6 +91,8 @@ class WorldFitter:
             world.dynamics = self.initial_dynamics(
                 spaces, model.members, model.hidden, generator, gain(model)
             )
+        if task and not task.registered:
+            world.state_space = StateSpace.of(task)
         if recipe.prior:
             world.prior = BehaviourPrior(network(recipe.prior, states, actions))
         if recipe.start:
@@ -115,9 +124,24 @@ class WorldFitter:
                 "prior", recipe.prior, world, objectives.prior_objective(world, records, least_return)
             )
         if world.dynamics and recipe.model:
-            objective = objectives.dynamics_objective(world, records, recipe.model.loss)
-            self._train("dynamics", recipe.model, world, objective)
+            self._fit_dynamics(records, world, recipe.model)
         return world
+
+    def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
+        if pretraining := self.recipe.pretraining:
+            pretrain(world, self.public, pretraining, Journal(self.folder, "pretraining"), self.seed)
+        held_out = trust.held_out_rows(records) if self.recipe.trust_share else None
+        self._train(
+            "dynamics", recipe, world, objectives.dynamics_objective(world, records, recipe, held_out)
+        )
+        if held_out is None:
+            return
+        journal = Journal(self.folder, "model_error")
+        if saved := journal.restore():
+            world.error = ModelError.model_validate(saved[2])
+        else:
+            world.error = trust.measure_error(world, records, held_out, self._means("model_error"))
+            journal.save(0, {}, world.error.model_dump())
 
     def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
         return FedAvg(
@@ -145,7 +169,7 @@ class WorldFitter:
             _, tensors, description = saved
             if "termination" not in description["parts"]:
                 world.termination = None
-            world.load_state_dict(tensors)
+            world.load_state_dict(world.state_dict() | tensors)
             world.horizon, world.action_power = (
                 description["horizon"],
                 float(np.float32(description["action_power"])),

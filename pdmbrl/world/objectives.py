@@ -1,11 +1,14 @@
 """What each network of the world model learns from the records."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pdmbrl.models.dynamics import LOSS_GRADIENTS
+from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.models.dynamics import loss_gradient
 from pdmbrl.models.episodes import start_loss, termination_gradient
 from pdmbrl.models.prior import cloning_gradient
 from pdmbrl.models.world import WorldModel
@@ -16,6 +19,7 @@ from pdmbrl.world.records import Records, on_device
 # The share of a unit's termination examples that are last steps.
 LAST_STEP_SHARE = 0.125
 _EDGE_STEPS, _EDGE_SHARE = 30, 0.1
+_PROBE_ROLLOUTS, _PROBE_STEPS, _GAUSSIAN_PROBES = 48, 96, 0.125
 
 
 def edge_rows(records: Records) -> tuple[Indices, Indices]:
@@ -38,10 +42,30 @@ def _favouring_edges(records: Records, keep: NDArray[np.bool_] | None) -> Units:
     )
 
 
-def dynamics_objective(world: WorldModel, records: Records, loss: str) -> Objective:
+def dynamics_objective(
+    world: WorldModel, records: Records, recipe: NetworkRecipe, held_out: NDArray[np.bool_] | None = None
+) -> Objective:
+    """On every step with a successor, but those `held_out` [rows]."""
+    keep = records.data.has_next if held_out is None else records.data.has_next & ~held_out
     return Objective(
-        _favouring_edges(records, records.data.has_next), records.transitions(world), LOSS_GRADIENTS[loss]
+        _favouring_edges(records, keep),
+        records.transitions(world),
+        loss_gradient(recipe.loss, recipe.huber_width),
+        probes=partial(_rollout_probes, world) if recipe.curvature == "rollouts" else None,
     )
+
+
+def _rollout_probes(world: WorldModel, count: int, seed: int) -> Tensor:
+    """The dynamics' inputs [count, in] along their own rollouts. These use noised weights, and no record."""
+    assert world.dynamics is not None
+    generator = torch.Generator(world.device).manual_seed(seed)
+    noise = world.action_noise(world.reset(_PROBE_ROLLOUTS, generator))
+    observations, actions = world.wander(_PROBE_ROLLOUTS, _PROBE_STEPS, generator, noise)
+    inputs = world.dynamics.inputs(world.observations(observations), world.actions(actions))
+    inputs = inputs[torch.randint(len(inputs), (count,), generator=generator, device=world.device)]
+    # Rollouts miss some of the data, and all of it while the model is new. Gaussian inputs stand in for that.
+    inputs[: int(count * _GAUSSIAN_PROBES)].normal_(generator=generator)
+    return inputs
 
 
 def prior_objective(world: WorldModel, records: Records, least_return: float | None) -> Objective:

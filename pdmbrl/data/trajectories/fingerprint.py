@@ -19,7 +19,7 @@ def fingerprint(trajectories: Trajectories) -> str:
     Rows that a reader leaves out as filler still count, so a file has one fingerprint however it is read.
     """
     total = np.zeros(_LANES, dtype="<u8")
-    for _, hashes in _row_hashes(trajectories):
+    for _, hashes in row_hashes(trajectories):
         total += hashes.sum(axis=0, dtype=np.uint64)
     shape = f"{trajectories.steps},{trajectories.observation_dim},{trajectories.action_dim}"
     return _digest(trajectories, shape.encode() + total.tobytes())
@@ -28,7 +28,7 @@ def fingerprint(trajectories: Trajectories) -> str:
 def partitions(trajectories: Trajectories) -> dict[str, str]:
     """For each unit of privacy, a digest of which rows belong together, whatever their order and names."""
     episodes = np.zeros((trajectories.episodes, _LANES), dtype="<u8")
-    for rows, hashes in _row_hashes(trajectories):
+    for rows, hashes in row_hashes(trajectories):
         numbers = np.searchsorted(trajectories.offsets, np.arange(rows.start, rows.stop), side="right") - 1
         firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
         episodes[numbers[firsts]] += np.add.reduceat(hashes, firsts)
@@ -49,7 +49,7 @@ def _digest(trajectories: Trajectories, content: bytes, unit: str = "") -> str:
     return trajectories.stored_digests.get(unit + digest, digest)
 
 
-def _row_hashes(trajectories: Trajectories) -> Iterator[tuple[slice, NDArray[np.uint64]]]:
+def row_hashes(trajectories: Trajectories) -> Iterator[tuple[slice, NDArray[np.uint64]]]:
     """Blocks of rows, with their hashes [rows, lanes]."""
     width = trajectories.observation_dim + trajectories.action_dim
     constants = np.frombuffer(hashlib.shake_128(b"pdmbrl rows").digest(8 * width * _LANES), dtype="<u8")

@@ -1,0 +1,86 @@
+"""What the user declares public, checked before any budget is spent."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError, blamed_on
+from pdmbrl.common.text import one_line
+from pdmbrl.config.train import PublicConfig, TrainConfig
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.load import load_trajectories
+from pdmbrl.data.trajectories.overlap import shares_records
+from pdmbrl.methods import method_named
+from pdmbrl.tasks.task import Task, load_task
+from pdmbrl.world.public import PublicSources
+
+
+def read_public(config: TrainConfig, private: Trajectories) -> PublicSources | None:
+    """None unless the run has something to pre-train on, and a method that does."""
+    public = config.public
+    if not (public.is_given and "public.*" in method_named(config.method).takes):
+        return None
+    return PublicSources(
+        None if public.env is None else _simulator(public.env, private),
+        None if public.dataset is None else _logs(public.dataset, config, private),
+    )
+
+
+def public_names(public: PublicConfig) -> dict[str, str]:
+    """What a release calls each public source. A file's folder is no part of that."""
+    names = {"env": public.env, "dataset": public.dataset and Path(public.dataset).name}
+    return {key: one_line(name) for key, name in names.items() if name is not None}
+
+
+def public_caveats(public: PublicConfig) -> list[str]:
+    kinds = {"env": "simulator", "dataset": "dataset"}
+    return [
+        f"The model was first trained on the {kinds[key]} {name}, which is taken to be public and is not "
+        "protected. The guarantee holds only if it was not made from the protected data, or fitted to it."
+        for key, name in public_names(public).items()
+    ]
+
+
+def _simulator(env_id: str, private: Trajectories) -> Task:
+    task = load_task(env_id)
+    _check_sizes(f"public.env={env_id}", task, private)
+    observation = task.resets[0]
+    with blamed_on(f"The simulator {env_id}"), task.open() as env:
+        env.reset(seed=0)
+        reached, reward, *_ = env.step((task.action_low + task.action_high) / 2)
+        if np.shape(reached) != observation.shape or not np.isfinite([*reached, float(reward)]).all():
+            raise UserError(
+                f"A step of the simulator {env_id} gives no finite observation and reward. Correct it."
+            )
+    return task
+
+
+def _logs(name: str, config: TrainConfig, private: Trajectories) -> Trajectories:
+    columns = config.public.columns
+    if columns is None:
+        columns = {role: names for role, names in (config.columns or {}).items() if role != "user"}
+    logs = load_trajectories(name, columns, encoding=config.encoding, date_format=config.date_format)
+    _check_sizes(f"public.dataset={name}", logs, private)
+    if shares_records(logs, private):
+        raise UserError(
+            f"public.dataset={name} holds records of the private data, {private.source}, and nothing that is "
+            "taken as public is protected. Give logs that share no record with it, or leave out public.dataset."
+        )
+    if not logs.has_next.any():
+        raise UserError(
+            f"public.dataset={name} holds no transition: every episode has one row and no next observation. "
+            "Add next observations, or give public.columns."
+        )
+    for message in logs.warnings:
+        warn(f"{logs.source}: {message}")
+    return logs
+
+
+def _check_sizes(key: str, public: Task | Trajectories, private: Trajectories) -> None:
+    found, needed = ((source.observation_dim, source.action_dim) for source in (public, private))
+    if found != needed:
+        raise UserError(
+            f"{key} has {found[0]} observation and {found[1]} action values, but the private data has "
+            f"{needed[0]} and {needed[1]}. Give one with the same columns, in the same order and units."
+        )

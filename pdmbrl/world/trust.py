@@ -1,0 +1,86 @@
+"""Measuring the dynamics' error privately, on rows that they were not fitted to."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pdmbrl.models.model_error import ModelError
+from pdmbrl.models.world import WorldModel
+from pdmbrl.privacy.statistics import Floats, NoisedMeans
+from pdmbrl.privacy.units import Indices
+from pdmbrl.world.records import Records, drawn_rows, on_device
+
+ROUNDS = 2
+_HELD_OUT_EVERY, _ROWS_PER_UNIT = 20, 64
+# The middle and the half-width of a unit's vote on the error and on the action gain, in octaves.
+_ERROR_OCTAVES, _GAIN_OCTAVES = (-4.0, 5.0), (1.0, 2.0)
+# A unit counts with at most this many times the typical unit's error.
+_LARGEST_RATIO = 2.5
+
+
+def held_out_rows(records: Records) -> NDArray[np.bool_]:
+    """[rows]: every twentieth of an episode, from a place that only that episode's first step decides."""
+    data = records.data
+    firsts = data.offsets[:-1]
+    opening = np.hstack([data.observations[firsts], data.actions[firsts], data.next_observations[firsts]])
+    sums = np.ascontiguousarray(opening, np.float32).view(np.uint32).sum(1, dtype=np.uint64)
+    # Multiplying by an odd number near 2^64 over the golden ratio spreads the low bits over the high ones.
+    phases = ((sums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)).astype(np.int64)
+    places = np.arange(data.steps) + np.repeat(phases - firsts, data.lengths)
+    held: NDArray[np.bool_] = (places % _HELD_OUT_EVERY == 0) & data.has_next
+    return held
+
+
+def measure_error(
+    world: WorldModel, records: Records, held_out: NDArray[np.bool_], means: NoisedMeans
+) -> ModelError:
+    """First the size of a typical unit's error, by its logarithm. Then each column's mean, clipped near that."""
+    blocks = drawn_rows(records.steps(held_out), _ROWS_PER_UNIT, means.randomness.generator("trust_rows"))
+    errors, blind_errors = np.concatenate([_unit_errors(world, records, rows) for rows in blocks], 1)
+    with np.errstate(all="ignore"):
+        sizes = errors.mean(1)
+        votes = [_vote(sizes, *_ERROR_OCTAVES), _vote(blind_errors.mean(1) / sizes, *_GAIN_OCTAVES)]
+    bound = math.sqrt(3)
+    voters, size_vote, gain_vote = means.ask([np.stack([np.ones(len(sizes)), *votes], 1)], bound)
+    # A short unit may have no row held out. Where noise cannot tell, all are taken to have one.
+    voters = float(np.clip(voters + 2 * means.deviation(bound), 1 / _HELD_OUT_EVERY, 1.0))
+    typical = _tally(size_vote / voters, *_ERROR_OCTAVES)
+    column_bound = _LARGEST_RATIO * math.sqrt(errors.shape[1])
+    ratios = np.clip(means.ask([errors / typical], column_bound) / voters, 0.0, column_bound)
+    return ModelError(
+        columns=[_published(typical * ratio) for ratio in ratios],
+        column_noise=_published(typical * means.deviation(column_bound) / voters),
+        action_gain=_published(_tally(gain_vote / voters, *_GAIN_OCTAVES)),
+        action_gain_noise=_published(_GAIN_OCTAVES[1] * means.deviation(bound) / voters),
+    )
+
+
+@torch.no_grad()
+def _unit_errors(world: WorldModel, records: Records, rows: Indices) -> Floats:
+    """rows [units, count] -> [2, units, targets]: with the logged actions, and with the prior's. Sensitive."""
+    assert world.dynamics is not None
+    if not len(rows):
+        return np.zeros((2, 0, world.spaces.target_dim))
+    observations, targets = (on_device(part, world) for part in records.outcomes(rows.ravel()))
+    logged = on_device(records.data.actions[rows.ravel()], world)
+    errors = [
+        world.dynamics(world.observations(observations), world.actions(actions), torch.float32)[0].mean(0)
+        - world.targets(targets)
+        for actions in (logged, world.prior_actions(observations))
+    ]
+    return torch.stack(errors).abs().unflatten(1, rows.shape).mean(2).double().cpu().numpy()
+
+
+def _vote(values: Floats, middle: float, half_width: float) -> Floats:
+    return np.clip((np.log2(values) - middle) / half_width, -1.0, 1.0)
+
+
+def _tally(vote: float, middle: float, half_width: float) -> float:
+    return float(2 ** (middle + half_width * np.clip(vote, -1.0, 1.0)))
+
+
+def _published(value: float) -> float:
+    """Three digits say all that there is to say, and hold none of the noise's low bits."""
+    return float(f"{min(value, 1e6):.3g}")
