@@ -12,8 +12,9 @@ MAX_DEPTH = 64
 """Hidden layers in one network."""
 MAX_MEMBERS = 256
 MAX_SNAPSHOTS = 256
+MAX_DRAWS = 128
 MAX_NETWORKS = 1024
-"""Networks in an ensemble: its members times its snapshots."""
+"""Networks in an ensemble: its members, times its snapshots, times twice its draws."""
 MAX_WEIGHTS = 500_000_000
 """Weights of all of an ensemble's networks together, as `count_weights` counts them."""
 

@@ -26,10 +26,11 @@ class NetworkRecipe:
     loss: str = "huber"
     keep: float = 1.0
     noise_multiplier: float | None = None
+    draws: int = 0
     huber_width: float = 1.0
     """The error, in spreads of a target, past which the dynamics' Huber loss is linear."""
     curvature: str = "gaussian"
-    """The made-up inputs on which natural steps find their coordinates: "gaussian", or the model's "rollouts"."""
+    """The made-up inputs on which natural steps find their coordinates: "gaussian" or "rollouts"."""
 
 
 @dataclass(frozen=True)

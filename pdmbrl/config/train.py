@@ -104,13 +104,14 @@ class ModelConfig(NetworkConfig):
     """Networks trained side by side, which share the clip norm."""
     snapshots: Annotated[Whole, between(1, limits.MAX_SNAPSHOTS)] | None = None
     """Late states of each that are kept. The ensemble has members times snapshots networks."""
+    draws: Annotated[Whole, between(0, limits.MAX_DRAWS)] | None = None
+    """Pairs of networks drawn around each of those, to take its place. They disagree away from the data."""
     loss: Literal["huber", "likelihood"] | None = None
     """Huber loss with variances learned on the side, or the Gaussian likelihood."""
 
     def _check_together(self) -> None:
         keys = "model.hidden, model.members, model.snapshots and model.batch_size"
-        # No method takes fewer than 3 members by default.
-        networks = (self.members or 3) * (self.snapshots or 1)
+        networks = (self.members or 1) * (self.snapshots or 1) * max(1, 2 * (self.draws or 0))
         check_network(keys, self.hidden or (), networks, self.batch_size or 1)
 
 

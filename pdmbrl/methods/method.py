@@ -50,7 +50,8 @@ class Method(ABC):
     def check_sizes(self, recipe: WorldRecipe, problem: Problem, model: ModelConfig) -> None:
         """Refuse networks that are past the limits, now that the task's dimensions are known."""
         if part := recipe.model:
-            check_dynamics_size(problem, part.hidden, part.members * part.snapshots, part.batch_size)
+            networks = part.members * part.snapshots * max(1, 2 * part.draws)
+            check_dynamics_size(problem, part.hidden, networks, part.batch_size)
         if part := recipe.prior:
             widths = (problem.observation_dim, *part.hidden, problem.action_dim)
             check_network("prior.hidden and prior.batch_size", widths, rows=part.batch_size)

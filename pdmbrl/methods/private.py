@@ -58,14 +58,15 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
     model = NetworkRecipe(
         share=0.6,
         hidden=(96, 96),
-        snapshots=3,
+        draws=4,
         rounds=400,
-        sampling_rate=cohort.sampling_rate(100),
+        sampling_rate=cohort.sampling_rate(80),
         batch_size=512,
         optimiser="natural",
         curvature="rollouts",
         huber_width=0.2,
-        learning_rate=0.15,
+        learning_rate=0.05 if problem.has_public else 0.15,
+        weight_decay=0.0 if problem.has_public else 0.02,
     )
     return model, shared.clone(cohort, share=round(shared.NETWORKS_SHARE - _TRUST_SHARE - model.share, 2))
 

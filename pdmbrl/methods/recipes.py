@@ -60,5 +60,11 @@ def _overridden(recipe: NetworkRecipe, config: NetworkConfig, is_dense: bool = T
         recipe = replace(recipe, optimiser=optimiser, learning_rate=_LEARNING_RATES[optimiser])
     if optimiser == "natural":
         recipe = replace(recipe, local_epochs=0)
-    recipe = replace(recipe, **chosen(config))
-    return recipe if is_dense else replace(recipe, hidden=())
+    settings = chosen(config)
+    if recipe.draws and (not is_dense or settings.get("draws") == 0):
+        # Without draws, it takes several members to disagree.
+        recipe = replace(recipe, members=3, draws=0)
+    elif recipe.draws and settings.get("members", 1) * settings.get("snapshots", 1) > 1:
+        recipe = replace(recipe, draws=0)
+    recipe = replace(recipe, **settings)
+    return recipe if is_dense else replace(recipe, hidden=(), draws=0, curvature="gaussian")

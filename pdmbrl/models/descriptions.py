@@ -168,6 +168,7 @@ class WorldDescription(Stored):
     own_dynamics: ModuleDescription | None = None
     state_space: bool = False
     needs_termination_fn: bool = False
+    draws: Annotated[int, Field(ge=1, le=limits.MAX_DRAWS)] = 1
     error: ModelError | None = None
     guarantee: StatedGuarantee
     settings: TrainingSettings
@@ -176,6 +177,8 @@ class WorldDescription(Stored):
     def _can_run_episodes(self) -> Self:
         if "dynamics" in self.parts and self.own_dynamics:
             raise ValueError("it has two kinds of dynamics")
+        if (self.parts["dynamics"].members if "dynamics" in self.parts else 1) % self.draws:
+            raise ValueError("its members do not form that many draws")
         if self.error and len(self.error.columns) != self.spaces.observation_dim + self.spaces.has_reward:
             raise ValueError("its error is not stated for each column")
         if "dynamics" not in self.parts and self.own_dynamics is None:

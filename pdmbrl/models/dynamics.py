@@ -25,16 +25,29 @@ class Dynamics(nn.Module):
     def __init__(self, network: EnsembleMLP | EnsembleModule) -> None:
         super().__init__()
         self.network = network
+        # The members form this many groups, each of which could stand for the whole ensemble.
+        self.draws = 1
         self.register_buffer("whitening", torch.eye(network.sizes[0]))
 
     def inputs(self, states: Tensor, unit_actions: Tensor) -> Tensor:
         return torch.cat([states, unit_actions], -1) @ self.whitening
 
     def forward(
-        self, states: Tensor, unit_actions: Tensor, dtype: torch.dtype | None
+        self, states: Tensor, unit_actions: Tensor, dtype: torch.dtype | None, draw: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        """[rows, obs] and [rows, act] -> means and deviations, each [members, rows, targets]."""
-        means, raw = self.network(self.inputs(states, unit_actions), dtype).chunk(2, -1)
+        """[rows, obs] and [rows, act] -> means and deviations, each [members, rows, targets].
+
+        With a `draw`, only that group of members is asked.
+        """
+        network, inputs = self.network, self.inputs(states, unit_actions)
+        if draw is None or self.draws == 1:
+            outputs = network(inputs, dtype)
+        else:
+            assert isinstance(network, EnsembleMLP)
+            groups = [[part.chunk(self.draws) for part in layer] for layer in network.layers(network.weights)]
+            layers = [tuple(parts[draw % self.draws] for parts in layer) for layer in groups]
+            outputs = network.run(layers, inputs, dtype or torch.float32, taped=False).outputs
+        means, raw = outputs.chunk(2, -1)
         return means, _exp(0.5 * log_variance(raw))
 
 

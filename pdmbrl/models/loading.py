@@ -72,6 +72,8 @@ class StoredWorld:
             setattr(world, name, PARTS[name](_network(network)))
         if description.own_dynamics or dynamics is not None:
             world.dynamics = Dynamics(_own_network(description.own_dynamics, dynamics, spaces, self.tensors))
+        if world.dynamics is not None:
+            world.dynamics.draws = description.draws
         if description.state_space:
             world.state_space = StateSpace(spaces.observation_dim)
         world.load_state_dict(self.tensors)

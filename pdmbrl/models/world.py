@@ -154,16 +154,18 @@ class WorldModel(nn.Module):
         generator: torch.Generator,
         sampling: str = "mean",
         noise: float = 0.0,
+        draw: int | None = None,
     ) -> Step:
         """One transition from [rows, obs] and [rows, act]. Rewards are 0 unless it `gives_rewards`.
 
         `sampling` is "mean" for the members' mean, or "member" for a draw from a random member's Gaussian.
         `noise` adds Gaussian noise to the next observation, of that many of the model's own deviations.
+        `draw` asks only one of the ensemble's groups, which is quicker.
         """
         assert self.dynamics is not None
         rows, size = observations.shape
         means, deviations = self.dynamics(
-            self.observations(observations), self.actions(actions), self.products
+            self.observations(observations), self.actions(actions), self.products, draw
         )
         if sampling == "member":
             member = torch.randint(len(means), (rows,), generator=generator, device=self.device)
@@ -221,7 +223,7 @@ class WorldModel(nn.Module):
             noise = torch.randn(actions.shape, generator=generator, device=self.device)
             actions = self.actions.restore(actions + noise_levels * noise)
             seen.append((observations, actions))
-            outcome = self.step(observations, actions, generator)
+            outcome = self.step(observations, actions, generator, draw=step)
             lost = self.observations(outcome.next_observations).abs().amax(1) > LIMIT / 2
             ended = outcome.terminated | lost | ((step + 1) % self.horizon == 0)
             observations = torch.where(
@@ -255,6 +257,8 @@ class WorldModel(nn.Module):
         optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}
         if self.dynamics is not None and isinstance(self.dynamics.network, EnsembleModule):
             optional["own_dynamics"] = parts.pop("dynamics")
+        if self.dynamics is not None and self.dynamics.draws > 1:
+            optional["draws"] = self.dynamics.draws
         if self.error is not None:
             optional["error"] = self.error.model_dump()
         return optional | {

@@ -80,8 +80,8 @@ class WorldStage:
         self.method.check_sizes(recipe, self.problem, self.model)
         warn_of_network_keys("model", keys, recipe.model)
         warn_of_network_keys("prior", keys, recipe.prior)
-        if self.own.dynamics is not None and "model.hidden" in keys:
-            warn_unused("A network of your own", ["model.hidden"])
+        if self.own.dynamics is not None:
+            warn_unused("A network of your own", [key for key in ("model.hidden", "model.draws") if key in keys])
         warn_if_drowned(units, self.epsilon, self.privacy.delta)
 
     @cached_property

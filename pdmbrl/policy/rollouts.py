@@ -55,11 +55,11 @@ class Rollouts:
         shape = (recipe.rollout_steps, recipe.rollouts, world.spaces.action_dim)
         noises = torch.randn(shape, generator=self.generator, device=world.device)
         record = []
-        for noise in noises:
+        for time, noise in enumerate(noises):
             states = world.observations(self.observations)
             actor_actions = self.policy.actor_actions(states, noise, world.products)
             actions = self.policy.act(states, actor_actions, world.products)
-            step = world.step(self.observations, actions, self.generator, recipe.sampling, recipe.model_noise)
+            step = world.step(self.observations, actions, self.generator, recipe.sampling, recipe.model_noise, draw=time)
             uncertainty = self._uncertainty(step)
             ended = (
                 step.terminated | (uncertainty > self._halting_uncertainty) | (self.steps_left.sub_(1) == 0)
@@ -137,5 +137,5 @@ class Rollouts:
 
     def _measure_usual_uncertainty(self) -> float:
         """The uncertainty that nine steps in ten of the noised prior stay under."""
-        step = self.world.step(*self.world.wander(128, 128, self.generator), self.generator)
+        step = self.world.step(*self.world.wander(128, 128, self.generator), self.generator, draw=0)
         return max(float(self._uncertainty(step).quantile(0.9)), 1e-9)

@@ -12,10 +12,11 @@ from pdmbrl.privacy.clipping import Layer
 from pdmbrl.privacy.updates import Network, Probes
 
 _PROBES = 1024
-# Added to each factor's eigenvalues, relative to their mean.
-_INPUT_DAMPING, _OUTPUT_DAMPING = 0.03, 0.5
+# Added to the eigenvalues of the input and the output factor, relative to their mean.
+_GAUSSIAN_DAMPINGS = (0.03, 0.5)
 # Probes that resemble the records show which directions are truly faint, so those can be lifted further.
-_CLOSE_INPUT_DAMPING, _CLOSE_OUTPUT_DAMPING = 0.003, 0.1
+_CLOSE_DAMPINGS = (0.003, 0.1)
+_DRAW_DAMPINGS, _DRAW_DISTANCE = (1e-4, 0.1), 0.05
 
 
 def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> list[Layer]:
@@ -23,15 +24,35 @@ def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> 
 
     They go to its left and right, with the bias as the last row. Without `probes`, the inputs are Gaussian.
     """
+    if probes is None:
+        return _inverse_roots(network, seed, None, _PROBES, _GAUSSIAN_DAMPINGS)
+    return _inverse_roots(network, seed, probes, _PROBES, _CLOSE_DAMPINGS)
+
+
+def draws_around(network: Network, probes: Probes, pairs: int, seed: int) -> Tensor:
+    """Weights [2 * pairs, weights] on either side of the network's, as a Laplace approximation draws them.
+
+    They all predict alike near the probes, and drift apart away from them.
+    """
+    roots = _inverse_roots(network, seed, probes, 8 * _PROBES, _DRAW_DAMPINGS)
     generator = torch.Generator().manual_seed(seed)
-    inputs = torch.randn(_PROBES, network.sizes[0], generator=generator)
-    errors = torch.randn(network.members, _PROBES, network.sizes[-1], generator=generator)
-    device = network.weights.device
-    inputs, dampings = inputs.to(device), (_INPUT_DAMPING, _OUTPUT_DAMPING)
-    if probes is not None:
-        inputs, dampings = probes(_PROBES, seed), (_CLOSE_INPUT_DAMPING, _CLOSE_OUTPUT_DAMPING)
+    offsets = torch.randn(pairs, network.weights.numel(), generator=generator).to(network.weights.device)
+    for offset in offsets:
+        offset.mul_(_DRAW_DISTANCE * network.members**0.5 / offset.norm())
+        to_weights(network.layers(offset), roots)
+    return network.weights + torch.stack([offsets, -offsets], 1).flatten(0, 1)
+
+
+def _inverse_roots(
+    network: Network, seed: int, probes: Probes | None, count: int, dampings: tuple[float, float]
+) -> list[Layer]:
+    generator, device = torch.Generator().manual_seed(seed), network.weights.device
+    inputs = probes.inputs(count, seed) if probes else torch.randn(count, network.sizes[0], generator=generator)
+    outputs = probes.outputs if probes else network.sizes[-1]
+    errors = torch.randn(network.members, count, network.sizes[-1], generator=generator)
+    errors[..., outputs:] = 0.0
     roots: list[Layer] = []
-    for below, above in network.signals(inputs, errors.to(device) / network.sizes[-1] ** 0.5):
+    for below, above in network.signals(inputs.to(device), errors.to(device) / outputs**0.5):
         below = torch.cat([below, torch.ones_like(below[..., :1])], -1)
         roots.append((_inverse_root(below, dampings[0]), _inverse_root(above, dampings[1])))
     return roots

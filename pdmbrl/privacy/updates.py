@@ -15,8 +15,6 @@ from pdmbrl.privacy.units import Indices, Units
 _CHUNK_FLOATS = {"cpu": 6_000_000, "cuda": 200_000_000}
 
 LossGradient = Callable[[Tensor, Tensor], Tensor]
-Probes = Callable[[int, int], Tensor]
-"""From a count and a seed, inputs [count, in] that are made from public and noised values alone."""
 
 
 class Pass(Protocol):
@@ -43,6 +41,18 @@ class Network(Protocol):
     def run(self, layers: Sequence[Layer], inputs: Tensor, dtype: torch.dtype) -> Pass: ...
 
     def signals(self, inputs: Tensor, gradient: Tensor) -> list[tuple[Tensor, Tensor]]: ...
+
+
+@dataclass(frozen=True)
+class Probes:
+    """What stands in for the records when a network's curvature is sought.
+
+    inputs: a count and a seed -> [count, in], made from public and noised values alone.
+    outputs: the loss hardly depends on any but the first so many outputs.
+    """
+
+    inputs: Callable[[int, int], Tensor]
+    outputs: int
 
 
 @dataclass(frozen=True)

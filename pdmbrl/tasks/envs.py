@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,11 +31,12 @@ def make_env(env_id: str, settings: Mapping[str, Any] | None = None) -> Env:
     if env_id.startswith(DM_CONTROL_PREFIX) and not _register_dm_control():
         raise UserError(f"{env_id} needs dm_control. Install it with: pip install shimmy dm_control")
     try:
-        with warnings.catch_warnings(), _quiet_mujoco(env_id):
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             if ":" in env_id:
                 import_named(env_id.partition(":")[0])
-            env = gym.make(env_id, disable_env_checker=True, **(settings or {}))
+            with _quiet_mujoco(env_id):
+                env = gym.make(env_id, disable_env_checker=True, **(settings or {}))
     except (gym.error.Error, ImportError) as error:
         raise UserError(f"Cannot create the environment {env_id}: {_cause(env_id, error)}") from error
     except Exception as error:  # Its code is someone else's, and its settings may be a stranger's.
@@ -104,7 +106,7 @@ def _quiet_mujoco(env_id: str) -> Iterator[None]:
     """MuJoCo warns about Gymnasium's own model files, and logs that to a file in the working folder."""
     spec = gym.registry.get(env_id)
     is_mujoco = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
-    if not is_mujoco or importlib.util.find_spec("mujoco") is None:
+    if not (is_mujoco or "mujoco" in sys.modules) or importlib.util.find_spec("mujoco") is None:
         yield
         return
     mujoco = importlib.import_module("mujoco")

@@ -19,6 +19,7 @@ from pdmbrl.nets.module_checks import build_ensemble
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.curvature import draws_around
 from pdmbrl.privacy.fedavg import FedAvg, Server
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
@@ -28,6 +29,7 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.tasks.task import Task
 from pdmbrl.world import objectives, trust
+from pdmbrl.world.probes import fitted_probes
 from pdmbrl.world.public import PublicSources, pretrain
 from pdmbrl.world.records import Records
 from pdmbrl.world.scaling import fit_scalers, fit_whitening
@@ -134,6 +136,8 @@ class WorldFitter:
         self._train(
             "dynamics", recipe, world, objectives.dynamics_objective(world, records, recipe, held_out)
         )
+        if recipe.draws:
+            _replace_by_draws(world, recipe.draws, self.seed)
         if held_out is None:
             return
         journal = Journal(self.folder, "model_error")
@@ -215,3 +219,12 @@ class WorldFitter:
         return scale * math.sinh(
             quantile(values, records.episode_units, level, (-16, 16), self._means("return_quantile"))
         )
+
+
+def _replace_by_draws(world: WorldModel, pairs: int, seed: int) -> None:
+    """An ensemble for the price of one network, where members trained side by side would split the budget."""
+    assert world.dynamics is not None
+    network = world.dynamics.network
+    assert isinstance(network, EnsembleMLP)
+    world.dynamics.network = network.stacked(draws_around(network, fitted_probes(world), pairs, seed))
+    world.dynamics.draws = pairs

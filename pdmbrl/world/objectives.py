@@ -1,7 +1,5 @@
 """What each network of the world model learns from the records."""
 
-from functools import partial
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,12 +12,12 @@ from pdmbrl.models.prior import cloning_gradient
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.units import FavouringUnits, Indices, Units
 from pdmbrl.privacy.updates import Objective, gradient_of
+from pdmbrl.world.probes import training_probes
 from pdmbrl.world.records import Records, on_device
 
 # The share of a unit's termination examples that are last steps.
 LAST_STEP_SHARE = 0.125
 _EDGE_STEPS, _EDGE_SHARE = 30, 0.1
-_PROBE_ROLLOUTS, _PROBE_STEPS, _GAUSSIAN_PROBES = 48, 96, 0.125
 
 
 def edge_rows(records: Records) -> tuple[Indices, Indices]:
@@ -51,21 +49,8 @@ def dynamics_objective(
         _favouring_edges(records, keep),
         records.transitions(world),
         loss_gradient(recipe.loss, recipe.huber_width),
-        probes=partial(_rollout_probes, world) if recipe.curvature == "rollouts" else None,
+        probes=training_probes(world) if recipe.curvature == "rollouts" else None,
     )
-
-
-def _rollout_probes(world: WorldModel, count: int, seed: int) -> Tensor:
-    """The dynamics' inputs [count, in] along their own rollouts. These use noised weights, and no record."""
-    assert world.dynamics is not None
-    generator = torch.Generator(world.device).manual_seed(seed)
-    noise = world.action_noise(world.reset(_PROBE_ROLLOUTS, generator))
-    observations, actions = world.wander(_PROBE_ROLLOUTS, _PROBE_STEPS, generator, noise)
-    inputs = world.dynamics.inputs(world.observations(observations), world.actions(actions))
-    inputs = inputs[torch.randint(len(inputs), (count,), generator=generator, device=world.device)]
-    # Rollouts miss some of the data, and all of it while the model is new. Gaussian inputs stand in for that.
-    inputs[: int(count * _GAUSSIAN_PROBES)].normal_(generator=generator)
-    return inputs
 
 
 def prior_objective(world: WorldModel, records: Records, least_return: float | None) -> Objective:
