@@ -59,7 +59,7 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
         share=0.6,
         hidden=(96, 96),
         draws=4,
-        rounds=400,
+        rounds=360,
         sampling_rate=cohort.sampling_rate(80),
         batch_size=512,
         optimiser="natural",

@@ -210,18 +210,20 @@ class WorldModel(nn.Module):
             return self.actions.restore(observations.new_zeros(len(observations), self.spaces.action_dim))
         return self.actions.restore(self.prior(self.observations(observations)))
 
+    def noised_prior_actions(self, observations: Tensor, noise: float, generator: torch.Generator) -> Tensor:
+        """[rows, act]. The noise grows from row to row, and is `noise` half-ranges on average."""
+        actions = self.actions(self.prior_actions(observations))
+        levels = torch.linspace(0.4 * noise, 1.6 * noise, len(actions), device=self.device)[:, None]
+        draws = torch.randn(actions.shape, generator=generator, device=self.device)
+        return self.actions.restore(actions + levels * draws)
+
     def wander(
         self, count: int, steps: int, generator: torch.Generator, action_noise: float = 0.25
     ) -> tuple[Tensor, Tensor]:
         """Observations [steps * count, obs] and actions of the noised prior: the model's idea of the data."""
         observations, seen = self.reset(count, generator), []
-        noise_levels = torch.linspace(0.4 * action_noise, 1.6 * action_noise, count, device=self.device)[
-            :, None
-        ]
         for step in range(steps):
-            actions = self.actions(self.prior_actions(observations))
-            noise = torch.randn(actions.shape, generator=generator, device=self.device)
-            actions = self.actions.restore(actions + noise_levels * noise)
+            actions = self.noised_prior_actions(observations, action_noise, generator)
             seen.append((observations, actions))
             outcome = self.step(observations, actions, generator, draw=step)
             lost = self.observations(outcome.next_observations).abs().amax(1) > LIMIT / 2

@@ -1,4 +1,4 @@
-"""The model's own idea of the data, as inputs to its dynamics. It uses noised weights, and no record."""
+"""Stand-ins for the data, as inputs to the dynamics. They are made from noised values, and from no record."""
 
 from functools import partial
 
@@ -8,26 +8,42 @@ from torch import Tensor
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.updates import Probes
 
-_STEPS = 192
-# Rollouts miss some of the data, and all of it while the model is new. Gaussian inputs stand in for that.
-_GAUSSIAN_SHARE = 0.25
+_SETTLING_STEPS, _WANDERING_STEPS = 12, 256
+# In spreads from the centre.
+_FURTHEST = 4.0
 
 
 def training_probes(world: WorldModel) -> Probes:
-    return Probes(partial(_inputs, world, _GAUSSIAN_SHARE), world.spaces.target_dim)
+    """Broad ones, for a model that is still learning. Its own long rollouts would miss most of the data."""
+    return Probes(partial(_settled, world), world.spaces.target_dim)
 
 
 def fitted_probes(world: WorldModel) -> Probes:
-    return Probes(partial(_inputs, world, 0.0), world.spaces.target_dim)
+    """Narrow ones: where the noised prior goes in the fitted model."""
+    return Probes(partial(_wandered, world), world.spaces.target_dim)
 
 
-def _inputs(world: WorldModel, gaussian_share: float, count: int, seed: int) -> Tensor:
-    """[count, in] along rollouts of the noised prior."""
+def _settled(world: WorldModel, count: int, seed: int) -> Tensor:
+    """Gaussian states with the data's correlations, each moved on by a few steps of the noised prior."""
+    assert world.prior is not None
+    generator, device = torch.Generator(world.device).manual_seed(seed), world.device
+    white = torch.randn(count, world.observation_dim, generator=generator, device=device)
+    observations = world.observations.restore(torch.linalg.solve(world.prior.whitening, white.T).T)
+    noise, steps = world.action_noise(observations), torch.arange(count, device=device) % _SETTLING_STEPS
+    for step in range(_SETTLING_STEPS - 1):
+        actions = world.noised_prior_actions(observations, noise, generator)
+        reached = world.step(observations, actions, generator).next_observations
+        goes_on = (step < steps) & (world.observations(reached).abs().amax(1) < _FURTHEST)
+        observations = torch.where(goes_on[:, None], reached, observations)
+    return _inputs(world, observations, world.noised_prior_actions(observations, noise, generator))
+
+
+def _wandered(world: WorldModel, count: int, seed: int) -> Tensor:
+    generator, rollouts = torch.Generator(world.device).manual_seed(seed), -(-count // _WANDERING_STEPS)
+    noise = world.action_noise(world.reset(2 * rollouts, generator))
+    return _inputs(world, *world.wander(2 * rollouts, _WANDERING_STEPS, generator, noise))[: 2 * count : 2]
+
+
+def _inputs(world: WorldModel, observations: Tensor, actions: Tensor) -> Tensor:
     assert world.dynamics is not None
-    generator, rollouts = torch.Generator(world.device).manual_seed(seed), max(1, count // 32)
-    noise = world.action_noise(world.reset(rollouts, generator))
-    observations, actions = world.wander(rollouts, _STEPS, generator, noise)
-    inputs = world.dynamics.inputs(world.observations(observations), world.actions(actions))
-    inputs = inputs[torch.randint(len(inputs), (count,), generator=generator, device=world.device)]
-    inputs[: int(count * gaussian_share)].normal_(generator=generator)
-    return inputs
+    return world.dynamics.inputs(world.observations(observations), world.actions(actions))
