@@ -43,7 +43,7 @@ class Slide(nn.Module):
         super().__init__()
         self.uncertainty = uncertainty
 
-    def forward(self, states: Tensor, unit_actions: Tensor, _: object) -> tuple[Tensor, Tensor]:
+    def forward(self, states: Tensor, unit_actions: Tensor, *_: object) -> tuple[Tensor, Tensor]:
         means = torch.cat([0.5 * unit_actions, -(states - GOAL).abs()], 1).repeat(2, 1, 1)
         means[..., 1:] += self.uncertainty * (states > 0) * torch.tensor([-1.0, 1.0]).view(2, 1, 1)
         return means, torch.full_like(means, 0.01)
@@ -198,3 +198,28 @@ def test_a_runaway_critic_is_warned_of_and_a_diverged_one_stops(capsys: pytest.C
     assert "critics expect far more" in capsys.readouterr().err
     with pytest.raises(UserError, match="critics diverged"):
         learn(Line(), replace(SMALL, updates=10, critic_learning_rate=1e30))
+
+
+class Fork(nn.Module):
+    """Two members that agree on the reward, and move the point by 0.1 in opposite directions."""
+
+    def forward(self, states: Tensor, unit_actions: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+        means = torch.tensor([[[0.1, 0.0]], [[-0.1, 0.0]]]).repeat(1, len(states), 1)
+        return means, torch.zeros_like(means)
+
+
+def test_the_value_penalty_is_the_spread_of_the_next_states_value() -> None:
+    world, recipe = Line(), replace(SMALL, penalty="value", penalty_weight=2.0, rollout_steps=1)
+    world.dynamics = Fork()
+    policy = Policy(world.observations, world.actions, EnsembleMLP(1, (1, 2)))
+    reward = RewardScale(0.0, 4.0)
+    batch, _ = Rollouts(world, policy, recipe, reward, world.reset, seeded(), lambda s: s[:, 0] ** 2).collect()
+    places = batch.observations[0, :, 0].numpy()
+    spreads = np.std([(places + 0.1) ** 2, (places - 0.1) ** 2], 0, ddof=1)
+    np.testing.assert_allclose(batch.rewards[0], -2.0 * spreads, atol=1e-6)
+
+
+@pytest.mark.parametrize("algorithm", AGENTS)
+def test_an_agent_finds_the_goal_under_the_value_penalty(algorithm: str) -> None:
+    policy = learn(Line(), replace(AGENTS[algorithm], penalty="value", penalty_weight=1.0))
+    assert (resting_places(Line(), policy) - GOAL).abs().max() < 0.15

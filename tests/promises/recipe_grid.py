@@ -23,11 +23,11 @@ ESTIMATED_HORIZON = 400
 def resolved_recipe(
     config: TrainConfig, task: Task, count: float, random_behaviour: bool, model_error: float
 ) -> dict[str, Any]:
-    """The recipe, laid out as in release/config.json. No other test in this folder touches internals."""
+    """The recipe, laid out as in release/config.json. It is that of the first edition."""
     from pdmbrl.methods import method_named, recipes
     from pdmbrl.methods.problem import Cohort, Problem
 
-    method, problem = method_named(config.method), Problem(has_reward=True, **asdict(task))
+    method, problem = method_named(config.method, edition=1), Problem(has_reward=True, **asdict(task))
     cohort = Cohort(count, config.privacy.epsilon, config.privacy.noise_multiplier)
     recipe = asdict(recipes.world_recipe(method, problem, cohort, config.model, config.prior))
     if config.method == "mopo":

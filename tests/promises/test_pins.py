@@ -1,4 +1,6 @@
-"""Each method still resolves to the same recipe and, with seeded noise, releases the same tensors.
+"""The first edition of the recipes, with which its unfinished runs go on, is still what it was.
+
+Each method resolves to the same recipe and, with seeded noise, releases the same tensors.
 
 With PDMBRL_EXACT_PINS=1 the tensors must be the same bytes, which holds on one thread of the kind of
 processor that `make_v1.py` names.
@@ -8,6 +10,7 @@ from itertools import product
 
 import pytest
 
+from pdmbrl import methods
 from tests.promises import cases, recipe_grid
 from tests.promises.observing import command, departures, read_json, recorded, tensor_differences
 
@@ -16,6 +19,11 @@ PINNED = {
     **{f"runs/{name}": ("train", *settings) for name, settings in cases.PINNED_RUNS.items()},
     **{f"rewards/{name}": ("reward", *cases.REWARDS[name]) for name in cases.PINNED_REWARDS},
 }
+
+
+@pytest.fixture(autouse=True)
+def _first_edition(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(methods, "EDITION", 1)
 
 
 @pytest.mark.parametrize("name", recipe_grid.CONFIGS)

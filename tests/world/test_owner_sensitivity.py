@@ -24,17 +24,18 @@ NETWORK = NetworkRecipe(1.0, (9,), rounds=3, sampling_rate=1.0, batch_size=16, c
 RECIPE = WorldRecipe(
     statistics_share=1.0,
     whitening_share=1.0,
-    model=replace(NETWORK, members=2, optimiser="natural"),
+    model=replace(NETWORK, members=2, optimiser="natural", curvature="rollouts", draws=2),
     prior=replace(NETWORK, keep=0.7, clipping="per_layer"),
     start=NETWORK,
     termination=NETWORK,
+    trust_share=1.0,
 )
 LOCAL_RECIPE = replace(
     RECIPE, model=replace(NETWORK, members=2, local_epochs=1, batch_size=64, loss="likelihood", rounds=1)
 )
 MECHANISMS = {
     *("scale_search", "scale_moments", "whitening", "episode_length", "termination_rate", "return_quantile"),
-    *("dynamics", "prior", "start", "termination"),
+    *("dynamics", "prior", "start", "termination", "model_error"),
 }
 
 

@@ -1,0 +1,98 @@
+"""The measured error, against a model whose true error the test sets."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.models.dynamics import Dynamics
+from pdmbrl.models.model_error import ModelError
+from pdmbrl.models.world import Spaces, WorldModel
+from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.statistics import NoisedMeans
+from pdmbrl.world import trust
+from pdmbrl.world.objectives import dynamics_objective
+from pdmbrl.world.records import Records
+
+SPACES = Spaces(2, (-1.0,), (1.0,))
+OFFSETS = (0.02, -0.1, 0.05)
+
+
+def pushes(episodes: int, length: int, seed: int = 0) -> Trajectories:
+    """Both observations move by the action, which is the reward too."""
+    rng, steps = np.random.default_rng(seed), episodes * length
+    observations = rng.normal(size=(steps, 2)).astype(np.float32)
+    actions = rng.uniform(-1, 1, (steps, 1)).astype(np.float32)
+    ends = np.ones(steps, bool), np.zeros(steps, bool), np.arange(0, steps + 1, length)
+    return Trajectories(observations, actions, actions[:, 0], observations + actions, *ends)
+
+
+class Biased(nn.Module):
+    """Off by `OFFSETS`, and by as much of the action's effect as it does not know."""
+
+    def __init__(self, known: float) -> None:
+        super().__init__()
+        self.known = known
+
+    def forward(self, states: Tensor, actions: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+        means = (self.known * actions + torch.tensor(OFFSETS))[None]
+        return means, torch.ones_like(means)
+
+
+def measured(data: Trajectories, noise_multiplier: float, known: float = 1.0, seed: int = 0) -> ModelError:
+    world, records = WorldModel(SPACES, 10), Records(data)
+    world.dynamics = Biased(known)
+    plan = GaussianPlan("model_error", "trajectory", noise_multiplier, rounds=trust.ROUNDS)
+    means = NoisedMeans(plan, records.count, Randomness(seed))
+    return trust.measure_error(world, records, trust.held_out_rows(records), means)
+
+
+@pytest.mark.parametrize("length", [1, 7, 200])
+def test_each_columns_error_is_found_however_short_the_episodes(length: int) -> None:
+    error = measured(pushes(40_000 // length, length), noise_multiplier=0.01)
+    np.testing.assert_allclose(error.columns, np.abs(OFFSETS), rtol=0.03)
+
+
+def test_the_action_gain_tells_a_model_that_knows_the_action_from_one_that_does_not() -> None:
+    data = pushes(200, 400)
+    assert measured(data, 0.01, known=0.0).action_gain == pytest.approx(1.0, abs=0.01)
+    # Without the action the error is E|a| = 1/2, and with it half of that. The offsets add little.
+    assert measured(data, 0.01, known=0.5).action_gain == pytest.approx(2.0, rel=0.05)
+
+
+def test_the_stated_noise_is_the_real_one() -> None:
+    errors = [measured(pushes(300, 20), 4.0, known=0.5, seed=seed) for seed in range(60)]
+    stated = np.mean([error.column_noise for error in errors])
+    assert np.std([error.columns[1] for error in errors]) == pytest.approx(stated, rel=0.3)
+    stated = np.mean([error.action_gain_noise for error in errors])
+    assert np.std(np.log2([error.action_gain for error in errors])) == pytest.approx(stated, rel=0.3)
+
+
+def test_data_with_nothing_held_out_still_gives_a_valid_figure() -> None:
+    data = pushes(3, 2)
+    assert len(measured(replace(data, has_next=np.zeros(6, bool)), 1.0).columns) == 3
+
+
+def test_the_dynamics_never_draw_a_held_out_row() -> None:
+    records, world = Records(pushes(50, 45)), WorldModel(SPACES, 45)
+    world.dynamics = Dynamics(EnsembleMLP(1, (3, 6)))
+    held_out = trust.held_out_rows(records)
+    units = dynamics_objective(world, records, NetworkRecipe(1.0, (), 1, 1.0, 1), held_out).units
+    drawn = np.unique(units.draw(np.arange(50), 1000, np.random.default_rng(0)))
+    np.testing.assert_array_equal(drawn, np.flatnonzero(~held_out))
+    assert held_out.mean() == pytest.approx(1 / 20, rel=0.15)
+
+
+def test_no_episode_decides_which_rows_of_another_are_held_out() -> None:
+    data = pushes(30, 33)
+    columns = ("observations", "actions", "rewards", "next_observations", "has_next", "terminated")
+    without_first = Trajectories(*(getattr(data, name)[33:] for name in columns), data.offsets[:-1])
+    np.testing.assert_array_equal(
+        trust.held_out_rows(Records(without_first)), trust.held_out_rows(Records(data))[33:]
+    )
