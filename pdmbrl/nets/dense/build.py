@@ -10,14 +10,18 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import torch
+
 from pdmbrl.common import folders
 
 SOURCE = Path(__file__).with_name("kernels.c")
 # No -ffast-math: NaN and infinity must reach the clipping, which is what discards them.
 _FLAGS = ("-O3", "-fno-trapping-math", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
 _AVX512 = ("-mavx512f", "-mavx2", "-mfma", "-mprefer-vector-width=512")
+_BFLOAT16 = (*_AVX512, "-mavx512bw", "-mavx512bf16")
 _TARGETS = {
-    "avx512_bf16": (*_AVX512, "-mavx512bw", "-mavx512bf16"),
+    "amx_bf16": (*_BFLOAT16, "-mamx-tile", "-mamx-bf16"),
+    "avx512_bf16": _BFLOAT16,
     "avx512f": _AVX512,
     "avx2": ("-mavx2", "-mfma"),
 }
@@ -29,18 +33,24 @@ def instruction_sets() -> list[str]:
         flags = Path("/proc/cpuinfo").read_text().split()
     except OSError:
         return []
-    return [name for name in _TARGETS if platform.machine() == "x86_64" and name in flags and "fma" in flags]
+    found = [name for name in _TARGETS if platform.machine() == "x86_64" and name in flags and "fma" in flags]
+    # Linux lets a process use AMX only once it has asked.
+    return [name for name in found if name != "amx_bf16" or torch.cpu._init_amx()]
 
 
 @cache
 def library(instruction_set: str | None = None) -> ctypes.CDLL | None:
     """The kernels, or None where they cannot be built or PDMBRL_KERNELS=off. PyTorch then does their work."""
-    compiler = shutil.which(os.environ.get("CC", "cc"))
-    instruction_set = instruction_set or next(iter(instruction_sets()), None)
-    if os.environ.get("PDMBRL_KERNELS") == "off" or instruction_set is None:
+    if os.environ.get("PDMBRL_KERNELS") == "off":
         return None
-    flags = (*_FLAGS, *_TARGETS[instruction_set])
-    key = hashlib.sha256(SOURCE.read_bytes() + repr(flags).encode()).hexdigest()[:16]
+    # An old compiler may not know the best set.
+    return next(filter(None, map(_built, [instruction_set] if instruction_set else instruction_sets())), None)
+
+
+def _built(instruction_set: str) -> ctypes.CDLL | None:
+    compiler, flags = shutil.which(os.environ.get("CC", "cc")), (*_FLAGS, *_TARGETS[instruction_set])
+    sources = b"".join(path.read_bytes() for path in sorted(SOURCE.parent.glob("*.[ch]")))
+    key = hashlib.sha256(sources + repr(flags).encode()).hexdigest()[:16]
     try:
         path = folders.cache() / f"kernels-{key}.so"
         if not path.exists():
