@@ -130,7 +130,7 @@ class PriorConfig(NetworkConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class PublicConfig(Checked):
-    """The `public.` keys: what the dynamics learn from first, at no cost in epsilon. None of it is protected."""
+    """The `public.` keys: what the dynamics learn from first, at no cost in epsilon, and unprotected."""
 
     _prefix = "public."
 
@@ -224,7 +224,7 @@ class TrainConfig(Checked):
     env: str | None = None
     """A Gymnasium id. Left out, the one that the data names, if any; `none` trains with no simulator."""
     method: MethodName = "private"
-    """private (the best recipe), primorl (the paper's), bc (private cloning), mopo or mobile (NOT private)."""
+    """private (recommended), primorl (the paper's), bc (private cloning), mopo or mobile (NOT private)."""
     out: str | None = None
     """The run's folder. Left out, the first free one of runs/1, runs/2, ..."""
     seed: Annotated[Whole, seed_bits(63)] = 0

@@ -40,7 +40,7 @@ class Method(ABC):
         raise NotImplementedError(f"method={self.name} learns no policy in a model")
 
     def model_can_help(self, problem: Problem) -> bool:
-        """Whether to learn a policy in the released model at all. If not, the behaviour prior is the policy."""
+        """Whether to learn in the released model at all. If not, the behaviour prior is the policy."""
         return True
 
     def target_epsilon(self, privacy: TrainPrivacyConfig, model: ModelConfig) -> float:

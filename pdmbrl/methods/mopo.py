@@ -17,7 +17,7 @@ from pdmbrl.world.fitting import WorldFitter
 from pdmbrl.world.records import Records
 
 _PUBLISHED_SAC = PolicyRecipe(
-    # The original takes three million, with an actor a third as quick and five times the model steps an update.
+    # The original takes three million.
     updates=250_000,
     penalty="sigma",
     penalty_weight=0.5,

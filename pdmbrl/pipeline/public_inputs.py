@@ -65,7 +65,7 @@ def _logs(name: str, config: TrainConfig, private: Trajectories) -> Trajectories
     if shares_records(logs, private):
         raise UserError(
             f"public.dataset={name} holds records of the private data, {private.source}, and nothing that is "
-            "taken as public is protected. Give logs that share no record with it, or leave out public.dataset."
+            "taken as public is protected. Give logs that share no record with it, or leave the key out."
         )
     if not logs.has_next.any():
         raise UserError(

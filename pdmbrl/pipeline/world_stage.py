@@ -50,7 +50,7 @@ class WorldStage:
     compute: Compute = Compute()
     own: OwnParts = field(default_factory=OwnParts)
     public: PublicConfig = field(default_factory=PublicConfig)
-    sources: PublicSources = PublicSources()
+    sources: PublicSources = field(default_factory=PublicSources)
 
     @classmethod
     def of(
@@ -81,7 +81,9 @@ class WorldStage:
         warn_of_network_keys("model", keys, recipe.model)
         warn_of_network_keys("prior", keys, recipe.prior)
         if self.own.dynamics is not None:
-            warn_unused("A network of your own", [key for key in ("model.hidden", "model.draws") if key in keys])
+            warn_unused(
+                "A network of your own", [key for key in ("model.hidden", "model.draws") if key in keys]
+            )
         warn_if_drowned(units, self.epsilon, self.privacy.delta)
 
     @cached_property

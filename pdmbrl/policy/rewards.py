@@ -23,7 +23,7 @@ class RewardScale:
 
     @property
     def of_failure(self) -> float:
-        """What each step is taken to earn after a failure: little, and never more than after a termination."""
+        """What each step is taken to earn after a failure: little, and no more than after a termination."""
         return min(0.0, self.centre - 2 * self.scale)
 
     def standardised(self, rewards: Tensor, terminated: Tensor, discount: float) -> Tensor:

@@ -59,7 +59,9 @@ class Rollouts:
             states = world.observations(self.observations)
             actor_actions = self.policy.actor_actions(states, noise, world.products)
             actions = self.policy.act(states, actor_actions, world.products)
-            step = world.step(self.observations, actions, self.generator, recipe.sampling, recipe.model_noise, draw=time)
+            step = world.step(
+                self.observations, actions, self.generator, recipe.sampling, recipe.model_noise, draw=time
+            )
             uncertainty = self._uncertainty(step)
             ended = (
                 step.terminated | (uncertainty > self._halting_uncertainty) | (self.steps_left.sub_(1) == 0)

@@ -47,7 +47,9 @@ def _inverse_roots(
     network: Network, seed: int, probes: Probes | None, count: int, dampings: tuple[float, float]
 ) -> list[Layer]:
     generator, device = torch.Generator().manual_seed(seed), network.weights.device
-    inputs = probes.inputs(count, seed) if probes else torch.randn(count, network.sizes[0], generator=generator)
+    inputs = (
+        probes.inputs(count, seed) if probes else torch.randn(count, network.sizes[0], generator=generator)
+    )
     outputs = probes.outputs if probes else network.sizes[-1]
     errors = torch.randn(network.members, count, network.sizes[-1], generator=generator)
     errors[..., outputs:] = 0.0

@@ -28,7 +28,7 @@ _GAPS = {
 
 
 def statement(guarantee: Guarantee, *findings: str) -> str:
-    """What a release protects and how strongly, or why it protects nothing. Then the paragraphs `findings`."""
+    """What a release protects and how strongly, or why it protects nothing. Then the `findings`."""
     paragraphs = [*(_private(guarantee) if guarantee.private else _not_private(guarantee)), *findings]
     return "\n\n".join(textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) for paragraph in paragraphs)
 

@@ -1,7 +1,7 @@
 """Fitting a world model privately: the mechanisms it asks for, and the order in which they run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -74,10 +74,10 @@ class WorldFitter:
     seed: int = 0
     dynamics: ModuleFactory | None = None
     """Makes the members of the ensemble, in place of dense networks."""
-    public: PublicSources = PublicSources()
+    public: PublicSources = field(default_factory=PublicSources)
 
     def initial_world(self, spaces: Spaces, task: Task | None = None) -> WorldModel:
-        """Untrained, with first weights that follow the seed. `task` is where its episodes start, if anywhere."""
+        """Untrained, with weights that follow the seed. `task` is where its episodes start, if anywhere."""
         recipe, generator = self.recipe, torch.Generator().manual_seed(self.seed)
         states, actions = spaces.observation_dim, spaces.action_dim
 

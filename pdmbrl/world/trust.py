@@ -36,7 +36,7 @@ def held_out_rows(records: Records) -> NDArray[np.bool_]:
 def measure_error(
     world: WorldModel, records: Records, held_out: NDArray[np.bool_], means: NoisedMeans
 ) -> ModelError:
-    """First the size of a typical unit's error, by its logarithm. Then each column's mean, clipped near that."""
+    """First a typical unit's error, by its logarithm. Then each column's mean, clipped near that."""
     blocks = drawn_rows(records.steps(held_out), _ROWS_PER_UNIT, means.randomness.generator("trust_rows"))
     errors, blind_errors = np.concatenate([_unit_errors(world, records, rows) for rows in blocks], 1)
     with np.errstate(all="ignore"):
@@ -59,7 +59,7 @@ def measure_error(
 
 @torch.no_grad()
 def _unit_errors(world: WorldModel, records: Records, rows: Indices) -> Floats:
-    """rows [units, count] -> [2, units, targets]: with the logged actions, and with the prior's. Sensitive."""
+    """rows [units, count] -> [2, units, targets]: with the logged actions, and the prior's. Sensitive."""
     assert world.dynamics is not None
     if not len(rows):
         return np.zeros((2, 0, world.spaces.target_dim))

@@ -117,12 +117,13 @@ def test_a_run_stopped_in_pretraining_resumes_to_the_same_model_from_the_same_lo
     logs = saved(tmp_path / "open.npz", pdmbrl.load_trajectories("demo-40-seed7"))
     keys = (*FEW_ROUNDS, SIMULATOR, "public.steps=320", "public.updates=510")
     unbroken = run_train(tmp_path / "unbroken", *keys, f"public.dataset={logs}").out
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         examples = public._examples
         patch.setattr(
             public, "_examples", lambda *given: (os.kill(os.getpid(), signal.SIGINT), examples(*given))[1]
         )
-        run_train(tmp_path / "run", *keys, f"public.dataset={logs}")
+        with pytest.raises(KeyboardInterrupt):
+            run_train(tmp_path / "run", *keys, f"public.dataset={logs}")
     with pytest.raises(UserError, match=r"content of the public\.dataset has changed"):
         run_train(tmp_path / "run", *keys, "public.dataset=demo-40-seed8", "resume=true")
     resumed = pdmbrl.train(pdmbrl.saved_config(tmp_path / "run")).out

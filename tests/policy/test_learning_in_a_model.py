@@ -213,7 +213,9 @@ def test_the_value_penalty_is_the_spread_of_the_next_states_value() -> None:
     world.dynamics = Fork()
     policy = Policy(world.observations, world.actions, EnsembleMLP(1, (1, 2)))
     reward = RewardScale(0.0, 4.0)
-    batch, _ = Rollouts(world, policy, recipe, reward, world.reset, seeded(), lambda s: s[:, 0] ** 2).collect()
+    batch, _ = Rollouts(
+        world, policy, recipe, reward, world.reset, seeded(), lambda s: s[:, 0] ** 2
+    ).collect()
     places = batch.observations[0, :, 0].numpy()
     spreads = np.std([(places + 0.1) ** 2, (places - 0.1) ** 2], 0, ddof=1)
     np.testing.assert_allclose(batch.rewards[0], -2.0 * spreads, atol=1e-6)
