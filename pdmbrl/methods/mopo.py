@@ -17,8 +17,7 @@ from pdmbrl.world.fitting import WorldFitter
 from pdmbrl.world.records import Records
 
 _PUBLISHED_SAC = PolicyRecipe(
-    # The original takes three million.
-    updates=250_000,
+    updates=3_000_000,
     penalty="sigma",
     penalty_weight=0.5,
     penalty_units="task",
@@ -28,6 +27,21 @@ _PUBLISHED_SAC = PolicyRecipe(
     rollouts=2500,
     buffer_size=250_000,
     logged_share=0.05,
+)
+# The published recipe would take ten hours on a core. This one learns more in a minute, and stops sooner.
+_FASTER_SAC = replace(
+    _PUBLISHED_SAC,
+    updates=400_000,
+    hidden=(128, 128),
+    actor_learning_rate=5e-4,
+    critic_learning_rate=1e-3,
+    target_rate=0.01,
+    return_steps=2,
+    # Longer rollouts and a lighter penalty let the policy reach speeds that the data does not show.
+    rollout_length=50,
+    rollout_steps=10,
+    rollouts=500,
+    penalty_weight=0.15,
 )
 
 
@@ -71,7 +85,10 @@ class Mopo(Method):
         return {"model": asdict(recipe), "held_out_error": fit_ensemble(world, records, recipe, fitter)}
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        return quick_sac(problem) if problem.is_small else _PUBLISHED_SAC
+        if problem.is_small:
+            return quick_sac(problem)
+        # Where a fall is possible, the published weights are several times as large.
+        return replace(_FASTER_SAC, penalty_weight=1.0) if problem.may_terminate else _FASTER_SAC
 
 
 def quick_sac(problem: Problem) -> PolicyRecipe:

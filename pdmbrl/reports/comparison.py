@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from scipy import stats
@@ -28,8 +28,8 @@ from pdmbrl.tasks.task import Task
 DataMean = Callable[[DataSource], float | None]
 """The mean return of a dataset, if it can be read."""
 
-# The method that `Row.share_of_mopo` is measured against.
-_BASELINE = "mopo"
+# Each share in a `Row`, and the methods whose best row it is measured against.
+_BASELINES = {"share_of_mopo": ("mopo",), "share_of_baseline": ("mopo", "mobile")}
 
 
 @dataclass(frozen=True)
@@ -150,12 +150,13 @@ def _evaluation(run: FoundRun, env: str | None, config: CompareConfig, cache: Ke
 def _with_shares(
     rows: list[Row], task: Task | None, config: CompareConfig, cache: KeptEvaluations
 ) -> list[Row]:
-    """(return - random) / (MOPO - random), against the best of the MOPO rows."""
-    baselines = [row.mean_return for row in rows if row.method == _BASELINE]
-    if not baselines or task is None:
-        return rows
-    key = f"random {task.env_id} {task.settings} {task.reference} {config.episodes} {config.seed}"
-    floor = cache.get(key, lambda: random_return(task, config.episodes, config.seed))
-    if max(baselines) <= floor:
-        return rows
-    return [replace(row, share_of_mopo=(row.mean_return - floor) / (max(baselines) - floor)) for row in rows]
+    """(return - random) / (baseline - random)."""
+    for share, methods in _BASELINES.items():
+        baselines = [row.mean_return for row in rows if row.method in methods]
+        if not baselines or task is None:
+            continue
+        key = f"random {task.env_id} {task.settings} {task.reference} {config.episodes} {config.seed}"
+        floor = cache.get(key, lambda: random_return(task, config.episodes, config.seed))
+        if (lead := max(baselines) - floor) > 0:
+            rows = [Row(**vars(row) | {share: (row.mean_return - floor) / lead}) for row in rows]
+    return rows

@@ -34,6 +34,8 @@ class Row:
     private: bool = False
     source: str = "environment"
     returns: tuple[float, ...] = ()
+    share_of_baseline: float | None = None
+    """As `share_of_mopo`, against the best row of `mopo` and `mobile`."""
 
 
 def _return_cell(row: Row) -> str:
@@ -52,7 +54,7 @@ _COLUMNS: dict[str, Callable[[Row], str]] = {
     "Seeds": lambda row: str(row.seeds or ""),
     "Return": _return_cell,
     "Score": lambda row: "" if row.normalised_score is None else f"{row.normalised_score:.1f}",
-    "Share of MOPO": lambda row: "" if row.share_of_mopo is None else f"{row.share_of_mopo:.1%}",
+    "Share of baseline": lambda row: "" if row.share_of_baseline is None else f"{row.share_of_baseline:.1%}",
 }
 
 
