@@ -17,7 +17,7 @@ class Cloning(Method):
             statistics_share=shared.statistics_share(problem, cohort),
             whitening_share=shared.WHITENING_SHARE,
             model=None,
-            prior=shared.clone(cohort, share=shared.NETWORKS_SHARE),
+            prior=shared.grown_clone(problem, cohort, shared.NETWORKS_SHARE),
         )
 
 

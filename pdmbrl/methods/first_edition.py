@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from pdmbrl.config.recipe import ExactRecipe, NetworkRecipe, PolicyRecipe, WorldRecipe
 from pdmbrl.methods import shared
+from pdmbrl.methods.bc import Cloning
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.mopo import Mopo, quick_sac
-from pdmbrl.methods.private import Private, small_networks
+from pdmbrl.methods.private import Private, smallest_networks
 from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
 
 
@@ -20,13 +21,19 @@ class FirstPrivate(Private):
         return True
 
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
-        model, prior = small_networks(cohort) if problem.is_small else _large_networks(problem, cohort)
+        model, prior = smallest_networks(cohort) if problem.is_small else _large_networks(problem, cohort)
         return WorldRecipe(shared.statistics_share(problem, cohort), shared.WHITENING_SHARE, model, prior)
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         if (algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
             return _residual_ppo(problem)
         return replace(shared.sac_from_scratch(problem), anchor=0.0 if problem.is_small else 10.0)
+
+
+class FirstCloning(Cloning):
+    def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
+        prior = shared.clone(cohort, shared.NETWORKS_SHARE)
+        return replace(super().world_recipe(problem, cohort), prior=prior)
 
 
 class FirstMopo(Mopo):
@@ -81,4 +88,4 @@ def _residual_ppo(problem: Problem) -> PolicyRecipe:
     return replace(recipe, discount=0.995)
 
 
-METHODS: dict[str, Method] = {method.name: method for method in (FirstPrivate(), FirstMopo())}
+METHODS: dict[str, Method] = {method.name: method for method in (FirstPrivate(), FirstCloning(), FirstMopo())}

@@ -71,6 +71,6 @@ class Method(ABC):
 
 
 def check_dynamics_size(problem: Problem, hidden: tuple[int, ...], networks: int, rows: int) -> None:
-    size = problem.observation_dim
-    widths = (size + problem.action_dim, *hidden, 2 * (size + problem.has_reward))
+    inputs, outputs = problem.dynamics_sizes
+    widths = (inputs, *hidden, outputs)
     check_network("model.hidden, model.members, model.snapshots and model.batch_size", widths, networks, rows)

@@ -1,13 +1,16 @@
-"""The default: a small private ensemble and a behaviour prior, both by whitened gradients."""
+"""The default: a private ensemble and behaviour prior, and a policy that trusts them as far as measured."""
 
 from dataclasses import replace
 
 from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe, WorldRecipe
-from pdmbrl.methods import shared
+from pdmbrl.methods import shared, trust
+from pdmbrl.methods.growth import USUAL_SIGNAL, grown, growth
 from pdmbrl.methods.method import Method
-from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
+from pdmbrl.methods.problem import Cohort, Problem
 
 _TRUST_SHARE = 0.02
+_USUAL_MODEL_SHARE, _USUAL_PRIOR_SHARE = 0.6, 0.31
+_PRIOR_SHARES = (0.1, 0.85)
 
 
 class Private(Method):
@@ -19,7 +22,7 @@ class Private(Method):
     )
 
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
-        model, prior = small_networks(cohort) if problem.is_small else _large_networks(problem, cohort)
+        model, prior = (_small_networks if problem.is_small else _large_networks)(problem, cohort)
         return WorldRecipe(
             shared.statistics_share(problem, cohort),
             shared.WHITENING_SHARE,
@@ -30,13 +33,14 @@ class Private(Method):
         )
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        if (algorithm or ("sac" if problem.is_small else "ppo")) == "ppo":
-            return _residual_ppo(problem)
-        # On a large task, most states lie off the data, so SAC too must stay near the prior.
-        return replace(shared.sac_from_scratch(problem), anchor=0.0 if problem.is_small else 10.0)
+        is_ppo = (algorithm or ("sac" if problem.is_small else "ppo")) == "ppo"
+        return trust.residual_ppo(problem) if is_ppo else trust.sac(problem)
+
+    def model_can_help(self, problem: Problem) -> bool:
+        return trust.model_can_help(problem)
 
 
-def small_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
+def smallest_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
     model = NetworkRecipe(
         # The policy comes from the model alone.
         share=0.8,
@@ -54,9 +58,20 @@ def small_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
     return model, prior
 
 
+def _small_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
+    model, prior = smallest_networks(cohort)
+    if problem.has_public:
+        model = replace(model, learning_rate=0.05)
+    factor = max(1.0, growth(cohort, model.share, _USUAL_MODEL_SHARE))
+    return grown(model, cohort, 150, factor, problem.dynamics_sizes), prior
+
+
 def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
+    # The policy starts from the prior and may fall back to it, so the prior's needs come first.
+    needed = _USUAL_PRIOR_SHARE * USUAL_SIGNAL / cohort.signal_to_noise
+    prior_share = round(min(_PRIOR_SHARES[1], max(_PRIOR_SHARES[0], needed)), 2)
     model = NetworkRecipe(
-        share=0.6,
+        share=round(shared.NETWORKS_SHARE - _TRUST_SHARE - prior_share, 2),
         hidden=(96, 96),
         draws=4,
         rounds=360,
@@ -65,43 +80,14 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
         optimiser="natural",
         curvature="rollouts",
         huber_width=0.2,
-        learning_rate=0.05 if problem.has_public else 0.15,
+        # Small steps keep what pre-training has learned.
+        learning_rate=0.06 if problem.has_public else 0.15,
         weight_decay=0.0 if problem.has_public else 0.02,
     )
-    return model, shared.clone(cohort, share=round(shared.NETWORKS_SHARE - _TRUST_SHARE - model.share, 2))
-
-
-def _residual_ppo(problem: Problem) -> PolicyRecipe:
-    recipe = PolicyRecipe(
-        algorithm="ppo",
-        # Model steps are cheap, and a small residual needs large batches to stand out.
-        updates=3200,
-        batch_size=2048,
-        rollouts=1024,
-        rollout_steps=32,
-        rollout_length=min(500, problem.horizon or USUAL_HORIZON),
-        hidden=(64, 64),
-        actor_learning_rate=1e-3,
-        critic_learning_rate=3e-3,
-        # Relative to the prior's own uncertainty, so that one weight suits every task.
-        penalty="deviation",
-        penalty_weight=0.5,
-        penalty_units="relative",
-        halt=3.0,
-        # The coarser the model, the less it can add to the prior.
-        anchor=round(min(10.0, max(0.5, 25 * problem.model_error**2)), 1),
-        # Seeking more reward than the data shows leads out of the data, and where a fall is possible, to one.
-        ceiling=0.0,
-        model_noise=0.4,
-    )
-    if problem.random_behaviour:
-        # Such data shows what every action does, and its rewards are no measure of what can be reached.
-        return replace(recipe, updates=6400, anchor=0.05, ceiling=None, model_noise=0.3, exploration=0.3)
-    if not problem.may_terminate:
-        # There is no fall to avoid, so the model has little to add.
-        return replace(recipe, anchor=10.0, model_noise=0.5, ceiling=0.5)
-    # A fall can be set in motion long before it happens.
-    return replace(recipe, discount=0.995)
+    factor = growth(cohort, model.share, _USUAL_MODEL_SHARE)
+    # A pre-trained network knows much that no noise had to be outweighed for, so it does not shrink.
+    model = grown(model, cohort, 80, max(factor, problem.has_public), problem.dynamics_sizes)
+    return model, shared.grown_clone(problem, cohort, prior_share)
 
 
 METHOD = Private()

@@ -28,6 +28,11 @@ class Problem:
     measured_error: ModelError | None = None
 
     @property
+    def dynamics_sizes(self) -> tuple[int, int]:
+        """A member's inputs, and its outputs: a mean and a log-variance for each target."""
+        return self.observation_dim + self.action_dim, 2 * (self.observation_dim + self.has_reward)
+
+    @property
     def is_small(self) -> bool:
         """Whether data can cover the space well enough for a policy to roam the model without an anchor."""
         if self.task_size == "auto":

@@ -3,6 +3,7 @@
 import math
 
 from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe
+from pdmbrl.methods.growth import grown, growth
 from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
 
 WHITENING_SHARE = 0.04
@@ -32,6 +33,12 @@ def clone(cohort: Cohort, share: float) -> NetworkRecipe:
         optimiser="natural",
         learning_rate=0.12,
     )
+
+
+def grown_clone(problem: Problem, cohort: Cohort, share: float) -> NetworkRecipe:
+    """A `clone` that is larger where the signal allows."""
+    factor = max(1.0, growth(cohort, share, NETWORKS_SHARE))
+    return grown(clone(cohort, share), cohort, 150, factor, (problem.observation_dim, problem.action_dim))
 
 
 def start_model(cohort: Cohort) -> NetworkRecipe:

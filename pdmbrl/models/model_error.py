@@ -1,5 +1,6 @@
 """What a run measured of its world model, on logged steps that the model was not fitted to."""
 
+import math
 from statistics import fmean
 from typing import Annotated
 
@@ -30,3 +31,8 @@ class ModelError(Stored):
     @property
     def mean(self) -> float:
         return fmean(self.columns)
+
+    @property
+    def mean_noise(self) -> float:
+        """The deviation of the privacy noise in `mean`."""
+        return self.column_noise / math.sqrt(len(self.columns))

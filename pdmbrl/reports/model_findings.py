@@ -1,7 +1,5 @@
 """A world model's measured error in plain words."""
 
-import math
-
 from pdmbrl.models.world import WorldModel
 
 
@@ -11,7 +9,7 @@ def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
         return []
     worst = max(range(len(error.columns)), key=error.columns.__getitem__)
     column = "the reward" if worst == world.observation_dim else f"observation {worst} (counted from 0)"
-    margin = 2 * error.column_noise / math.sqrt(len(error.columns))
+    margin = 2 * error.mean_noise
     findings = [
         "How good the world model is: on logged steps that it was not fitted to, its prediction of one step "
         f"is off by {error.mean:.1%} of the usual spread, give or take {margin:.1%} for the privacy noise. "

@@ -1,0 +1,100 @@
+"""How far a policy relies on a world model, given the error that the run measured."""
+
+from dataclasses import replace
+
+from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.methods import shared
+from pdmbrl.methods.problem import USUAL_HORIZON, Problem
+
+# Errors are in spreads of what is predicted. The values below were tuned at the usual one.
+_USUAL_ERROR, _LEAST_ERROR = 0.1, 0.01
+# Past these, a correction to the prior is as likely to harm as to help.
+_LARGEST_ERROR, _LEAST_ACTION_GAIN = 0.3, 1.1
+# Predicting no change at all is off by about 0.8.
+_ERROR_OF_A_GUESS = 0.7
+# A fall can be set in motion long before it happens, and a small mistake is enough.
+_FALL_FACTOR = 4
+
+
+def model_can_help(problem: Problem) -> bool:
+    if (error := problem.measured_error) is None:
+        return True
+    if problem.is_small or problem.random_behaviour:
+        # The prior is no policy worth having, so it takes a model that is clearly of no use.
+        return error.mean - 2 * error.mean_noise < _ERROR_OF_A_GUESS
+    return error.mean < _LARGEST_ERROR and error.action_gain > _LEAST_ACTION_GAIN
+
+
+def sac(problem: Problem) -> PolicyRecipe:
+    recipe, coarseness = shared.sac_from_scratch(problem), _coarseness(problem)
+    recipe = replace(recipe, rollout_length=min(recipe.rollout_length, _longest_rollout(coarseness)))
+    if problem.is_small:
+        return replace(
+            recipe, penalty_weight=round(recipe.penalty_weight * min(max(1, coarseness / 2), 4), 2)
+        )
+    # Most states of a large task lie off the data, so SAC too must stay near the prior.
+    ppo = residual_ppo(problem)
+    return replace(
+        recipe,
+        # SAC weighs it against returns, which spread several times as widely as PPO's advantages.
+        anchor=round(5 * ppo.anchor, 2),
+        discount=ppo.discount,
+        penalty=ppo.penalty,
+        penalty_weight=ppo.penalty_weight,
+        penalty_units=ppo.penalty_units,
+        halt=ppo.halt,
+        model_noise=ppo.model_noise,
+    )
+
+
+def residual_ppo(problem: Problem) -> PolicyRecipe:
+    coarseness, caution = _coarseness(problem), _FALL_FACTOR if problem.may_terminate else 1
+    recipe = PolicyRecipe(
+        algorithm="ppo",
+        # Model steps are cheap, and a small residual needs large batches to stand out.
+        updates=3200,
+        batch_size=2048,
+        rollouts=1024,
+        rollout_steps=32,
+        rollout_length=min(problem.horizon or USUAL_HORIZON, _longest_rollout(coarseness)),
+        hidden=(64, 64),
+        actor_learning_rate=1e-3,
+        critic_learning_rate=3e-3,
+        discount=0.995 if problem.may_terminate else 0.99,
+        # Relative to the prior's own uncertainty, so that one weight suits every task.
+        penalty="deviation",
+        penalty_units="relative",
+        penalty_weight=round(_within(0.5, coarseness, 1.0) * (0.5 if problem.may_terminate else 1.5), 2),
+        halt=3.0,
+        # Past the usual error, what a policy can gain from the model's faults rises steeply.
+        anchor=round(_within(0.02, 0.35 * caution * max(coarseness**1.5, coarseness**4), 10.0), 2),
+        model_noise=round(_within(0.1, 0.2 * coarseness * caution**0.5, 0.5), 2),
+    )
+    if not problem.random_behaviour:
+        return recipe
+    # No prior is worth keeping to. What holds the policy back is that it looks only a short way ahead, so
+    # that it cannot collect a small bias of the model over many steps.
+    foresight = round(_within(10, 25 * caution / coarseness, 100))
+    return replace(
+        recipe,
+        updates=6400,
+        discount=round(1 - 1 / foresight, 3),
+        rollout_length=min(recipe.rollout_length, 2 * foresight),
+        penalty_weight=round(recipe.penalty_weight / 3, 2),
+        anchor=0.02,
+        exploration=0.3,
+    )
+
+
+def _coarseness(problem: Problem) -> float:
+    """The measured error as a multiple of the usual one, which stands in until a model is released."""
+    error = problem.measured_error
+    return 1.0 if error is None else max(_LEAST_ERROR, error.mean) / _USUAL_ERROR
+
+
+def _longest_rollout(coarseness: float) -> int:
+    return 10 * round(_within(10, 60 / coarseness, 50))
+
+
+def _within(low: float, value: float, high: float) -> float:
+    return min(high, max(low, value))
