@@ -1,6 +1,6 @@
 """A world model's error over 1, 5 and 25 steps, on trajectories that it was not fitted to.
 
-    python experiments/world_model/error.py RUN FRESH_DATA
+    python experiments/locomotion/error.py RUN FRESH_DATA
 
 From a real state, the model replays the real actions. It must predict how far each observation has moved, and
 the summed reward. The squared error of each is divided by its variance in the real steps, and then averaged,
@@ -19,7 +19,7 @@ import numpy as np
 import pdmbrl
 
 HORIZONS = (1, 5, 25)
-WINDOWS = 20_000
+WINDOWS = 5_000
 PLAYED_EPISODES = 10
 
 
@@ -29,6 +29,8 @@ def errors(world: pdmbrl.BatchedWorldModel, data: pdmbrl.Trajectories) -> dict[s
     found = {}
     for horizon in HORIZONS:
         starts = np.flatnonzero(np.arange(data.steps) + horizon <= episode_ends)
+        if not len(starts):
+            continue
         starts = np.random.default_rng(0).permutation(starts)[:WINDOWS]
         observations, model_return, real_return = data.observations[starts], 0.0, 0.0
         for rows in starts + np.arange(horizon)[:, None]:
@@ -65,7 +67,6 @@ def measure(run: Path, fresh: pdmbrl.Trajectories) -> dict[str, float]:
     world, datasets, figures = pdmbrl.load_world_model(run), {"logged": fresh}, {}
     if (run / "release" / "policy.safetensors").exists():
         datasets["learned"] = played(run)
-        figures["return"] = round(float(datasets["learned"].returns().mean()))
     for name, data in datasets.items():
         figures |= {f"{name}_{figure}": round(error, 4) for figure, error in errors(world, data).items()}
     return figures

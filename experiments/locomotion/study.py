@@ -1,0 +1,128 @@
+"""Returns and model errors on the locomotion stand-ins, which docs/results.md describes.
+
+    python experiments/locomotion/study.py DATA WORK [VARIANT ...]
+
+DATA holds each set as NAME.hdf5, and other trajectories of its kind as NAME-fresh.hdf5. Each run adds a row
+to results.csv. Those that are there are skipped, and an unfinished run in WORK is resumed. Every run spends
+its epsilon, so use generated data.
+"""
+
+import argparse
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from error import HORIZONS, measure
+
+import pdmbrl
+
+TABLE = Path(__file__).with_name("results.csv")
+ERRORS = ["_".join(parts) for parts in product(("logged", "learned"), ("mean", "median"), map(str, HORIZONS))]
+COLUMNS = ["data", "variant", "seed", "return", "falls_back", "measured_error", *ERRORS, "cpu_minutes", "gib"]
+EPISODES = 50
+
+TASKS = {"halfcheetah": "HalfCheetah", "hopper": "Hopper", "walker2d": "Walker2d"}
+HALFCHEETAH = ("halfcheetah-medium", "halfcheetah-mixed", "halfcheetah-random")
+TERMINATING = ("hopper-medium", "walker2d-medium")
+EVERY_SET, LARGE_SET = (*HALFCHEETAH, *TERMINATING), "halfcheetah-medium-10000"
+
+
+@dataclass(frozen=True)
+class Variant:
+    settings: str
+    sets: tuple[str, ...] = EVERY_SET
+    seeds: int = 3
+    model_of: str | None = None
+    """The variant whose world model it reuses."""
+
+
+VARIANTS = {
+    "private": Variant("privacy.epsilon=8", (*EVERY_SET, LARGE_SET)),
+    "bc": Variant("method=bc privacy.epsilon=8"),
+    "public": Variant("privacy.epsilon=8 public.env={simulator}"),
+    # One vanishing step leaves the model as pre-training made it. The anchor forbids a fall back to the prior.
+    "simulator-alone": Variant(
+        "privacy.epsilon=8 public.env={simulator} model.rounds=1 model.learning_rate=1e-9 policy.anchor=0.3",
+        seeds=1,
+    ),
+    "private-1": Variant("privacy.epsilon=1", (*EVERY_SET, LARGE_SET)),
+    "bc-1": Variant("method=bc privacy.epsilon=1"),
+    "sac": Variant("policy.algorithm=sac", seeds=1, model_of="private"),
+    "value-penalty": Variant("policy.penalty=value", seeds=1, model_of="private"),
+    "noiseless": Variant("privacy.epsilon=inf", seeds=1),
+    "mopo": Variant("method=mopo", HALFCHEETAH, seeds=1),
+    "mobile": Variant("method=mobile", TERMINATING, seeds=1),
+}
+
+
+def recorded() -> list[dict[str, str]]:
+    return list(csv.DictReader(TABLE.read_text().splitlines()))
+
+
+def runs_left(variants: list[str], sets: list[str]) -> Iterator[tuple[str, str, int]]:
+    """Every first seed before any second, so that a study cut short covers as much as it can."""
+    for seed, name, data in product(range(3), variants, sets):
+        variant = VARIANTS[name]
+        is_planned = data in variant.sets and seed < (1 if data == LARGE_SET else variant.seeds)
+        done = {(row["data"], row["variant"], int(row["seed"])) for row in recorded()}
+        if is_planned and (data, name, seed) not in done:
+            yield data, name, seed
+
+
+def train(run: Path, keys: list[str]) -> dict[str, float]:
+    """What the run took, unless a part of it was done before."""
+    is_new = not run.exists()
+    process = subprocess.Popen([sys.executable, "-m", "pdmbrl", "train", *keys, f"out={run}", "resume=true"])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"The run in {run} failed.")
+    minutes, gib = (usage.ru_utime + usage.ru_stime) / 60, usage.ru_maxrss / 2**20
+    return {"cpu_minutes": round(minutes, 1), "gib": round(gib, 1)} if is_new else {}
+
+
+def figures(run: Path, fresh: Path) -> dict[str, float]:
+    found = {"return": round(pdmbrl.evaluate(pdmbrl.EvaluateConfig(run, EPISODES)).mean_return)}
+    settings = json.loads((run / "release" / "config.json").read_text())
+    if settings["method"] == "bc":
+        return found
+    if error := settings.get("model_error"):
+        found["measured_error"] = round(statistics.fmean(error["columns"]), 4)
+    found["falls_back"] = int(settings["falls_back_to_prior"])
+    return found | measure(run, pdmbrl.load_trajectories(fresh))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("variants", nargs="*", default=list(VARIANTS))
+    parser.add_argument("--sets", nargs="+", default=[*EVERY_SET, LARGE_SET])
+    parser.add_argument("--simulator", default="rough_envs:Rough{}-v0", help="{} stands for the task's name")
+    arguments = parser.parse_args()
+    if not TABLE.exists():
+        TABLE.write_text(",".join(COLUMNS) + "\n")
+    for data, name, seed in runs_left(arguments.variants, arguments.sets):
+        variant, task, work = VARIANTS[name], TASKS[data.split("-")[0]], arguments.work / data
+        source = (
+            [f"from={work}/{variant.model_of}-seed{seed}"]
+            if variant.model_of
+            else [f"dataset={arguments.data / data}.hdf5", f"env={task}-v5"]
+        )
+        settings = variant.settings.format(simulator=arguments.simulator.format(task)).split()
+        run = work / f"{name}-seed{seed}"
+        cost = train(run, [*source, *settings, f"seed={seed}"])
+        fresh = arguments.data / f"{data.removesuffix('-10000')}-fresh.hdf5"
+        row = {"data": data, "variant": name, "seed": seed, **figures(run, fresh), **cost}
+        with TABLE.open("a") as file:
+            csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(row)
+
+
+if __name__ == "__main__":
+    main()
