@@ -11,7 +11,7 @@ import submitit  # noqa: F401  Its import resets logging, which inside a test wo
 from scipy import stats
 
 from pdmbrl.reports import comparison
-from tests.tiny_runs import TINY
+from tests.tiny_runs import TINY, TINY_POLICY
 
 BUDGETS = ("budget", "-m", "sampling_rate=1", "rounds=range(1,3)", "noise_multiplier=4")
 
@@ -93,6 +93,7 @@ def test_a_study_and_its_comparison(cli: Callable[..., Any], monkeypatch: pytest
         (np.mean(returns), (high - low) / 2)
     )
     assert private["share_of_mopo"] == pytest.approx((np.mean(returns) + 4000) / (mopo["mean_return"] + 4000))
+    assert private["share_of_baseline"] == private["share_of_mopo"]
     assert rows["data", False]["mean_return"] == pytest.approx(
         cli("inspect", "dataset=demo-50")["mean_return"]
     )
@@ -107,6 +108,20 @@ def test_a_study_and_its_comparison(cli: Callable[..., Any], monkeypatch: pytest
     assert "mopo" not in json.dumps(public).replace("share_of_mopo", "")
     written = {path.name for path in Path("study/comparison").iterdir()}
     assert written == {"comparison.md", "comparison.csv", "comparison.png"}
+
+
+def test_the_baseline_is_the_better_of_mopo_and_mobile(
+    cli: Callable[..., Any], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    sizes = ("dataset=demo-20", "model.rounds=5", "model.hidden=[8]", *TINY_POLICY)
+    for method in ("mopo", "mobile"):
+        cli("train", f"method={method}", *sizes, f"seed={len(method)}", f"out=study/{method}")
+    monkeypatch.setattr(comparison, "random_return", lambda *arguments: -4000.0)
+    rows = {row["method"]: row for row in cli("compare", "runs=study", "episodes=2")["rows"]}
+    leads = {method: rows[method]["mean_return"] + 4000 for method in ("mopo", "mobile")}
+    for method, lead in leads.items():
+        assert rows[method]["share_of_baseline"] == pytest.approx(lead / max(leads.values()))
+        assert rows[method]["share_of_mopo"] == pytest.approx(lead / leads["mopo"])
 
 
 def test_a_releasable_comparison_shows_no_path() -> None:
