@@ -47,7 +47,7 @@ VARIANTS = {
     "private": Variant("privacy.epsilon=8", (*EVERY_SET, LARGE_SET)),
     "bc": Variant("method=bc privacy.epsilon=8"),
     "public": Variant("privacy.epsilon=8 public.env={simulator}"),
-    # One vanishing step leaves the model as pre-training made it. The anchor forbids a fall back to the prior.
+    # One vanishing step leaves the model as pre-training made it. With an anchor, a policy is learned.
     "simulator-alone": Variant(
         "privacy.epsilon=8 public.env={simulator} model.rounds=1 model.learning_rate=1e-9 policy.anchor=0.3",
         seeds=1,

@@ -36,8 +36,8 @@ def sac(problem: Problem) -> PolicyRecipe:
     ppo = residual_ppo(problem)
     return replace(
         recipe,
-        # SAC weighs it against returns, which spread several times as widely as PPO's advantages.
-        anchor=round(5 * ppo.anchor, 2),
+        # SAC weighs it against returns, where PPO weighs it against standardised advantages.
+        anchor=ppo.anchor if problem.random_behaviour else round(25 * ppo.anchor, 1),
         discount=ppo.discount,
         penalty=ppo.penalty,
         penalty_weight=ppo.penalty_weight,

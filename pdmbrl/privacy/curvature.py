@@ -8,6 +8,7 @@ weights and from made-up inputs, never from records, so they cost no privacy.
 import torch
 from torch import Tensor
 
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.clipping import Layer
 from pdmbrl.privacy.updates import Network, Probes
 
@@ -17,6 +18,7 @@ _GAUSSIAN_DAMPINGS = (0.03, 0.5)
 # Probes that resemble the records show which directions are truly faint, so those can be lifted further.
 _CLOSE_DAMPINGS = (0.003, 0.1)
 _DRAW_DAMPINGS, _DRAW_DISTANCE = (1e-4, 0.1), 0.05
+_LARGEST_BIAS, _MOST_SHRINKS = 0.01, 20
 
 
 def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> list[Layer]:
@@ -29,7 +31,7 @@ def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> 
     return _inverse_roots(network, seed, probes, _PROBES, _CLOSE_DAMPINGS)
 
 
-def draws_around(network: Network, probes: Probes, pairs: int, seed: int) -> Tensor:
+def draws_around(network: EnsembleMLP, probes: Probes, pairs: int, seed: int) -> Tensor:
     """Weights [2 * pairs, weights] on either side of the network's, as a Laplace approximation draws them.
 
     They all predict alike near the probes, and drift apart away from them.
@@ -40,7 +42,15 @@ def draws_around(network: Network, probes: Probes, pairs: int, seed: int) -> Ten
     for offset in offsets:
         offset.mul_(_DRAW_DISTANCE * network.members**0.5 / offset.norm())
         to_weights(network.layers(offset), roots)
-    return network.weights + torch.stack([offsets, -offsets], 1).flatten(0, 1)
+    offsets = torch.stack([offsets, -offsets], 1).flatten(0, 1)
+    inputs = probes.inputs(_PROBES, seed + 1).to(offsets.device)
+    # A pair's mean is the network's to first order only, and steps along faint directions are long.
+    for _ in range(_MOST_SHRINKS):
+        means = network.stacked(network.weights + offsets)(inputs).unflatten(0, (pairs, 2)).mean(1)
+        if (means - network(inputs))[..., : probes.outputs].abs().mean() < _LARGEST_BIAS:
+            break
+        offsets *= 0.7
+    return network.weights + offsets
 
 
 def _inverse_roots(

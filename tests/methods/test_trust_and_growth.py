@@ -33,7 +33,8 @@ def test_a_worse_model_is_trusted_less(algorithm: str, may_terminate: bool) -> N
     recipes = [PRIVATE.policy_recipe(measured(problem, e), algorithm) for e in (0, 0.03, 0.1, 0.2, 0.5, 1e6)]
     for key, sign in (("anchor", 1), ("penalty_weight", 1), ("model_noise", 1), ("rollout_length", -1)):
         values = [sign * getattr(recipe, key) for recipe in recipes]
-        assert values == sorted(values) and values[0] < values[-1], key
+        assert values == sorted(values), key
+        assert values[0] < values[-1], key
     assert all(recipe.ceiling is None and recipe.anchor > 0 for recipe in recipes)
 
 

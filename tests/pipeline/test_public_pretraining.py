@@ -56,7 +56,10 @@ def test_it_lowers_the_error_at_no_cost_and_is_named(
     result = run_train(tmp_path / "run", *FEW_ROUNDS, *keys, "public.updates=600")
     assert speed_error(result.out) < min(0.1, speed_error(without) / 3)
     assert released(result.out, "privacy.json")["events"] == released(without, "privacy.json")["events"]
-    assert f"{name}, which is taken to be public" in " ".join(result.statement.split())
+    assert name in str(released(result.out, "config.json")["public"])
+    # A run with seeded noise is not private, and states nothing else.
+    stated = train_tiny(tmp_path / "private", "stage=model", *keys, "public.updates=1").statement
+    assert f"{name}, which is taken to be public" in " ".join(stated.split())
 
 
 def test_logs_without_rewards_are_named_without_their_folder(tmp_path: Path, without: Path) -> None:
@@ -75,7 +78,7 @@ def test_private_records_are_refused_as_public(tmp_path: Path, pdmbrl_home: Path
     with pytest.raises(UserError, match="holds records of the private data"):
         train_tiny(tmp_path / "run", f"public.dataset={logs}")
     assert not (tmp_path / "run").exists()
-    assert pdmbrl.ledger(pdmbrl.LedgerConfig(dataset="demo-50")).runs == ()
+    assert pdmbrl.read_ledger(pdmbrl.LedgerConfig(dataset="demo-50")).runs == ()
 
 
 @pytest.mark.parametrize(
