@@ -21,6 +21,7 @@ nav:
       - Episodes: episodes.md
       - Tables: tables.md
       - Configuring training: configuration.md
+      - Pre-training on what is public: public-data.md
       - Runs and resuming: runs.md
       - The command line and sweeps: sweeps.md
       - Evaluating and exporting: export.md

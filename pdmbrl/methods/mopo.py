@@ -28,7 +28,7 @@ _PUBLISHED_SAC = PolicyRecipe(
     buffer_size=250_000,
     logged_share=0.05,
 )
-# The published recipe would take ten hours on a core. This one learns more in a minute, and stops sooner.
+# The published recipe takes over eight hours on a core. This one learns more in each minute.
 _FASTER_SAC = replace(
     _PUBLISHED_SAC,
     updates=400_000,

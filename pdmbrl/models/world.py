@@ -170,8 +170,8 @@ class WorldModel(nn.Module):
         if sampling == "member":
             member = torch.randint(len(means), (rows,), generator=generator, device=self.device)
             chosen = member, torch.arange(rows, device=self.device)
-            draw = torch.randn(means.shape[1:], generator=generator, device=self.device)
-            outcome = means[chosen] + deviations[chosen] * draw
+            normal = torch.randn(means.shape[1:], generator=generator, device=self.device)
+            outcome = means[chosen] + deviations[chosen] * normal
         else:
             outcome = means.mean(0)
         if noise:

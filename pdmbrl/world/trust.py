@@ -70,7 +70,8 @@ def _unit_errors(world: WorldModel, records: Records, rows: Indices) -> Floats:
         - world.targets(targets)
         for actions in (logged, world.prior_actions(observations))
     ]
-    return torch.stack(errors).abs().unflatten(1, rows.shape).mean(2).double().cpu().numpy()
+    by_unit: Floats = torch.stack(errors).abs().unflatten(1, rows.shape).mean(2).double().cpu().numpy()
+    return by_unit
 
 
 def _vote(values: Floats, middle: float, half_width: float) -> Floats:
