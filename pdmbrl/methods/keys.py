@@ -65,6 +65,8 @@ def warn_of_policy_keys(
     if own_keys is not None:
         used = (*KEYS_OF_EVERY_LEARNER, *own_keys)
         warn_unused(f"The learner {learner}", [f"policy.{name}" for name in names if name not in used])
+    if "penalty_units" in names and recipe.penalty == "value":
+        warn_unused("policy.penalty=value", ["policy.penalty_units"])
     if "reach" in names and not recipe.anchor:
         warn_unused("A policy without an anchor", ["policy.reach"])
 

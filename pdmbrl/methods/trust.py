@@ -22,7 +22,7 @@ def model_can_help(problem: Problem) -> bool:
     if problem.is_small or problem.random_behaviour:
         # The prior is no policy worth having, so it takes a model that is clearly of no use.
         return error.mean - 2 * error.mean_noise < _ERROR_OF_A_GUESS
-    return error.mean < _LARGEST_ERROR and error.action_gain > _LEAST_ACTION_GAIN
+    return error.mean + 2 * error.mean_noise < _LARGEST_ERROR and error.action_gain > _LEAST_ACTION_GAIN
 
 
 def sac(problem: Problem) -> PolicyRecipe:
@@ -89,7 +89,7 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
 def _coarseness(problem: Problem) -> float:
     """The measured error as a multiple of the usual one, which stands in until a model is released."""
     error = problem.measured_error
-    return 1.0 if error is None else max(_LEAST_ERROR, error.mean) / _USUAL_ERROR
+    return 1.0 if error is None else max(_LEAST_ERROR, error.mean + error.mean_noise) / _USUAL_ERROR
 
 
 def _longest_rollout(coarseness: float) -> int:

@@ -53,8 +53,11 @@ class PolicyStage:
         self.own_learner.try_out(LearnerSetup(*sizes, recipe, self.compute, self.seed, generator))
         warn_of_policy_keys(keys, recipe, self.own_learner.name, self.own_learner.keys)
 
-    def recipe(self, world: WorldModel) -> PolicyRecipe | None:
-        """With the values that follow from the released `world`. None where its prior is to be the policy."""
+    def recipe(self, world: WorldModel, own_reward: bool = False) -> PolicyRecipe | None:
+        """With the values that follow from the released `world`. None where its prior is to be the policy.
+
+        A clone would ignore an `own_reward`, so one of those is always learned from.
+        """
         random_behaviour, error = world.appraise()
         problem = replace(
             self.problem,
@@ -64,9 +67,9 @@ class PolicyStage:
             measured_error=world.error,
         )
         if world.error is None and self.method.measures_error:
-            # It was released before errors were measured, and gets the recipe that was made for it.
+            # The first recipes, which are cautious, go by the error that the model itself expects.
             return replace(self, method=method_named(self.method.name, 1))._recipe(problem)
-        is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None
+        is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None and not own_reward
         return (
             None if is_left_to_method and not self.method.model_can_help(problem) else self._recipe(problem)
         )

@@ -29,8 +29,16 @@ def read_public(config: TrainConfig, private: Trajectories) -> PublicSources | N
 
 def public_names(public: PublicConfig) -> dict[str, str]:
     """What a release calls each public source. A file's folder is no part of that."""
-    names = {"env": public.env, "dataset": public.dataset and Path(public.dataset).name}
+    names = {"env": public.env, "dataset": public.dataset and _short_name(public.dataset)}
     return {key: one_line(name) for key, name in names.items() if name is not None}
+
+
+def _short_name(dataset: str) -> str:
+    path = Path(dataset).expanduser()
+    if not path.exists():
+        return dataset  # A Minari id has slashes too.
+    path = path.resolve()
+    return path.parent.name if path.is_dir() and path.name == "data" else path.name
 
 
 def public_caveats(public: PublicConfig) -> list[str]:
@@ -60,9 +68,14 @@ def _logs(name: str, config: TrainConfig, private: Trajectories) -> Trajectories
     columns = config.public.columns
     if columns is None:
         columns = {role: names for role, names in (config.columns or {}).items() if role != "user"}
-    logs = load_trajectories(name, columns, encoding=config.encoding, date_format=config.date_format)
+    try:
+        logs = load_trajectories(name, columns, encoding=config.encoding, date_format=config.date_format)
+    except UserError as error:
+        raise UserError(
+            f"public.dataset cannot be read. {error} Its keys go under public.columns, in place of columns."
+        ) from error
     _check_sizes(f"public.dataset={name}", logs, private)
-    if shares_records(logs, private):
+    if _is_one_file(name, config.dataset) or shares_records(logs, private):
         raise UserError(
             f"public.dataset={name} holds records of the private data, {private.source}, and nothing that is "
             "taken as public is protected. Give logs that share no record with it, or leave the key out."
@@ -75,6 +88,11 @@ def _logs(name: str, config: TrainConfig, private: Trajectories) -> Trajectories
     for message in logs.warnings:
         warn(f"{logs.source}: {message}")
     return logs
+
+
+def _is_one_file(name: str, other: str | None) -> bool:
+    paths = [Path(given).expanduser() for given in (name, other or "")]
+    return other is not None and all(map(Path.exists, paths)) and paths[0].samefile(paths[1])
 
 
 def _check_sizes(key: str, public: Task | Trajectories, private: Trajectories) -> None:

@@ -176,13 +176,15 @@ def _release(
     if stage:
         world.to(stage.compute.device).products = stage.compute.dtype
         world.use_functions(own.reward_fn, own.termination_fn)
-        recipe, guarantee = stage.recipe(world), own.stated_in(guarantee, POLICY_PARTS)
+        recipe = stage.recipe(world, own_reward=reward is not None or own.reward_fn is not None)
+        guarantee = own.stated_in(guarantee, POLICY_PARTS)
         settings["policy"] = recipe and asdict(recipe)
         if names := own.names(POLICY_PARTS):
             settings["own_parts"] = settings.get("own_parts", {}) | names
     falls_back = stage is not None and recipe is None
     settings["falls_back_to_prior"] = falls_back
-    result = TrainResult(folder.path, guarantee, statement(guarantee, *model_findings(world, falls_back)))
+    findings = model_findings(world, falls_back) if settings.get("trust_share") else []
+    result = TrainResult(folder.path, guarantee, statement(guarantee, *findings))
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
         return result

@@ -46,7 +46,7 @@ def draws_around(network: EnsembleMLP, probes: Probes, pairs: int, seed: int) ->
     inputs = probes.inputs(_PROBES, seed + 1).to(offsets.device)
     # A pair's mean is the network's to first order only, and steps along faint directions are long.
     for _ in range(_MOST_SHRINKS):
-        means = network.stacked(network.weights + offsets)(inputs).unflatten(0, (pairs, 2)).mean(1)
+        means = network.stacked(network.weights + offsets)(inputs).unflatten(0, (pairs, 2, -1)).mean(1)
         if (means - network(inputs))[..., : probes.outputs].abs().mean() < _LARGEST_BIAS:
             break
         offsets *= 0.7

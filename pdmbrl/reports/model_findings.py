@@ -6,7 +6,10 @@ from pdmbrl.models.world import WorldModel
 def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
     """Paragraphs for the statement. They follow from released values alone."""
     if (error := world.error) is None:
-        return []
+        return [
+            "How good the world model is could not be measured: beside the privacy noise, too few units had "
+            "steps that it was not fitted to. Do not rely on the policy without testing it."
+        ]
     worst = max(range(len(error.columns)), key=error.columns.__getitem__)
     column = "the reward" if worst == world.observation_dim else f"observation {worst} (counted from 0)"
     margin = 2 * error.mean_noise

@@ -142,10 +142,10 @@ class WorldFitter:
             return
         journal = Journal(self.folder, "model_error")
         if saved := journal.restore():
-            world.error = ModelError.model_validate(saved[2])
+            world.error = ModelError.model_validate(saved[2]) if saved[2] else None
         else:
             world.error = trust.measure_error(world, records, held_out, self._means("model_error"))
-            journal.save(0, {}, world.error.model_dump())
+            journal.save(0, {}, world.error.model_dump() if world.error else {})
 
     def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
         return FedAvg(

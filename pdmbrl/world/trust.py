@@ -13,7 +13,7 @@ from pdmbrl.privacy.units import Indices
 from pdmbrl.world.records import Records, drawn_rows, on_device
 
 ROUNDS = 2
-_HELD_OUT_EVERY, _ROWS_PER_UNIT = 20, 64
+_HELD_OUT_EVERY, _ROWS_PER_UNIT, _CLEAR_OF_NOISE = (5, 20), 64, 5
 # The middle and the half-width of a unit's vote on the error and on the action gain, in octaves.
 _ERROR_OCTAVES, _GAIN_OCTAVES = (-4.0, 5.0), (1.0, 2.0)
 # A unit counts with at most this many times the typical unit's error.
@@ -21,22 +21,26 @@ _LARGEST_RATIO = 2.5
 
 
 def held_out_rows(records: Records) -> NDArray[np.bool_]:
-    """[rows]: every twentieth of an episode, from a place that only that episode's first step decides."""
+    """[rows]: every twentieth of an episode, or more of a short one. Only its own steps decide which."""
     data = records.data
-    firsts = data.offsets[:-1]
-    opening = np.hstack([data.observations[firsts], data.actions[firsts], data.next_observations[firsts]])
-    sums = np.ascontiguousarray(opening, np.float32).view(np.uint32).sum(1, dtype=np.uint64)
+    firsts, columns = data.offsets[:-1], (data.observations, data.actions, data.next_observations)
+    ends = np.hstack([column[rows] for column in columns for rows in (firsts, data.last_rows)])
+    sums = np.ascontiguousarray(ends, np.float32).view(np.uint32).sum(1, dtype=np.uint64)
     # Multiplying by an odd number near 2^64 over the golden ratio spreads the low bits over the high ones.
     phases = ((sums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)).astype(np.int64)
     places = np.arange(data.steps) + np.repeat(phases - firsts, data.lengths)
-    held: NDArray[np.bool_] = (places % _HELD_OUT_EVERY == 0) & data.has_next
+    periods = np.clip(data.lengths - ~data.has_next[data.last_rows], *_HELD_OUT_EVERY)
+    held: NDArray[np.bool_] = (places % np.repeat(periods, data.lengths) == 0) & data.has_next
     return held
 
 
 def measure_error(
     world: WorldModel, records: Records, held_out: NDArray[np.bool_], means: NoisedMeans
-) -> ModelError:
-    """First a typical unit's error, by its logarithm. Then each column's mean, clipped near that."""
+) -> ModelError | None:
+    """First a typical unit's error, by its logarithm. Then each column's mean, clipped near that.
+
+    None where the units that have held-out rows do not stand out from the noise.
+    """
     blocks = drawn_rows(records.steps(held_out), _ROWS_PER_UNIT, means.randomness.generator("trust_rows"))
     errors, blind_errors = np.concatenate([_unit_errors(world, records, rows) for rows in blocks], 1)
     with np.errstate(all="ignore"):
@@ -44,16 +48,20 @@ def measure_error(
         votes = [_vote(sizes, *_ERROR_OCTAVES), _vote(blind_errors.mean(1) / sizes, *_GAIN_OCTAVES)]
     bound = math.sqrt(3)
     voters, size_vote, gain_vote = means.ask([np.stack([np.ones(len(sizes)), *votes], 1)], bound)
-    # A short unit may have no row held out. Where noise cannot tell, all are taken to have one.
-    voters = float(np.clip(voters + 2 * means.deviation(bound), 1 / _HELD_OUT_EVERY, 1.0))
-    typical = _tally(size_vote / voters, *_ERROR_OCTAVES)
+    noise = means.deviation(bound)
+    if voters <= _CLEAR_OF_NOISE * noise:
+        return None
+    # A very short unit may have no row held out. Where noise cannot tell, all are taken to have one.
+    voters = 1.0 if voters > 1 - 2 * noise else float(voters)
+    # Clipping too low would hide error, where clipping too high only adds noise that is stated.
+    typical = _tally((size_vote + 2 * noise) / voters, *_ERROR_OCTAVES)
     column_bound = _LARGEST_RATIO * math.sqrt(errors.shape[1])
     ratios = np.clip(means.ask([errors / typical], column_bound) / voters, 0.0, column_bound)
     return ModelError(
         columns=[_published(typical * ratio) for ratio in ratios],
         column_noise=_published(typical * means.deviation(column_bound) / voters),
         action_gain=_published(_tally(gain_vote / voters, *_GAIN_OCTAVES)),
-        action_gain_noise=_published(_GAIN_OCTAVES[1] * means.deviation(bound) / voters),
+        action_gain_noise=_published(_GAIN_OCTAVES[1] * noise / voters),
     )
 
 

@@ -8,9 +8,13 @@ import pytest
 import torch
 
 import pdmbrl
+from pdmbrl.common.compute import Compute
+from pdmbrl.methods import method_named
+from pdmbrl.pipeline.inputs import problem_of
+from pdmbrl.pipeline.policy_stage import PolicyStage
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.world.released import ReleasedWorld
-from tests.tiny_runs import TINY_POLICY, TINY_PRIOR, UNSAMPLED, run_train
+from tests.tiny_runs import TINY_POLICY, TINY_PRIOR, UNSAMPLED, run_train, train_tiny
 
 DATA = ("dataset=demo-400", "privacy.epsilon=8", "task_size=large", *TINY_PRIOR, *UNSAMPLED)
 UNTRAINED = (*DATA, "model.rounds=1", "model.learning_rate=1e-6", "model.hidden=[8]")
@@ -44,6 +48,19 @@ def test_any_policy_key_overrules_the_fall_back(useless: pdmbrl.TrainResult, tmp
     assert settings(again.out)["falls_back_to_prior"] is False
     assert pdmbrl.load_policy(again.out).actor is not None
     assert "private clone" not in again.statement
+
+
+def test_a_reward_of_ones_own_is_never_dropped(useless: pdmbrl.TrainResult, tmp_path: Path) -> None:
+    world = ReleasedWorld.read(RunFolder.open(useless.out), None).world
+    problem = problem_of(world.spaces, world.horizon, has_env=True, task_size="large")
+    stage = PolicyStage(method_named("private"), problem, pdmbrl.PolicyConfig(), 0, Compute())
+    assert stage.recipe(world) is None
+    assert stage.recipe(world, own_reward=True) is not None
+
+
+def test_draws_around_several_members(tmp_path: Path) -> None:
+    run = train_tiny(tmp_path / "run", "model.draws=2", "model.snapshots=2").out
+    assert ReleasedWorld.read(RunFolder.open(run), None).world.dynamics.network.members == 16
 
 
 def test_the_published_error_is_that_on_fresh_trajectories_and_is_charged(tmp_path: Path) -> None:

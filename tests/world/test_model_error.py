@@ -45,7 +45,9 @@ class Biased(nn.Module):
         return means, torch.ones_like(means)
 
 
-def measured(data: Trajectories, noise_multiplier: float, known: float = 1.0, seed: int = 0) -> ModelError:
+def measured(
+    data: Trajectories, noise_multiplier: float, known: float = 1.0, seed: int = 0
+) -> ModelError | None:
     world, records = WorldModel(SPACES, 10), Records(data)
     world.dynamics = Biased(known)
     plan = GaussianPlan("model_error", "trajectory", noise_multiplier, rounds=trust.ROUNDS)
@@ -74,9 +76,17 @@ def test_the_stated_noise_is_the_real_one() -> None:
     assert np.std(np.log2([error.action_gain for error in errors])) == pytest.approx(stated, rel=0.3)
 
 
-def test_data_with_nothing_held_out_still_gives_a_valid_figure() -> None:
-    data = pushes(3, 2)
-    assert len(measured(replace(data, has_next=np.zeros(6, bool)), 1.0).columns) == 3
+def test_no_figure_is_given_where_nothing_is_held_out() -> None:
+    assert measured(replace(pushes(300, 2), has_next=np.zeros(600, bool)), 1.0) is None
+
+
+@pytest.mark.parametrize("length", [1, 4, 40])
+def test_under_heavy_noise_the_stated_margin_still_holds_the_error(length: int) -> None:
+    data = pushes(1000, length)
+    errors = [error for seed in range(40) if (error := measured(data, 15.0, known=0.0, seed=seed))]
+    # With the action unknown, the error is E|a| = 1/2.
+    assert len(errors) > 20
+    assert np.mean([error.mean + 2 * error.mean_noise < 0.5 for error in errors]) < 0.25
 
 
 def test_the_dynamics_never_draw_a_held_out_row() -> None:
