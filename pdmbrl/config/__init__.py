@@ -18,6 +18,7 @@ from pdmbrl.config.train import (
     PolicyConfig,
     PriorConfig,
     PrivacyConfig,
+    PublicConfig,
     TrainConfig,
     TrainPrivacyConfig,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "PreviewConfig",
     "PriorConfig",
     "PrivacyConfig",
+    "PublicConfig",
     "QueriesConfig",
     "RewardConfig",
     "RewardPrivacy",

@@ -117,7 +117,7 @@ def test_the_largest_real_settings_are_within_the_limits():
         (ModelConfig, {"hidden": [10**6]}),
         (ModelConfig, {"hidden": [8] * 1000}),
         (ModelConfig, {"hidden": range(1, 10**12)}),
-        (ModelConfig, {"hidden": [16_000, 16_000]}),
+        (ModelConfig, {"hidden": [16_000, 16_000, 16_000]}),
         (ModelConfig, {"members": 10**6}),
         (ModelConfig, {"rounds": 10**12}),
         (ModelConfig, {"members": 200, "snapshots": 200}),
