@@ -14,7 +14,9 @@ from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.reports.figures import png_bytes
-from pdmbrl.world.records import Records, drawn_rows, on_device
+from pdmbrl.world.examples import misses
+from pdmbrl.world.fitting import coded_records
+from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
 
 Vector = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -85,20 +87,18 @@ def _subset(records: Records, units: Flags) -> Records:
 
 @torch.no_grad()
 def _errors(world: WorldModel, records: Records) -> Vector:
-    """[units]: the mean squared error in the next state, or for a clone in the action, in its own scale."""
-    data, steps = records.data, records.steps(records.data.has_next if world.dynamics else None)
-    generator, blocks = torch.Generator(world.device), []
-    for rows in drawn_rows(steps, _STEPS_PER_UNIT, np.random.default_rng(0)):
-        observations, actions, next_observations = (
-            on_device(column[rows.ravel()], world)
-            for column in (data.observations, data.actions, data.next_observations)
-        )
+    """[units]: the mean squared error in the next step, or for a clone in the action, in its own scale."""
+    data, blocks = coded_records(records, world).data, []
+    steps = records.steps(records.teaching_rows if world.dynamics else None)
+    for rows in drawn_rows(steps, rows_worth_drawing(world, _STEPS_PER_UNIT), np.random.default_rng(0)):
         if world.dynamics is None:
-            misses = world.actions(world.prior_actions(observations)) - world.actions(actions)
+            states, actions = (
+                on_device(part[rows.ravel()], world) for part in (data.observations, data.actions)
+            )
+            wrong = world.actions(world.prior_actions(states)) - world.actions(actions)
         else:
-            misses = world.step(observations, actions, generator).next_observations - next_observations
-            misses /= world.targets.scale[: world.observation_dim]
-        blocks.append(misses.square().mean(1).view(rows.shape).mean(1).cpu().numpy())
+            wrong = misses(world, data, rows.ravel())
+        blocks.append(wrong.square().reshape(len(rows), -1).nanmean(1).nan_to_num(1.0).cpu().numpy())
     errors = np.ones(len(steps))
     errors[np.diff(steps.offsets) > 0] = np.concatenate(blocks)
     return errors

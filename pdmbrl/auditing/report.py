@@ -81,7 +81,7 @@ def audit(
     dataset = None if config.preference_method else load_dataset(config, own.data, own.env)
     if dataset:
         own.checked_digests(dataset.spaces, dataset.task)
-    public = read_public(config, dataset.records.data) if dataset else None
+    public = read_public(config, dataset) if dataset else None
     if dataset and config.membership and dataset.records.count < _FEWEST_UNITS:
         raise UserError(f"Membership inference needs at least {_FEWEST_UNITS} units. Add membership=false.")
     out = Path(config.out).expanduser() if config.out else free_folder()

@@ -13,7 +13,7 @@ from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.world.fitting import WorldFitter
+from pdmbrl.world.fitting import WorldFitter, coded_records
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class _CanaryFitter(WorldFitter):
 def fit_in_memory(stage: WorldStage, dataset: Dataset) -> WorldModel:
     """The model that `train` would release."""
     fitter, _ = stage.plan(dataset.records)
-    return fitter.fit(dataset.records, fitter.initial_world(dataset.spaces, dataset.task))
+    world = fitter.initial_world(fitter.settled(dataset.records, dataset.spaces), dataset.task)
+    return fitter.fit(coded_records(dataset.records, world), world)
 
 
 def audit_training(
@@ -39,7 +40,7 @@ def audit_training(
 ) -> tuple[Guarantee, CanaryResult]:
     """Plant `count` canaries in the dynamics, or for cloning in the clone: whichever takes most budget."""
     fitter, guarantee = stage.plan(dataset.records)
-    world = fitter.initial_world(dataset.spaces, dataset.task)
+    world = fitter.initial_world(fitter.settled(dataset.records, dataset.spaces), dataset.task)
     target, recipe = (
         ("prior", fitter.recipe.prior) if world.dynamics is None else ("dynamics", fitter.recipe.model)
     )
@@ -48,5 +49,7 @@ def audit_training(
     if network.weights.numel() < 2 * count:
         warn(f"With {network.weights.numel():,} weights, {count:,} canaries overlap and the audit is weak.")
     canaries = Canaries(count, network, fitter.trainer(target, recipe).clipping, rng)
-    _CanaryFitter(**vars(fitter), target=target, canaries=canaries).fit(dataset.records, world)
+    _CanaryFitter(**vars(fitter), target=target, canaries=canaries).fit(
+        coded_records(dataset.records, world), world
+    )
     return guarantee, judge(canaries.scores(), canaries.included, guarantee.delta)

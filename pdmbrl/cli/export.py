@@ -10,10 +10,16 @@ def run(config: ExportConfig) -> Outcome:
     from pdmbrl.policy.export import export_policy
 
     result = export_policy(config)
+    interface = (
+        "It takes each observation, and gives each action, under its own name"
+        if result.by_name
+        else f"It maps float32 `observations` [batch, {result.observation_dim}] to `actions` "
+        f"[batch, {result.action_dim}], in the task's units"
+    )
     return Outcome(
         asdict(result),
-        f"Wrote {result.out}. It maps float32 `observations` [batch, {result.observation_dim}] to `actions` "
-        f"[batch, {result.action_dim}], in the task's units.\nIts guarantee is in {result.statement}.",
+        f"Wrote {result.out}. {interface}.\nIts columns are in {result.schema}, and its guarantee is in "
+        f"{result.statement}.",
     )
 
 

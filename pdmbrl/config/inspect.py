@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pdmbrl.config.checking import Checked
 from pdmbrl.config.kinds import Accountant, BelowOne, Columns, TrainingEpsilon
+from pdmbrl.config.schema import SchemaKeys
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class PreviewConfig(Checked):
 
 
 @dataclass(frozen=True)
-class InspectConfig(Checked):
+class InspectConfig(SchemaKeys):
     """The settings of `inspect`."""
 
     dataset: str | None = None

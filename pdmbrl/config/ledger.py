@@ -6,12 +6,12 @@ from typing import Annotated
 from pydantic import Field
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.checking import Checked
 from pdmbrl.config.kinds import BelowOne, Columns, Number
+from pdmbrl.config.schema import SchemaKeys
 
 
 @dataclass(frozen=True)
-class LedgerConfig(Checked):
+class LedgerConfig(SchemaKeys):
     """The settings of `read_ledger`."""
 
     dataset: str | None = None

@@ -31,6 +31,14 @@ MAX_BUFFER_SIZE = 100_000_000
 MAX_ACTIVATIONS = 2_000_000_000
 """Hidden values of one pass: its rows, times its networks, times the sum of their widths."""
 
+MAX_VALUES = 8192
+"""Values of one category or discrete action."""
+MAX_NAME_LENGTH = 200
+"""Characters in the name of a column or of a value."""
+MAX_HISTORY = 32
+MAX_FORMULA_LENGTH = 4000
+MAX_FORMULA_NESTING = 100
+
 MAX_HORIZON = 10_000_000
 MAX_SIMULATOR_STEPS = 20_000_000
 MAX_EPISODES = 10_000_000

@@ -91,6 +91,18 @@ class PolicyRecipe:
 
 
 @dataclass(frozen=True)
+class ColumnsRecipe:
+    """Shares of the budget for what is learned of the columns, by counting and not by a network."""
+
+    kinds_share: float = 0.0
+    values_share: float = 0.0
+    codes_share: float = 0.0
+    cells_share: float = 0.0
+    effects_share: float = 0.0
+    effect_tables: int = 0
+
+
+@dataclass(frozen=True)
 class WorldRecipe:
     """The parts of a private world model. A share is a relative part of the budget, in 1/sigma^2."""
 
@@ -103,3 +115,7 @@ class WorldRecipe:
     horizon: int | None = None
     trust_share: float = 0.0
     pretraining: PretrainingRecipe | None = None
+    ending: NetworkRecipe | None = None
+    columns: ColumnsRecipe = ColumnsRecipe()
+    samples: bool = False
+    """Whether the model draws what is truly uncertain, and its batches follow the episodes' length."""

@@ -27,6 +27,7 @@ from pdmbrl.config.kinds import (
     between,
     seed_bits,
 )
+from pdmbrl.config.schema import SchemaKeys
 from pdmbrl.config.sizes import check_network, check_size
 
 # The two registries. Each name is a module: in `pdmbrl.methods`, and in `pdmbrl.policy.learners`.
@@ -216,7 +217,7 @@ class PolicyConfig(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(Checked):
+class TrainConfig(SchemaKeys):
     """The settings of `train`. The command line's key `from` is the field `from_run`."""
 
     dataset: str | None = None

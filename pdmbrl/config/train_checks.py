@@ -32,6 +32,16 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
         config.from_run is not None and (config.model != ModelConfig() or config.prior != PriorConfig()),
         "from reuses a finished world model, so model.* and prior.* cannot change. Leave them out.",
     )
+    yield (
+        config.from_run is not None
+        and any((config.action_values, config.categories, config.periods, config.history)),
+        "from reuses a finished world model, whose columns are settled. Leave out action_values, categories, "
+        "periods and history.",
+    )
+    yield (
+        config.reward is not None and config.reward_formula is not None,
+        "reward and reward_formula both take the place of the model's reward. Leave one of them out.",
+    )
     public = config.public
     yield (
         config.from_run is not None and public != PublicConfig(),

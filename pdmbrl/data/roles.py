@@ -26,6 +26,7 @@ SPELLINGS = {
     "episode": "episode episodes episode_id episode_ids episode_index trajectory trajectory_id traj_id",
     "step": "step steps step_id step_index timestep timesteps time_step",
     "user": "user users user_id user_ids userid owner owners owner_id owner_ids",
+    "outcome": "",
 }
 # Other libraries' names (RLlib, LeRobot, RLDS). They fill a role only where no spelling above does.
 BORROWED_SPELLINGS = {
@@ -255,6 +256,16 @@ def _from_mapping(
             chosen[role] += found
         if role not in vocabulary.vectors and len(chosen[role]) != 1:
             raise UserError(f"{source}: columns.{key} matches {listed(chosen[role])}. Name one {kind}.")
+    return chosen
+
+
+def named_among(names: Sequence[str], value: str | Sequence[str], key: str, kinds: str) -> list[str]:
+    """Those of `names` that the `value` of `key` stands for. `kinds` says what they are, for a message."""
+    chosen: list[str] = []
+    for pattern in _patterns(value, names):
+        if not (found := _matching(names, pattern, STEPS)):
+            raise UserError(f"{key} names {pattern!r}, which is none of the {kinds}: {listed(names)}.")
+        chosen += found
     return chosen
 
 

@@ -1,5 +1,6 @@
 """The training methods. `method=NAME` is the `METHOD` of the module NAME here."""
 
+import copy
 import importlib
 
 from pdmbrl.methods.method import Method
@@ -12,5 +13,6 @@ def method_named(name: str, edition: int | None = None) -> Method:
     """With today's recipes, or those of an earlier `edition`."""
     method: Method = importlib.import_module(f"{__name__}.{name}").METHOD
     if (edition or EDITION) == 1:
-        method = importlib.import_module(f"{__name__}.first_edition").METHODS.get(name, method)
+        method = copy.copy(importlib.import_module(f"{__name__}.first_edition").METHODS.get(name, method))
+        method.edition = 1
     return method

@@ -20,6 +20,9 @@ class FirstPrivate(Private):
     def model_can_help(self, problem: Problem) -> bool:
         return True
 
+    def measures_effects(self, problem: Problem) -> bool:
+        return False
+
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
         model, prior = smallest_networks(cohort) if problem.is_small else _large_networks(problem, cohort)
         return WorldRecipe(shared.statistics_share(problem, cohort), shared.WHITENING_SHARE, model, prior)

@@ -25,7 +25,11 @@ def optional_keys(config: TrainConfig) -> list[str]:
     default = TrainConfig()
     groups = {"model": config.model, "prior": config.prior, "policy": config.policy, "public": config.public}
     keys = [f"{group}.{key}" for group, settings in groups.items() for key in chosen(settings)]
-    keys += [key for key in ("stage", "reward", "task_size") if getattr(config, key) != getattr(default, key)]
+    keys += [
+        key
+        for key in ("stage", "reward", "reward_formula", "task_size")
+        if getattr(config, key) != getattr(default, key)
+    ]
     keys += [
         f"privacy.{key}"
         for key in ("epsilon", "noise_multiplier")

@@ -17,7 +17,7 @@ def logged_experience(
     world: WorldModel, records: Records, reward: RewardScale, discount: float
 ) -> LoggedExperience:
     data = records.data
-    usable = np.flatnonzero(data.has_next | data.terminated)
+    usable = np.flatnonzero(records.teaching_rows)
     origins = with_more_openings(usable, records, len(usable) // 2)
 
     def draw(pool: Indices, count: int, generator: torch.Generator) -> Indices:
@@ -25,26 +25,35 @@ def logged_experience(
         drawn: Indices = pool[places.cpu().numpy()]
         return drawn
 
+    def filled(states: Tensor) -> Tensor:
+        """What was never seen in an episode counts as its centre, as it does for a network."""
+        return torch.where(
+            states.isnan(), world.observations.first_states(world.observations.centre[None]), states
+        )
+
     def starts(count: int, generator: torch.Generator) -> Tensor:
-        return on_device(data.observations[draw(origins, count, generator)], world)
+        return filled(on_device(data.observations[draw(origins, count, generator)], world))
 
     def steps(count: int, generator: torch.Generator) -> Batch:
         drawn = draw(usable, count, generator)
         columns = (data.observations, data.actions, data.terminated, data.next_observations)
-        observations, actions, terminated, next_observations = (on_device(c[drawn], world) for c in columns)
+        observations, actions, terminated, reached = (on_device(c[drawn], world) for c in columns)
+        observations = filled(observations)
+        frames, choices = observations[:, : world.observation_dim], world.actions.choices(actions)
+        reached = torch.where(reached.isnan(), frames, reached)
+        rewards = 0 * frames[:, 0] if data.rewards is None else on_device(data.rewards[drawn], world)
         if world.reward_fn is not None:
-            rewards = world.reward_fn(observations, actions, next_observations)
-        else:
-            assert data.rewards is not None
-            rewards = on_device(data.rewards[drawn], world)
+            rewards = world.reward_fn(frames, actions, reached)
+        elif world.formula is not None:
+            rewards = world.formula(frames, actions, reached) + rewards * (not world.schema.step_rewards)
         fields = (
             world.observations(observations),
-            torch.zeros_like(actions),
-            world.actions(actions),
+            torch.zeros_like(choices),
+            choices,
             reward.standardised(rewards, terminated, discount),
             discount * ~terminated,
             torch.ones_like(terminated),
-            world.observations(next_observations),
+            world.observations(world.observations.following(observations, actions, reached)),
         )
         return Batch(*(field[None] for field in fields))
 

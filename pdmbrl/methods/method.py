@@ -31,6 +31,9 @@ class Method(ABC):
     learners: ClassVar[tuple[str, ...] | None] = None
     """The values of policy.algorithm that suit it, if not all do."""
 
+    edition: int | None = None
+    """Of its recipes, where that is an earlier one."""
+
     @abstractmethod
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
         """The networks that DP-FedAvg trains, and their shares of the budget."""
@@ -43,6 +46,10 @@ class Method(ABC):
         """Whether to learn in the released model at all. If not, the behaviour prior is the policy."""
         return True
 
+    def measures_effects(self, problem: Problem) -> bool:
+        """Whether to count what each discrete action gains, so that a policy can go by that evidence."""
+        return False
+
     def target_epsilon(self, privacy: TrainPrivacyConfig, model: ModelConfig) -> float:
         """The most that a run may spend, known before it reads a record."""
         return privacy.epsilon
@@ -53,7 +60,7 @@ class Method(ABC):
             networks = part.members * part.snapshots * max(1, 2 * part.draws)
             check_dynamics_size(problem, part.hidden, networks, part.batch_size)
         if part := recipe.prior:
-            widths = (problem.observation_dim, *part.hidden, problem.action_dim)
+            widths = (problem.columns.state_width, *part.hidden, problem.columns.choice_dim)
             check_network("prior.hidden and prior.batch_size", widths, rows=part.batch_size)
 
     def fit(

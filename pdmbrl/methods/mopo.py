@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from pdmbrl.config.recipe import ExactRecipe, PolicyRecipe, WorldRecipe
@@ -50,7 +51,7 @@ class Mopo(Method):
     private = False
     takes = (
         *(f"model.{key}" for key in ("members", "hidden", "rounds", "batch_size", "learning_rate")),
-        *("policy.*", "stage", "reward", "task_size", *shared.OWN_PARTS),
+        *("policy.*", "stage", "reward", "reward_formula", "task_size", *shared.OWN_PARTS),
     )
     ignores = (
         "public.*",
@@ -80,8 +81,7 @@ class Mopo(Method):
         self, fitter: WorldFitter, records: Records, world: WorldModel, problem: Problem, model: ModelConfig
     ) -> dict[str, Any]:
         recipe = self.ensemble_recipe(problem, model)
-        fit_exact_scalers(world, records, fitter.seed)
-        fitter.fit(records, world)
+        fitter.fit(records, world, partial(fit_exact_scalers, world, records, fitter.seed))
         return {"model": asdict(recipe), "held_out_error": fit_ensemble(world, records, recipe, fitter)}
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:

@@ -22,7 +22,10 @@ class Private(Method):
     )
 
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
-        model, prior = (_small_networks if problem.is_small else _large_networks)(problem, cohort)
+        if problem.is_discrete:
+            model, prior = _discrete_networks(problem, cohort, self.measures_effects(problem))
+        else:
+            model, prior = (_small_networks if problem.is_small else _large_networks)(problem, cohort)
         return WorldRecipe(
             shared.statistics_share(problem, cohort),
             shared.WHITENING_SHARE,
@@ -33,11 +36,16 @@ class Private(Method):
         )
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        is_ppo = (algorithm or ("sac" if problem.is_small else "ppo")) == "ppo"
+        is_ppo = (algorithm or ("sac" if problem.is_small and not problem.is_discrete else "ppo")) == "ppo"
         return trust.residual_ppo(problem) if is_ppo else trust.sac(problem)
 
     def model_can_help(self, problem: Problem) -> bool:
         return trust.model_can_help(problem)
+
+    def measures_effects(self, problem: Problem) -> bool:
+        # An environment of plain numbers is as good as always one of physics, which a network learns well.
+        may_be_chance = not problem.has_env or bool(problem.columns.categories)
+        return problem.is_discrete and may_be_chance and (problem.has_reward or problem.has_formula)
 
 
 def smallest_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
@@ -64,6 +72,18 @@ def _small_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
         model = replace(model, learning_rate=0.05)
     factor = max(1.0, growth(cohort, model.share, _USUAL_MODEL_SHARE))
     return grown(model, cohort, 150, factor, problem.dynamics_sizes), prior
+
+
+def _discrete_networks(
+    problem: Problem, cohort: Cohort, measures_effects: bool
+) -> tuple[NetworkRecipe, NetworkRecipe]:
+    model, prior = _small_networks(problem, cohort) if not measures_effects else smallest_networks(cohort)
+    if measures_effects:
+        model = replace(model, share=0.3, rounds=400, sampling_rate=cohort.sampling_rate(300))
+    if not problem.is_small:
+        model = replace(model, hidden=tuple(max(width, 64) for width in model.hidden))
+    # It says which actions the logs support, so it must be more than rough.
+    return model, replace(prior, share=0.1, rounds=200, sampling_rate=model.sampling_rate, batch_size=64)
 
 
 def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:

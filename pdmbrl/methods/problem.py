@@ -1,8 +1,11 @@
 """All that a default may depend on. Every value here is public, or has been released with noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from pdmbrl.models.model_error import ModelError
+from pdmbrl.models.spaces import dynamics_sizes
+from pdmbrl.tasks.schema import Schema
 
 # task_size=auto calls a task small up to this many observation and action values together.
 SMALL_TASK_VALUES = 10
@@ -22,15 +25,26 @@ class Problem:
     task_size: str = "auto"
     has_public: bool = False
     """Whether there is a public simulator, or public logs, to pre-train on."""
+    schema: Schema | None = None
+    """Left out, the columns are plain numbers."""
+    has_formula: bool = False
     # Known once the world model is released. For the first two, see `WorldModel.appraise`.
     random_behaviour: bool = False
     model_error: float = 0.0
     measured_error: ModelError | None = None
 
+    @cached_property
+    def columns(self) -> Schema:
+        return self.schema or Schema.of_numbers(self.observation_dim, self.action_dim)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether any action is."""
+        return bool(self.columns.action_groups)
+
     @property
     def dynamics_sizes(self) -> tuple[int, int]:
-        """A member's inputs, and its outputs: a mean and a log-variance for each target."""
-        return self.observation_dim + self.action_dim, 2 * (self.observation_dim + self.has_reward)
+        return dynamics_sizes(self.columns, self.has_reward)
 
     @property
     def is_small(self) -> bool:

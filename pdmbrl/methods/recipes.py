@@ -7,6 +7,7 @@ from typing import Any
 from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, WorldRecipe
 from pdmbrl.config.train import ModelConfig, NetworkConfig, PolicyConfig, PriorConfig, PublicConfig
 from pdmbrl.methods import shared
+from pdmbrl.methods.columns import columns_recipe
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
 
@@ -37,12 +38,20 @@ def world_recipe(
     if (pretraining := recipe.pretraining) and public:
         steps, updates = public.steps or pretraining.simulator_steps, public.updates or pretraining.updates
         recipe = replace(recipe, pretraining=replace(pretraining, simulator_steps=steps, updates=updates))
+    if method.edition != 1:
+        recipe = replace(
+            recipe, columns=columns_recipe(problem, method.learns_dynamics, method.measures_effects(problem))
+        )
     if not method.learns_dynamics:
         return replace(recipe, horizon=problem.horizon or 0)
+    if method.edition == 1:
+        return shared.with_first_episode_models(recipe, problem, cohort)
+    learns_endings = not problem.knows_termination or problem.columns.outcome is not None
     return replace(
         recipe,
         start=None if problem.has_env else shared.start_model(cohort),
-        termination=None if problem.knows_termination else shared.termination_model(cohort),
+        ending=shared.ending_model(cohort) if learns_endings else None,
+        samples=not problem.has_env or bool(problem.columns.categories),
     )
 
 

@@ -1,15 +1,16 @@
 """Parts of a recipe that several methods use."""
 
 import math
+from dataclasses import replace
 
-from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe
+from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, WorldRecipe
 from pdmbrl.methods.growth import grown, growth
 from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
 
 WHITENING_SHARE = 0.04
 # What the scalers and the whitening leave, where there are units enough.
 NETWORKS_SHARE = 0.93
-MODEL_BASED_KEYS = ("model.*", "policy.*", "stage", "reward", "task_size")
+MODEL_BASED_KEYS = ("model.*", "policy.*", "stage", "reward", "reward_formula", "task_size")
 OWN_PARTS = ("dynamics", "learner", "reward_fn", "termination_fn")
 _SHORT_HORIZON = 300
 
@@ -38,7 +39,9 @@ def clone(cohort: Cohort, share: float) -> NetworkRecipe:
 def grown_clone(problem: Problem, cohort: Cohort, share: float) -> NetworkRecipe:
     """A `clone` that is larger where the signal allows."""
     factor = max(1.0, growth(cohort, share, NETWORKS_SHARE))
-    return grown(clone(cohort, share), cohort, 150, factor, (problem.observation_dim, problem.action_dim))
+    return grown(
+        clone(cohort, share), cohort, 150, factor, (problem.columns.state_width, problem.columns.choice_dim)
+    )
 
 
 def start_model(cohort: Cohort) -> NetworkRecipe:
@@ -46,23 +49,43 @@ def start_model(cohort: Cohort) -> NetworkRecipe:
     return NetworkRecipe(
         share=0.08,
         hidden=(),
-        rounds=600,
-        sampling_rate=cohort.sampling_rate(500),
+        rounds=300,
+        sampling_rate=cohort.sampling_rate(300),
         # A unit has one first state for each of its episodes.
-        batch_size=4,
-        learning_rate=0.03,
+        batch_size=2,
+        learning_rate=0.05,
     )
 
 
-def termination_model(cohort: Cohort) -> NetworkRecipe:
-    """A classifier, where no rule says when an episode ends."""
+def ending_model(cohort: Cohort) -> NetworkRecipe:
+    """Where no rule says when an episode ends, or where its end has an outcome."""
     return NetworkRecipe(
         share=0.1,
         hidden=(32, 32),
-        rounds=300,
-        sampling_rate=cohort.sampling_rate(250),
+        rounds=400,
+        sampling_rate=cohort.sampling_rate(400),
         batch_size=32,
+        learning_rate=0.02,
+        # Scaling every update to one length would find the median episode's chances, and not the mean ones.
+        normalise=False,
+        clip_norm=2.0,
+    )
+
+
+def with_first_episode_models(recipe: WorldRecipe, problem: Problem, cohort: Cohort) -> WorldRecipe:
+    """As the first edition of the recipes had them, for every method."""
+    start = replace(
+        start_model(cohort),
+        rounds=600,
+        sampling_rate=cohort.sampling_rate(500),
+        batch_size=4,
         learning_rate=0.03,
+    )
+    termination = NetworkRecipe(0.1, (32, 32), 300, cohort.sampling_rate(250), 32, learning_rate=0.03)
+    return replace(
+        recipe,
+        start=None if problem.has_env else start,
+        termination=None if problem.knows_termination else termination,
     )
 
 

@@ -10,6 +10,8 @@ from pdmbrl.methods.problem import USUAL_HORIZON, Problem
 _USUAL_ERROR, _LEAST_ERROR = 0.1, 0.01
 # Past these, a correction to the prior is as likely to harm as to help.
 _LARGEST_ERROR, _LEAST_ACTION_GAIN = 0.3, 1.1
+# A model of discrete actions must beat their counted effects, and any other only a rough prior.
+_CLEAR_ACTION_GAIN, _ANY_ACTION_GAIN = 1.3, 1.02
 # Predicting no change at all is off by about 0.8.
 _ERROR_OF_A_GUESS = 0.7
 # A fall can be set in motion long before it happens, and a small mistake is enough.
@@ -19,9 +21,14 @@ _FALL_FACTOR = 4
 def model_can_help(problem: Problem) -> bool:
     if (error := problem.measured_error) is None:
         return True
+    if problem.is_discrete:
+        # Chance can make the error large, but the model must at least see what an action does.
+        return error.action_gain > (
+            _LEAST_ACTION_GAIN if problem.columns.continuous_actions else _CLEAR_ACTION_GAIN
+        )
     if problem.is_small or problem.random_behaviour:
         # The prior is no policy worth having, so it takes a model that is clearly of no use.
-        return error.mean - 2 * error.mean_noise < _ERROR_OF_A_GUESS
+        return error.mean - 2 * error.mean_noise < _ERROR_OF_A_GUESS or error.action_gain > _ANY_ACTION_GAIN
     return error.mean + 2 * error.mean_noise < _LARGEST_ERROR and error.action_gain > _LEAST_ACTION_GAIN
 
 
@@ -29,6 +36,8 @@ def sac(problem: Problem) -> PolicyRecipe:
     recipe, coarseness = shared.sac_from_scratch(problem), _coarseness(problem)
     recipe = replace(recipe, rollout_length=min(recipe.rollout_length, _longest_rollout(coarseness)))
     if problem.is_small:
+        # An anchor keeps the prior, which rules out the discrete actions that the logs hardly show.
+        recipe = replace(recipe, anchor=0.1 * problem.is_discrete)
         return replace(
             recipe, penalty_weight=round(recipe.penalty_weight * min(max(1, coarseness / 2), 4), 2)
         )
@@ -70,6 +79,9 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
         anchor=round(_within(0.02, 0.35 * caution * max(coarseness**1.5, coarseness**4), 10.0), 2),
         model_noise=round(_within(0.1, 0.2 * coarseness * caution**0.5, 0.5), 2),
     )
+    if problem.is_discrete:
+        # The logs' own chances already hold it to what they support.
+        return replace(recipe, anchor=min(recipe.anchor, 1.0), halt=0.0 if problem.is_small else recipe.halt)
     if not problem.random_behaviour:
         return recipe
     # No prior is worth keeping to. What holds the policy back is that it looks only a short way ahead, so

@@ -6,10 +6,10 @@ with tensors, list them in `tensor_shapes`.
 
 import math
 from collections.abc import Collection
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from pdmbrl.config import limits
 from pdmbrl.models.episodes import COMPONENTS
@@ -19,6 +19,7 @@ from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.limits import MAX_DIMENSIONS
 from pdmbrl.runs.stored import Stored, Text
 from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
+from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
 from pdmbrl.tasks.task import RESET_POOL
 
 Shapes = dict[str, tuple[int, ...]]
@@ -40,6 +41,7 @@ def _rising(returns: list[float]) -> list[float]:
     return returns
 
 
+StoredSchema = Annotated[Schema, BeforeValidator(Schema.model_validate)]
 EnvSettings = Annotated[dict[str, object], AfterValidator(_plain_settings)]
 ReferenceReturns = Annotated[list[float], AfterValidator(_rising)]
 
@@ -129,12 +131,54 @@ class SpacesDescription(Stored):
     env_id: EnvId | None
     env_settings: EnvSettings = Field(default_factory=dict)
     reference_returns: ReferenceReturns | None = None
+    columns: StoredSchema | None = None
 
     @model_validator(mode="after")
     def _bounds_pair_up(self) -> Self:
         if len(self.action_low) != len(self.action_high):
             raise ValueError("action_low and action_high differ in length")
+        _check_columns(self.columns, self.observation_dim, len(self.action_low))
         return self
+
+
+def _check_columns(schema: Schema | None, observations: int, actions: int) -> None:
+    if schema and (len(schema.observations), len(schema.actions)) != (observations, actions):
+        raise ValueError("its columns are not as many as its observations and actions")
+
+
+class _Widths(NamedTuple):
+    """Of a schema, or of plain numbers. A damaged file may claim millions of those, so none is named."""
+
+    state: int
+    action: int
+    choices: int
+    category_outputs: int
+
+    @classmethod
+    def of(cls, schema: Schema | None, observations: int, actions: int) -> "_Widths":
+        if schema is None:
+            return cls(observations, actions, actions, 0)
+        return cls(schema.state_width, schema.action_width, schema.choice_dim, schema.category_outputs)
+
+
+class CellsDescription(Stored):
+    """The shape of `Cells`."""
+
+    count: Dimension
+    column: Annotated[int, Field(ge=0)] | None
+
+    def tensor_shapes(self, prefix: str, schema: Schema | None, tables: Collection[str]) -> Shapes:
+        """With those of the `tables` that have a row for each cell."""
+        if schema is None or not schema.action_groups:
+            raise ValueError("it has cells, but no discrete action")
+        width = schema.state_width
+        if self.column is not None:
+            column = schema.categories.get(self.column)
+            if column is None or self.count != len(column.codes) + 1:
+                raise ValueError("its cells are not the values of a category")
+            width = column.width
+        shapes = {f"{prefix}.{table}": (self.count, sum(schema.group_sizes)) for table in tables}
+        return {f"{prefix}.cells.centres": (self.count, width), **shapes}
 
 
 class PrivacySettings(Stored):
@@ -156,6 +200,7 @@ class TrainingSettings(Stored):
     env_settings: EnvSettings = Field(default_factory=dict)
     reference_returns: ReferenceReturns | None = None
     task_size: Literal["auto", "small", "large"] = "auto"
+    reward_formula: Annotated[str, Field(max_length=limits.MAX_FORMULA_LENGTH)] | None = None
     own_parts: dict[Text, Text] = Field(default_factory=dict)
     """The objects that `train` was given from Python, by argument, each with its name."""
 
@@ -164,12 +209,14 @@ class WorldDescription(Stored):
     spaces: SpacesDescription
     horizon: Annotated[int, Field(ge=0, le=limits.MAX_HORIZON)]
     action_power: float
-    parts: dict[Literal["dynamics", "prior", "start", "termination"], NetworkDescription]
+    parts: dict[Literal["dynamics", "prior", "start", "termination", "ending"], NetworkDescription]
     own_dynamics: ModuleDescription | None = None
     state_space: bool = False
     needs_termination_fn: bool = False
     draws: Annotated[int, Field(ge=1, le=limits.MAX_DRAWS)] = 1
     error: ModelError | None = None
+    samples: bool = False
+    effects: Annotated[list[CellsDescription], Field(max_length=4)] = Field(default_factory=list)
     guarantee: StatedGuarantee
     settings: TrainingSettings
 
@@ -192,13 +239,25 @@ class WorldDescription(Stored):
     def tensor_shapes(self) -> Shapes:
         observations, actions = self.spaces.observation_dim, len(self.spaces.action_low)
         targets = observations + self.spaces.has_reward
+        schema = self.spaces.columns
+        widths = _Widths.of(schema, observations, actions)
         ends = {
-            "dynamics": (observations + actions, 2 * targets),
-            "prior": (observations, actions),
+            "dynamics": (widths.state + widths.action, 2 * targets + widths.category_outputs),
+            "prior": (widths.state, widths.choices),
             "start": (1, COMPONENTS * (1 + 2 * observations)),
             "termination": (observations, 1),
+            "ending": (widths.state + widths.action, 2),
         }
-        shapes = _scaling_shapes(observations, actions)
+        if "termination" in self.parts and schema and not schema.is_plain:
+            raise ValueError("its termination model does not suit its columns")
+        shapes = _scaling_shapes(observations, actions, schema)
+        if schema and schema.categories:
+            shapes |= {f"categories.{name}": (schema.category_slots,) for name in ("frequencies", "starts")}
+        for number, cells in enumerate(self.effects):
+            shapes |= cells.tensor_shapes(f"effects.{number}", schema, ("counts", "gains"))
+            shapes[f"effects.{number}.noise"] = (2,)
+        if "ending" in self.parts:
+            shapes |= {"ending.offsets": (2,), "ending.reward.centre": (1,), "ending.reward.scale": (1,)}
         shapes |= {"targets.centre": (targets,), "targets.scale": (targets,)}
         for name, network in self.parts.items():
             inputs, outputs = ends[name]
@@ -207,7 +266,7 @@ class WorldDescription(Stored):
                 shapes[f"{name}.whitening"] = (inputs, inputs)
         if self.own_dynamics:
             shapes |= self.own_dynamics.tensor_shapes("dynamics.network")
-            shapes["dynamics.whitening"] = (observations + actions,) * 2
+            shapes["dynamics.whitening"] = (widths.state + widths.action,) * 2
         if self.state_space:
             shapes |= {"state_space.low": (observations,), "state_space.high": (observations,)}
             shapes["state_space.resets"] = (RESET_POOL, observations)
@@ -219,6 +278,8 @@ class PolicyDescription(Stored):
     prior: NetworkDescription | None
     reach: Annotated[float, Field(ge=0)]
     exploration: Annotated[float, Field(gt=0)] = 0.2
+    columns: StoredSchema | None = None
+    advice: CellsDescription | None = None
 
     @model_validator(mode="after")
     def _acts(self) -> Self:
@@ -227,7 +288,10 @@ class PolicyDescription(Stored):
         return self
 
     def tensor_shapes(self, observations: int, actions: int) -> Shapes:
-        shapes = _scaling_shapes(observations, actions)
+        _check_columns(self.columns, observations, actions)
+        shapes = _scaling_shapes(observations, actions, self.columns)
+        shapes |= self.advice.tensor_shapes("advice", self.columns, ("scores",)) if self.advice else {}
+        observations, _, actions, _ = _Widths.of(self.columns, observations, actions)
         if isinstance(self.actor, SequentialDescription):
             shapes |= self.actor.tensor_shapes("actor", observations, (actions, 2 * actions))
         elif self.actor:
@@ -288,8 +352,13 @@ class RewardDescription(Stored):
         return {"centre": (self.inputs,), "scale": (self.inputs,), "network.weights": (weights,)}
 
 
-def _scaling_shapes(observations: int, actions: int) -> Shapes:
+def _scaling_shapes(observations: int, actions: int, schema: Schema | None) -> Shapes:
     return {
+        **(
+            {"observations.codes": (schema.category_slots, MOST_ONE_HOT)}
+            if schema and schema.categories
+            else {}
+        ),
         "observations.centre": (observations,),
         "observations.scale": (observations,),
         "actions.low": (actions,),

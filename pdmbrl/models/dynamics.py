@@ -1,8 +1,6 @@
 """The Gaussian ensemble over (change of state, reward), and its losses."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +16,10 @@ _VARIANCE_WEIGHT = 0.02
 
 
 class Dynamics(nn.Module):
-    """Each member's outputs are the means of the standardised targets, then their raw log-variances."""
+    """Each member's outputs are the means of the standardised targets, then their raw log-variances.
+
+    Any further outputs are for `models.categories`.
+    """
 
     whitening: Tensor
 
@@ -39,16 +40,26 @@ class Dynamics(nn.Module):
 
         With a `draw`, only that group of members is asked.
         """
+        return gaussians(self.outputs(states, unit_actions, dtype, draw))
+
+    def outputs(
+        self, states: Tensor, unit_actions: Tensor, dtype: torch.dtype | None, draw: int | None = None
+    ) -> Tensor:
         network, inputs = self.network, self.inputs(states, unit_actions)
         if draw is None or self.draws == 1:
-            outputs = network(inputs, dtype)
+            outputs: Tensor = network(inputs, dtype)
         else:
             assert isinstance(network, EnsembleMLP)
             groups = [[part.chunk(self.draws) for part in layer] for layer in network.layers(network.weights)]
             layers = [tuple(parts[draw % self.draws] for parts in layer) for layer in groups]
             outputs = network.run(layers, inputs, dtype or torch.float32, taped=False).outputs
-        means, raw = outputs.chunk(2, -1)
-        return means, _exp(0.5 * log_variance(raw))
+        return outputs
+
+
+def gaussians(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """[..., 2 * targets] -> means and deviations."""
+    means, raw = outputs.chunk(2, -1)
+    return means, _exp(0.5 * log_variance(raw))
 
 
 def log_variance(raw: Tensor) -> Tensor:
@@ -72,23 +83,22 @@ def likelihood_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
     return outputs.div_(targets.shape[-1])
 
 
-def huber_gradient(outputs: Tensor, targets: Tensor, width: float = 1.0) -> Tensor:
+def huber_gradient(outputs: Tensor, targets: Tensor, width: float = 1.0, last_width: float = 0.0) -> Tensor:
     """As `likelihood_gradient`, of a Huber loss for the means. The variances follow by small bounded steps.
 
     Under clipping the likelihood fits means badly, since its easiest targets take most of the norm.
+    The last target has `last_width`, if that is given.
     """
     means, raw = outputs.chunk(2, -1)
     errors = means.sub_(targets)
     raw.add_(_LOG_VARIANCE_SHIFT).sigmoid_().mul_(-_LOG_VARIANCE_SPAN).sub_(_LOG_VARIANCE_FLOOR)
     _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT * width)
-    errors.clamp_(-width, width)
+    errors[..., : -1 if last_width else None].clamp_(-width, width)
+    if last_width:
+        errors[..., -1].clamp_(-last_width, last_width)
     return outputs
 
 
 def _exp(values: Tensor) -> Tensor:
     """In place. PyTorch's exp2 is several times quicker than its exp on some processors."""
     return values.mul_(math.log2(math.e)).exp2_()
-
-
-def loss_gradient(loss: str, huber_width: float) -> Callable[[Tensor, Tensor], Tensor]:
-    return likelihood_gradient if loss == "likelihood" else partial(huber_gradient, width=huber_width)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from pdmbrl.models.scalers import Scaler
 from pdmbrl.nets.mlp import EnsembleMLP
 
 COMPONENTS = 16
@@ -49,7 +50,7 @@ def start_loss(outputs: Tensor, states: Tensor) -> Tensor:
 
 
 class TerminationModel(nn.Module):
-    """The chance that a standardised state ends the episode."""
+    """The chance that a standardised state ends the episode. Only the first edition of the recipes fits one."""
 
     # Training sees last steps far more often than they occur; this takes that out of the log-odds again.
     oversampling: Tensor
@@ -62,6 +63,34 @@ class TerminationModel(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         """[rows, obs] -> [rows]"""
         return torch.sigmoid(self.network(states)[0, :, 0] - self.oversampling)
+
+
+class EndingModel(nn.Module):
+    """The chance that an action ends the episode, and the reward if it does. It needs no next observation.
+
+    `offsets` [2] are added to the log-odds and to the standardised reward. `reward` scales that.
+    """
+
+    offsets: Tensor
+
+    def __init__(self, network: EnsembleMLP) -> None:
+        super().__init__()
+        self.network, self.reward = network, Scaler.identity(1)
+        self.register_buffer("offsets", torch.zeros(2))
+
+    def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """From encoded `states` and `actions`: the chances [rows], and the rewards [rows] in the task's units."""
+        logits, rewards = (self.network(torch.cat([states, actions], 1), torch.float32)[0] + self.offsets).T
+        return torch.sigmoid(logits), self.reward.restore(rewards)
+
+    def gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Of the logistic loss, and of the squared error of the last reward.
+
+        targets: [..., 3]. Whether the step terminates, its standardised reward, and its weight.
+        """
+        (logits, rewards), (ends, wanted, weights) = (outputs + self.offsets).unbind(-1), targets.unbind(-1)
+        errors = torch.stack([torch.sigmoid(logits) - ends, 0.5 * ends * (rewards - wanted).clamp(-4, 4)], -1)
+        return errors * weights[..., None]
 
 
 def termination_gradient(outputs: Tensor, terminated: Tensor) -> Tensor:

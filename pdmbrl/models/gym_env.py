@@ -58,7 +58,7 @@ class WorldModelEnv(gym.Env[Vector, Vector]):
         actions = np.reshape(action, (1, -1))
         if actions.shape[1] != len(self._model.action_low):
             raise UserError(f"An action has {len(self._model.action_low)} values, not {actions.shape[1]}.")
-        step = self._model.step(self._observation, actions)
+        step = self._model.step(self._observation, self._model.from_space(actions))
         self._observation, self._steps = step.next_observations, self._steps + 1
         truncated = self._steps >= self._model.horizon
         return (

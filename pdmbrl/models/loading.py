@@ -1,5 +1,6 @@
 """Opening the models in a release, which may be damaged or a stranger's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import nn
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.state import section
+from pdmbrl.models.actions import action_coder
 from pdmbrl.models.descriptions import (
     ModuleDescription,
     NetworkDescription,
@@ -20,15 +22,17 @@ from pdmbrl.models.descriptions import (
     WorldDescription,
 )
 from pdmbrl.models.dynamics import Dynamics
+from pdmbrl.models.effects import Advice, Cells, Effects
+from pdmbrl.models.encoder import Encoder
+from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
 from pdmbrl.models.named_env import trusted_env, without_module
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
-from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.models.state_space import StateSpace
 from pdmbrl.models.stated_privacy import PRIVACY_FILE, StatedGuarantee
 from pdmbrl.models.weights import check_not_zeroed, check_tensors
-from pdmbrl.models.world import PARTS, WORLD_MODEL_FILE, Spaces, WorldModel
+from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.module_checks import build_ensemble
 from pdmbrl.nets.modules import EnsembleModule, ModuleFactory
@@ -36,6 +40,7 @@ from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.stored import explained_damage, plain
 from pdmbrl.runs.tensors import Meta, Tensors, decode
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.step_functions import StepFunction, checked
 
 STATEMENT_FILE = "statement.txt"
@@ -68,8 +73,18 @@ class StoredWorld:
         }
         spaces = Spaces(**stated)
         world = WorldModel(spaces, description.horizon)
+        parts: dict[str, Callable[[EnsembleMLP], nn.Module]] = {
+            "dynamics": Dynamics,
+            "prior": lambda network: BehaviourPrior(network, spaces.schema.group_sizes),
+            "start": StartModel,
+            "termination": TerminationModel,
+            "ending": EndingModel,
+        }
         for name, network in description.parts.items():
-            setattr(world, name, PARTS[name](_network(network)))
+            setattr(world, name, parts[name](_network(network)))
+        for number, cells in enumerate(description.effects):
+            centres = torch.zeros_like(self.tensors[f"effects.{number}.cells.centres"])
+            world.effects.append(Effects(Cells(centres, cells.column), sum(spaces.schema.group_sizes)))
         if description.own_dynamics or dynamics is not None:
             world.dynamics = Dynamics(_own_network(description.own_dynamics, dynamics, spaces, self.tensors))
         if world.dynamics is not None:
@@ -78,7 +93,8 @@ class StoredWorld:
             world.state_space = StateSpace(spaces.observation_dim)
         world.load_state_dict(self.tensors)
         world.action_power, world.error = description.action_power, description.error
-        world.needs_termination_fn = description.needs_termination_fn
+        world.needs_termination_fn, world.samples = description.needs_termination_fn, description.samples
+        world.use_formula(description.settings.reward_formula)
         return world
 
 
@@ -106,13 +122,18 @@ def load_policy(run: str | Path) -> Policy:
             _check_action_bounds(tensors, world)
             if observations != world.spaces.observation_dim:
                 raise ValueError("its observations are not those of the world model beside it")
+    schema, advice = description.columns or Schema.of_numbers(observations, actions), None
+    coder = action_coder(tensors["actions.low"].numpy(), tensors["actions.high"].numpy(), schema)
+    if cells := description.advice:
+        advice = Advice(Cells(tensors["advice.cells.centres"], cells.column), tensors["advice.scores"])
     policy = Policy(
-        Scaler.identity(observations),
-        ActionBox(tensors["actions.low"].numpy(), tensors["actions.high"].numpy()),
+        Encoder(schema, coder),
+        coder,
         _actor(description.actor) if description.actor else None,
-        BehaviourPrior(_network(description.prior)) if description.prior else None,
+        BehaviourPrior(_network(description.prior), schema.group_sizes) if description.prior else None,
         description.reach,
         description.exploration,
+        advice,
     )
     policy.load_state_dict(tensors)
     _check_unchecksummed(folder, POLICY_FILE, policy)
@@ -134,6 +155,8 @@ def open_simulator(
             f"{folder.path} is a cloning run, which learns no dynamics. Train with method=private."
         )
     check_same_env(folder.path, world, env)
+    if folder.has(SETTINGS_FILE):  # A run that reuses a model may have a formula of its own.
+        world.use_formula(read_training_settings(folder).reward_formula)
     world.use_functions(checked("reward_fn", reward_fn), checked("termination_fn", termination_fn))
     return world
 

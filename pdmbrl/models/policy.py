@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.models.effects import Advice
+from pdmbrl.models.encoder import Encoder
+from pdmbrl.models.predicting import coded_frames, is_named, own_values
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
+from pdmbrl.tasks.schema import Schema
 
 POLICY_FILE = "policy.safetensors"
 LOG_DEVIATION_RANGE = (-5.0, 1.0)
@@ -22,7 +25,11 @@ class Policy(nn.Module):
 
     It is the prior's action plus the actor's residual action, of at most `reach` half-ranges. Either may be
     absent. The actor's outputs are the means, then the log-deviations, of a Gaussian that tanh squashes. An
-    actor that gives the means alone has the deviation `exploration`.
+    actor that gives the means alone has the deviation `exploration`. For discrete actions both give scores,
+    and the highest is taken.
+
+    Attributes:
+        schema: The names and kinds of its `observations` and `actions`, in order.
     """
 
     def __init__(
@@ -33,10 +40,16 @@ class Policy(nn.Module):
         prior: BehaviourPrior | None = None,
         reach: float = 1.0,
         exploration: float = 0.2,
+        advice: Advice | None = None,
     ) -> None:
         super().__init__()
-        self.observations, self.actions = observations, actions
+        if not isinstance(observations, Encoder):
+            scaler = observations
+            observations = Encoder(Schema.of_numbers(len(scaler.centre), len(actions.low)), actions)
+            observations.centre, observations.scale = scaler.centre, scaler.scale
+        self.observations, self.actions, self.schema = observations, actions, observations.schema
         self.actor, self.prior, self.reach, self.exploration = actor, prior, reach, exploration
+        self.advice = advice
 
     @property
     def observation_dim(self) -> int:
@@ -51,17 +64,31 @@ class Policy(nn.Module):
         return self.actions.high.cpu().numpy()
 
     def forward(self, observations: Tensor) -> Tensor:
-        """[rows, obs] -> the most likely actions [rows, act], both in the task's units."""
+        """[rows, obs] -> the most likely actions [rows, act], both in the task's units.
+
+        A category with names is given as its place among them. With a history, a row holds the earlier steps
+        too, as `schema.state_names` lists them.
+        """
+        return self._actions_at(observations, None)
+
+    def _actions_at(self, observations: Tensor, noise: Tensor | None) -> Tensor:
         states = self.observations(observations)
-        return self.act(states, self.actor_actions(states))
+        if self.actor is not None or self.prior is None:
+            return self.act(states, self.actor_actions(states, noise))
+        choices = self.prior(states)
+        if self.advice is not None:
+            choices = self.advice(self.observations, observations, choices)
+        if noise is not None and self.schema.action_groups:
+            choices = self.actions.noised(choices, torch.zeros_like(noise[:, :1]), None)
+        return self.actions.restore(choices)
 
     def actor_actions(
         self, states: Tensor, noise: Tensor | None = None, dtype: torch.dtype | None = None
     ) -> Tensor:
         """The actor's part, in [-1, 1], for standardised `states`; sampled if given normal `noise`."""
         if self.actor is None:
-            return states.new_zeros(1, len(self.actions.low))
-        outputs, size = self.actor(states, dtype)[0], len(self.actions.low)
+            return states.new_zeros(1, self.schema.choice_dim)
+        outputs, size = self.actor(states, dtype)[0], self.schema.choice_dim
         means = outputs[..., :size]
         if noise is not None and outputs.shape[-1] == size:
             means = means + self.exploration * noise
@@ -73,37 +100,62 @@ class Policy(nn.Module):
         """The actions, in the task's units, that `actor_actions` stand for."""
         if self.prior is None:
             return self.actions.restore(actor_actions)
-        return self.actions.restore(self.prior(states, dtype) + self.reach * actor_actions)
+        return self.actions.restore(
+            self.actions.corrected(self.prior(states, dtype), self.reach * actor_actions)
+        )
 
     @torch.no_grad()
     def predict(
-        self, observation: ArrayLike, state: Any = None, episode_start: Any = None, deterministic: bool = True
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, Any]:
-        """Stable-Baselines3's interface, for one observation [obs] or a batch [rows, obs].
+        """Stable-Baselines3's interface, for one observation or a batch, in the data's own values.
 
         Args:
-            observation: In the task's units.
-            state: Handed back as it is.
-            episode_start: Not used.
+            observation: An array [obs] or [rows, obs], in the order of `schema.observations`. Or a mapping
+                from each column's name to a value or a batch, whose other entries are ignored. NaN or None
+                is a missing value.
+            state: What the last call gave, or None at the start of an episode. It holds the history, and the
+                values last seen, which stand in for missing ones. For an array of plain numbers with no
+                history, it is handed back as it is.
+            episode_start: [rows] booleans: the rows of `state` to forget.
             deterministic: Take the most likely actions. If False, they are sampled.
 
         Returns:
-            The actions, [act] or [rows, act] in the task's units, and `state`.
+            The actions, [act] or [rows, act], and the next `state`.
         """
-        given = torch.tensor(np.asarray(observation), dtype=torch.float32, device=self.actions.low.device)
-        if given.ndim not in (1, 2) or given.shape[-1] != self.observation_dim:
+        schema = self.schema
+        given = torch.tensor(coded_frames(observation, schema), device=self.actions.low.device)
+        frames = given.view(-1, self.observation_dim)
+        remembers = not schema.is_plain or is_named(observation, schema)
+        states = self._states(frames, state if remembers else None, episode_start)
+        noise = None if deterministic else given.new_empty(len(states), schema.choice_dim).normal_()
+        actions = self._actions_at(states, noise)
+        state = torch.cat([states, actions], 1).cpu().numpy() if remembers else state
+        taken = own_values(actions.cpu().numpy(), schema)
+        return (taken[0] if given.ndim == 1 else taken), state
+
+    def _states(self, frames: Tensor, state: Any, episode_start: Any) -> Tensor:
+        fresh = self.observations.first_states(frames)
+        if state is None:
+            return fresh
+        if np.shape(state) != (len(frames), self.schema.state_dim + len(self.schema.actions)):
             raise UserError(
-                f"This policy takes observations of {self.observation_dim} values, one or a batch, "
-                f"but got shape {tuple(given.shape)}."
+                "`state` is not what `predict` gave for a batch of this size. Give that, or None."
             )
-        states = self.observations(given.view(-1, self.observation_dim))
-        noise = None if deterministic else given.new_empty(len(states), len(self.actions.low)).normal_()
-        actions = self.act(states, self.actor_actions(states, noise)).cpu().numpy()
-        return (actions[0] if given.ndim == 1 else actions), state
+        earlier, actions = frames.new_tensor(state).tensor_split([self.schema.state_dim], 1)
+        filled = torch.where(frames.isnan(), earlier[:, : frames.shape[1]], frames)
+        starts = frames.new_tensor(np.reshape(False if episode_start is None else episode_start, (-1, 1)))
+        return torch.where(starts.bool(), fresh, self.observations.following(earlier, actions, filled))
 
     def description(self) -> dict[str, Any]:
-        return {
-            "actor": self.actor.description() if self.actor else None,
-            "prior": self.prior.network.description() if self.prior else None,
-            "reach": self.reach,
-        } | ({"exploration": self.exploration} if isinstance(self.actor, SequentialNetwork) else {})
+        optional = {"advice": self.advice.cells.description()} if self.advice else {}
+        return (
+            optional
+            | {
+                "columns": self.schema.to_json(),
+                "actor": self.actor.description() if self.actor else None,
+                "prior": self.prior.network.description() if self.prior else None,
+                "reach": self.reach,
+            }
+            | ({"exploration": self.exploration} if isinstance(self.actor, SequentialNetwork) else {})
+        )

@@ -1,5 +1,7 @@
 """The behaviour prior: a clone of the policy that made the data."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -11,14 +13,27 @@ _HUBER_WIDTH = 0.1
 class BehaviourPrior(nn.Module):
     whitening: Tensor
 
-    def __init__(self, network: EnsembleMLP) -> None:
+    def __init__(self, network: EnsembleMLP, groups: Sequence[int] = ()) -> None:
+        """`groups` are the sizes of the groups of discrete actions."""
         super().__init__()
-        self.network = network
+        self.network, self._sizes = network, [network.sizes[-1] - sum(groups), *groups]
         self.register_buffer("whitening", torch.eye(network.sizes[0]))
 
     def forward(self, states: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """Standardised states [rows, obs] -> actions in [-1, 1], [rows, act]."""
-        return torch.tanh(self.network(states @ self.whitening, dtype)[0])
+        """Encoded states [rows, in] -> choices [rows, choice_dim], whose scores are log-chances."""
+        outputs: Tensor = self.network(states @ self.whitening, dtype)[0]
+        if len(self._sizes) == 1:
+            return torch.tanh(outputs)
+        units, *groups = outputs.split(self._sizes, -1)
+        return torch.cat([torch.tanh(units), *(logits.log_softmax(-1) for logits in groups)], -1)
+
+    def gradient(self, outputs: Tensor, choices: Tensor) -> Tensor:
+        """Of the cloning loss, written over `outputs`. For discrete actions that is the cross-entropy."""
+        (units, *groups), (wanted, *taken) = (part.split(self._sizes, -1) for part in (outputs, choices))
+        cloning_gradient(units, wanted)
+        for logits, scores in zip(groups, taken, strict=True):
+            logits.copy_(logits.softmax(-1).sub_((scores > 0).float()).mul_(2 * _HUBER_WIDTH))
+        return outputs
 
 
 def cloning_gradient(outputs: Tensor, actions: Tensor) -> Tensor:

@@ -22,6 +22,10 @@ class Scaler(nn.Module):
     def identity(cls, size: int) -> "Scaler":
         return cls(np.zeros(size), np.ones(size))
 
+    def set(self, centre: ArrayLike, scale: ArrayLike) -> None:
+        self.centre.copy_(torch.tensor(np.asarray(centre)))
+        self.scale.copy_(torch.tensor(np.asarray(scale)))
+
     def forward(self, values: Tensor) -> Tensor:
         """[..., size] in the task's units -> standardised."""
         return ((values - self.centre) / self.scale).clamp(-LIMIT, LIMIT)
@@ -48,8 +52,20 @@ class ActionBox(nn.Module):
     def forward(self, actions: Tensor) -> Tensor:
         return (2 * (actions - self.low) / (self.high - self.low).clamp(min=1e-12) - 1).clamp(-1, 1)
 
-    def restore(self, unit_actions: Tensor) -> Tensor:
-        return (self.low + (unit_actions + 1) * (self.high - self.low) / 2).clamp(self.low, self.high)
+    def choices(self, actions: Tensor) -> Tensor:
+        """The choices that `restore` turns into `actions`."""
+        return self.forward(actions)
+
+    def restore(self, choices: Tensor) -> Tensor:
+        return (self.low + (choices + 1) * (self.high - self.low) / 2).clamp(self.low, self.high)
+
+    def corrected(self, prior: Tensor, residual: Tensor) -> Tensor:
+        """The `prior`'s choices, with a residual action."""
+        return prior + residual
+
+    def noised(self, prior: Tensor, levels: Tensor, generator: torch.Generator | None) -> Tensor:
+        """The `prior`'s choices [rows, choice_dim], with noise of `levels` [rows, 1] half-ranges."""
+        return prior + levels * torch.randn(prior.shape, generator=generator, device=prior.device)
 
 
 def whitening(correlation: np.ndarray, floor: float) -> Tensor:

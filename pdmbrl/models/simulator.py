@@ -39,7 +39,8 @@ class BatchedWorldModel:
     """What `load_world_model` gives. Using it costs no privacy.
 
     Attributes:
-        observation_dim: Values in an observation.
+        schema: The names and kinds of the columns. A category with names is given as its place among them.
+        observation_dim: Values in an observation, with any history, as `schema.state_names` lists them.
         action_low: [action_dim], the lower bounds. Actions are clipped to the bounds.
         action_high: [action_dim], the upper bounds.
         horizon: The length of an episode.
@@ -55,13 +56,33 @@ class BatchedWorldModel:
         self._noise = not_negative("model_noise", model_noise)
         self._generator = torch.Generator()
         self.seed(seed)
-        self.observation_dim, self.horizon = world.observation_dim, world.horizon
+        self.schema, self.observation_dim, self.horizon = world.schema, world.schema.state_dim, world.horizon
         self.action_low, self.action_high = world.action_low, world.action_high
 
     def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
         """The Gymnasium spaces of one observation and of one action."""
         observations = gym.spaces.Box(-np.inf, np.inf, (self.observation_dim,), np.float32)
-        return observations, gym.spaces.Box(self.action_low, self.action_high)
+        if self.schema.continuous_actions:
+            return observations, gym.spaces.Box(self.action_low, self.action_high)
+        counts = [len(column.codes) for column in self.schema.actions]
+        return observations, gym.spaces.MultiDiscrete(counts) if counts[1:] else gym.spaces.Discrete(
+            counts[0]
+        )
+
+    def from_space(self, actions: ArrayLike) -> ArrayLike:
+        """Actions [rows, ...] of the Gymnasium space, as `step` takes them. A discrete space holds places."""
+        if self.schema.continuous_actions:
+            return actions
+        columns, places = self.schema.actions, np.atleast_1d(actions)
+        places, counts = places.reshape(len(places), -1), [len(column.codes) for column in columns]
+        if (
+            places.shape[1] != len(columns)
+            or not ((places >= 0) & (places < counts) & (places % 1 == 0)).all()
+        ):
+            raise UserError(f"An action must be {len(columns)} whole numbers from 0, below {counts}.")
+        return np.stack(
+            [np.take(c.codes, part.astype(int)) for c, part in zip(columns, places.T, strict=True)], 1
+        )
 
     def seed(self, seed: int) -> None:
         """Fix the start states and every other draw from here on."""
@@ -74,12 +95,17 @@ class BatchedWorldModel:
 
     @exact_float32()
     def step(self, observations: ArrayLike | Tensor, actions: ArrayLike | Tensor) -> ModelStep:
-        """From `observations` [rows, observation_dim] and `actions` [rows, action_dim]. No gradient flows."""
+        """From `observations` [rows, observation_dim] and `actions` [rows, action_dim]. No gradient flows.
+
+        Categories are drawn, and so are numbers that are truly uncertain in a task with no environment.
+        """
         states = as_rows("observations", observations, self.observation_dim)
         bounds = self._world.actions
         bounded = as_rows("actions", actions, len(self.action_low), len(states)).clamp(
             bounds.low, bounds.high
         )
+        if self.schema.action_groups:
+            bounded = bounds.restore(bounds.choices(bounded))
         step = self._world.step(states, bounded, self._generator, self._sampling, self._noise)
         fields = (
             step.next_observations,

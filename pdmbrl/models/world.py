@@ -1,7 +1,6 @@
 """The world model: everything a policy needs in place of the data."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,53 +9,26 @@ import torch
 from torch import Tensor, nn
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.dynamics import Dynamics
-from pdmbrl.models.episodes import StartModel, TerminationModel
+from pdmbrl.models.actions import action_coder
+from pdmbrl.models.categories import Categories, drawn
+from pdmbrl.models.dynamics import Dynamics, gaussians
+from pdmbrl.models.encoder import Encoder
+from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.prior import BehaviourPrior
-from pdmbrl.models.scalers import LIMIT, ActionBox, Scaler
+from pdmbrl.models.scalers import LIMIT, Scaler
+from pdmbrl.models.spaces import Spaces as Spaces
 from pdmbrl.models.state_space import StateSpace
 from pdmbrl.nets.modules import EnsembleModule
 from pdmbrl.runs.folder import WORLD_MODEL_FILE as WORLD_MODEL_FILE
-from pdmbrl.tasks.task import Task, load_task
+from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.step_functions import CheckedFunction
+from pdmbrl.tasks.task import Task
 
 TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
-PARTS = {"dynamics": Dynamics, "prior": BehaviourPrior, "start": StartModel, "termination": TerminationModel}
-
-
-@dataclass(frozen=True)
-class Spaces:
-    """The public shape of a problem."""
-
-    observation_dim: int
-    action_low: tuple[float, ...]
-    action_high: tuple[float, ...]
-    has_reward: bool = True
-    env_id: str | None = None
-    env_settings: dict[str, Any] = field(default_factory=dict, hash=False)
-    """What `gymnasium.make` is given beside the id."""
-    reference_returns: tuple[float, float] | None = None
-    """The returns that score 0 and 100, where the dataset states its own."""
-
-    def task(self) -> Task | None:
-        return load_task(self.env_id, self.env_settings, self.reference_returns) if self.env_id else None
-
-    def description(self) -> dict[str, Any]:
-        optional = ("env_settings", "reference_returns")
-        return {key: value for key, value in asdict(self).items() if value or key not in optional}
-
-    @property
-    def action_dim(self) -> int:
-        return len(self.action_low)
-
-    @property
-    def target_dim(self) -> int:
-        return self.observation_dim + self.has_reward
-
-    @property
-    def dynamics_sizes(self) -> tuple[int, int]:
-        """A member's inputs, and its outputs: a mean and a log-variance for each target."""
-        return self.observation_dim + self.action_dim, 2 * self.target_dim
+NETWORK_PARTS = ("dynamics", "prior", "start", "termination", "ending")
+# In spreads of a change. A larger deviation is the world's own randomness, and a smaller one the model's error.
+_TRULY_UNCERTAIN = 0.25
 
 
 class Step(NamedTuple):
@@ -70,28 +42,52 @@ class Step(NamedTuple):
 
 
 class WorldModel(nn.Module):
-    """Scalers and learned parts. With an environment, its public reset and termination rule are used."""
+    """Scalers and learned parts. With an environment, its public reset and termination rule are used.
+
+    Its observations are whole states, which with a history hold earlier steps too. See `tasks.schema`.
+    """
+
+    learned_targets: Tensor
+    external_targets: Tensor
+    external_inputs: Tensor
 
     def __init__(self, spaces: Spaces, horizon: int) -> None:
         super().__init__()
         self.spaces, self.horizon = spaces, horizon
-        self.observations = Scaler.identity(spaces.observation_dim)
+        self.schema = schema = spaces.schema
+        actions = action_coder(spaces.action_low, spaces.action_high, schema)
+        self.observations = Encoder(schema, actions)
         self.targets = Scaler.identity(spaces.target_dim)
-        self.actions = ActionBox(spaces.action_low, spaces.action_high)
+        self.actions = actions
         self.dynamics: Dynamics | None = None
         self.prior: BehaviourPrior | None = None
         self.start: StartModel | None = None
         self.termination: TerminationModel | None = None
+        self.ending: EndingModel | None = None
+        self.categories = Categories(schema.category_slots) if schema.categories else None
+        self.effects = nn.ModuleList()
         # Of an environment with no id, which whoever opens the release cannot create.
         self.state_space: StateSpace | None = None
         # The user's own rules. They are code, so no release holds them.
         self.reward_fn: TensorFunction | None = None
         self.termination_fn: TensorFunction | None = None
         self.needs_termination_fn = False
+        self.formula: TensorFunction | None = None
+        # Whether a step draws the numbers that are truly uncertain, unasked.
+        self.samples = False
         self.products = torch.float32
         # The noised mean square of the logged actions, in half-ranges; 0 where it was not measured.
         self.action_power = 0.0
         self.error: ModelError | None = None
+        rewards = [schema.step_rewards] * spaces.has_reward
+        masks = {
+            "learned_targets": [not (c.is_category or c.step) for c in schema.observations] + rewards,
+            "external_targets": [c.external for c in schema.observations] + [False] * spaces.has_reward,
+            "external_inputs": self.observations.external_inputs(),
+        }
+        for name, mask in masks.items():
+            self.register_buffer(name, torch.tensor(mask), persistent=False)
+        self.has_external = any(column.external for column in schema.observations)
 
     @property
     def env_id(self) -> str | None:
@@ -115,7 +111,7 @@ class WorldModel(nn.Module):
 
     @property
     def gives_rewards(self) -> bool:
-        return self.spaces.has_reward or self.reward_fn is not None
+        return self.spaces.has_reward or self.reward_fn is not None or self.formula is not None
 
     def use_functions(self, reward_fn: TensorFunction | None, termination_fn: TensorFunction | None) -> None:
         """Step with the user's own reward and termination, where they are given."""
@@ -125,6 +121,11 @@ class WorldModel(nn.Module):
                 "release holds no code. From Python, pass that function again as termination_fn=..."
             )
         self.reward_fn, self.termination_fn = reward_fn, termination_fn
+
+    def use_formula(self, text: str | None) -> None:
+        """Reward each step by this formula, if one is given. An outcome is still added to it."""
+        if text is not None:
+            self.formula = CheckedFunction("reward_formula", Formula(text, self.schema), gives_flags=False)
 
     @cached_property
     def _task(self) -> Task | None:
@@ -139,12 +140,52 @@ class WorldModel(nn.Module):
         return space if space is None or space.low.device == self.device else space.to(self.device)
 
     def reset(self, count: int, generator: torch.Generator) -> Tensor:
-        """First observations [count, obs]."""
-        if self.start is not None:
-            return self.observations.restore(self.start.sample(count, generator))
-        space = self._space()
-        assert space is not None
-        return space.sample(count, generator)
+        """First states [count, state_dim]."""
+        encoder = self.observations
+        if self.start is None:
+            space = self._space()
+            assert space is not None
+            return encoder.first_states(space.sample(count, generator))
+        frames = encoder.restore(self.start.sample(count, generator))
+        for index, column in enumerate(self.schema.observations):
+            if self.categories and column.is_category:
+                chances = self.categories.starts[encoder.slots[index]].softmax(0)
+                frames[:, index] = encoder.values(index)[drawn(chances.expand(count, -1), generator)]
+            if column.step:
+                frames[:, index] = (frames[:, index] / column.step).round() * column.step
+            if column.period:
+                frames[:, index] %= column.period
+        return encoder.first_states(frames)
+
+    def predict(
+        self, observations: Tensor, actions: Tensor, dtype: torch.dtype, draw: int | None = None
+    ) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
+        """The standardised means and deviations [members, rows, targets], and each category's chances."""
+        assert self.dynamics is not None
+        states, features = self.observations(observations), self.actions(actions)
+        if self.schema.is_plain:
+            return *self.dynamics(states, features, dtype, draw), {}
+        outputs, size = self.dynamics.outputs(states, features, dtype, draw), 2 * self.spaces.target_dim
+        if self.has_external:
+            alone = self.dynamics.outputs(states * self.external_inputs, 0 * features, dtype, draw)
+            outputs = torch.where(self._external_outputs(), alone, outputs)
+        means, deviations = (part * self.learned_targets for part in gaussians(outputs[..., :size]))
+        if self.categories is None:
+            return means, deviations, {}
+        places = self.category_places(observations)
+        return (
+            means,
+            deviations,
+            dict(self.categories.chances(self.observations, outputs[..., size:].mean(0), places)),
+        )
+
+    def category_places(self, frames: Tensor) -> Tensor:
+        """[..., columns] -> [..., categories]"""
+        return torch.stack([self.observations.places(frames, index) for index in self.schema.categories], -1)
+
+    def _external_outputs(self) -> Tensor:
+        flags = [c.external for c in self.schema.categories.values() for _ in range(c.width + 1)]
+        return torch.cat([self.external_targets.repeat(2), self.external_targets.new_tensor(flags)])
 
     @torch.no_grad()
     def step(
@@ -156,17 +197,52 @@ class WorldModel(nn.Module):
         noise: float = 0.0,
         draw: int | None = None,
     ) -> Step:
-        """One transition from [rows, obs] and [rows, act]. Rewards are 0 unless it `gives_rewards`.
+        """One transition from [rows, state_dim] and [rows, act]. Rewards are 0 unless it `gives_rewards`.
 
         `sampling` is "mean" for the members' mean, or "member" for a draw from a random member's Gaussian.
         `noise` adds Gaussian noise to the next observation, of that many of the model's own deviations.
         `draw` asks only one of the ensemble's groups, which is quicker.
         """
-        assert self.dynamics is not None
-        rows, size = observations.shape
-        means, deviations = self.dynamics(
-            self.observations(observations), self.actions(actions), self.products, draw
+        size = self.observation_dim
+        means, deviations, chances = self.predict(observations, actions, self.products, draw)
+        outcome = self.targets.restore(self._drawn_outcome(means, deviations, generator, sampling, noise))
+        frames = observations[:, :size]
+        predicted = frames + outcome[:, :size]
+        reached = self.observations.bounded(predicted)
+        for index, column in () if self.schema.is_plain else enumerate(self.schema.observations):
+            if column.is_category:
+                reached[:, index] = self.observations.values(index)[drawn(chances[index], generator)]
+            elif column.period:
+                moved = frames[:, index] + column.step if column.step else predicted[:, index]
+                reached[:, index] = moved % column.period
+        if (space := self._space()) is not None:
+            reached = space.project(reached)
+        terminated, last_rewards = self._ending(observations, actions, predicted, reached, generator)
+        has_rewards = self.spaces.has_reward and self.schema.step_rewards
+        rewards = outcome[:, size] if has_rewards else torch.zeros_like(outcome[:, 0])
+        if self.reward_fn is not None:
+            rewards = self.reward_fn(frames, actions, reached)
+        elif self.formula is not None:
+            rewards = self.formula(frames, actions, reached)
+            if last_rewards is not None and self.schema.outcome:
+                rewards = rewards + terminated * last_rewards
+        elif last_rewards is not None:
+            rewards = torch.where(terminated, last_rewards, rewards)
+        if self.has_external:  # No policy can avoid what is uncertain there, so none is penalised for it.
+            means, deviations = means * ~self.external_targets, deviations * ~self.external_targets
+        return Step(
+            self.observations.following(observations, actions, reached),
+            rewards,
+            terminated,
+            means,
+            deviations,
         )
+
+    def _drawn_outcome(
+        self, means: Tensor, deviations: Tensor, generator: torch.Generator, sampling: str, noise: float
+    ) -> Tensor:
+        """Standardised targets [rows, targets]."""
+        rows, size = means.shape[1], self.observation_dim
         if sampling == "member":
             member = torch.randint(len(means), (rows,), generator=generator, device=self.device)
             chosen = member, torch.arange(rows, device=self.device)
@@ -174,48 +250,53 @@ class WorldModel(nn.Module):
             outcome = means[chosen] + deviations[chosen] * normal
         else:
             outcome = means.mean(0)
-        if noise:
+        samples = self.samples and sampling != "member"
+        if noise or samples:
+            usual = deviations[..., :size].mean(0)
             # Capped, since far from the data large deviations would feed on themselves.
-            scales = deviations[..., :size].mean(0).clamp_(max=0.5)
-            outcome[:, :size].addcmul_(
-                scales, torch.randn(size, rows, generator=generator, device=self.device).T, value=noise
-            )
-        outcome = self.targets.restore(outcome.clamp(-LIMIT, LIMIT))
-        predicted = observations + outcome[:, :size]
-        next_observations = self.observations.bounded(predicted)
-        if (space := self._space()) is not None:
-            next_observations = space.project(next_observations)
-        step = observations, actions, next_observations
-        terminated = (
-            self.termination_fn(*step) if self.termination_fn else self._terminated(predicted, generator)
-        )
-        if self.reward_fn is not None:
-            rewards = self.reward_fn(*step)
-        else:
-            rewards = outcome[:, size] if self.spaces.has_reward else torch.zeros_like(outcome[:, 0])
-        return Step(next_observations, rewards, terminated, means, deviations)
+            scales, weight = usual.clamp(max=0.5), noise
+            if samples:
+                own = torch.where(usual > _TRULY_UNCERTAIN, usual.clamp(max=1.0), 0.0)
+                scales, weight = torch.maximum(own, noise * scales), 1.0
+            normal = torch.randn(size, rows, generator=generator, device=self.device).T
+            outcome[:, :size].addcmul_(scales, normal, value=weight)
+        return outcome.clamp(-LIMIT, LIMIT)
 
-    def _terminated(self, observations: Tensor, generator: torch.Generator) -> Tensor:
-        if self.termination is not None:
-            chance: Tensor = self.termination(self.observations(observations))
-            return torch.rand(chance.shape, generator=generator, device=self.device) < chance
-        if self._task is not None and self._task.terminated is not None:
-            return self._task.terminated(observations)
-        return torch.zeros(len(observations), dtype=torch.bool, device=self.device)
+    def _ending(
+        self, states: Tensor, actions: Tensor, predicted: Tensor, reached: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor | None]:
+        """Whether each step terminates and, where that is learned apart, its reward if it does."""
+        chances, rewards = None, None
+        if self.ending is not None:
+            chances, rewards = self.ending(self.observations(states), self.actions(actions))
+        elif self.termination is not None:
+            chances = self.termination(self.observations(predicted))
+        if self.termination_fn is not None:
+            terminated = self.termination_fn(states[:, : self.observation_dim], actions, reached)
+        elif chances is not None:
+            terminated = torch.rand(chances.shape, generator=generator, device=self.device) < chances
+        elif self._task is not None and self._task.terminated is not None:
+            terminated = self._task.terminated(predicted)
+        else:
+            terminated = torch.zeros(len(states), dtype=torch.bool, device=self.device)
+        return terminated, rewards if self.spaces.has_reward else None
 
     @torch.no_grad()
-    def prior_actions(self, observations: Tensor) -> Tensor:
-        """What the cloned behaviour does, [rows, act]; the middle of the bounds where there is no clone."""
+    def prior_choices(self, observations: Tensor) -> Tensor:
+        """[rows, choice_dim]. Where there is no clone: the middle of the bounds, and even odds."""
         if self.prior is None:
-            return self.actions.restore(observations.new_zeros(len(observations), self.spaces.action_dim))
-        return self.actions.restore(self.prior(self.observations(observations)))
+            return observations.new_zeros(len(observations), self.schema.choice_dim)
+        choices: Tensor = self.prior(self.observations(observations))
+        return choices
+
+    def prior_actions(self, observations: Tensor) -> Tensor:
+        """What the cloned behaviour most likely does, [rows, act]."""
+        return self.actions.restore(self.prior_choices(observations))
 
     def noised_prior_actions(self, observations: Tensor, noise: float, generator: torch.Generator) -> Tensor:
         """[rows, act]. The noise grows from row to row, and is `noise` half-ranges on average."""
-        actions = self.actions(self.prior_actions(observations))
-        levels = torch.linspace(0.4 * noise, 1.6 * noise, len(actions), device=self.device)[:, None]
-        draws = torch.randn(actions.shape, generator=generator, device=self.device)
-        return self.actions.restore(actions + levels * draws)
+        levels = torch.linspace(0.4 * noise, 1.6 * noise, len(observations), device=self.device)[:, None]
+        return self.actions.restore(self.actions.noised(self.prior_choices(observations), levels, generator))
 
     def wander(
         self, count: int, steps: int, generator: torch.Generator, action_noise: float = 0.25
@@ -251,16 +332,19 @@ class WorldModel(nn.Module):
         return explained < 0.1 * self.action_power, float(error)
 
     def description(self) -> dict[str, Any]:
-        parts = {name: part.network.description() for name in PARTS if (part := getattr(self, name))}
+        parts = {name: part.network.description() for name in NETWORK_PARTS if (part := getattr(self, name))}
         flags = {
             "state_space": self.state_space is not None,
             "needs_termination_fn": self.needs_termination_fn,
+            "samples": self.samples,
         }
         optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}
         if self.dynamics is not None and isinstance(self.dynamics.network, EnsembleModule):
             optional["own_dynamics"] = parts.pop("dynamics")
         if self.dynamics is not None and self.dynamics.draws > 1:
             optional["draws"] = self.dynamics.draws
+        if self.effects:
+            optional["effects"] = [table.get_submodule("cells").description() for table in self.effects]  # type: ignore[operator]
         if self.error is not None:
             optional["error"] = self.error.model_dump()
         return optional | {

@@ -14,7 +14,10 @@ from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
 from pdmbrl.methods.problem import Problem
 from pdmbrl.models.world import Spaces
+from pdmbrl.pipeline.columns import declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
 from pdmbrl.world.records import Records
 
@@ -29,7 +32,10 @@ class Dataset:
 
     def digest(self) -> str:
         """Changes with any value, unlike the ledger's fingerprint. Sensitive."""
-        return content_digest(self.records.data)
+        digest, schema = content_digest(self.records.data), self.spaces.schema
+        if schema.is_plain:
+            return digest
+        return hashlib.sha256(f"{digest}{schema.to_json()}".encode()).hexdigest()
 
 
 def content_digest(data: Trajectories) -> str:
@@ -45,32 +51,77 @@ def content_digest(data: Trajectories) -> str:
 def task_for(data: Trajectories, env_id: str | None) -> Task | None:
     """The environment `env_id`, or else the data's own. With that id come the data's settings."""
     env_id = env_id or data.env_id
-    if env_id is None or env_id.lower() == "none" or data.discrete_actions:
+    if env_id is None or env_id.lower() == "none":
         return None
     if env_id != data.env_id:
-        return load_task(env_id)
-    return load_task(env_id, data.env_settings, data.reference_returns)
+        return load_task(env_id).seen_as(data.observation_dim)
+    return load_task(env_id, data.env_settings, data.reference_returns).seen_as(data.observation_dim)
 
 
-def load_dataset(config: TrainConfig, given: DataSource | None = None, env: Task | None = None) -> Dataset:
-    """`given` and `env` are the data and the environment that a Python caller passed."""
+def load_dataset(
+    config: TrainConfig, given: DataSource | None = None, env: Task | None = None, edition: int | None = None
+) -> Dataset:
+    """`given` and `env` are the data and the environment that a Python caller passed.
+
+    A run of the first `edition` goes on with the data as it read it, with no gaps in time.
+    """
+    if edition == 1:
+        config = replace(config, columns={"interval": "none"} | (config.columns or {}))
     # Only a stock environment's time limit can be looked up by its id.
     env_id = None if env is None else env.env_id if env.registered and not env.settings else "none"
     data = read_data(config, given, env_id)
-    task = env or task_for(data, config.env)
+    task = env.seen_as(data.observation_dim) if env else task_for(data, config.env)
     check_for_training(data, task, needs_transitions=method_named(config.method).learns_dynamics)
     if data.rewards is None and (config.prior.keep or 1) < 1:
         raise UserError(
             f"{data.source} has no rewards, so prior.keep cannot rank its episodes. Leave it out."
         )
-    low, high = _action_bounds(data, task, config.action_low, config.action_high)
-    spaces = Spaces(data.observation_dim, tuple(low.tolist()), tuple(high.tolist()), data.rewards is not None)
+    data = _without_replaced_rewards(data, config)
+    schema = declared_schema(config, data, task)
+    if config.reward_formula is not None:
+        Formula(config.reward_formula, schema)
+    if data.discrete_actions and not schema.action_groups:
+        raise UserError(
+            f"{data.source} has discrete actions. List their values, as in "
+            f"action_values.{schema.actions[0].name}=[0,1,2], or give an env that has them. If they are "
+            "continuous, store the actions as floating-point numbers."
+        )
+    refuse_unlisted_actions(data, schema)
+    low, high = _mixed_bounds(data, schema, task, config.action_low, config.action_high)
+    bounds = tuple(low.tolist()), tuple(high.tolist())
+    spaces = Spaces(data.observation_dim, *bounds, data.rewards is not None, columns=schema)
     if task is not None and task.registered:
         reference = data.reference_returns if task.reference == data.reference_returns else None
         spaces = replace(
             spaces, env_id=task.env_id, env_settings=dict(task.settings), reference_returns=reference
         )
     return Dataset(Records(data), spaces, task)
+
+
+def _without_replaced_rewards(data: Trajectories, config: TrainConfig) -> Trajectories:
+    """A formula takes the place of the rewards, so no budget goes to learning them. Outcomes stay."""
+    is_unused = config.prior.keep or not method_named(config.method).learns_dynamics
+    if config.reward_formula is None or not data.step_rewards or is_unused:
+        return data
+    if data.outcome is not None:
+        raise UserError(f"{data.source} has rewards, which reward_formula replaces. Set columns.reward=none.")
+    return replace(data, rewards=None)
+
+
+def _mixed_bounds(
+    data: Trajectories, schema: Schema, task: Task | None, given_low: Bound, given_high: Bound
+) -> tuple[np.ndarray, np.ndarray]:
+    """The user's bounds are for the continuous actions. A discrete one is bounded by its codes."""
+    if not schema.action_groups or task is not None:
+        return _action_bounds(data, task, given_low, given_high)
+    low, high = (np.array([(c.codes or (0,))[end] for c in schema.actions], np.float32) for end in (0, -1))
+    if places := schema.continuous_actions:
+        stated = data.action_bounds and (data.action_bounds[0][places], data.action_bounds[1][places])
+        continuous = replace(data, actions=data.actions[:, places], action_bounds=stated)
+        low[places], high[places] = _action_bounds(continuous, None, given_low, given_high)
+    elif given_low is not None:
+        raise UserError("Every action is discrete, so none has bounds. Leave out action_low and action_high.")
+    return low, high
 
 
 def _action_bounds(
@@ -84,7 +135,7 @@ def _action_bounds(
         raise UserError(
             f"{data.source} names no environment, so its action bounds are unknown, and reading them off the "
             "data would leak. Give env=ID, or action_low=... action_high=... "
-            "(one number, or a list like [-1,0])."
+            "(one number, or a list like [-1,0]). For a discrete action, give action_values.COLUMN=[...]."
         )
     if task is not None:
         raise UserError(
@@ -120,4 +171,5 @@ def problem_of(
         may_terminate=own_termination or task is None or not task.never_terminates,
         horizon=horizon,
         task_size=task_size,
+        schema=spaces.schema,
     )

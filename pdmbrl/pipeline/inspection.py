@@ -1,6 +1,6 @@
 """A dataset described to its holder, with the noise that training on it would add. Nothing is spent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
@@ -11,10 +11,14 @@ from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.summary import Summary, summarise
 from pdmbrl.methods import method_named
 from pdmbrl.models.world import Spaces
+from pdmbrl.pipeline.columns import declared_schema
 from pdmbrl.pipeline.inputs import problem_of, task_for
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.suggestion import discrete_looking_actions, train_command
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
+from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
 from pdmbrl.world.fitting import requests
 
@@ -37,7 +41,11 @@ class Inspection:
     summary: Summary
     """Counts, sizes, the mean return and warnings."""
     noise: tuple[Noise, ...]
-    """The mechanisms that `train` would run. Empty if the data cannot be trained on."""
+    """The mechanisms that `train` would run."""
+    schema: Schema | None = None
+    """The columns as `train` would take them, given the keys in `command`."""
+    command: str = ""
+    """The `train` command to copy. Check any values and bounds that it adds, since they will be published."""
 
 
 def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection:
@@ -56,7 +64,14 @@ def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection
     trajectories = read_data(config, data)
     task = _task(trajectories, config.env)
     summary, privacy = summarise(trajectories, task), TrainPrivacyConfig(**vars(config.privacy))
-    return Inspection(summary, () if trajectories.discrete_actions else _noise(privacy, summary, task))
+    if found := discrete_looking_actions(config, trajectories, task):
+        config = replace(config, action_values=found)
+    schema = declared_schema(config, trajectories, task)
+    if config.reward_formula is not None:
+        Formula(config.reward_formula, schema)
+    summary = replace(summary, discrete_actions=summary.discrete_actions or bool(schema.action_groups))
+    noise = _noise(privacy, summary, task, schema, config.reward_formula is not None)
+    return Inspection(summary, noise, schema, train_command(config, trajectories, schema, task))
 
 
 def _task(data: Trajectories, named: str | None) -> Task | None:
@@ -69,12 +84,18 @@ def _task(data: Trajectories, named: str | None) -> Task | None:
         return None
 
 
-def _noise(privacy: TrainPrivacyConfig, summary: Summary, task: Task | None) -> tuple[Noise, ...]:
+def _noise(
+    privacy: TrainPrivacyConfig, summary: Summary, task: Task | None, schema: Schema, has_formula: bool
+) -> tuple[Noise, ...]:
     """The plans of `method=private`, were the noised count to come out exact."""
     count = summary.owners or summary.episodes
     bounds = (1.0,) * summary.action_dim  # only their number matters here
-    spaces = Spaces(summary.observation_dim, bounds, bounds, summary.mean_return is not None, summary.env)
-    problem = problem_of(spaces, task.horizon if task else None, has_env=task is not None)
+    spaces = Spaces(
+        summary.observation_dim, bounds, bounds, summary.mean_return is not None, summary.env, columns=schema
+    )
+    problem = replace(
+        problem_of(spaces, task.horizon if task else None, task is not None), has_formula=has_formula
+    )
     budget = Budget(privacy.epsilon, privacy.delta, "unit", privacy.accountant)
     budget.release_count(count)
     plans = budget.divide(

@@ -23,6 +23,7 @@ from pdmbrl.policy.own_learner import OwnLearner
 from pdmbrl.policy.rewards import reward_scale, use_learned_reward
 from pdmbrl.policy.training import train_policy
 from pdmbrl.runs.journal import Journal
+from pdmbrl.world.fitting import coded_records
 from pdmbrl.world.records import Records
 
 _OWN_ALGORITHM = "own"
@@ -39,7 +40,8 @@ class PolicyStage:
 
     def check(self, keys: Collection[str]) -> None:
         """Before any budget is spent: warn of those `keys` that would have no effect, and try the learner."""
-        recipe, values = self._recipe(self.problem), self.problem.observation_dim + self.problem.action_dim
+        sizes = self.problem.columns.state_width, self.problem.columns.choice_dim
+        recipe, values = self._recipe(self.problem), sum(sizes)
         # An actor and up to two critics.
         check_network("policy.hidden and policy.batch_size", (values, *recipe.hidden), 3, recipe.batch_size)
         steps = max(recipe.rollouts * recipe.rollout_steps, self.settings.buffer_size or 0)
@@ -48,13 +50,12 @@ class PolicyStage:
         if self.own_learner is None:
             warn_of_policy_keys(keys, recipe, recipe.algorithm, learner_named(recipe.algorithm).keys)
             return
-        sizes = self.problem.observation_dim, self.problem.action_dim
         generator = self.compute.generator(self.seed)
         self.own_learner.try_out(LearnerSetup(*sizes, recipe, self.compute, self.seed, generator))
         warn_of_policy_keys(keys, recipe, self.own_learner.name, self.own_learner.keys)
 
     def recipe(self, world: WorldModel, own_reward: bool = False) -> PolicyRecipe | None:
-        """With the values that follow from the released `world`. None where its prior is to be the policy.
+        """With the values that follow from the released `world`. None where no policy is to be learned in it.
 
         A clone would ignore an `own_reward`, so one of those is always learned from.
         """
@@ -62,14 +63,17 @@ class PolicyStage:
         problem = replace(
             self.problem,
             horizon=world.horizon,
-            random_behaviour=random_behaviour,
+            schema=world.schema,
+            random_behaviour=random_behaviour and not world.schema.action_groups,
             model_error=error,
             measured_error=world.error,
         )
-        if world.error is None and self.method.measures_error:
+        is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None and not own_reward
+        if world.error is None and is_left_to_method and world.effects:
+            return None
+        if world.error is None and self.method.measures_error and not problem.is_discrete:
             # The first recipes, which are cautious, go by the error that the model itself expects.
             return replace(self, method=method_named(self.method.name, 1))._recipe(problem)
-        is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None and not own_reward
         return (
             None if is_left_to_method and not self.method.model_can_help(problem) else self._recipe(problem)
         )
@@ -87,7 +91,9 @@ class PolicyStage:
             reward = reward_scale(world, self.seed)
         else:
             reward = use_learned_reward(world, learned_reward.to(self.compute.device), self.seed)
-        logged = self.method.experience(world, records, reward, recipe.discount) if records else None
+        logged = records and self.method.experience(
+            world, coded_records(records, world), reward, recipe.discount
+        )
         learner = self.own_learner or learner_named(recipe.algorithm)
         return train_policy(world, learner, recipe, reward, self.compute, self.seed, journal, logged)
 

@@ -1,5 +1,6 @@
 """What the user declares public, checked before any budget is spent."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,23 +8,27 @@ import numpy as np
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.text import one_line
+from pdmbrl.config.schema import reading_keys
 from pdmbrl.config.train import PublicConfig, TrainConfig
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.data.trajectories.overlap import shares_records
 from pdmbrl.methods import method_named
+from pdmbrl.pipeline.columns import refuse_unlisted_actions
+from pdmbrl.pipeline.inputs import Dataset
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
 from pdmbrl.world.public import PublicSources
 
 
-def read_public(config: TrainConfig, private: Trajectories) -> PublicSources | None:
+def read_public(config: TrainConfig, dataset: Dataset) -> PublicSources | None:
     """None unless the run has something to pre-train on, and a method that does."""
-    public = config.public
+    public, private, schema = config.public, dataset.records.data, dataset.spaces.schema
     if not (public.is_given and "public.*" in method_named(config.method).takes):
         return None
     return PublicSources(
-        None if public.env is None else _simulator(public.env, private),
-        None if public.dataset is None else _logs(public.dataset, config, private),
+        None if public.env is None else _simulator(public.env, private, schema),
+        None if public.dataset is None else _logs(public.dataset, config, private, schema),
     )
 
 
@@ -50,9 +55,16 @@ def public_caveats(public: PublicConfig) -> list[str]:
     ]
 
 
-def _simulator(env_id: str, private: Trajectories) -> Task:
-    task = load_task(env_id)
+def _simulator(env_id: str, private: Trajectories, schema: Schema) -> Task:
+    task = load_task(env_id).seen_as(private.observation_dim)
     _check_sizes(f"public.env={env_id}", task, private)
+    if any(column.has_names or column.values is None for column in schema.categories.values()) or any(
+        column.has_names or (task.action_counts and not column.is_category) for column in schema.actions
+    ):
+        raise UserError(
+            f"public.env={env_id} takes and gives numbers, so categories and discrete actions must be listed "
+            "as those numbers, with categories.COLUMN and action_values.COLUMN."
+        )
     observation = task.resets[0]
     with blamed_on(f"The simulator {env_id}"), task.open() as env:
         env.reset(seed=0)
@@ -64,10 +76,10 @@ def _simulator(env_id: str, private: Trajectories) -> Task:
     return task
 
 
-def _logs(name: str, config: TrainConfig, private: Trajectories) -> Trajectories:
+def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema) -> Trajectories:
     columns = config.public.columns
     if columns is None:
-        columns = {role: names for role, names in (config.columns or {}).items() if role != "user"}
+        columns = {role: names for role, names in reading_keys(config).items() if role != "user"}
     try:
         logs = load_trajectories(name, columns, encoding=config.encoding, date_format=config.date_format)
     except UserError as error:
@@ -80,6 +92,8 @@ def _logs(name: str, config: TrainConfig, private: Trajectories) -> Trajectories
             f"public.dataset={name} holds records of the private data, {private.source}, and nothing that is "
             "taken as public is protected. Give logs that share no record with it, or leave the key out."
         )
+    logs = _in_order_of(logs, private)
+    refuse_unlisted_actions(logs, schema)
     if not logs.has_next.any():
         raise UserError(
             f"public.dataset={name} holds no transition: every episode has one row and no next observation. "
@@ -88,6 +102,25 @@ def _logs(name: str, config: TrainConfig, private: Trajectories) -> Trajectories
     for message in logs.warnings:
         warn(f"{logs.source}: {message}")
     return logs
+
+
+def _in_order_of(logs: Trajectories, private: Trajectories) -> Trajectories:
+    """Columns with the private data's names go by those names, and any others by their place."""
+
+    def order(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int] | slice:
+        is_shuffled = names != wanted and sorted(names) == sorted(wanted)
+        return [names.index(name) for name in wanted] if is_shuffled else slice(None)
+
+    seen = order(logs.observation_names, private.observation_names)
+    taken = order(logs.action_names, private.action_names)
+    return replace(
+        logs,
+        observations=logs.observations[:, seen],
+        next_observations=logs.next_observations[:, seen],
+        actions=logs.actions[:, taken],
+        observation_names=private.observation_names if isinstance(seen, list) else logs.observation_names,
+        action_names=private.action_names if isinstance(taken, list) else logs.action_names,
+    )
 
 
 def _is_one_file(name: str, other: str | None) -> bool:

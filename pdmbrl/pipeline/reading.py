@@ -3,6 +3,7 @@
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.ledger import LedgerConfig
+from pdmbrl.config.schema import reading_keys
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource, load_trajectories
@@ -16,7 +17,7 @@ def read_data(
         raise UserError("`data` and `dataset` both give the trajectories. Leave one of them out.")
     return load_trajectories(
         config.dataset if data is None else data,
-        config.columns,
+        reading_keys(config),
         env=env or config.env,
         encoding=config.encoding,
         date_format=config.date_format,

@@ -25,8 +25,8 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
-    """`config` with the method, privacy settings and task size of the world model that it reuses."""
+def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = False) -> TrainConfig:
+    """`config` with the method, privacy settings, task size and formula of the world model that it reuses."""
     settings = source.settings
     privacy = _stated_privacy(source)
     if privacy.noise_multiplier is not None:  # Its epsilon was a result, and was not set.
@@ -51,7 +51,9 @@ def inherited(config: TrainConfig, source: ReleasedWorld) -> TrainConfig:
     if (env := source.world.env_id) and env != without_module(env):
         record_env(digest(source.content), env)  # So that the new run outlives the one that named it.
     task_size = settings.get("task_size", "auto") if config.task_size == "auto" else config.task_size
-    return replace(config, method=method, privacy=privacy, task_size=task_size)
+    is_replaced = config.reward is not None or own_reward
+    formula = config.reward_formula or (None if is_replaced else settings.get("reward_formula"))
+    return replace(config, method=method, privacy=privacy, task_size=task_size, reward_formula=formula)
 
 
 def refuse_given_defaults(config: TrainConfig, given: Collection[str]) -> None:
@@ -113,7 +115,9 @@ def fitted_dataset(run: str, name: str | None, env: str | None, own: OwnParts) -
     saved = resuming.restored_config(start, run)
     env = env if saved.env and ":" in saved.env else saved.env
     name = name or (saved.dataset if own.data is None else None)
-    dataset = load_dataset(replace(saved, dataset=name, env=env), own.data, own.env)
+    dataset = load_dataset(
+        replace(saved, dataset=name, env=env), own.data, own.env, resuming.edition_of(start)
+    )
     if dataset.digest() != start.digests.get("dataset"):
         raise UserError(
             f"{dataset.records.data.source} is not the data that the model of {run} was fitted to, which "

@@ -31,16 +31,21 @@ class TrainInputs:
     """Of each input by name, for a resumed run to compare."""
 
     @classmethod
-    def read(cls, config: TrainConfig, own: OwnParts, world: ReleasedWorld | None) -> "TrainInputs":
-        dataset = _dataset(config, own, world)
+    def read(
+        cls, config: TrainConfig, own: OwnParts, world: ReleasedWorld | None, edition: int | None = None
+    ) -> "TrainInputs":
+        dataset = _dataset(config, own, world, edition)
         spaces = world.world.spaces if world else dataset.spaces if dataset else None
         assert spaces is not None
         needs_rewards = config.stage == "policy" and method_named(config.method).learns_dynamics
-        if needs_rewards and not (spaces.has_reward or config.reward or own.reward_fn):
+        if needs_rewards and not (
+            spaces.has_reward or config.reward or own.reward_fn or config.reward_formula
+        ):
             source = config.from_run or (dataset and dataset.records.data.source) or config.out
             raise UserError(
-                f"{source} has no rewards to learn a policy from. Add reward=RUN from `pdmbrl reward`, pass "
-                "a reward_fn from Python, stop at the world model with stage=model, or clone with method=bc."
+                f"{source} has no rewards to learn a policy from. Add a reward_formula or columns.outcome, "
+                "add reward=RUN from `pdmbrl reward`, pass a reward_fn from Python, stop at the world model "
+                "with stage=model, or clone with method=bc."
             )
         reward = LearnedReward.read(config.reward, spaces) if config.reward else None
         digests = {"dataset": dataset.digest()} if dataset else {}
@@ -50,7 +55,7 @@ class TrainInputs:
         digests |= own.checked_digests(spaces, dataset.task if dataset else spaces.task())
         if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
             _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.
-        public = read_public(config, dataset.records.data) if dataset and world is None else None
+        public = read_public(config, dataset) if dataset and world is None else None
         if public and public.logs:
             digests["public.dataset"] = content_digest(public.logs)
         return cls(dataset, world, reward, public, spaces, digests)
@@ -62,9 +67,10 @@ def checked_keys(config: TrainConfig, own: OwnParts) -> list[str]:
     check_method_keys(method_named(config.method), keys)
     if own.env is not None and config.env is not None:
         raise UserError("`env` is both in the config and passed as an argument. Leave one of them out.")
-    if own.reward_fn and config.reward:
+    if own.reward_fn and (config.reward or config.reward_formula):
+        other = "reward" if config.reward else "reward_formula"
         raise UserError(
-            "reward_fn and reward both take the place of the model's reward. Leave one of them out."
+            f"reward_fn and {other} both take the place of the model's reward. Leave one of them out."
         )
     if own.dynamics is not None and config.model.optimiser == "natural":
         raise UserError("model.optimiser=natural works with the built-in networks only. Use adam or sgd.")
@@ -88,7 +94,9 @@ def world_at_hand(config: TrainConfig, own: OwnParts, resumes: bool) -> Released
     return released
 
 
-def _dataset(config: TrainConfig, own: OwnParts, world: ReleasedWorld | None) -> Dataset | None:
+def _dataset(
+    config: TrainConfig, own: OwnParts, world: ReleasedWorld | None, edition: int | None
+) -> Dataset | None:
     """The data, where a stage still needs it or a resumed run must check that it is unchanged."""
     private = method_named(config.method).private
     if config.from_run and world:
@@ -96,4 +104,4 @@ def _dataset(config: TrainConfig, own: OwnParts, world: ReleasedWorld | None) ->
     path = Path(config.dataset or "")
     if world and private and path.is_absolute() and not path.exists():
         return None
-    return load_dataset(config, own.data, own.env)
+    return load_dataset(config, own.data, own.env, edition)

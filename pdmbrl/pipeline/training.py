@@ -22,13 +22,14 @@ from pdmbrl.pipeline.resuming import TRAINING, edition_of
 from pdmbrl.pipeline.reuse import inherited
 from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand
 from pdmbrl.pipeline.world_stage import WorldStage
+from pdmbrl.policy.advice import advised_policy
 from pdmbrl.policy.learner import Learner
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import charged, enter_finished
 from pdmbrl.reports.curves import learning_curve_png
-from pdmbrl.reports.model_findings import model_findings
+from pdmbrl.reports.model_findings import advice_finding, columns_finding, model_findings
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
@@ -91,13 +92,13 @@ def train(
         ask_for_again(config.out, run.start.facts.get("objects", ()), [*own.given(), *named])
     source = world_at_hand(config, own, resumes=run.start is not None)
     if config.from_run and source:
-        config = inherited(config, source)
+        config = inherited(config, source, own.reward_fn is not None)
     keys = checked_keys(config, own)
     run.check_settings(config)
-    inputs = TrainInputs.read(config, own, source)
+    edition = edition_of(run.start)
+    inputs = TrainInputs.read(config, own, source, edition)
     # A run whose model is out can finish after its data is deleted.
     run.check_inputs(inputs.digests, unneeded=["dataset", "public.dataset"] if source else [])
-    edition = edition_of(run.start)
     world_stage, policy_stage = _checked_stages(config, inputs, own, keys, edition)
 
     identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
@@ -118,7 +119,9 @@ def train(
             with charged(Ledger(*identity["fingerprints"]), folder.run_id, reservation) as charge:
                 run.remember(folder, config, inputs.digests, facts)
                 released = world_stage.run(inputs.dataset, folder, charge)
-        settings = {"seed": config.seed, "reuses_model": config.from_run is not None}
+        settings: dict[str, Any] = {"seed": config.seed, "reuses_model": config.from_run is not None}
+        if released.world.dynamics and (config.reward_formula or "reward_formula" in released.settings):
+            settings["reward_formula"] = config.reward_formula
         return _release(released, policy_stage, inputs, own, settings, folder)
 
 
@@ -136,6 +139,7 @@ def _checked_stages(
     else:
         world = inputs.world.world
         world.use_functions(own.reward_fn, own.termination_fn)
+        world.use_formula(config.reward_formula if method.learns_dynamics else None)
         has_env, own_termination = world.start is None, own.termination_fn is not None
         problem = problem_of(world.spaces, world.horizon, has_env, own_termination, config.task_size)
     settings, own_learner = chosen_learner(config.policy, own.learner)
@@ -176,14 +180,21 @@ def _release(
     if stage:
         world.to(stage.compute.device).products = stage.compute.dtype
         world.use_functions(own.reward_fn, own.termination_fn)
-        recipe = stage.recipe(world, own_reward=reward is not None or own.reward_fn is not None)
+        has_new_formula = settings.get("reward_formula") != released.settings.get("reward_formula")
+        recipe = stage.recipe(world, own_reward=bool(reward or own.reward_fn or has_new_formula))
         guarantee = own.stated_in(guarantee, POLICY_PARTS)
         settings["policy"] = recipe and asdict(recipe)
         if names := own.names(POLICY_PARTS):
             settings["own_parts"] = settings.get("own_parts", {}) | names
-    falls_back = stage is not None and recipe is None
+    advised = advised_policy(world) if stage and recipe is None and world.effects else None
+    falls_back = stage is not None and recipe is None and advised is None
     settings["falls_back_to_prior"] = falls_back
     findings = model_findings(world, falls_back) if settings.get("trust_share") else []
+    if advised:
+        settings["advised_share"] = round(advised.changed_share, 3)
+        findings.append(advice_finding(advised.changed_share))
+    if world.spaces.columns:
+        findings.append(columns_finding(world.schema, settings.get("reward_formula")))
     result = TrainResult(folder.path, guarantee, statement(guarantee, *findings))
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
@@ -195,6 +206,7 @@ def _release(
 
     is_clone = world.dynamics is None or falls_back
     policy = Policy(world.observations, world.actions, None, world.prior) if is_clone else None
+    policy = advised.policy if advised else policy
     if stage and recipe:
         records = inputs.dataset.records if inputs.dataset and not stage.method.private else None
         policy = stage.run(

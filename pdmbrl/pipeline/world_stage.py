@@ -28,13 +28,14 @@ from pdmbrl.reports.statement import with_caveats
 from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.tensors import encode
-from pdmbrl.world.fitting import WorldFitter, requests
+from pdmbrl.world.fitting import WorldFitter, coded_records, requests
 from pdmbrl.world.public import PublicSources
 from pdmbrl.world.records import Records
 from pdmbrl.world.released import ReleasedWorld
 
 # A run asks for hundreds of means, so where a lone one is this noisy, none of them says anything.
 _DROWNING_NOISE = 0.02
+_THRESHOLD_DELTA_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class WorldStage:
     own: OwnParts = field(default_factory=OwnParts)
     public: PublicConfig = field(default_factory=PublicConfig)
     sources: PublicSources = field(default_factory=PublicSources)
+    formula: str | None = None
 
     @classmethod
     def of(
@@ -67,7 +69,9 @@ class WorldStage:
         problem = problem_of(dataset.spaces, horizon, task is not None, own_termination, config.task_size)
         compute = choose_compute(config.device, config.precision)
         method = method_named(config.method, edition)
+        problem = replace(problem, has_formula=config.reward_formula is not None)
         stage = cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)
+        stage = replace(stage, formula=config.reward_formula if method.learns_dynamics else None)
         if sources is None:
             return stage
         return replace(
@@ -102,8 +106,14 @@ class WorldStage:
     def plan(self, records: Records, folder: RunFolder | None = None) -> tuple[WorldFitter, Guarantee]:
         """Release the count and divide the budget, or take both from the checkpoint in `folder`."""
         privacy = self.privacy
+        # Selecting values can fail outright, with a chance that no Gaussian event holds.
+        failure = _THRESHOLD_DELTA_SHARE * privacy.delta * self.problem.columns.selects_values
         budget = Budget(
-            self.epsilon, privacy.delta, records.unit, privacy.accountant, Randomness(privacy.noise_seed)
+            self.epsilon,
+            privacy.delta - failure,
+            records.unit,
+            privacy.accountant,
+            Randomness(privacy.noise_seed),
         )
         saved = folder.load_checkpoint("plan") if folder else None
         count = saved[1]["noised_count"] if saved else budget.release_count(records.count)
@@ -119,7 +129,9 @@ class WorldStage:
             if folder:
                 events = [event.to_json() for event in budget.events]
                 folder.save_checkpoint("plan", {}, {"noised_count": count, "events": events})
-        guarantee = with_caveats(budget.guarantee(), *records.data.caveats, *public_caveats(self.public))
+        details = {"threshold_delta": failure} if failure else {}
+        guarantee = replace(budget.guarantee(), delta=privacy.delta, details=details)
+        guarantee = with_caveats(guarantee, *records.data.caveats, *public_caveats(self.public))
         guarantee = self.own.stated_in(guarantee, WORLD_PARTS)
         if not self.method.private:
             reason = f"method={self.method.name} reads the raw data"
@@ -134,12 +146,14 @@ class WorldStage:
             self.seed,
             self.own.dynamics,
             self.sources,
+            self.formula,
+            # Taking the failure out of the analysis costs a factor of exp(epsilon) in one direction.
+            math.log(failure) - self.epsilon if failure else -math.inf,
         )
         return fitter, guarantee
 
     def run(self, dataset: Dataset, folder: RunFolder, charge: Charge) -> ReleasedWorld:
         fitter, guarantee = self.plan(dataset.records, charge.guarding(folder))
-        world = fitter.initial_world(dataset.spaces, dataset.task if self.method.learns_dynamics else None)
         # From here on noised values reach the terminal and TensorBoard, so the ledger must cover them first.
         charge.record(guarantee)
         if guarantee.events and fitter.noised_count * guarantee.delta > 0.5:
@@ -147,9 +161,13 @@ class WorldStage:
                 f"privacy.delta={guarantee.delta:g} is large for this many units. "
                 f"Keep it well under {1 / fitter.noised_count:.0e}."
             )
-        fitted = self.method.fit(fitter, dataset.records, world, self.problem, self.model)
+        spaces = fitter.settled(dataset.records, dataset.spaces)
+        world = fitter.initial_world(spaces, dataset.task if self.method.learns_dynamics else None)
+        fitted = self.method.fit(
+            fitter, coded_records(dataset.records, world), world, self.problem, self.model
+        )
         world.needs_termination_fn = self.own.termination_fn is not None
-        settings = self._settings(dataset.spaces, guarantee) | asdict(fitter.recipe) | fitted
+        settings = self._settings(spaces, guarantee) | asdict(fitter.recipe) | fitted
         if world.error is not None:
             settings["model_error"] = world.error.model_dump()
         meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}
@@ -161,6 +179,8 @@ class WorldStage:
             "reference_returns": spaces.reference_returns,
             "task_size": None if self.problem.task_size == "auto" else self.problem.task_size,
             "own_parts": self.own.names(WORLD_PARTS),
+            "reward_formula": self.formula,
+            "schema": spaces.schema.to_json(),
             "public": public_names(self.public),
         }
         return {

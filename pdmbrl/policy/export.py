@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import json
 import logging
 import os
 import warnings
@@ -20,6 +21,7 @@ from pdmbrl.models.loading import load_policy, read_guarantee
 from pdmbrl.models.policy import Policy
 from pdmbrl.runs.files import refuse_links, write_atomically
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.schema import Schema
 
 _SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt")}
 
@@ -33,11 +35,15 @@ class ExportResult:
     private: bool
     observation_dim: int
     action_dim: int
+    schema: Path | None = None
+    """The JSON file that names each input and output, with its kind and its values."""
+    by_name: bool = False
+    """Whether each column is an input or an output of its own, so that names can be text."""
 
 
 @exact_float32()
 def export_policy(config: ExportConfig) -> ExportResult:
-    """Write the policy, with its scalers and action bounds inside, and its privacy statement beside it."""
+    """Write the policy, with its scalers and action bounds inside, and its statement and schema beside it."""
     ExportConfig.require(config)
     folder = RunFolder.open(config.run)
     policy = load_policy(config.run)
@@ -46,6 +52,10 @@ def export_policy(config: ExportConfig) -> ExportResult:
     beside = {
         out.with_name(prefix + name): folder.read_bytes(name) for name in ("statement.txt", "privacy.json")
     }
+    schema = policy.schema
+    columns = {"inputs": schema.state_names, "outputs": [column.name for column in schema.actions]}
+    described = json.dumps(columns | schema.model_dump(mode="json"), indent=1)
+    beside[out.with_name(f"{prefix}schema.json")] = f"{described}\n".encode()
     for path in (out, *beside):
         if os.path.lexists(path) and not _holds(path, beside.get(path)):
             raise UserError(f"{path} exists, and nothing is overwritten. Remove it, or choose another `out`.")
@@ -55,10 +65,16 @@ def export_policy(config: ExportConfig) -> ExportResult:
     writer = {".onnx": _onnx, ".pt2": _exported_program, ".pt": _torchscript}[out.suffix]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The exporters warn of their own internals.
-        exported = writer(policy, torch.zeros(2, policy.observation_dim))
+        exported = writer(policy, torch.zeros(2, schema.state_dim))
     for path, content in (beside | {out: exported}).items():
         write_atomically(path, content)
-    return ExportResult(out, next(iter(beside)), private, policy.observation_dim, len(policy.action_low))
+    statement, *_, schema_file = beside
+    by_name = out.suffix == ".onnx" and _has_names(schema)
+    return ExportResult(out, statement, private, schema.state_dim, len(schema.actions), schema_file, by_name)
+
+
+def _has_names(schema: Schema) -> bool:
+    return any(column.has_names for column in (*schema.observations, *schema.actions))
 
 
 def _holds(path: Path, content: bytes | None) -> bool:
@@ -108,6 +124,11 @@ def _onnx(policy: Policy, example: Tensor) -> bytes:
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")  # Source paths again.
+    if _has_names(policy.schema):
+        from pdmbrl.policy.named_onnx import with_named_columns
+
+        model = with_named_columns(model, policy.schema)
+    model.metadata_props.add(key="schema", value=policy.schema.model_dump_json())
     return bytes(model.SerializeToString())
 
 

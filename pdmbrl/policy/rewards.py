@@ -37,11 +37,14 @@ class RewardScale:
 
 @exact_float32()
 def reward_scale(world: WorldModel, seed: int) -> RewardScale:
-    """That of the data's rewards or, for a `reward_fn`, of its values on rollouts of the noised prior."""
-    if world.reward_fn is None:
-        return RewardScale(float(world.targets.centre[-1]), float(world.targets.scale[-1]))
+    """That of the data's rewards or, where those are not all there is, of rollouts of the noised prior."""
+    if world.reward_fn is None and world.formula is None and world.ending is None:
+        centre, scale = float(world.targets.centre[-1]), float(world.targets.scale[-1])
+        # Discrete tasks often pay the same for every step, and noise then gives any small spread.
+        return RewardScale(centre, max(scale, abs(centre)) if world.schema.action_groups else scale)
     generator = torch.Generator(world.device).manual_seed(seed)
-    return _scale_of(world.step(*world.wander(256, 200, generator), generator).rewards)
+    seen = _scale_of(world.step(*world.wander(256, 200, generator), generator).rewards)
+    return RewardScale(seen.centre, max(seen.scale, 0.1 * abs(seen.centre))) if world.ending else seen
 
 
 @torch.no_grad()
@@ -50,7 +53,8 @@ def use_learned_reward(
 ) -> RewardScale:
     """Put `reward` in the model's place. Preferences fix it only up to scale, so it gets unit spread."""
     generator = torch.Generator(world.device).manual_seed(seed)
-    seen = _scale_of(reward(*world.wander(256, 200, generator)))
+    states, taken = world.wander(256, 200, generator)
+    seen = _scale_of(reward(states[:, : world.observation_dim], taken))
     world.reward_fn = lambda observations, actions, _: (
         (reward(observations, actions) - seen.centre) / seen.scale + _LEARNED_MEAN
     )

@@ -52,7 +52,7 @@ class Rollouts:
     def collect(self) -> tuple[Batch, dict[str, Tensor]]:
         """The next `rollout_steps` steps, and means for the log."""
         world, recipe = self.world, self.recipe
-        shape = (recipe.rollout_steps, recipe.rollouts, world.spaces.action_dim)
+        shape = (recipe.rollout_steps, recipe.rollouts, world.schema.choice_dim)
         noises = torch.randn(shape, generator=self.generator, device=world.device)
         record = []
         for time, noise in enumerate(noises):
@@ -126,7 +126,12 @@ class Rollouts:
         # One draw stands for the mean of several, which it equals where values are locally linear.
         draws = torch.randn(step.means.shape, generator=self.generator, device=world.device)
         outcomes = world.targets.restore(step.means + step.deviations * draws / math.sqrt(_VALUE_DRAWS))
-        states = world.observations(self.observations + outcomes[..., :size])
+        if world.schema.is_plain:
+            reached = self.observations + outcomes[..., :size]
+        else:
+            reached = step.next_observations.repeat(len(outcomes), 1, 1)
+            reached[..., :size] += (outcomes - outcomes.mean(0))[..., :size]
+        states = world.observations(reached)
         values = self._values(states.flatten(0, 1)).view(len(states), -1)
         return (values - values.mean(0)).square_().sum(0).div_(max(1, len(values) - 1)).sqrt_()
 

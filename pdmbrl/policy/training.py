@@ -46,7 +46,7 @@ def train_policy(
     """The policy after the last update. None is ever picked by its score in a real environment."""
     torch.default_generator.manual_seed(seed)
     generator = compute.generator(seed)
-    sizes = world.observation_dim, world.spaces.action_dim
+    sizes = world.schema.state_width, world.schema.choice_dim
     failure_reward = (reward.of_failure - reward.centre) / reward.scale
     actor = learner.start(
         LearnerSetup(

@@ -108,7 +108,7 @@ class WorldModelVecEnv(VectorEnv[Array, Array, Array]):
         """One step of every episode, from `actions` [num_envs, action_dim]."""
         if self._observations is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
-        step, running = self._model.step(self._observations, actions), ~self._finished
+        step, running = self._model.step(self._observations, self._model.from_space(actions)), ~self._finished
         self._observations = step.next_observations
         self._ages += 1
         rewards = running * (step.rewards - self._penalty * step.uncertainty).astype(np.float64)

@@ -82,7 +82,10 @@ def centres_and_scales(
 def _clipped_mean(rows: Floats, typical: float, moments: NoisedMeans) -> Floats:
     """A mean of values near `typical`, shrunk to zero as far as noise drowns it."""
     bound = typical * math.sqrt(rows.shape[1])
-    return moments.ask([rows], bound) / (1 + (moments.deviation(bound) / typical) ** 2)
+    # A unit that never shows a column has no say on it.
+    return moments.ask([np.where(np.isnan(rows), 0.0, rows)], bound) / (
+        1 + (moments.deviation(bound) / typical) ** 2
+    )
 
 
 def _median_octaves(

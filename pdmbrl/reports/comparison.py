@@ -13,7 +13,7 @@ from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.compare import CompareConfig
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.models.loading import load_policy
+from pdmbrl.models.loading import load_policy, read_training_settings, read_world
 from pdmbrl.models.named_env import trusted_env
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.models.world import WORLD_MODEL_FILE
@@ -119,6 +119,17 @@ def _row(
     config: CompareConfig,
     cache: KeptEvaluations,
 ) -> Row:
+    if env is None and not _can_estimate(first := runs[0]):
+        return Row(
+            label,
+            first.method,
+            first.epsilon,
+            settings,
+            len(runs),
+            None,
+            private=first.private,
+            source="none",
+        )
     evaluations = [_evaluation(run, env, config, cache) for run in runs]
     returns = [evaluation.mean_return for evaluation in evaluations]
     scores = [e.normalised_score for e in evaluations if e.normalised_score is not None]
@@ -138,6 +149,15 @@ def _row(
     )
 
 
+def _can_estimate(run: FoundRun) -> bool:
+    """With no environment, a return can come only from the run's own dynamics and rewards."""
+    if not run.folder.has(WORLD_MODEL_FILE):
+        return False
+    stated = read_world(run.folder).description
+    has_rewards = stated.spaces.has_reward or read_training_settings(run.folder).reward_formula is not None
+    return "dynamics" in stated.parts and has_rewards and not stated.needs_termination_fn
+
+
 def _evaluation(run: FoundRun, env: str | None, config: CompareConfig, cache: KeptEvaluations) -> Evaluation:
     settings = EvaluateConfig(run.folder.path, config.episodes, config.seed, env)
     load_policy(run.folder.path)  # A kept evaluation must not hide damage that came after it.
@@ -152,11 +172,11 @@ def _with_shares(
 ) -> list[Row]:
     """(return - random) / (baseline - random)."""
     for share, methods in _BASELINES.items():
-        baselines = [row.mean_return for row in rows if row.method in methods]
+        baselines = [row.mean_return for row in rows if row.method in methods and row.mean_return is not None]
         if not baselines or task is None:
             continue
         key = f"random {task.env_id} {task.settings} {task.reference} {config.episodes} {config.seed}"
         floor = cache.get(key, lambda: random_return(task, config.episodes, config.seed))
         if (lead := max(baselines) - floor) > 0:
-            rows = [Row(**vars(row) | {share: (row.mean_return - floor) / lead}) for row in rows]
+            rows = [Row(**vars(row) | {share: ((row.mean_return or 0.0) - floor) / lead}) for row in rows]
     return rows

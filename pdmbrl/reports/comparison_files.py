@@ -26,7 +26,8 @@ class Row:
     epsilon: float
     settings: str
     seeds: int
-    mean_return: float
+    mean_return: float | None
+    """None where there is no environment, and the run has no model that could estimate it."""
     interval: float | None = None
     """Half the width of Student's 95% interval over seeds."""
     normalised_score: float | None = None
@@ -39,6 +40,8 @@ class Row:
 
 
 def _return_cell(row: Row) -> str:
+    if row.mean_return is None:
+        return "no estimate"
     digits = 0 if abs(row.mean_return) >= 100 else 1
     interval = "" if row.interval is None else f" ± {row.interval:,.{digits}f}"
     return f"{row.mean_return:,.{digits}f}{interval}" + (" (model estimate)" if "model" in row.source else "")
@@ -124,12 +127,12 @@ def _series_name(row: Row) -> str:
 
 def _draw(axes: Axes, rows: Sequence[Row], names: list[str]) -> None:
     series: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
+    for row in (row for row in rows if row.mean_return is not None):
         series[_series_name(row)].append(row)
     handles: list[Any] = []
     for name, points in series.items():
         colour = "grey" if points[0].method == "data" else f"C{names.index(name)}"
-        means, intervals = [row.mean_return for row in points], [row.interval or 0.0 for row in points]
+        means, intervals = [row.mean_return or 0.0 for row in points], [row.interval or 0.0 for row in points]
         if points[0].epsilon == math.inf:
             handles.append(axes.axhline(means[0], color=colour, linestyle="--"))
             axes.axhspan(

@@ -31,8 +31,8 @@ _FALLBACK_HORIZON = 1000
 
 _Episodes = tuple[NDArray[np.float64], NDArray[np.int64]]
 """Returns and lengths, each [episodes]."""
-_Act = Callable[[NDArray[Any]], NDArray[Any]]
-"""Observations [rows, obs] -> actions [rows, act]."""
+_Act = Callable[[NDArray[Any], Any], tuple[NDArray[Any], Any]]
+"""Observations [rows, obs] and a memory [rows, ...] or None -> actions [rows, act], and the next memory."""
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,9 @@ def evaluate(
             warn(
                 f"{task.env_id} gives its own rewards and terminations, so the functions passed are not used."
             )
+        task = task.seen_as(policy.observation_dim)
         _check_fit(policy, task)
-        returns, lengths = _episodes(
-            lambda batch: policy.predict(batch)[0], task, config.episodes, config.seed, config.horizon
-        )
+        returns, lengths = _episodes(policy.predict, task, config.episodes, config.seed, config.horizon)
     mean = float(returns.mean())
     if not math.isfinite(mean):
         raise UserError(
@@ -128,6 +127,8 @@ def _check_fit(policy: Policy, task: Task) -> None:
             f"actions, but {task.env_id} has {task.observation_dim} and {task.action_dim}. "
             "Choose another `env`."
         )
+    if any(column.has_names for column in (*policy.schema.observations, *policy.schema.actions)):
+        raise UserError(f"The policy takes or gives names, and {task.env_id} only numbers. Leave out `env`.")
 
 
 def random_return(task: Task, episodes: int, seed: int) -> float:
@@ -136,8 +137,12 @@ def random_return(task: Task, episodes: int, seed: int) -> float:
     if task.reference is not None:
         return task.reference[0]
 
-    def act(observations: NDArray[Any]) -> NDArray[Any]:
-        return rng.uniform(task.action_low, task.action_high, (len(observations), task.action_dim))
+    # Discrete actions are rounded, which would make the lowest and the highest half as likely.
+    slack = 0.5 * bool(task.action_counts)
+    low, high = task.action_low - slack, task.action_high + slack
+
+    def act(observations: NDArray[Any], _: None) -> tuple[NDArray[Any], None]:
+        return rng.uniform(low, high, (len(observations), task.action_dim)), None
 
     return float(_episodes(act, task, episodes, seed, None)[0].mean())
 
@@ -159,16 +164,18 @@ def _play(act: _Act, task: Task, envs: list[Env], seeds: NDArray[Any], horizon: 
     """
     observations = np.array([env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=False)])
     returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), dtype=np.int64)
-    running = np.ones(len(seeds), dtype=bool)
+    running, memory = np.ones(len(seeds), dtype=bool), None
     for _ in range(horizon):
         if not running.any():
             break
         lengths += running
-        actions = act(observations[running]).clip(task.action_low, task.action_high).astype(np.float32)
-        for index, action in zip(np.flatnonzero(running), actions, strict=True):
+        playing, (actions, memory) = np.flatnonzero(running), act(observations[running], memory)
+        actions = actions.clip(task.action_low, task.action_high).astype(np.float32)
+        for index, action in zip(playing, actions, strict=True):
             observations[index], reward, terminated, truncated, _ = envs[index].step(action)
             returns[index] += float(reward)
             running[index] = not (terminated or truncated)
+        memory = None if memory is None else memory[running[playing]]
     return returns, lengths
 
 

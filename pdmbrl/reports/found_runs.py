@@ -9,6 +9,9 @@ from typing import Any
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.config.kinds import Columns
+from pdmbrl.config.schema import reading_keys
 from pdmbrl.models.loading import read_guarantee, read_training_settings
 from pdmbrl.models.named_env import without_module
 from pdmbrl.models.policy import POLICY_FILE
@@ -21,7 +24,10 @@ _NOT_SETTINGS = {
     *("out", "resume", "stage", "from_run", "device", "columns", "encoding", "date_format"),
 }
 # What a run that reuses a model takes from the run that fitted it.
-_INHERITED = ("dataset", "columns", "encoding", "date_format", "model", "prior", "public", "from_run")
+_INHERITED = (
+    *("dataset", "columns", "encoding", "date_format", "model", "prior", "public", "from_run"),
+    *("action_values", "categories", "periods", "history"),
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class DataSource:
 
     dataset: str
     env: str | None
-    columns: dict[str, str] | None = None
+    columns: Columns | None = None
     encoding: str | None = None
     date_format: str | None = None
 
@@ -85,7 +91,12 @@ def _describe(folder: RunFolder, by_place: dict[str, RunFolder]) -> FoundRun:
         # As with files, only the last part is shown, unless another dataset has that name too.
         dataset = f"{start.in_memory[:8]}/data from Python"
     elif dataset and origin:
-        reading = (config.get(key) for key in ("columns", "encoding", "date_format"))
+        keys: dict[str, Any] = {key: config.get(key) for key in ("columns", "categories", "action_values")}
+        reading = (
+            reading_keys(InspectConfig(**keys)) or None,
+            config.get("encoding"),
+            config.get("date_format"),
+        )
         source = DataSource(dataset, started_with(origin).get("env"), *reading)
     elif dataset and is_demo(dataset):
         source = DataSource(dataset, published.env and without_module(published.env))

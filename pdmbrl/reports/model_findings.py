@@ -1,6 +1,32 @@
-"""A world model's measured error in plain words."""
+"""What a run found out, in plain words: its model's error, what its policy rests on, and its columns."""
 
+from pdmbrl.common.text import one_line
 from pdmbrl.models.world import WorldModel
+from pdmbrl.tasks.schema import Column, Schema
+
+_MOST_NAMED = 12
+
+
+def columns_finding(schema: Schema, formula: str | None) -> str:
+    sentences = [f"Observations: {_named(schema.observations)}.", f"Actions: {_named(schema.actions)}."]
+    sentences += [f"The policy sees the last {schema.history} steps."] * (schema.history > 1)
+    sentences += [f"The outcome is {schema.outcome}."] * (schema.outcome is not None)
+    sentences += [f"The reward was given as {one_line(formula)}."] if formula else []
+    return " ".join([*sentences, "The columns' names, and what was declared of them, are taken as public."])
+
+
+def _named(columns: tuple[Column, ...]) -> str:
+    more = f" and {len(columns) - _MOST_NAMED:,} more" if len(columns) > _MOST_NAMED else ""
+    return ", ".join(column.described() for column in columns[:_MOST_NAMED]) + more
+
+
+def advice_finding(changed_share: float) -> str:
+    return (
+        "The model sees too little of what an action does, so the policy was not learned in it. It goes by "
+        "what each action gained in the logs, among similar states. It takes the usual logged action unless "
+        "another, often logged there, leads by more than the noise. That holds for "
+        f"{changed_share:.0%} of logged steps. It assumes that nothing unlogged drove the logged actions."
+    )
 
 
 def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
@@ -11,7 +37,7 @@ def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
             "steps that it was not fitted to. Do not rely on the policy without testing it."
         ]
     worst = max(range(len(error.columns)), key=error.columns.__getitem__)
-    column = "the reward" if worst == world.observation_dim else f"observation {worst} (counted from 0)"
+    column = "the reward" if worst == world.observation_dim else world.schema.observations[worst].name
     margin = 2 * error.mean_noise
     findings = [
         "How good the world model is: on logged steps that it was not fitted to, its prediction of one step "

@@ -36,7 +36,7 @@ def task_of(env: EnvSource) -> Task:
         return task
     second.close()
     first.close()
-    return replace(task, open=lambda: flattened(_made(env), name), copyable=True)
+    return describe(name, lambda: flattened(_made(env), name))
 
 
 def _made(env: Any) -> Env:

@@ -13,6 +13,14 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.config.limits import MAX_HORIZON
+from pdmbrl.tasks.discrete import (
+    box_around,
+    discrete_observations,
+    discrete_parts,
+    with_indices,
+    with_vector_actions,
+    wrapped,
+)
 from pdmbrl.tasks.envs import Env, family, make_env, time_limit
 from pdmbrl.tasks.termination import TerminationRule, never, rule_of
 
@@ -45,6 +53,27 @@ class Task:
     """Whether `env_id` and `settings` are enough to create it again."""
     copyable: bool = True
     """Whether each `open` gives another environment, so that episodes can run side by side."""
+    action_counts: tuple[int, ...] = ()
+    """How many values each action has, if they are discrete. They count up from `action_low`."""
+    observation_parts: tuple[range, ...] = ()
+    """The values of each observation, if all are discrete. It is one-hot until it is `seen_as` those."""
+
+    def seen_as(self, observation_dim: int) -> "Task":
+        """With discrete observations as their own numbers, if that is how data of this width has them."""
+        is_indexed = len(self.observation_parts) == observation_dim != self.observation_dim
+        return self._indexed if is_indexed else self
+
+    @cached_property
+    def _indexed(self) -> "Task":
+        parts = self.observation_parts
+        low, high = (np.array([part[end] for part in parts], np.float32) for end in (0, -1))
+        return replace(
+            self,
+            open=partial(wrapped, self.open, partial(with_indices, parts=parts)),
+            observation_dim=len(parts),
+            observation_low=low,
+            observation_high=high,
+        )
 
     @property
     def never_terminates(self) -> bool:
@@ -79,7 +108,7 @@ class Task:
 def load_task(
     env_id: str, settings: Mapping[str, Any] | None = None, reference: tuple[float, float] | None = None
 ) -> Task:
-    """Describe a Gymnasium or dm_control environment with bounded continuous actions.
+    """Describe a Gymnasium or dm_control environment, whose actions are bounded or discrete.
 
     `settings` go to `gymnasium.make`. `reference` is the returns that score 0 and 100, in place of D4RL's.
     """
@@ -103,11 +132,14 @@ def describe(name: str, open_env: Callable[[], AbstractContextManager[Env]]) -> 
     """The spaces and the time limit of the flat environment that `open_env` gives."""
     with open_env() as env:
         observations, actions, horizon = env.observation_space, env.action_space, time_limit(env)
+        observation_parts = discrete_observations(env)
     assert isinstance(observations, gym.spaces.Box)
+    if action_parts := discrete_parts(actions):
+        open_env = partial(wrapped, open_env, with_vector_actions)
+        actions = box_around(action_parts)
     if not isinstance(actions, gym.spaces.Box):
         raise UserError(
-            f"{name} has discrete actions ({actions}), and only continuous actions are supported. "
-            "Choose a task whose action space is a Box."
+            f"{name} has the action space {actions}. Choose a task with a Box, Discrete or MultiDiscrete one."
         )
     if not actions.is_bounded():
         raise UserError(f"{name} has unbounded actions. Use a version of it with finite bounds.")
@@ -116,4 +148,5 @@ def describe(name: str, open_env: Callable[[], AbstractContextManager[Env]]) -> 
     action_bounds = actions.low.astype(np.float32), actions.high.astype(np.float32)
     # A limit such as 10**9 is how people write that there is none.
     horizon = horizon if horizon and horizon <= MAX_HORIZON else None
-    return Task(name, open_env, observations.shape[0], low, high, *action_bounds, horizon)
+    task = Task(name, open_env, observations.shape[0], low, high, *action_bounds, horizon)
+    return replace(task, action_counts=tuple(map(len, action_parts)), observation_parts=observation_parts)

@@ -3,6 +3,7 @@
 Each maps [batch, observation] to [batch] booleans. They are written as "not healthy", so a NaN terminates.
 """
 
+import math
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -31,9 +32,14 @@ def inverted_pendulum(observations: "Tensor") -> "Tensor":
     return ~(observations.isfinite().all(dim=-1) & (observations[..., 1].abs() <= 0.2))
 
 
+def cartpole(observations: "Tensor") -> "Tensor":
+    return ~((observations[..., 0].abs() <= 2.4) & (observations[..., 2].abs() <= math.radians(12)))
+
+
 RULES: dict[str, TerminationRule] = {
     "Pendulum": never,
     "HalfCheetah": never,
+    "CartPole": cartpole,
     "Hopper": hopper,
     "Walker2d": walker2d,
     "InvertedPendulum": inverted_pendulum,

@@ -1,15 +1,15 @@
-"""Fitting a world model privately: the mechanisms it asks for, and the order in which they run."""
+"""Fitting a world model privately: the order in which its mechanisms run."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-import numpy as np
 import torch
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
 from pdmbrl.models.dynamics import Dynamics
-from pdmbrl.models.episodes import StartModel, TerminationModel
+from pdmbrl.models.effects import Cells, Effects
+from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.state_space import StateSpace
@@ -17,48 +17,29 @@ from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.module_checks import build_ensemble
 from pdmbrl.nets.modules import ModuleFactory
-from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.curvature import draws_around
 from pdmbrl.privacy.fedavg import FedAvg, Server
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans, quantile
+from pdmbrl.privacy.selection import NamesPlan
 from pdmbrl.privacy.updates import LocalTraining, Objective
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
+from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
-from pdmbrl.world import objectives, trust
+from pdmbrl.world import objectives, settling, trust
+from pdmbrl.world.coding import coded
+from pdmbrl.world.evidence import Evidence
+from pdmbrl.world.lengths import calibrate_endings
 from pdmbrl.world.probes import fitted_probes
 from pdmbrl.world.public import PublicSources, pretrain
-from pdmbrl.world.records import Records
-from pdmbrl.world.scaling import fit_scalers, fit_whitening
-
-NETWORK_STAGES = ("dynamics", "prior", "start", "termination")
-
-
-def requests(recipe: WorldRecipe) -> list[Request]:
-    """Every Gaussian mechanism that `WorldFitter` runs for `recipe`."""
-    asked = []
-    if recipe.statistics_share:
-        asked.append(Request("scale_search", 0.6 * recipe.statistics_share, rounds=SEARCH_ROUNDS))
-        asked.append(Request("scale_moments", 0.4 * recipe.statistics_share, rounds=MOMENT_ROUNDS))
-    if recipe.whitening_share:
-        asked.append(Request("whitening", recipe.whitening_share))
-    if recipe.horizon is None:
-        asked.append(Request("episode_length", 0.02, rounds=10))
-    if recipe.termination:
-        asked.append(Request("termination_rate", 0.01))
-    if recipe.prior and recipe.prior.keep < 1:
-        asked.append(Request("return_quantile", 0.01, rounds=12))
-    if recipe.trust_share:
-        asked.append(Request("model_error", recipe.trust_share, rounds=trust.ROUNDS))
-    networks = (recipe.model, recipe.prior, recipe.start, recipe.termination)
-    return asked + [
-        Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
-        for name, network in zip(NETWORK_STAGES, networks, strict=True)
-        if network
-    ]
+from pdmbrl.world.records import Records, rows_worth_drawing
+from pdmbrl.world.requests import NETWORK_STAGES as NETWORK_STAGES
+from pdmbrl.world.requests import requests as requests
+from pdmbrl.world.returns import step_rewards
+from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
 
 
 @dataclass(frozen=True)
@@ -75,11 +56,37 @@ class WorldFitter:
     dynamics: ModuleFactory | None = None
     """Makes the members of the ensemble, in place of dense networks."""
     public: PublicSources = field(default_factory=PublicSources)
+    formula: str | None = None
+    log_failure: float = -math.inf
+    """Of the chance that a value which only one unit holds is selected."""
+
+    @property
+    def mechanisms(self) -> Mechanisms:
+        return Mechanisms(self.plans, self.noised_count, self.randomness)
+
+    def settled(self, records: Records, spaces: Spaces) -> Spaces:
+        """`spaces` with what their schema leaves open. It fixes the networks' sizes, so it comes first."""
+        if not {"column_kinds", "category_values"} & self.plans.keys():
+            return spaces
+        journal, schema = Journal(self.folder, "schema"), spaces.schema
+        if saved := journal.restore():
+            return replace(spaces, columns=Schema.model_validate(saved[2]))
+        if "category_values" in self.plans:
+            most = settling.VALUES_PER_UNIT * len(schema.categories)
+            plan = NamesPlan(self.plans["category_values"], most, self.log_failure)
+            schema = settling.with_values(schema, records, plan, self.randomness)
+        if "column_kinds" in self.plans:
+            votes = self.mechanisms.tallies("column_kinds")
+            schema = settling.with_kinds(
+                schema, records, votes, self.noised_count, finds_new=self.recipe.start is not None
+            )
+        journal.save(0, {}, schema.to_json())
+        return replace(spaces, columns=schema)
 
     def initial_world(self, spaces: Spaces, task: Task | None = None) -> WorldModel:
         """Untrained, with weights that follow the seed. `task` is where its episodes start, if anywhere."""
         recipe, generator = self.recipe, torch.Generator().manual_seed(self.seed)
-        states, actions = spaces.observation_dim, spaces.action_dim
+        schema = spaces.schema
 
         def gain(part: NetworkRecipe) -> float:
             # Natural steps below a faint last layer would be huge.
@@ -89,6 +96,7 @@ class WorldFitter:
             return EnsembleMLP(part.members, (inputs, *part.hidden, outputs), "silu", generator, gain(part))
 
         world = WorldModel(spaces, recipe.horizon or 0)
+        world.samples = recipe.samples
         if model := recipe.model:
             world.dynamics = self.initial_dynamics(
                 spaces, model.members, model.hidden, generator, gain(model)
@@ -96,11 +104,15 @@ class WorldFitter:
         if task and not task.registered:
             world.state_space = StateSpace.of(task)
         if recipe.prior:
-            world.prior = BehaviourPrior(network(recipe.prior, states, actions))
+            world.prior = BehaviourPrior(
+                network(recipe.prior, schema.state_width, schema.choice_dim), schema.group_sizes
+            )
         if recipe.start:
-            world.start = StartModel.initial(states, generator)
+            world.start = StartModel.initial(spaces.observation_dim, generator)
         if recipe.termination:
-            world.termination = TerminationModel(network(recipe.termination, states, 1))
+            world.termination = TerminationModel(network(recipe.termination, schema.state_width, 1))
+        if recipe.ending:
+            world.ending = EndingModel(network(recipe.ending, schema.state_width + schema.action_width, 2))
         return world.to(self.compute.device)
 
     def initial_dynamics(
@@ -111,22 +123,29 @@ class WorldFitter:
             return Dynamics(build_ensemble(self.dynamics, members, inputs, outputs, self.seed))
         return Dynamics(EnsembleMLP(members, (inputs, *hidden, outputs), "silu", generator, gain))
 
-    def fit(self, records: Records, world: WorldModel) -> WorldModel:
-        """Fit the `initial_world`, in place."""
-        least_return = self._statistics(records, world)
-        recipe = self.recipe
+    def fit(self, records: Records, world: WorldModel, fit_scalers: ScalerFit | None = None) -> WorldModel:
+        """Fit the `initial_world` to `coded_records`, in place. `fit_scalers` replaces the private ones."""
+        recipe, formula = self.recipe, Formula(self.formula, world.schema) if self.formula else None
+        survey = surveyed(
+            world, records, recipe, self.mechanisms, formula, Journal(self.folder, "statistics"), fit_scalers
+        )
         if world.start and recipe.start:
             self._train("start", recipe.start, world, objectives.start_objective(world, records))
         if world.termination and recipe.termination:
-            self._train(
-                "termination", recipe.termination, world, objectives.termination_objective(world, records)
-            )
+            objective = objectives.termination_objective(world, records)
+            self._train("termination", recipe.termination, world, objective)
+        if world.ending and (ending := recipe.ending):
+            ending = replace(ending, batch_size=rows_worth_drawing(world, ending.batch_size))
+            objective = objectives.ending_objective(world, records, ending.batch_size)
+            self._train("termination", ending, world, objective, part="ending")
         if world.prior and recipe.prior:
-            self._train(
-                "prior", recipe.prior, world, objectives.prior_objective(world, records, least_return)
-            )
+            objective = objectives.prior_objective(world, records, survey.least_return)
+            self._train("prior", recipe.prior, world, objective)
+        if "action_effects" in self.plans:
+            self._measure_effects(records, world, survey, formula)
         if world.dynamics and recipe.model:
             self._fit_dynamics(records, world, recipe.model)
+            self._calibrate(records, world)
         return world
 
     def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
@@ -144,8 +163,37 @@ class WorldFitter:
         if saved := journal.restore():
             world.error = ModelError.model_validate(saved[2]) if saved[2] else None
         else:
-            world.error = trust.measure_error(world, records, held_out, self._means("model_error"))
+            world.error = trust.measure_error(world, records, held_out, self.mechanisms.means("model_error"))
             journal.save(0, {}, world.error.model_dump() if world.error else {})
+
+    def _measure_effects(
+        self, records: Records, world: WorldModel, survey: Survey, formula: Formula | None
+    ) -> None:
+        journal, tallies = Journal(self.folder, "effects"), self.mechanisms.tallies
+        if saved := journal.restore():
+            for number, column in enumerate(saved[2]["columns"]):
+                cells = Cells(saved[1][f"{number}.cells.centres"], column)
+                world.effects.append(Effects(cells, sum(world.schema.group_sizes)))
+            world.effects.to(world.device).load_state_dict(saved[1])
+            return
+        rewards = step_rewards(records.data, formula)
+        evidence = Evidence(
+            world, records, rewards, survey.returns, tallies("state_values"), tallies("action_effects")
+        )
+        clustering = tallies("cells") if "cells" in self.plans else None
+        tables = evidence.measure(clustering, self.recipe.columns.effect_tables > bool(clustering), self.seed)
+        world.effects.extend(tables)
+        journal.save(0, world.effects.state_dict(), {"columns": [table.cells.column for table in tables]})
+
+    def _calibrate(self, records: Records, world: WorldModel) -> None:
+        if world.ending is None or "episode_totals" not in self.plans:
+            return
+        journal = Journal(self.folder, "episode_totals")
+        if saved := journal.restore():
+            world.ending.offsets.copy_(saved[1]["offsets"])
+        else:
+            calibrate_endings(world, records, self.mechanisms.means("episode_totals"), self.seed)
+            journal.save(0, {"offsets": world.ending.offsets}, {})
 
     def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
         return FedAvg(
@@ -158,67 +206,24 @@ class WorldFitter:
             self.compute.dtype,
         )
 
-    def _train(self, name: str, recipe: NetworkRecipe, world: WorldModel, objective: Objective) -> None:
-        part, journal = getattr(world, name), Journal(self.folder, name)
-        snapshots = self.trainer(name, recipe).fit(part.network, objective, journal, recipe.snapshots)
-        part.network = part.network.stacked(snapshots)
+    def _train(
+        self,
+        name: str,
+        recipe: NetworkRecipe,
+        world: WorldModel,
+        objective: Objective,
+        part: str | None = None,
+    ) -> None:
+        """By the plan `name`, the `part` of the world that has that name unless another is given."""
+        module, journal = getattr(world, part or name), Journal(self.folder, name)
+        if not recipe.local_epochs:
+            recipe = replace(recipe, batch_size=rows_worth_drawing(world, recipe.batch_size))
+        snapshots = self.trainer(name, recipe).fit(module.network, objective, journal, recipe.snapshots)
+        module.network = module.network.stacked(snapshots)
 
-    def _means(self, name: str) -> NoisedMeans:
-        return NoisedMeans(self.plans[name], self.noised_count, self.randomness)
 
-    def _statistics(self, records: Records, world: WorldModel) -> float | None:
-        """Set the world's scalers and horizon. Returns the least return that the prior clones."""
-        journal = Journal(self.folder, "statistics")
-        if saved := journal.restore():
-            _, tensors, description = saved
-            if "termination" not in description["parts"]:
-                world.termination = None
-            world.load_state_dict(world.state_dict() | tensors)
-            world.horizon, world.action_power = (
-                description["horizon"],
-                float(np.float32(description["action_power"])),
-            )
-            saved_return: float | None = description["least_return"]
-            return saved_return
-        if "scale_search" in self.plans:
-            # Cloning needs the reward's scale only to rank episodes.
-            with_targets = self.recipe.model is not None or "return_quantile" in self.plans
-            fit_scalers(
-                world, records, self._means("scale_search"), self._means("scale_moments"), with_targets
-            )
-        if "whitening" in self.plans:
-            fit_whitening(world, records, self._means("whitening"))
-        if "episode_length" in self.plans:
-            search = self._means("episode_length")
-            world.horizon = round(
-                2 ** quantile(np.log2(records.data.lengths), records.episode_units, 0.6, (0, 14), search)
-            )
-        if world.termination is not None:
-            share = objectives.LAST_STEP_SHARE
-            world.termination.oversampling.fill_(math.log1p(world.horizon * share / (1 - share)))
-            if not self._episodes_terminate(records):
-                world.termination = None
-        least_return = self._least_return(records, world)
-        journal.save(0, world.state_dict(), world.description() | {"least_return": least_return})
-        return least_return
-
-    def _episodes_terminate(self, records: Records) -> bool:
-        """Whether terminations stand out from the noise. A policy would exploit a model of none."""
-        ended = records.data.terminated[records.data.last_rows]
-        any_ended = np.bincount(records.episode_units, ended) > 0
-        means = self._means("termination_rate")
-        return bool(means.ask([any_ended[:, None].astype(np.float64)], 1.0)[0] > 3.5 * means.deviation(1.0))
-
-    def _least_return(self, records: Records, world: WorldModel) -> float | None:
-        if "return_quantile" not in self.plans or self.recipe.prior is None:
-            return None
-        scale = float(world.targets.scale[-1])
-        # On this scale the search resolves returns of either sign and any size to about one percent.
-        values = np.arcsinh(records.returns / scale)
-        level = 1 - self.recipe.prior.keep
-        return scale * math.sinh(
-            quantile(values, records.episode_units, level, (-16, 16), self._means("return_quantile"))
-        )
+def coded_records(records: Records, world: WorldModel) -> Records:
+    return Records(coded(records.data, world.observations))
 
 
 def _replace_by_draws(world: WorldModel, pairs: int, seed: int) -> None:

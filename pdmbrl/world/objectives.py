@@ -6,12 +6,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pdmbrl.config.recipe import NetworkRecipe
-from pdmbrl.models.dynamics import loss_gradient
 from pdmbrl.models.episodes import start_loss, termination_gradient
-from pdmbrl.models.prior import cloning_gradient
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.units import FavouringUnits, Indices, Units
 from pdmbrl.privacy.updates import Objective, gradient_of
+from pdmbrl.world.examples import dynamics_gradient
 from pdmbrl.world.probes import training_probes
 from pdmbrl.world.records import Records, on_device
 
@@ -34,21 +33,23 @@ def _favouring_edges(records: Records, keep: NDArray[np.bool_] | None) -> Units:
     """First steps begin every episode, and last steps decide a termination. Both are rare."""
     edges = np.zeros(records.data.steps, bool)
     edges[np.concatenate(edge_rows(records))] = True
+    if keep is not None:
+        edges &= keep
+        # Gaps can take all of a unit's edges, and it must not draw from its neighbour's.
+        edges |= keep & (np.bincount(records.row_units, edges, records.count) == 0)[records.row_units]
     steps = records.steps(keep)
-    return FavouringUnits(
-        steps.offsets, steps.rows, records.steps(edges if keep is None else edges & keep), _EDGE_SHARE
-    )
+    return FavouringUnits(steps.offsets, steps.rows, records.steps(edges), _EDGE_SHARE)
 
 
 def dynamics_objective(
     world: WorldModel, records: Records, recipe: NetworkRecipe, held_out: NDArray[np.bool_] | None = None
 ) -> Objective:
-    """On every step with a successor, but those `held_out` [rows]."""
-    keep = records.data.has_next if held_out is None else records.data.has_next & ~held_out
+    """On every step that shows where it led, but those `held_out` [rows]."""
+    keep = records.teaching_rows if held_out is None else records.teaching_rows & ~held_out
     return Objective(
         _favouring_edges(records, keep),
         records.transitions(world),
-        loss_gradient(recipe.loss, recipe.huber_width),
+        dynamics_gradient(world, recipe.loss, recipe.huber_width),
         probes=training_probes(world) if recipe.curvature == "rollouts" else None,
     )
 
@@ -56,15 +57,40 @@ def dynamics_objective(
 def prior_objective(world: WorldModel, records: Records, least_return: float | None) -> Objective:
     """Clone every episode, or those that reach the already released `least_return`."""
     keep = None if least_return is None else np.repeat(records.returns >= least_return, records.data.lengths)
-    return Objective(_favouring_edges(records, keep), records.decisions(world), cloning_gradient)
+    assert world.prior is not None
+    return Objective(_favouring_edges(records, keep), records.decisions(world), world.prior.gradient)
 
 
 def start_objective(world: WorldModel, records: Records) -> Objective:
     def gather(rows: Indices) -> tuple[Tensor, Tensor]:
-        states = world.observations(on_device(records.data.observations.take(rows, 0), world))
+        frames = records.data.observations.take(rows, 0)[..., : world.observation_dim]
+        states = world.observations.standardised(on_device(frames, world))
         return torch.zeros_like(states[..., :1]), states
 
     return Objective(records.one_per_episode(records.data.offsets[:-1]), gather, gradient_of(start_loss))
+
+
+def ending_objective(world: WorldModel, records: Records, batch_size: int) -> Objective:
+    """Last steps are drawn apart, since they are rare, and weights make a batch stand for a mean episode."""
+    assert world.ending is not None
+    ending, data, steps = world.ending, records.data, records.steps()
+    lasts, is_last = int(batch_size * LAST_STEP_SHARE), np.zeros(data.steps, bool)
+    is_last[data.last_rows] = True
+    mean_lengths = np.diff(steps.offsets) / np.bincount(records.episode_units)
+
+    def gather(rows: Indices) -> tuple[Tensor, Tensor]:
+        states, actions = (on_device(part.take(rows, 0), world) for part in (data.observations, data.actions))
+        rewards = np.zeros(rows.shape, np.float32) if data.rewards is None else data.rewards[rows]
+        weights = ~is_last[rows] * mean_lengths[records.row_units[rows]] * batch_size / (batch_size - lasts)
+        weights[:, :lasts] = batch_size / lasts
+        targets = [on_device(part, world).float() for part in (data.terminated[rows], rewards, weights)]
+        targets[1] = ending.reward(targets[1])
+        return torch.cat([world.observations(states), world.actions(actions)], -1), torch.stack(targets, -1)
+
+    units = FavouringUnits(
+        steps.offsets, steps.rows, records.one_per_episode(data.last_rows), LAST_STEP_SHARE
+    )
+    return Objective(units, gather, ending.gradient)
 
 
 def termination_objective(world: WorldModel, records: Records) -> Objective:

@@ -27,8 +27,11 @@ def _settled(world: WorldModel, count: int, seed: int) -> Tensor:
     """Gaussian states with the data's correlations, each moved on by a few steps of the noised prior."""
     assert world.prior is not None
     generator, device = torch.Generator(world.device).manual_seed(seed), world.device
-    white = torch.randn(count, world.observation_dim, generator=generator, device=device)
-    observations = world.observations.restore(torch.linalg.solve(world.prior.whitening, white.T).T)
+    if world.schema.is_plain:
+        white = torch.randn(count, world.observation_dim, generator=generator, device=device)
+        observations = world.observations.restore(torch.linalg.solve(world.prior.whitening, white.T).T)
+    else:
+        observations = world.reset(count, generator)
     noise, steps = world.action_noise(observations), torch.arange(count, device=device) % _SETTLING_STEPS
     for step in range(_SETTLING_STEPS - 1):
         actions = world.noised_prior_actions(observations, noise, generator)

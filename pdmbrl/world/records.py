@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from torch import Tensor
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.units import Indices, Units
+from pdmbrl.world.examples import examples
+from pdmbrl.world.examples import on_device as on_device
 
 Gather = Callable[[Indices], tuple[Tensor, Tensor]]
 
@@ -32,6 +34,16 @@ class Records:
     def episode_units(self) -> Indices:
         """The unit of each episode."""
         return np.arange(self.data.episodes) if self.data.owners is None else self.data.owners
+
+    @cached_property
+    def row_units(self) -> Indices:
+        """The unit of each row."""
+        return np.repeat(self.episode_units, self.data.lengths)
+
+    @property
+    def teaching_rows(self) -> NDArray[np.bool_]:
+        """[rows]: the steps that show where they led. A termination does, with or without a next observation."""
+        return self.data.has_next | self.data.terminated
 
     @property
     def count(self) -> int:
@@ -56,35 +68,28 @@ class Records:
         episodes = Units.from_owners(self.episode_units, self.count)
         return Units(episodes.offsets, rows[episodes.rows])
 
-    def outcomes(self, rows: Indices) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Observations [..., obs], and the targets [..., targets]: change of state, then reward if any."""
-        observations = self.data.observations.take(rows, 0)
-        with np.errstate(all="ignore"):
-            targets = self.data.next_observations.take(rows, 0) - observations
-        if self.data.rewards is not None:
-            targets = np.concatenate([targets, self.data.rewards[rows][..., None]], -1)
-        return observations, targets
-
     def transitions(self, world: WorldModel) -> Gather:
-        """The dynamics' inputs and standardised targets."""
+        """The dynamics' inputs and standardised targets. Every other row drawn teaches the external columns."""
+        own = self._tabulated(partial(examples, world, self.data))
+        if not world.has_external:
+            return own
+        external = self._tabulated(partial(examples, world, self.data, external=True))
 
-        def encode(rows: Indices) -> tuple[Tensor, Tensor]:
-            assert world.dynamics is not None
-            observations, targets = (on_device(part, world) for part in self.outcomes(rows))
-            actions = world.actions(on_device(self.data.actions.take(rows, 0), world))
-            return world.dynamics.inputs(world.observations(observations), actions), world.targets(targets)
+        def both(rows: Indices) -> tuple[Tensor, Tensor]:
+            inputs, targets = own(rows)
+            inputs[..., 1::2, :], targets[..., 1::2, :] = external(rows[..., 1::2])
+            return inputs, targets
 
-        return self._tabulated(encode)
+        return both
 
     def decisions(self, world: WorldModel) -> Gather:
-        """The prior's inputs, and actions in [-1, 1]."""
+        """The prior's inputs, and the choices that were made."""
 
         def encode(rows: Indices) -> tuple[Tensor, Tensor]:
             assert world.prior is not None
             states = world.observations(on_device(self.data.observations.take(rows, 0), world))
-            return states @ world.prior.whitening, world.actions(
-                on_device(self.data.actions.take(rows, 0), world)
-            )
+            actions = on_device(self.data.actions.take(rows, 0), world)
+            return states @ world.prior.whitening, world.actions.choices(actions)
 
         return self._tabulated(encode)
 
@@ -118,8 +123,9 @@ def _by_column(targets: Tensor) -> Tensor:
     return targets.movedim(-1, 0).contiguous().movedim(0, -1)
 
 
-def on_device(values: np.ndarray, world: WorldModel) -> Tensor:
-    return torch.from_numpy(values).to(world.device)
+def rows_worth_drawing(world: WorldModel, most: int) -> int:
+    """From one unit. Many more than an episode has would only repeat them."""
+    return min(most, max(16, 8 * (world.horizon // 8))) if world.samples and world.horizon else most
 
 
 def drawn_rows(units: Units, count: int, rng: np.random.Generator) -> Iterator[Indices]:

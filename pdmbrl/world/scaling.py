@@ -1,14 +1,19 @@
 """The private statistics behind a world model's scalers."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
-from pdmbrl.models.scalers import Scaler, whitening
+from pdmbrl.models.scalers import whitening
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats, NoisedMeans, centres_and_scales, correlation
-from pdmbrl.world.records import Records, drawn_rows, on_device
+from pdmbrl.world.examples import changes
+from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
+
+Scales = list[tuple[float, float]]
+"""A centre and a spread for each of some columns."""
 
 _ROWS_PER_UNIT = 256
 # Whitening lifts no direction by more than the root of one over this, however little noise there is.
@@ -16,46 +21,72 @@ _SMALLEST_EIGENVALUE = 0.02
 
 
 def fit_scalers(
-    world: WorldModel, records: Records, search: NoisedMeans, moments: NoisedMeans, with_targets: bool
-) -> None:
-    """Set the scaler of the observations and, if asked, that of the dynamics' targets."""
-    units = records.steps(records.data.has_next if with_targets else None)
+    world: WorldModel,
+    records: Records,
+    search: NoisedMeans,
+    moments: NoisedMeans,
+    with_targets: bool,
+    others: Sequence[Floats] = (),
+) -> Scales:
+    """Set the scaler of the observations and, if asked, that of the dynamics' targets.
+
+    Returns the centre and the spread of each of `others`, which are [rows] with NaN where they do not apply.
+    """
+    units = records.steps(records.teaching_rows if with_targets else None)
     means, variances = [], []
-    with np.errstate(all="ignore"):
-        for rows in drawn_rows(units, _ROWS_PER_UNIT, search.randomness.generator("scale_rows")):
-            observations, targets = records.outcomes(rows)
-            values = np.concatenate([observations, targets][: 1 + with_targets], -1, dtype=np.float64)
-            means.append(values.mean(1))
-            variances.append(values.var(1))
-    set_scalers(world, *centres_and_scales(np.concatenate(means), np.concatenate(variances), search, moments))
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        for rows in drawn_rows(
+            units, rows_worth_drawing(world, _ROWS_PER_UNIT), search.randomness.generator("scale_rows")
+        ):
+            frames, targets = changes(world, records.data, rows)
+            parts = [frames, targets][: 1 + with_targets] + [values[rows][..., None] for values in others]
+            values = np.concatenate(parts, -1, dtype=np.float64)
+            is_whole = not np.isnan(values.sum())
+            means.append(values.mean(1) if is_whole else np.nanmean(values, 1))
+            variances.append(values.var(1) if is_whole else np.nanvar(values, 1))
+    wanted = _scaled_columns(world, with_targets, len(others))
+    centres, scales = np.zeros(len(wanted)), np.ones(len(wanted))
+    if wanted.any():
+        by_unit = (np.concatenate(part)[:, wanted] for part in (means, variances))
+        centres[wanted], scales[wanted] = centres_and_scales(*by_unit, search, moments)  # type: ignore[call-arg, arg-type]
+    return set_scalers(world, centres, scales, len(others))
 
 
-def set_scalers(world: WorldModel, centres: Floats, scales: Floats) -> None:
-    """From columns of observations and then, optionally, targets. A scale of 0 marks a constant column."""
-    size = world.observation_dim
+def _scaled_columns(world: WorldModel, with_targets: bool, others: int) -> np.ndarray:
+    """A category has no scale, so none of the budget goes to one."""
+    frames = [not column.is_category for column in world.schema.observations]
+    return np.array(frames + world.learned_targets.tolist() * with_targets + [True] * others)
+
+
+def set_scalers(world: WorldModel, centres: Floats, scales: Floats, others: int = 0) -> Scales:
+    """From columns of observations, then perhaps of targets, and then `others`, which are handed back.
+
+    A scale of 0 marks a constant column.
+    """
+    size, own = world.observation_dim, len(centres) - others
+    rest = [(float(centres[index]), float(scales[index]) or 1.0) for index in range(own, len(centres))]
+    centres, scales = centres[:own], scales[:own]
     observation_scales = np.where(scales[:size] > 0, scales[:size], np.maximum(1.0, np.abs(centres[:size])))
-    world.observations = Scaler(centres[:size], observation_scales).to(world.device)
+    world.observations.set(centres[:size], observation_scales)
     if len(centres) > size:
         # Such a column may still vary in a few units, as a sparse reward does, so it stays learnable.
         fallback = np.append(0.02 * observation_scales, 1.0)[: len(centres) - size]
-        world.targets = Scaler(centres[size:], np.where(scales[size:] > 0, scales[size:], fallback)).to(
-            world.device
-        )
+        world.targets.set(centres[size:], np.where(scales[size:] > 0, scales[size:], fallback))
+    return rest
 
 
 def fit_whitening(world: WorldModel, records: Records, moments: NoisedMeans) -> None:
     """Decorrelate the networks' inputs. Clipped, noised updates learn faint directions slowly otherwise."""
-    size = world.observation_dim
-    columns = size + (world.spaces.action_dim if world.dynamics is not None else 0)
+    size = world.schema.state_width
+    count = rows_worth_drawing(world, _ROWS_PER_UNIT)
+    columns = size + (world.schema.action_width if world.dynamics is not None else 0)
 
     def second_moments() -> Iterator[Floats]:
-        for rows in drawn_rows(
-            records.steps(), _ROWS_PER_UNIT, moments.randomness.generator("whitening_rows")
-        ):
+        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("whitening_rows")):
             states = world.observations(on_device(records.data.observations[rows], world))
             actions = world.actions(on_device(records.data.actions[rows], world))
             values = torch.cat([states, actions], -1)[..., :columns]
-            yield (values.mT @ values / _ROWS_PER_UNIT).double().cpu().numpy()
+            yield (values.mT @ values / count).double().cpu().numpy()
 
     matrix, noise = correlation(second_moments(), columns, moments)
     floor = _SMALLEST_EIGENVALUE + noise

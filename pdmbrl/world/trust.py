@@ -10,7 +10,8 @@ from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats, NoisedMeans
 from pdmbrl.privacy.units import Indices
-from pdmbrl.world.records import Records, drawn_rows, on_device
+from pdmbrl.world.examples import misses
+from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
 
 ROUNDS = 2
 _HELD_OUT_EVERY, _ROWS_PER_UNIT, _CLEAR_OF_NOISE = (5, 20), 64, 5
@@ -25,7 +26,9 @@ def held_out_rows(records: Records) -> NDArray[np.bool_]:
     data = records.data
     firsts, columns = data.offsets[:-1], (data.observations, data.actions, data.next_observations)
     ends = np.hstack([column[rows] for column in columns for rows in (firsts, data.last_rows)])
-    sums = np.ascontiguousarray(ends, np.float32).view(np.uint32).sum(1, dtype=np.uint64)
+    sums = (
+        np.nan_to_num(ends, copy=False).astype(np.float32, order="C").view(np.uint32).sum(1, dtype=np.uint64)
+    )
     # Multiplying by an odd number near 2^64 over the golden ratio spreads the low bits over the high ones.
     phases = ((sums * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(40)).astype(np.int64)
     places = np.arange(data.steps) + np.repeat(phases - firsts, data.lengths)
@@ -41,11 +44,14 @@ def measure_error(
 
     None where the units that have held-out rows do not stand out from the noise.
     """
-    blocks = drawn_rows(records.steps(held_out), _ROWS_PER_UNIT, means.randomness.generator("trust_rows"))
+    count = max(4, rows_worth_drawing(world, 4 * _ROWS_PER_UNIT) // 4)
+    blocks = drawn_rows(records.steps(held_out), count, means.randomness.generator("trust_rows"))
     errors, blind_errors = np.concatenate([_unit_errors(world, records, rows) for rows in blocks], 1)
     with np.errstate(all="ignore"):
         sizes = errors.mean(1)
-        votes = [_vote(sizes, *_ERROR_OCTAVES), _vote(blind_errors.mean(1) / sizes, *_GAIN_OCTAVES)]
+        steered = ~world.external_targets.cpu().numpy()
+        gains = blind_errors[:, steered].sum(1) / errors[:, steered].sum(1)
+        votes = [_vote(sizes, *_ERROR_OCTAVES), _vote(np.nan_to_num(gains, nan=1.0), *_GAIN_OCTAVES)]
     bound = math.sqrt(3)
     voters, size_vote, gain_vote = means.ask([np.stack([np.ones(len(sizes)), *votes], 1)], bound)
     noise = means.deviation(bound)
@@ -65,20 +71,13 @@ def measure_error(
     )
 
 
-@torch.no_grad()
 def _unit_errors(world: WorldModel, records: Records, rows: Indices) -> Floats:
     """rows [units, count] -> [2, units, targets]: with the logged actions, and the prior's. Sensitive."""
-    assert world.dynamics is not None
     if not len(rows):
         return np.zeros((2, 0, world.spaces.target_dim))
-    observations, targets = (on_device(part, world) for part in records.outcomes(rows.ravel()))
-    logged = on_device(records.data.actions[rows.ravel()], world)
-    errors = [
-        world.dynamics(world.observations(observations), world.actions(actions), torch.float32)[0].mean(0)
-        - world.targets(targets)
-        for actions in (logged, world.prior_actions(observations))
-    ]
-    by_unit: Floats = torch.stack(errors).abs().unflatten(1, rows.shape).mean(2).double().cpu().numpy()
+    usual = world.prior_actions(on_device(records.data.observations[rows.ravel()], world))
+    errors = torch.stack([misses(world, records.data, rows.ravel(), actions) for actions in (None, usual)])
+    by_unit: Floats = errors.unflatten(1, rows.shape).nanmean(2).nan_to_num(0.0).double().cpu().numpy()
     return by_unit
 
 

@@ -212,8 +212,9 @@ def _respelled(text: pa.Array) -> pa.Array:
         grouped &= ~_matches(text, _ambiguous("[.,]"))
         text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
     text = pc.replace_substring(text, ",", ".")
-    for word, digit in (("true", "1"), ("false", "0")):
-        text = pc.if_else(pc.equal(text, word), digit, text)
+    for words, digit in ((TRUE_WORDS, "1"), (FALSE_WORDS, "0")):
+        # A single letter may as well be a name, such as F beside M.
+        text = pc.if_else(_among(text, tuple(word for word in words if len(word) > 1)), digit, text)
     return pc.if_else(_matches(text, _NUMBER), text, "nan").cast(text.type)
 
 

@@ -198,7 +198,7 @@ def _read_numbers(steps: Steps, parts: Parts, axes: str | None, shape: tuple[int
     else:
         field.require_shape(len(steps), field.width, like)
         values["obs"] = joined_floats(parts["obs"])
-    for role, width in (("next_obs", total_width(parts["obs"])), ("reward", 1)):
+    for role, width in (("next_obs", total_width(parts["obs"])), ("reward", 1), ("outcome", 1)):
         if role in parts:
             first, *others = parts[role]
             first.require_shape(len(steps), width - total_width(others), like)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.trajectories.dataset import Flags, Floats, Trajectories, row_blocks
+from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, Trajectories, row_blocks
 from pdmbrl.data.trajectories.ends import breaks
 from pdmbrl.tasks.env_spec import TIME_LIMIT_KEY
 from pdmbrl.tasks.envs import family
@@ -18,17 +18,17 @@ _JUMP_SAMPLE_VALUES = 1 << 20
 def check_for_training(trajectories: Trajectories, task: Task | None, needs_transitions: bool = True) -> None:
     """Refuse data that cannot be trained on, and print the warnings about the rest."""
     source = trajectories.source
-    if trajectories.discrete_actions:
-        raise UserError(
-            f"{source} has discrete actions, and training needs continuous ones. "
-            "If they are continuous, store the actions as floating-point numbers."
-        )
     if task is not None:
         check_environment(trajectories, task)
-    if needs_transitions and not trajectories.has_next.any():
+    if needs_transitions and not (trajectories.has_next.any() or trajectories.terminated.any()):
         raise UserError(
             f"{source} holds no transition: every episode has one row and no next observation. "
             "Add next observations, or check the fields that mark episodes."
+        )
+    if len(empty := np.flatnonzero(missing_observations(trajectories) == trajectories.steps)):
+        name = trajectories.observation_names[empty[0]] if trajectories.observation_names else empty[0]
+        raise UserError(
+            f"{source}: the observation {name} is empty in every row. Leave it out of columns.obs."
         )
     for message in find_warnings(trajectories, task):
         warn(f"{source}: {message}")
@@ -56,10 +56,12 @@ def check_environment(trajectories: Trajectories, task: Task) -> None:
 def find_warnings(trajectories: Trajectories, task: Task | None) -> list[str]:
     """Everything that looks wrong without being an error."""
     bounds = trajectories.action_bounds if task is None else (task.action_low, task.action_high)
+    bounds = None if task and task.action_counts else bounds
     found = [
         *trajectories.warnings,
         _other_environment(trajectories, task),
         _jumps(trajectories),
+        _missing(trajectories),
         None if bounds is None else actions_out_of_bounds(trajectories, *bounds),
         _time_limit_as_termination(trajectories, task),
     ]
@@ -81,6 +83,22 @@ def actions_out_of_bounds(trajectories: Trajectories, low: Floats, high: Floats)
     )
 
 
+def missing_observations(trajectories: Trajectories) -> Integers:
+    """[observation] how many cells of each column are missing."""
+    blocks = row_blocks(*trajectories.observations.shape)
+    counts: Integers = np.sum([np.isnan(trajectories.observations[rows]).sum(0) for rows in blocks], 0)
+    return counts
+
+
+def _missing(trajectories: Trajectories) -> str | None:
+    if not (counts := missing_observations(trajectories)).any():
+        return None
+    return (
+        f"{counts.sum():,} observed values are missing, in {np.count_nonzero(counts):,} columns. Each is "
+        "taken to be as it was last seen in its episode."
+    )
+
+
 def _other_environment(trajectories: Trajectories, task: Task | None) -> str | None:
     recorded = trajectories.recorded_env_id
     if recorded is None or (task is not None and task.env_id == recorded):
@@ -97,11 +115,13 @@ def _jumps(trajectories: Trajectories) -> str | None:
     observations, next_observations = trajectories.observations, trajectories.next_observations
     broken = breaks(observations, next_observations)
     broken[trajectories.last_rows] = False
+    broken &= trajectories.has_next
     stride = 1 + observations.size // _JUMP_SAMPLE_VALUES
     with np.errstate(over="ignore", invalid="ignore"):
         moves = np.abs(next_observations[::stride] - observations[::stride])[trajectories.has_next[::stride]]
         if len(moves):
-            usual = np.quantile(moves, 0.99, axis=0, method="lower")
+            usual = np.quantile(np.nan_to_num(moves), 0.99, axis=0, method="lower")
+            usual[[name in trajectories.spellings for name in trajectories.observation_names] or []] = 0
             limit = np.where(usual > 0, JUMP_FACTOR * usual, np.inf)  # a rarely changing feature cannot tell
             for rows in row_blocks(*observations.shape):
                 broken[rows] |= (np.abs(next_observations[rows] - observations[rows]) > limit).any(axis=1)
@@ -120,7 +140,12 @@ def _time_limit_as_termination(trajectories: Trajectories, task: Task | None) ->
     at_limit = terminated[lengths == limit]
     if task is not None and task.never_terminates and terminated.any():
         evidence = f"{terminated.sum():,} episodes end in a termination, which {task.env_id} never does"
-    elif at_limit.all() and len(at_limit) >= max(2, len(lengths) / 20) and limit != 1:
+    elif (
+        trajectories.outcome is None
+        and at_limit.all()
+        and len(at_limit) >= max(2, len(lengths) / 20)
+        and limit != 1
+    ):
         evidence = f"All {len(at_limit):,} episodes of {limit:,} steps end in a termination"
     else:
         return None

@@ -16,14 +16,15 @@ BLOCK_VALUES = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
-    """N logged steps in E episodes, stored end to end. All values are finite.
+    """N logged steps in E episodes, stored end to end. All values are finite, but NaN for a missing observation.
 
     Attributes:
         observations: [N, observation].
         actions: [N, action].
         rewards: [N], or None if the data has none.
         next_observations: [N, observation]. Repeats the observation where `has_next` is False.
-        has_next: [N]. False on an episode's last row when the file stores no successor.
+        has_next: [N]. False before a gap in time, and on an episode's last row, unless the file stores a
+            successor.
         terminated: [N]. True only on the last row of an episode that ended in a termination.
         offsets: [E + 1]. Episode e is the rows `offsets[e]:offsets[e + 1]`.
         owners: [E] codes from 0 to K - 1, or None if the data names no owners.
@@ -38,6 +39,10 @@ class Trajectories:
         reference_returns: the returns that score 0 and 100, where the data declares them.
         stored_digests: where the reader left rows out, the ledger's digests of these rows mapped to those
             of the rows as they are stored. A file so keeps its ledger however it is read.
+        observation_names, action_names: one for each column, or none at all.
+        spellings: for each column that was read as a category, by its name: what its numbers stand for.
+        outcome: the column whose value was added to the reward of each episode's last row.
+        step_rewards: whether the data has rewards besides that.
     """
 
     observations: Floats
@@ -58,6 +63,11 @@ class Trajectories:
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     reference_returns: tuple[float, float] | None = None
     stored_digests: Mapping[str, str] = field(default_factory=dict)
+    observation_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    spellings: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
+    outcome: str | None = None
+    step_rewards: bool = True
 
     @property
     def steps(self) -> int:
@@ -84,6 +94,13 @@ class Trajectories:
     def last_rows(self) -> Integers:
         """[E] the row that ends each episode."""
         return self.offsets[1:] - 1
+
+    @property
+    def gaps(self) -> Flags:
+        """[N] the rows after which an episode goes on, but not with the next step."""
+        gaps = ~self.has_next
+        gaps[self.last_rows] = False
+        return gaps
 
     def returns(self) -> NDArray[np.float64] | None:
         """[E] the sum of each episode's rewards."""

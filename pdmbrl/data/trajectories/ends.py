@@ -88,7 +88,8 @@ def breaks(observations: Floats, next_observations: Floats, order: Order = slice
         stored = next_observations[rows if isinstance(order, slice) else order[rows]]
         shown = observations[later if isinstance(order, slice) else order[later]]
         suspects = np.flatnonzero((stored != shown).any(axis=1))
-        close = np.isclose(stored[suspects], shown[suspects], rtol=1e-4, atol=1e-6).all(axis=1)
+        close = np.isclose(stored[suspects], shown[suspects], rtol=1e-4, atol=1e-6)
+        close = (close | np.isnan(stored[suspects]) | np.isnan(shown[suspects])).all(axis=1)
         found[rows.start + suspects[~close]] = True
     return found
 

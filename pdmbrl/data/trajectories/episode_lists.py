@@ -113,7 +113,8 @@ def grouped(paths: Sequence[str], layout: Layout) -> dict[str, list[str]]:
 def _unfilled(
     names: Mapping[str, Sequence[str]], steps: int, observation_dim: int, action_dim: int
 ) -> Values:
-    widths = {"obs": observation_dim, "next_obs": observation_dim, "action": action_dim, "reward": 1}
+    widths = {"obs": observation_dim, "next_obs": observation_dim, "action": action_dim}
+    widths |= {"reward": 1, "outcome": 1}
     values: Values = {"stored_next": np.zeros(steps, dtype=bool)}
     for role in {*names, "next_obs"} - {"start", "episode", "step"}:
         shape = (steps, widths[role]) if role in NUMBER_ROLES else (steps,)
@@ -129,6 +130,9 @@ def _read_episode(
     has_final = "next_obs" not in parts and parts["obs"][0].rows == steps + 1
     own["stored_next"][:] = has_final or "next_obs" in parts
     for role, (field, *others) in parts.items():
+        if role == "outcome" and field.as_rows().rows == 1:
+            own[role][:] = joined_floats([field.as_rows()])
+            continue
         if role in NUMBER_ROLES:
             rows = steps + (has_final and role == "obs")
             field.require_shape(rows, own[role].shape[1] - total_width(others), like)

@@ -9,10 +9,11 @@ from pdmbrl.data.trajectories.ends import caveats, find_ends
 from pdmbrl.data.trajectories.fields import not_finite
 from pdmbrl.data.trajectories.filler import Filler, Rows, find_filler, remove_filler
 from pdmbrl.data.trajectories.fingerprint import digests
+from pdmbrl.data.trajectories.gaps import find_gaps
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.outcomes import spread_outcomes, with_outcomes
 from pdmbrl.data.trajectories.steps import (
     FLAG_ROLES,
-    NUMBER_ROLES,
     Steps,
     codes_by_appearance,
     last_of_runs,
@@ -27,14 +28,18 @@ def assemble(steps: Steps, layout: Layout, env: str | None = None) -> Trajectori
     env_id = installed_version(steps.recorded_env_id) if steps.recorded_env_id else None
     ends = find_ends(steps, layout, env if env and env.lower() != "none" else env_id)
     assumed, filler = caveats(steps, layout), _filler(steps, ends, layout)
-    _warn_of_missing_steps(steps, ends)
-    _add_next_observations(steps, ends, filler)
+    spread_outcomes(steps, ends)
+    gaps = find_gaps(steps, ends, layout.interval)
+    _warn_of_gaps(steps, gaps)
+    _add_next_observations(steps, ends | gaps, filler)
     if filler is None:
         _refuse_missing_values(steps)
         return replace(_trajectories(steps, ends), env_id=env_id, caveats=assumed)
     as_stored = _trajectories(steps, ends)
-    # Where a stored value is missing, its bits would differ from format to format.
-    is_whole = not any(np.isnan(steps.values[role].sum(dtype=np.float64)) for role in ("obs", "action"))
+    # How many empty rows a file has would differ from format to format.
+    is_whole = not (
+        np.isnan(steps.values["action"]).any() or np.isnan(steps.values["obs"][filler.dropped]).any()
+    )
     stored = digests(as_stored) if is_whole else {}
     steps.values["episode"] = np.cumsum(ends) - ends
     remove_filler(steps, filler)
@@ -71,27 +76,22 @@ def _add_next_observations(steps: Steps, ends: Flags, filler: Filler | None) -> 
 
 
 def _refuse_missing_values(steps: Steps) -> None:
-    for role in (role for role in NUMBER_ROLES if role in steps.values):
+    for role in (role for role in ("action", "reward") if role in steps.values):
         for rows in row_blocks(*steps.values[role].shape):
             if not (missing := np.isnan(steps.values[role][rows])).any():
                 continue
             row, column = np.argwhere(missing)[0] + (rows.start, 0)
-            if role not in steps.names:
-                raise steps.error("obs", row, f"is followed by a row that {not_finite(np.nan, column)}")
             if steps.missing is not None:
                 raise steps.missing(role, steps.stored_row(row))
             raise steps.error(role, row, not_finite(np.nan, column))
 
 
-def _warn_of_missing_steps(steps: Steps, ends: Flags) -> None:
-    if steps.kind != "column" or "step" not in steps.values:
-        return
-    advances = np.diff(steps.values["step"])
-    gaps = (advances > 1) & ~ends[:-1]
-    if gaps.any() and (advances[~ends[:-1]] == 1).any():  # Otherwise these are times, not a counter.
+def _warn_of_gaps(steps: Steps, gaps: Flags) -> None:
+    if gaps.any():
         steps.warnings.append(
             f"The step jumps inside an episode {gaps.sum():,} times, first at {steps.where(gaps, offset=1)}. "
-            "Check for missing rows."
+            "Rows seem to be missing there, so no transition is learned across those gaps. If none are, set "
+            "columns.interval=none."
         )
 
 
@@ -99,13 +99,14 @@ def _trajectories(steps: Steps, ends: Flags) -> Trajectories:
     values = steps.values
     # `done` is "terminated or truncated", as in Gym before 0.26 and in Stable-Baselines3's buffers.
     terminated = values.get("terminated", steps.flag("done") & ~steps.flag("truncated"))
+    rewards, terminated = with_outcomes(steps, ends, terminated & ends)
     return Trajectories(
         observations=values["obs"],
         actions=values["action"],
-        rewards=values["reward"][:, 0] if "reward" in values else None,
+        rewards=rewards,
         next_observations=values["next_obs"],
         has_next=values["has_next"],
-        terminated=terminated & ends,
+        terminated=terminated,
         offsets=np.concatenate([[0], np.flatnonzero(ends) + 1]).astype(np.int64),
         # Owners are numbered as they first appear, so the codes do not depend on how a format spells them.
         owners=codes_by_appearance(values["user"][ends]) if "user" in values else None,
@@ -116,4 +117,17 @@ def _trajectories(steps: Steps, ends: Flags) -> Trajectories:
         warnings=tuple(steps.warnings),
         env_settings=steps.env_settings,
         reference_returns=steps.reference_returns,
+        observation_names=_column_names(steps, "obs"),
+        action_names=_column_names(steps, "action"),
+        spellings=steps.spellings,
+        outcome=steps.names["outcome"][0] if "outcome" in values else None,
+        step_rewards="reward" in values or "outcome" not in values,
     )
+
+
+def _column_names(steps: Steps, role: str) -> tuple[str, ...]:
+    """The file's own, where each field is one column. Those of a single wide field are numbered."""
+    names, width = tuple(steps.names.get(role, ())), steps.values[role].shape[1]
+    if len(names) == 1 and width > 1:
+        return tuple(f"{names[0]}_{index}" for index in range(width))
+    return names if len(names) == width else ()

@@ -57,6 +57,7 @@ def row_hashes(trajectories: Trajectories) -> Iterator[tuple[slice, NDArray[np.u
     for rows in row_blocks(trajectories.steps, width):
         block = np.hstack([trajectories.observations[rows], trajectories.actions[rows]], dtype=np.float32)
         block += 0.0  # turns -0.0 into 0.0
+        block[np.isnan(block)] = np.nan  # which has many bit patterns
         hashes = block.view(np.uint32).astype(np.uint64) @ multipliers
         # SplitMix64's finaliser: without it the sum over rows would depend on column totals alone.
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):

@@ -7,6 +7,7 @@ from typing import Any
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.roles import ABSENT, ColumnMapping, Roles, assign_roles, listed
 from pdmbrl.data.tables.reading import Reading
+from pdmbrl.data.trajectories.gaps import parse_interval
 
 _COUNTS = ("episode_length", "envs")
 _CHOICES = {
@@ -18,6 +19,8 @@ _CHOICES = {
     "last_row": ("step", "observation"),
 }
 LAYOUT_KEYS = (*_COUNTS, *_CHOICES, "valid")
+# These say what observations mean, and so apply to data in any form.
+SCHEMA_KEYS = ("categorical", "external")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Layout:
     first_row: str | None = None
     last_row: str | None = None
     valid: str | None = None
+    interval: float | None = None
+    categorical: str | Sequence[str] = ()
+    external: str | Sequence[str] = ()
 
     @classmethod
     def of(cls, columns: Mapping[str, Any] | None, reading: Reading) -> "Layout":
@@ -42,6 +48,11 @@ class Layout:
             raise UserError(f"columns is a {type(columns).__name__}. Give a mapping from roles to names.")
         texts = {str(key): _text(key, value) for key, value in (columns or {}).items() if value is not None}
         settled = {key: _setting(key, texts.pop(key)) for key in LAYOUT_KEYS if key in texts}
+        settled |= {key: texts.pop(key) for key in SCHEMA_KEYS if key in texts}
+        if "interval" in texts:
+            settled["interval"] = parse_interval(str(texts.pop("interval")))
+        if "time" in texts and "step" not in texts:
+            texts["step"] = texts.pop("time")
         return cls(texts, reading, **settled)
 
     def keys_given(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,19 +12,23 @@ import pyarrow.compute as pc
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
-from pdmbrl.data.roles import header_test, natural_key
+from pdmbrl.data.roles import header_test, named_among, natural_key
 from pdmbrl.data.tables.cells import Cells, describe_row
 from pdmbrl.data.tables.table import Table, open_table
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers
 from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.named_values import NamedValues
 from pdmbrl.data.trajectories.numbering import order_by_episode
 from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, NUMBER_ROLES, Steps, Values
 from pdmbrl.data.trajectories.vectorised import separate_environments
 
-# An episode's first or last row may lack these.
-_OPTIONAL_ROLES = ("action", "reward")
-_EMPTY, _NAN = r"^[\[\]\s]*$", r"(?i)\bnan\b|^\s*(n/?a|null|none)\s*$"
+_KEY_FOR_NAMES = {
+    "obs": "If the column holds names, add it to columns.categorical.",
+    "action": "If the action is discrete, list its values with action_values.COLUMN=[...].",
+    "outcome": "Write an outcome as the reward that it is worth, such as 1 or 0.",
+}
+_EMPTY, _NAN = r"^[\[\]\s]*$", r"(?i)\bnan\b|^\s*(#?n/?a|<na>|null|none|-|\?)\s*$"
 
 
 def read_table_file(path: Path, layout: Layout) -> Steps:
@@ -33,7 +38,8 @@ def read_table_file(path: Path, layout: Layout) -> Steps:
 def read_table(table: Table, layout: Layout) -> Steps:
     if layout.axes is not None:
         raise UserError(f"{table.source} is a table, which has no axes to order. Remove columns.axes.")
-    roles, numbers = layout.roles(table.source, table.names, "column"), _Numbers()
+    roles = layout.roles(table.source, table.names, "column")
+    numbers = _Numbers(_named_columns(roles.names, layout))
     values, discrete = _read_columns(table, roles.names, numbers)
     lines = values.pop("line", None)
 
@@ -46,6 +52,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
 
     steps = Steps(table.source, values, roles.names, "column", place, missing)
     steps.discrete_actions, steps.warnings = discrete, roles.warnings()
+    steps.spellings = {name: book.spellings for name, book in numbers.books.items()}
     if layout.envs is not None:
         separate_environments(steps, layout.envs)
     if "episode" in values:
@@ -53,28 +60,49 @@ def read_table(table: Table, layout: Layout) -> Steps:
     return steps
 
 
-class _Numbers:
-    """Reads columns of numbers. A gap in one that may have gaps becomes NaN, and is remembered."""
+def _named_columns(names: Mapping[str, Sequence[str]], layout: Layout) -> dict[str, NamedValues]:
+    """The columns that hold categories. A next observation shares the values of its observation."""
+    candidates = [*names["obs"], *names["action"]]
+    chosen = named_among(candidates, layout.categorical, "A key for categories", "observations and actions")
+    books = {name: NamedValues() for name in chosen}
+    pairs = zip(names["obs"], names.get("next_obs", ()), strict=False)
+    return books | {following: books[name] for name, following in pairs if name in books}
 
-    def __init__(self) -> None:
+
+class _Numbers:
+    """Reads columns of numbers, and those of `books` as names. A gap becomes NaN, and is remembered."""
+
+    def __init__(self, books: Mapping[str, NamedValues]) -> None:
+        self.books = books
         self._widths: dict[str, int] = {}
         self._gaps: dict[tuple[str, str], list[Integers]] = defaultdict(list)
 
-    def read(self, cells: Cells, names: Sequence[str], optional: bool) -> Floats:
+    def read(self, cells: Cells, names: Sequence[str], role: str) -> Floats:
         parts = []
         for name in names:
             try:
-                part = cells.vectors(name)
-            except UserError:
-                if not optional or (found := self._around_gaps(cells, name)) is None:
-                    raise
-                part = found
+                part = self._column(cells, name)
+            except UserError as error:
+                is_text = "holds '" in str(error) and "not a finite number" in str(error)
+                raise UserError(f"{error} {_KEY_FOR_NAMES.get(role, '') * is_text}".strip()) from None
             self._widths[name] = part.shape[1]
             with np.errstate(over="ignore"):
                 parts.append(part.astype(np.float32))
             if (huge := np.isinf(parts[-1]).any(axis=1)).any():
                 raise cells.error(name, int(huge.argmax()), "is too large for float32. Rescale the column")
         return np.hstack(parts)
+
+    def _column(self, cells: Cells, name: str) -> np.ndarray:
+        if name in self.books:
+            named = self.books[name].read(cells, name)
+            self._gaps[name, "is empty. Fill it in"].append(cells.first_row + np.flatnonzero(np.isnan(named)))
+            return named
+        # Empty cells are the usual fault, and are quicker to look for than to stumble over.
+        column = cells.table[name]
+        if not (column.null_count or (column.type == pa.string() and pc.any(pc.equal(column, "")).as_py())):
+            with suppress(UserError):
+                return cells.vectors(name)
+        return self._around_gaps(cells, name)
 
     def gap(self, names: Sequence[str], row: int) -> tuple[str, str]:
         """The column and the problem of the first gap from `row` on."""
@@ -86,7 +114,7 @@ class _Numbers:
         ]
         return min(found)[1]
 
-    def _around_gaps(self, cells: Cells, name: str) -> np.typing.NDArray[np.float64] | None:
+    def _around_gaps(self, cells: Cells, name: str) -> np.typing.NDArray[np.float64]:
         column = cells.table[name].combine_chunks()
         if hasattr(column, "value_lengths"):
             text = pc.binary_join(column.cast(pa.list_(pa.string())), " ").fill_null("")
@@ -98,7 +126,7 @@ class _Numbers:
             self._gaps[name, problem].append(cells.first_row + rows)
             gaps[rows] = True
         if gaps.all():
-            return np.full((len(cells), self._widths[name]), np.nan) if name in self._widths else None
+            return np.full((len(cells), self._widths.get(name, 1)), np.nan)
         # Each gap borrows an earlier row's cell, so that any other fault keeps its own row number.
         borrowed = np.maximum.accumulate(np.where(gaps, gaps.argmin(), np.arange(len(cells))))
         numbers = replace(cells, table=cells.table.select([name]).take(borrowed)).vectors(name)
@@ -113,9 +141,7 @@ def _read_columns(table: Table, names: Mapping[str, Sequence[str]], numbers: _Nu
     count, discrete = 0, True
     for cells in table.batches([name for group in names.values() for name in group]):
         batch: Values = {
-            role: numbers.read(cells, names[role], role in _OPTIONAL_ROLES)
-            for role in NUMBER_ROLES
-            if role in names
+            role: numbers.read(cells, names[role], role) for role in NUMBER_ROLES if role in names
         }
         batch |= {role: cells.flags(names[role][0]) for role in BOOLEAN_ROLES if role in names}
         batch |= {role: _codes(cells, names[role][0], book) for role, book in books.items()}
@@ -129,7 +155,7 @@ def _read_columns(table: Table, names: Mapping[str, Sequence[str]], numbers: _Nu
         widths = {
             role: values[like].shape[1] for role, like in (("obs",) * 2, ("action",) * 2, ("next_obs", "obs"))
         }
-        for role, width in (widths | {"reward": 1}).items():
+        for role, width in (widths | {"reward": 1, "outcome": 1}).items():
             if role in batch and batch[role].shape[1] != width:
                 problem = f"starts a {role} of {batch[role].shape[1]} values, where {width} were expected"
                 raise cells.error(names[role][0], 0, f"{problem}. Check for missing columns")

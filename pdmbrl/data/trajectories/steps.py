@@ -13,7 +13,7 @@ from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 
 Values: TypeAlias = dict[str, NDArray[Any]]
 
-NUMBER_ROLES = ("obs", "action", "reward", "next_obs")
+NUMBER_ROLES = ("obs", "action", "reward", "next_obs", "outcome")
 FLAG_ROLES = ("terminated", "truncated", "done")
 BOOLEAN_ROLES = (*FLAG_ROLES, "start", "valid")
 
@@ -46,6 +46,7 @@ class Steps:
     recorded_env_id: str | None = None
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     reference_returns: tuple[float, float] | None = None
+    spellings: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdmbrl.data.trajectories.checks import check_environment, find_warnings
+from pdmbrl.data.trajectories.checks import check_environment, find_warnings, missing_observations
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.tasks.task import Task
 
@@ -28,6 +28,9 @@ class Summary:
     env: str | None
     recorded_env: str | None
     warnings: tuple[str, ...]
+    gaps: int = 0
+    """Places inside episodes where rows are missing."""
+    missing_values: int = 0
 
 
 def summarise(data: Trajectories, task: Task | None) -> Summary:
@@ -51,4 +54,6 @@ def summarise(data: Trajectories, task: Task | None) -> Summary:
         env=None if task is None else task.env_id,
         recorded_env=data.recorded_env_id,
         warnings=tuple(find_warnings(data, task)),
+        gaps=int(data.gaps.sum()),
+        missing_values=int(missing_observations(data).sum()),
     )

@@ -178,6 +178,7 @@ def _actions_are_on_time(steps: Steps, among: Flags) -> bool:
     observations, actions = (steps.values[role][:, :_FITTED_FEATURES] for role in ("obs", "action"))
     if "next_obs" in steps.values or len(places) < 5 * (observations.shape[1] + actions.shape[1]):
         return False
+    observations = np.nan_to_num(observations) if np.isnan(observations[places]).any() else observations
     moves = observations[places + 1].astype(np.float64) - observations[places]
 
     def unexplained(delay: int) -> NDArray[np.float64]:
@@ -211,4 +212,4 @@ def _is_no_accident(marks: Flags, among: Flags, others: Flags) -> bool:
 
 
 def _distance(first: Floats, second: Floats) -> NDArray[np.float64]:
-    return np.asarray(np.abs(first.astype(np.float64) - second).sum(axis=1))
+    return np.asarray(np.nansum(np.abs(first.astype(np.float64) - second), axis=1))

@@ -22,14 +22,19 @@ def validated(data: Trajectories) -> Trajectories:
     offsets = _offsets(_field(data, "offsets"), steps)
     owners = None if data.owners is None else _field(data, "owners", len(offsets) - 1).ordinals(True)
     _check_description(data)
+    for names, width in ((data.observation_names, observations.width), (data.action_names, actions.width)):
+        if len(names) not in (0, width) or not all(isinstance(name, str) for name in names):
+            raise UserError(
+                f"{data.source}: {len(names)} names do not fit {width} columns. Give one for each."
+            )
     return replace(
         data,
-        observations=_floats(data, "observations", steps, observations.width),
+        observations=_floats(data, "observations", steps, observations.width, missing=True),
         actions=_floats(data, "actions", steps, actions.width),
         rewards=None if data.rewards is None else _floats(data, "rewards", steps, 1)[:, 0],
-        next_observations=_floats(data, "next_observations", steps, observations.width),
-        has_next=_set_at_ends_only(data, "has_next", offsets, usual=True),
-        terminated=_set_at_ends_only(data, "terminated", offsets, usual=False),
+        next_observations=_floats(data, "next_observations", steps, observations.width, missing=True),
+        has_next=_field(data, "has_next", steps).flags(),
+        terminated=_terminations(data, offsets),
         offsets=offsets,
         owners=None if owners is None else codes_by_appearance(owners),
         action_bounds=None if data.action_bounds is None else _bounds(data, actions.width),
@@ -44,13 +49,13 @@ def _field(data: Trajectories, name: str, rows: int | None = None, width: int = 
     return field
 
 
-def _floats(data: Trajectories, name: str, steps: int, width: int) -> Floats:
+def _floats(data: Trajectories, name: str, steps: int, width: int, missing: bool = False) -> Floats:
     field, array = _field(data, name, steps, width), getattr(data, name)
     if type(array) is not np.ndarray or array.dtype != np.float32 or not array.flags.carray:
-        return field.floats()
+        return field.floats(missing=missing)
     numbers: Floats = array.reshape(steps, width)
     for rows in row_blocks(steps, width):
-        if (wrong := ~np.isfinite(numbers[rows])).any():
+        if (wrong := np.isinf(numbers[rows]) if missing else ~np.isfinite(numbers[rows])).any():
             row, column = np.argwhere(wrong)[0] + (rows.start, 0)
             raise field.error(not_finite(numbers[row, column], column), row)
     return numbers
@@ -66,13 +71,13 @@ def _offsets(field: Field, steps: int) -> Integers:
     )
 
 
-def _set_at_ends_only(data: Trajectories, name: str, offsets: Integers, usual: bool) -> Flags:
-    field = _field(data, name, int(offsets[-1]))
+def _terminations(data: Trajectories, offsets: Integers) -> Flags:
+    field = _field(data, "terminated", int(offsets[-1]))
     flags = field.flags()
-    inside = flags != usual
+    inside = flags.copy()
     inside[offsets[1:] - 1] = False
     if inside.any():
-        raise field.error(f"is {not usual} inside an episode. Start a new episode after it", inside.argmax())
+        raise field.error("is True inside an episode. Start a new episode after it", inside.argmax())
     return flags
 
 

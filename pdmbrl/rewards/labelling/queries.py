@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
@@ -23,6 +24,7 @@ from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.step_functions import StepFunction
 
 PAGE_FILE = "label.html"
@@ -79,7 +81,10 @@ def make_queries(
     if not np.isfinite(segments.steps).all():
         raise UserError(f"The world model in {config.run} gives values that are not finite. Get a new copy.")
     queries = Queries(segments, hashlib.sha256(stored.content).hexdigest(), private)
-    contents = {QUERY_FILE: queries.to_bytes(), PAGE_FILE: labelling_page(queries, world.env_id).encode()}
+    contents = {
+        QUERY_FILE: queries.to_bytes(),
+        PAGE_FILE: labelling_page(queries, world.env_id, world.schema).encode(),
+    }
     if judge is not None:
         name = {"queries": queries.name}
         lines = (f"{json.dumps(name | row)}\n" for row in simulated_labels(segments, judge, config))
@@ -107,8 +112,12 @@ def draw_segments(world: WorldModel, pairs: int, length: int, lead_in: int, seed
         redrawn = torch.rand(count, 1, generator=generator) < (1 / _HOLD_STEPS if step else 1)
         held = torch.where(redrawn, torch.lerp(low, high, torch.rand(held.shape, generator=generator)), held)
         actions = torch.lerp(world.prior_actions(observations), held, randomness)
+        if world.schema.action_groups:
+            actions = _with_discrete(world, observations, actions, randomness, generator)
         recorded = running & (starts <= step)
-        steps[recorded, lengths[recorded]] = torch.cat([observations, actions], 1)[recorded]
+        steps[recorded, lengths[recorded]] = torch.cat(
+            [observations[:, : world.observation_dim], actions], 1
+        )[recorded]
         lengths += recorded
         outcome = world.step(observations, actions, generator)
         running &= ~(recorded & outcome.terminated) & (lengths < length)
@@ -121,21 +130,30 @@ def draw_segments(world: WorldModel, pairs: int, length: int, lead_in: int, seed
     )
 
 
-def labelling_page(queries: Queries, env_id: str | None) -> str:
+def _with_discrete(
+    world: WorldModel, observations: Tensor, actions: Tensor, randomness: Tensor, generator: torch.Generator
+) -> Tensor:
+    """`actions`, with discrete ones drawn from the prior's chances, flattened as far as `randomness` says."""
+    drawn = world.actions.noised(world.prior_choices(observations) * (1 - randomness), randomness, generator)
+    places, mixed = world.schema.continuous_actions, world.actions.restore(drawn)
+    mixed[:, places] = actions[:, places]
+    return mixed
+
+
+def labelling_page(queries: Queries, env_id: str | None, schema: Schema | None = None) -> str:
     """One HTML file that needs no server and makes no request."""
     segments = queries.segments
     shown = segments.steps[segments.mask()]
     low, high = shown.min(0), shown.max(0)
     # A plot needs no more than a byte for each value.
     levels = np.rint(255 * (segments.steps - low) / np.where(high > low, high - low, 1)).clip(0, 255)
-    actions = len(low) - segments.observation_dim
+    schema = schema or Schema.of_numbers(segments.observation_dim, len(low) - segments.observation_dim)
     data = {
         "queries": queries.name,
         "env": env_id,
         "longest": segments.steps.shape[2],
         "lengths": segments.lengths.tolist(),
-        "names": [f"observation {i}" for i in range(segments.observation_dim)]
-        + [f"action {i}" for i in range(actions)],
+        "names": [column.name for column in (*schema.observations, *schema.actions)],
         "low": low.tolist(),
         "high": high.tolist(),
         "levels": base64.b64encode(levels.astype(np.uint8).tobytes()).decode(),

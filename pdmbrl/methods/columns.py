@@ -1,0 +1,23 @@
+"""The budget that a task's columns need, beside what a method gives its networks."""
+
+from pdmbrl.config.recipe import ColumnsRecipe
+from pdmbrl.methods.problem import Problem
+from pdmbrl.world.evidence import partitions
+
+
+def columns_recipe(problem: Problem, learns_dynamics: bool, measures_effects: bool) -> ColumnsRecipe:
+    schema = problem.columns
+    numbers = [column for column in schema.observations if not column.is_category]
+    # With an environment, its own start states would have to fit whatever kind were found.
+    finds_kinds = (
+        learns_dynamics and bool(numbers) and (not problem.has_env or any(c.period for c in numbers))
+    )
+    by_category, by_cluster = partitions(schema) if measures_effects else (False, False)
+    return ColumnsRecipe(
+        kinds_share=0.015 * finds_kinds,
+        values_share=0.05 * schema.selects_values,
+        codes_share=0.08 if schema.categories else 0.005 * (finds_kinds and not problem.has_env),
+        cells_share=0.25 * by_cluster,
+        effects_share=0.6 * measures_effects,
+        effect_tables=by_category + by_cluster,
+    )

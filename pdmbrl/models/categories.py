@@ -1,0 +1,57 @@
+"""How categories begin and change in a world model.
+
+A value's log-odds of coming next are its log-frequency, plus its code times a direction that the dynamics give,
+plus a bonus if it is the present value. So the dynamics need few outputs, however many values there are.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.models.encoder import Encoder
+
+# Odds of thousands to one are usual for staying, and a network's outputs are of order one.
+_STAYING_GAIN = 3.0
+
+
+class Categories(nn.Module):
+    """The log-frequencies [category_slots] of each value, on every step and on first ones."""
+
+    frequencies: Tensor
+    starts: Tensor
+
+    def __init__(self, slots: int) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", torch.zeros(slots))
+        self.register_buffer("starts", torch.zeros(slots))
+
+    def chances(self, encoder: Encoder, outputs: Tensor, places: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Each column, with the chances [..., values + 1] of its next value.
+
+        outputs: the dynamics' [..., category_outputs]. places: of the present values, [..., categories].
+        """
+        widths = [column.width + 1 for column in encoder.schema.categories.values()]
+        for index, own, place in zip(
+            encoder.slots, outputs.split(widths, -1), places.unbind(-1), strict=True
+        ):
+            logits = (own[..., :-1] @ encoder.table(index).T).add_(self.frequencies[encoder.slots[index]])
+            logits.scatter_add_(-1, place.expand(own.shape[:-1])[..., None], _STAYING_GAIN * own[..., -1:])
+            yield index, logits.softmax(-1)
+
+    def gradient(self, encoder: Encoder, outputs: Tensor, places: Tensor, reached: Tensor) -> Tensor:
+        """Of the cross-entropy, shaped as `outputs`. `reached` [..., categories] is NaN where it is unknown."""
+        parts = []
+        for number, (index, chances) in enumerate(self.chances(encoder, outputs, places)):
+            table, place, known = encoder.table(index), places[..., number], ~reached[..., number].isnan()
+            truth = reached[..., number].nan_to_num().long()
+            stays = chances.gather(-1, place.expand(chances.shape[:-1])[..., None])
+            by_staying = stays - (truth == place).float()[..., None]
+            parts.append(torch.cat([chances @ table - table[truth], by_staying], -1) * known[..., None])
+        return torch.cat(parts, -1)
+
+
+def drawn(chances: Tensor, generator: torch.Generator) -> Tensor:
+    """[rows, values] -> one place for each row."""
+    thresholds = torch.rand(len(chances), 1, generator=generator, device=chances.device)
+    return (chances.cumsum(1) < thresholds).sum(1).clamp_(max=chances.shape[1] - 1)

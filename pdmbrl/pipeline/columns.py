@@ -1,0 +1,133 @@
+"""A dataset's schema, from its header, its environment and the user's keys. No cell decides any of it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.common.text import one_line
+from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.config.limits import MAX_NAME_LENGTH
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.roles import listed, named_among
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.tasks.schema import Column, Schema
+from pdmbrl.tasks.spelling import spelling
+from pdmbrl.tasks.task import Task
+from pdmbrl.world.coding import codes, distinct, spellings_of
+
+Setting = TypeVar("Setting")
+
+
+def declared_schema(config: TrainConfig | InspectConfig, data: Trajectories, task: Task | None) -> Schema:
+    plain = Schema.of_numbers(
+        data.observation_names or data.observation_dim, data.action_names or data.action_dim
+    )
+    observations, actions = _observations(config, data, plain, task), _actions(config, plain, task)
+    for column, shown in zip(actions, data.action_names, strict=False):
+        if not column.is_category and (shown in data.spellings or _is_categorical(config, plain, column)):
+            raise UserError(
+                f"The action {column.name} is discrete, and reading its values off the data would leak. "
+                f"List them, as in action_values.{column.name}=[0,1,2]."
+            )
+    return Schema(
+        observations=observations,
+        actions=actions,
+        history=config.history or 1,
+        outcome=data.outcome and one_line(data.outcome)[:MAX_NAME_LENGTH],
+        step_rewards=data.step_rewards,
+    )
+
+
+def _is_categorical(config: TrainConfig | InspectConfig, plain: Schema, column: Column) -> bool:
+    names = [each.name for each in (*plain.observations, *plain.actions)]
+    patterns = (config.columns or {}).get("categorical") or ()
+    return column.name in named_among(names, patterns, "columns.categorical", "observations and actions")
+
+
+def _observations(
+    config: TrainConfig | InspectConfig, data: Trajectories, plain: Schema, task: Task | None
+) -> tuple[Column, ...]:
+    names, keys = [column.name for column in plain.observations], config.columns or {}
+    everything = names + [column.name for column in plain.actions]
+    named = set(named_among(everything, keys.get("categorical") or (), "columns.categorical", "columns"))
+    external = set(named_among(names, keys.get("external") or (), "columns.external", "observations"))
+    values = _by_column("categories", config.categories, names, "observations")
+    periods = _by_column("periods", config.periods, names, "observations")
+    parts = task.observation_parts if task and len(task.observation_parts) == len(names) else ()
+    columns = []
+    for index, (name, book) in enumerate(zip(names, spellings_of(data)[0], strict=True)):
+        column = Column(name=name, period=periods.get(name), external=name in external)
+        if is_category := bool(parts) or name in values or name in named or book is not None:
+            if column.period:
+                raise UserError(f"{name} is a category, so it cannot wrap around. Leave out periods.{name}.")
+            column = Column(name=name, kind="category", external=column.external)
+        if is_category and (parts or name in values):
+            column = _with_declared(column, "categories", parts[index] if parts else values[name])
+        if task and column.is_category and (column.has_names or column.values is None):
+            raise UserError(
+                f"{task.env_id} gives numbers, so list those of {name} with categories.{name}=[0,1,2], "
+                "or set env=none."
+            )
+        columns.append(column)
+    return tuple(columns)
+
+
+def _actions(config: TrainConfig | InspectConfig, plain: Schema, task: Task | None) -> tuple[Column, ...]:
+    names = [column.name for column in plain.actions]
+    values = _by_column("action_values", config.action_values, names, "actions")
+    columns = [
+        _with_declared(c, "action_values", values[c.name]) if c.name in values else c for c in plain.actions
+    ]
+    if task is None:
+        return tuple(columns)
+    for index, column in enumerate(columns):
+        low, high = float(task.action_low[index]), float(task.action_high[index])
+        if task.action_counts and not column.is_category:
+            columns[index] = column.with_values(range(int(low), int(high) + 1))
+        elif column.has_names or not all(low <= code <= high for code in column.codes):
+            raise UserError(
+                f"action_values.{column.name} must be numbers from {low:g} to {high:g}, as {task.env_id} takes "
+                "them. Correct them, or set env=none."
+            )
+    return tuple(columns)
+
+
+def _by_column(
+    key: str, given: Mapping[str, Setting] | None, names: list[str], kinds: str
+) -> dict[str, Setting]:
+    pairs = (given or {}).items()
+    return {
+        name: value
+        for pattern, value in pairs
+        for name in named_among(names, [pattern], f"{key}.{pattern}", kinds)
+    }
+
+
+def _with_declared(column: Column, key: str, values: Sequence[object]) -> Column:
+    counts = Counter(map(spelling, values))
+    if faults := [
+        text for text, count in counts.items() if count > 1 or not 0 < len(one_line(text)) <= MAX_NAME_LENGTH
+    ]:
+        raise UserError(
+            f"{key}.{column.name} has an empty, overlong or repeated value: {listed(faults)}. Give each value "
+            "once. Letter case does not tell two apart."
+        )
+    return column.with_values(values)
+
+
+def refuse_unlisted_actions(data: Trajectories, schema: Schema) -> None:
+    for index, (column, book) in enumerate(zip(schema.actions, spellings_of(data)[1], strict=True)):
+        if not column.is_category:
+            continue
+        if (unlisted := ~np.isin(codes(data.actions[:, index], column, book), column.codes)).any():
+            row = int(unlisted.argmax())
+            episode = int(np.searchsorted(data.offsets, row, side="right")) - 1
+            value = distinct(data.actions[row : row + 1, index], book)[0][0]
+            raise UserError(
+                f"{data.source}: the action {column.name} is {value!r} at step {row - data.offsets[episode]} of "
+                f"episode {episode} (both from 0), which is not among {listed(list(map(str, column.values or ())))}. "
+                f"Correct it, or add it to action_values.{column.name}."
+            )

@@ -1,0 +1,78 @@
+"""Logged rows as the states and actions of a schema. Each episode is coded from its own cells alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pdmbrl.data.trajectories.dataset import Floats, Integers, Trajectories
+from pdmbrl.models.encoder import Encoder
+from pdmbrl.tasks.schema import Column
+from pdmbrl.tasks.spelling import spelling
+
+Spellings = Mapping[float, str] | None
+
+
+def coded(data: Trajectories, encoder: Encoder) -> Trajectories:
+    """Observations become whole states, in which a missing value is the one last seen.
+
+    Next observations stay frames, and stay missing where they are.
+    """
+    schema, books = encoder.schema, spellings_of(data)
+    frames, following = (
+        _coded(part, schema.observations, books[0]) for part in (data.observations, data.next_observations)
+    )
+    frames, actions = _carried_forward(frames, data), _coded(data.actions, schema.actions, books[1])
+    states = frames if schema.history == 1 else _with_history(frames, actions, data, encoder)
+    return replace(data, observations=states, actions=actions, next_observations=following, spellings={})
+
+
+def spellings_of(data: Trajectories) -> tuple[list[Spellings], list[Spellings]]:
+    """For each observation and each action, what its numbers stand for, if not for themselves."""
+    observations = [data.spellings.get(name) for name in data.observation_names]
+    actions = [data.spellings.get(name) for name in data.action_names]
+    return observations or [None] * data.observation_dim, actions or [None] * data.action_dim
+
+
+def distinct(values: Floats, spellings: Spellings) -> tuple[list[str], Integers]:
+    """The spellings of the different `values` [rows], and which of them each row has. NaN is spelt empty."""
+    numbers, places = np.unique(values, return_inverse=True)
+    known = spellings or {}
+    return [known.get(float(n), spelling(n)) if n == n else "" for n in numbers], places
+
+
+def codes(values: Floats, column: Column, spellings: Spellings) -> Floats:
+    texts, places = distinct(values, spellings)
+    return np.array([column.code_of(text) for text in texts], np.float32)[places]
+
+
+def _coded(table: Floats, columns: Sequence[Column], books: Sequence[Spellings]) -> Floats:
+    categories = [index for index, column in enumerate(columns) if column.is_category]
+    table = table.copy() if categories else table
+    for index in categories:
+        table[:, index] = codes(table[:, index], columns[index], books[index])
+    return table
+
+
+def _carried_forward(frames: Floats, data: Trajectories) -> Floats:
+    columns = [index for index in range(frames.shape[1]) if np.isnan(frames[:, index].min())]
+    filled = frames.copy() if columns else frames
+    for index in columns:
+        is_source = ~np.isnan(frames[:, index])
+        is_source[data.offsets[:-1]] = True
+        filled[:, index] = frames[np.maximum.accumulate(np.where(is_source, np.arange(data.steps), 0)), index]
+    return filled
+
+
+def _with_history(frames: Floats, actions: Floats, data: Trajectories, encoder: Encoder) -> Floats:
+    """A history starts afresh with its episode, and after a gap."""
+    rows, begins = np.arange(data.steps), np.append(True, data.gaps[:-1])
+    begins[data.offsets[:-1]] = True
+    firsts, size = np.maximum.accumulate(np.where(begins, rows, 0)), frames.shape[1]
+    opening = encoder.first_states(torch.zeros(1, size, device=encoder.centre.device))
+    parts, idle = [frames], opening[:, -data.action_dim :].cpu().numpy()
+    for lag in range(1, encoder.schema.history):
+        earlier = np.maximum(rows - lag, firsts)
+        parts += [frames[earlier], np.where((rows - lag < firsts)[:, None], idle, actions[earlier])]
+    return np.hstack(parts, dtype=np.float32)

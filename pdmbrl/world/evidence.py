@@ -1,0 +1,129 @@
+"""Measuring privately what each discrete action gains over the logged behaviour, cell by cell.
+
+Where a step is mostly chance, a network cannot resolve an action's small effect through the noise. A table of
+temporal-difference errors can, and its noise is known exactly.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdmbrl.data.trajectories.dataset import row_blocks
+from pdmbrl.models.effects import Cells, Effects
+from pdmbrl.models.world import WorldModel
+from pdmbrl.privacy.statistics import Floats
+from pdmbrl.privacy.tallies import NoisedTallies
+from pdmbrl.privacy.units import Indices
+from pdmbrl.tasks.schema import Schema
+from pdmbrl.world.clustering import nearest, private_cells
+from pdmbrl.world.examples import on_device
+from pdmbrl.world.records import Records
+from pdmbrl.world.returns import ReturnScale, returns_to_go
+
+# A count takes this much of a unit's norm beside a gain, and a unit's norm is clipped at this many usual ones.
+_COUNT_WEIGHT, _ROOM = 0.5, 1.5
+_STEPS_PER_ACTION = 6
+_FEW_STEPS = 5.0
+
+
+def partitions(schema: Schema) -> tuple[bool, bool]:
+    """Whether cells are the values of a category, and whether they are clusters. With both, both are tried."""
+    return bool(schema.categories), len(schema.observations) > 1 or not schema.categories
+
+
+def value_rounds(tables: int) -> int:
+    return 1 + 2 * tables
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The steps of `records`, with their `rewards` [rows], and the mechanisms that may look at them."""
+
+    world: WorldModel
+    records: Records
+    rewards: Floats
+    scale: ReturnScale
+    values: NoisedTallies
+    effects: NoisedTallies
+
+    def measure(self, clustering: NoisedTallies | None, by_category: bool, seed: int) -> list[Effects]:
+        world, data, schema = self.world, self.records.data, self.world.schema
+        states = on_device(data.observations, world)
+        features = torch.cat(
+            [world.observations(states[rows]) for rows in row_blocks(data.steps, schema.state_width)]
+        )
+        found = []
+        if by_category:
+            column = max(schema.categories, key=lambda index: len(schema.categories[index].codes))
+            cells = Cells(world.observations.table(column).clone(), column)
+            found.append((cells, cells(world.observations, states).cpu().numpy()))
+        if clustering is not None:
+            least = _STEPS_PER_ACTION * max(schema.group_sizes) + 8 * self.effects.deviation(self._bound(1))
+            cells = private_cells(features, self.records.row_units, self.scale.rows, least, clustering, seed)
+            found.append((cells, nearest(cells, features)))
+        returns = (
+            returns_to_go(data, self.rewards, self.scale.discount) - self.scale.centre
+        ) / self.scale.spread
+        values = self._linear_values(features, returns)
+        return [self._effects(cells, places, values, returns) for cells, places in found]
+
+    def _bound(self, squared_norm: float) -> float:
+        """For steps that each add about `squared_norm`, beside their count."""
+        return _ROOM * math.sqrt(self.scale.rows * (squared_norm + _COUNT_WEIGHT**2))
+
+    def _linear_values(self, features: Tensor, returns: Floats) -> Floats:
+        """[rows]. Within a cell, sicker states may get other actions, and only a finer value takes that out."""
+        assert self.world.prior is not None
+        white = (features @ self.world.prior.whitening).cpu().numpy()
+        width, units = white.shape[1], self.records.row_units
+        terms = white * (returns[:, None] / math.sqrt(width)).astype(np.float32)
+        counted = np.column_stack([np.full(len(terms), _COUNT_WEIGHT, np.float32), terms])
+        sums = self.values.ask(units, np.zeros_like(units), counted, 1, self._bound(1))[0]
+        count, noise = max(sums[0] / _COUNT_WEIGHT, 1.0), self.values.deviation(self._bound(1))
+        weights = math.sqrt(width) * sums[1:] * count / (count**2 + (5 * width * noise) ** 2)
+        values: Floats = np.clip(white @ weights, -3, 3)
+        return values
+
+    def _effects(self, cells: Cells, places: Indices, values: Floats, returns: Floats) -> Effects:
+        data, size, schema = self.records.data, len(cells.centres), self.world.schema
+        everywhere = np.ones(data.steps, bool)
+        values = values + self._cell_means(places, returns - values, everywhere, size)[0][places]
+        corrections, spread = self._cell_means(places, *self._errors(values), size)
+        errors, usable = self._errors(values + corrections[places])
+
+        taken = self.world.actions.indices(on_device(data.actions[usable], self.world)).cpu().numpy()  # type: ignore[operator]
+        choices, groups = sum(schema.group_sizes), taken.shape[1]
+        bins = places[usable, None] * choices + taken + np.cumsum([0, *schema.group_sizes[:-1]])
+        steps = np.column_stack([np.full(len(taken), _COUNT_WEIGHT), errors[usable] / spread])
+        units, bound = np.repeat(self.records.row_units[usable], groups), self._bound(1) * math.sqrt(groups)
+        sums = self.effects.ask(units, bins.ravel(), np.repeat(steps, groups, 0), size * choices, bound)
+        table, noise = Effects(cells, choices).to(self.world.device), self.effects.deviation(bound)
+        table.counts.copy_(torch.from_numpy(sums[:, 0] / _COUNT_WEIGHT).view(size, choices))
+        table.gains.copy_(torch.from_numpy(sums[:, 1]).view(size, choices))
+        table.noise.copy_(torch.tensor([noise / _COUNT_WEIGHT, noise]))
+        return table
+
+    def _errors(self, values: Floats) -> tuple[Floats, np.ndarray]:
+        """The standardised temporal-difference errors [rows], and where they are known."""
+        data, scale = self.records.data, self.scale
+        goes_on = data.has_next.copy()
+        goes_on[data.last_rows] = False
+        following = np.where(goes_on, scale.centre + scale.spread * np.roll(values, -1), 0.0)
+        with np.errstate(all="ignore"):
+            errors = (self.rewards + scale.discount * following - scale.centre) / scale.spread - values
+        return errors, goes_on | data.terminated
+
+    def _cell_means(
+        self, places: Indices, errors: Floats, usable: np.ndarray, size: int
+    ) -> tuple[Floats, float]:
+        """Each cell's mean error, shrunk where it rests on little, and the errors' root mean square."""
+        kept, bound = np.clip(errors[usable], -4, 4), self._bound(1)
+        steps = np.column_stack([np.full(len(kept), _COUNT_WEIGHT), kept, kept**2 / 8])
+        sums = self.values.ask(self.records.row_units[usable], places[usable], steps, size, bound)
+        counts, noise = np.maximum(sums[:, 0] / _COUNT_WEIGHT, 1e-9), self.values.deviation(bound)
+        means = sums[:, 1] / (counts + _FEW_STEPS + (4 * noise) ** 2 / counts)
+        squares = 8 * (sums[:, 2].sum() + 2 * noise * math.sqrt(size)) / max(counts.sum(), 1.0)
+        return np.clip(means, -2, 2), math.sqrt(np.clip(squares, 0.01, 4.0))

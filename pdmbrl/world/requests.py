@@ -1,0 +1,37 @@
+"""The Gaussian mechanisms that fitting a world model runs."""
+
+from pdmbrl.config.recipe import WorldRecipe
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS
+from pdmbrl.world import category_codes, clustering, evidence, trust
+
+NETWORK_STAGES = ("dynamics", "prior", "start", "termination")
+
+
+def requests(recipe: WorldRecipe) -> list[Request]:
+    """Every Gaussian mechanism that `WorldFitter` runs for `recipe`."""
+    ends, columns = recipe.termination or recipe.ending, recipe.columns
+    tables = columns.effect_tables
+    statistics = [
+        Request("scale_search", 0.6 * recipe.statistics_share, rounds=SEARCH_ROUNDS),
+        Request("scale_moments", 0.4 * recipe.statistics_share, rounds=MOMENT_ROUNDS),
+        Request("whitening", recipe.whitening_share),
+        Request("episode_length", 0.02 * (recipe.horizon is None), rounds=10),
+        Request("termination_rate", 0.01 * bool(ends)),
+        Request("return_quantile", 0.01 * bool(recipe.prior and recipe.prior.keep < 1), rounds=12),
+        Request("model_error", recipe.trust_share, rounds=trust.ROUNDS),
+        Request("episode_totals", 0.01 * bool(recipe.ending and recipe.prior)),
+        Request("column_kinds", columns.kinds_share),
+        Request("category_values", columns.values_share),
+        Request("unit_size", 0.003 * bool(columns.codes_share or tables)),
+        Request("category_codes", columns.codes_share, rounds=category_codes.ROUNDS),
+        Request("cells", columns.cells_share, rounds=clustering.ROUNDS),
+        Request("state_values", 0.2 * columns.effects_share, rounds=evidence.value_rounds(tables)),
+        Request("action_effects", 0.8 * columns.effects_share, rounds=tables),
+    ]
+    networks = (recipe.model, recipe.prior, recipe.start, ends)
+    return [request for request in statistics if request.share] + [
+        Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
+        for name, network in zip(NETWORK_STAGES, networks, strict=True)
+        if network
+    ]
