@@ -38,11 +38,14 @@ def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
         ]
     worst = max(range(len(error.columns)), key=error.columns.__getitem__)
     column = "the reward" if worst == world.observation_dim else world.schema.observations[worst].name
+    miss = f"at {error.columns[worst]:.1%}"
+    if worst in world.schema.categories:
+        miss = f"whose true next value gets a chance of {max(0, 1 - error.columns[worst]):.0%}"
     margin = 2 * error.mean_noise
     findings = [
         "How good the world model is: on logged steps that it was not fitted to, its prediction of one step "
         f"is off by {error.mean:.1%} of the usual spread, give or take {margin:.1%} for the privacy noise. "
-        f"It is worst for {column}, at {error.columns[worst]:.1%}. Without knowing the action taken, it "
+        f"It is worst for {column}, {miss}. Without knowing the action taken, it "
         f"would be off {error.action_gain:.1f} times as far. This was measured within the same epsilon, and "
         "config.json has each column's figure. It says nothing of states that the logs never reach, or of "
         "the policy's return."

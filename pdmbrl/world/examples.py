@@ -16,6 +16,7 @@ from pdmbrl.privacy.updates import LossGradient
 
 # A return adds up the rewards' means, so rare large ones must count in full where steps are random.
 _RANDOM_REWARD_WIDTH = 4.0
+_CHANCES_AT_ONCE = 250_000
 
 
 def on_device(values: np.ndarray, world: WorldModel) -> Tensor:
@@ -96,11 +97,15 @@ def dynamics_gradient(world: WorldModel, loss: str, huber_width: float = 1.0) ->
             numbers(gaussians, wanted)
         if world.categories is not None:
             places, reached = targets[..., size:].chunk(2, -1)
+            places = places.long()
             # So that a category counts about as much as a number does.
             weight = 1 / size if loss == "likelihood" else huber_width
-            others.copy_(
-                weight * world.categories.gradient(world.observations, others, places.long(), reached)
-            )
+            # A few units at a time, so that the chances of thousands of values stay in the cache.
+            step = max(1, _CHANCES_AT_ONCE // (others[:, 0, ..., 0].numel() * world.schema.category_slots))
+            for first in range(0, others.shape[1], step):
+                own = others[:, first : first + step]
+                given = (part.narrow(part.ndim - others.ndim + 1, first, own.shape[1]) for part in (places, reached))
+                own.copy_(weight * world.categories.gradient(world.observations, own, *given))
         return outputs
 
     return gradient

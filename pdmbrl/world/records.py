@@ -125,7 +125,10 @@ def _by_column(targets: Tensor) -> Tensor:
 
 def rows_worth_drawing(world: WorldModel, most: int) -> int:
     """From one unit. Many more than an episode has would only repeat them."""
-    return min(most, max(16, 8 * (world.horizon // 8))) if world.samples and world.horizon else most
+    if not (world.samples and world.horizon):
+        return most
+    # Where episodes end by themselves, most are far shorter than the horizon.
+    return min(most, max(16, 8 * (world.horizon // (24 if world.ending else 8))))
 
 
 def drawn_rows(units: Units, count: int, rng: np.random.Generator) -> Iterator[Indices]:
