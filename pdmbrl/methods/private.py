@@ -10,6 +10,8 @@ from pdmbrl.methods.problem import Cohort, Problem
 
 _TRUST_SHARE = 0.02
 _USUAL_MODEL_SHARE, _USUAL_PRIOR_SHARE = 0.6, 0.31
+# There a small fault of the prior ends the episode.
+_PRIOR_SHARE_WHERE_IT_MAY_FALL = 0.6
 _PRIOR_SHARES = (0.1, 0.85)
 
 
@@ -68,7 +70,8 @@ def _small_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
 
 def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
     # The policy starts from the prior and may fall back to it, so the prior's needs come first.
-    needed = _USUAL_PRIOR_SHARE * USUAL_SIGNAL / cohort.signal_to_noise
+    usual = _PRIOR_SHARE_WHERE_IT_MAY_FALL if problem.may_terminate else _USUAL_PRIOR_SHARE
+    needed = usual * USUAL_SIGNAL / cohort.signal_to_noise
     prior_share = round(min(_PRIOR_SHARES[1], max(_PRIOR_SHARES[0], needed)), 2)
     model = NetworkRecipe(
         share=round(shared.NETWORKS_SHARE - _TRUST_SHARE - prior_share, 2),

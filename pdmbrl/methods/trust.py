@@ -27,8 +27,8 @@ def model_can_help(problem: Problem) -> bool:
 
 def sac(problem: Problem) -> PolicyRecipe:
     recipe, coarseness = shared.sac_from_scratch(problem), _coarseness(problem)
-    recipe = replace(recipe, rollout_length=min(recipe.rollout_length, _longest_rollout(coarseness)))
     if problem.is_small:
+        recipe = replace(recipe, rollout_length=min(recipe.rollout_length, _longest_rollout(coarseness)))
         return replace(
             recipe, penalty_weight=round(recipe.penalty_weight * min(max(1, coarseness / 2), 4), 2)
         )
@@ -44,6 +44,9 @@ def sac(problem: Problem) -> PolicyRecipe:
         penalty_units=ppo.penalty_units,
         halt=ppo.halt,
         model_noise=ppo.model_noise,
+        rollout_length=ppo.rollout_length,
+        wandered_starts=ppo.wandered_starts,
+        persistence_weight=ppo.persistence_weight,
     )
 
 
@@ -67,22 +70,37 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
         penalty_weight=round(_within(0.5, coarseness, 1.0) * (0.5 if problem.may_terminate else 1.5), 2),
         halt=3.0,
         # Past the usual error, what a policy can gain from the model's faults rises steeply.
-        anchor=round(_within(0.02, 0.35 * caution * max(coarseness**1.5, coarseness**4), 10.0), 2),
+        anchor=round(
+            _within(
+                0.02, (1.4 if problem.may_terminate else 0.7) * max(coarseness**1.5, coarseness**4), 10.0
+            ),
+            2,
+        ),
         model_noise=round(_within(0.1, 0.2 * coarseness * caution**0.5, 0.5), 2),
+    )
+    if (problem.may_terminate or problem.is_small) and not problem.random_behaviour:
+        return recipe
+    # Over many steps a small bias of the model adds up to states that do not exist. So the policy starts where
+    # the prior goes, and looks only a short way ahead.
+    foresight = round(_within(10, (25 if problem.random_behaviour else 16) * caution / coarseness, 100))
+    recipe = replace(
+        recipe,
+        discount=round(1 - 1 / foresight, 3),
+        rollout_length=min(recipe.rollout_length, 2 * foresight),
+        wandered_starts=0.75,
     )
     if not problem.random_behaviour:
         return recipe
-    # No prior is worth keeping to. What holds the policy back is that it looks only a short way ahead, so
-    # that it cannot collect a small bias of the model over many steps.
-    foresight = round(_within(10, 25 * caution / coarseness, 100))
+    # No prior is worth keeping to. But random logs never hold an action for long, so the model cannot know
+    # what that does.
     return replace(
         recipe,
         updates=6400,
-        discount=round(1 - 1 / foresight, 3),
-        rollout_length=min(recipe.rollout_length, 2 * foresight),
-        penalty_weight=round(recipe.penalty_weight / 3, 2),
-        anchor=0.02,
+        anchor=0.005,
+        penalty_weight=round(recipe.penalty_weight / 10, 2),
+        persistence_weight=20.0,
         exploration=0.3,
+        wandered_starts=0.5,
     )
 
 

@@ -17,6 +17,8 @@ Starts = Callable[[int, torch.Generator], Tensor]
 
 # MOBILE averages each member's value over this many next states.
 _VALUE_DRAWS = 10
+# An action counts as held over about ten steps.
+_HOLDING_RATE = 0.1
 
 
 class Rollouts:
@@ -35,7 +37,10 @@ class Rollouts:
         """`values` are the learner's, for the penalty of that name."""
         self.world, self.policy, self.recipe, self.reward = world, policy, recipe, reward
         self.starts, self.generator, self._values = starts, generator, values
-        self.observations = starts(recipe.rollouts, generator)
+        if recipe.wandered_starts:
+            self.starts = _with_wandered(world, starts, recipe.wandered_starts, generator)
+        self.observations = self.starts(recipe.rollouts, generator)
+        self._held = torch.zeros(recipe.rollouts, world.spaces.action_dim, device=world.device)
         self.steps_left = torch.full((recipe.rollouts,), recipe.rollout_length, device=world.device)
         if recipe.rollout_length > recipe.rollout_steps:
             # Staggered, so that every batch of experience covers all ages of an episode.
@@ -46,7 +51,8 @@ class Rollouts:
         self._halting_uncertainty = recipe.halt * self._usual_uncertainty if recipe.halt else math.inf
 
     def state(self) -> dict[str, Tensor]:
-        return {"observations": self.observations, "steps_left": self.steps_left}
+        held = {"held": self._held} if self.recipe.persistence_weight else {}
+        return {"observations": self.observations, "steps_left": self.steps_left, **held}
 
     @torch.no_grad()
     def collect(self) -> tuple[Batch, dict[str, Tensor]]:
@@ -72,7 +78,7 @@ class Rollouts:
                     actor_actions,
                     step.rewards,
                     uncertainty,
-                    self._penalty(step, uncertainty),
+                    self._penalty(step, uncertainty) + self._persistence(actor_actions, ended),
                     step.terminated,
                     ended,
                     step.next_observations,
@@ -119,6 +125,14 @@ class Rollouts:
         weight /= self._usual_uncertainty if recipe.penalty_units == "relative" else 1.0
         return weight * uncertainty.clamp(max=self._halting_uncertainty)
 
+    def _persistence(self, actor_actions: Tensor, ended: Tensor) -> Tensor | float:
+        """[rows], in the reward's units."""
+        if not self.recipe.persistence_weight:
+            return 0.0
+        squares = self._held.lerp_(actor_actions, _HOLDING_RATE).square().mean(1)
+        self._held.masked_fill_(ended[:, None], 0.0)
+        return self.recipe.persistence_weight * self.reward.scale * squares
+
     def _value_spread(self, step: Step) -> Tensor:
         """MOBILE's measure: the deviation, across members, of the next state's value."""
         assert self._values is not None
@@ -141,3 +155,13 @@ class Rollouts:
         """The uncertainty that nine steps in ten of the noised prior stay under."""
         step = self.world.step(*self.world.wander(128, 128, self.generator), self.generator, draw=0)
         return max(float(self._uncertainty(step).quantile(0.9)), 1e-9)
+
+
+def _with_wandered(world: WorldModel, firsts: Starts, share: float, generator: torch.Generator) -> Starts:
+    """Starts among states like the data's, so that a policy learns where it will be, and not where it dreams."""
+    noise = world.action_noise(firsts(256, generator))
+    wandered = world.wander(256, min(200, world.horizon), generator, 0.6 * noise)[0]
+    pool = torch.cat([wandered, firsts(round(len(wandered) * (1 - share) / share), generator)])
+    return lambda count, generator: pool[
+        torch.randint(len(pool), (count,), generator=generator, device=pool.device)
+    ]
