@@ -80,8 +80,8 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
     )
     if (problem.may_terminate or problem.is_small) and not problem.random_behaviour:
         return recipe
-    # Over many steps a small bias of the model adds up to states that do not exist. So the policy starts where
-    # the prior goes, and looks only a short way ahead.
+    # Over many steps a small bias of the model adds up to states that do not exist. So the policy starts
+    # where the prior goes, and looks only a short way ahead.
     foresight = round(_within(10, (25 if problem.random_behaviour else 16) * caution / coarseness, 100))
     recipe = replace(
         recipe,

@@ -158,7 +158,7 @@ class Rollouts:
 
 
 def _with_wandered(world: WorldModel, firsts: Starts, share: float, generator: torch.Generator) -> Starts:
-    """Starts among states like the data's, so that a policy learns where it will be, and not where it dreams."""
+    """Starts among states like the data's, so that a policy learns for the states that it will meet."""
     noise = world.action_noise(firsts(256, generator))
     wandered = world.wander(256, min(200, world.horizon), generator, 0.6 * noise)[0]
     pool = torch.cat([wandered, firsts(round(len(wandered) * (1 - share) / share), generator)])

@@ -71,6 +71,25 @@ def learn(world: Line, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Po
     )
 
 
+def test_rollouts_start_where_the_prior_goes_and_pay_for_held_actions() -> None:
+    world = Line()
+    actor = EnsembleMLP(1, (1, 2))
+    actor.weights[-2:] = torch.tensor([np.arctanh(0.5), -5.0])
+    recipe = replace(SMALL, rollouts=2000, rollout_steps=3, rollout_length=3, wandered_starts=0.9)
+
+    def collected(**settings: float) -> Batch:
+        policy = Policy(world.observations, world.actions, actor)
+        return Rollouts(world, policy, replace(recipe, **settings), REWARD, world.reset, seeded()).collect()[
+            0
+        ]
+
+    # The prior drifts left by 0.15 a step, for 4.5 steps on average.
+    assert float(collected().observations[0].mean()) == pytest.approx(-0.9 * 0.15 * 4.5, abs=0.1)
+    paid = (collected().rewards - collected(persistence_weight=2.0).rewards).mean(1)
+    held = 0.5 * (1 - 0.9 ** torch.arange(1, 4))
+    torch.testing.assert_close(paid, 2.0 * held**2, rtol=0.02, atol=0)
+
+
 def resting_places(world: Line, policy: Policy) -> Tensor:
     observations = torch.linspace(-1, 1, 21)[:, None]
     for _ in range(10):
