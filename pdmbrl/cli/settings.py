@@ -78,6 +78,8 @@ def _instantiate(config_class: type[Config], settings: Settings) -> Config:
         annotation = annotation_of(name, keys)
         if isinstance(given, str) and (filled := references.filled(name)) != given:
             given = type(given)(filled) if takes_text(annotation) else Typed(filled)
+        if given is None and name not in keys:  # `~columns.obs` takes an entry out of its mapping.
+            continue
         value = convert(name, given, annotation)
         if name in keys:
             values[name] = value

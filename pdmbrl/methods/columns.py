@@ -15,6 +15,7 @@ def columns_recipe(problem: Problem, learns_dynamics: bool, measures_effects: bo
     by_category, by_cluster = partitions(schema) if measures_effects else (False, False)
     return ColumnsRecipe(
         kinds_share=0.015 * finds_kinds,
+        spreads_share=0.015 * (learns_dynamics and problem.has_reward and (not problem.has_env or measures_effects)),
         values_share=0.05 * schema.selects_values,
         codes_share=0.08 if schema.categories else 0.005 * (finds_kinds and not problem.has_env),
         cells_share=0.25 * by_cluster,

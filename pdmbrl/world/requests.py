@@ -3,7 +3,7 @@
 from pdmbrl.config.recipe import WorldRecipe
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS
-from pdmbrl.world import category_codes, clustering, evidence, trust
+from pdmbrl.world import category_codes, clustering, evidence, returns, trust
 
 NETWORK_STAGES = ("dynamics", "prior", "start", "termination")
 
@@ -21,6 +21,7 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("return_quantile", 0.01 * bool(recipe.prior and recipe.prior.keep < 1), rounds=12),
         Request("model_error", recipe.trust_share, rounds=trust.ROUNDS),
         Request("episode_totals", 0.01 * bool(recipe.ending and recipe.prior)),
+        Request("reward_spreads", columns.spreads_share, rounds=returns.WIDENING_ROUNDS),
         Request("column_kinds", columns.kinds_share),
         Request("category_values", columns.values_share),
         Request("unit_size", 0.003 * bool(columns.codes_share or tables)),

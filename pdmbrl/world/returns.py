@@ -12,9 +12,13 @@ from pdmbrl.privacy.statistics import Floats, NoisedMeans
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.world.lengths import mostly_terminate
 from pdmbrl.world.records import Records
+from pdmbrl.world.scaling import Scales
 
 _LONGEST_UNDISCOUNTED, _FURTHEST_SIGHT = 100, 20
 _MOST_OCTAVES = 14
+WIDENING_ROUNDS = 3
+# In spreads.
+_FURTHEST = 6.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,30 @@ def typical_rows(records: Records, means: NoisedMeans) -> float:
     octaves = np.log2(np.bincount(records.row_units)) / _MOST_OCTAVES
     mean = float(np.clip(means.ask([octaves[:, None]], 1.0)[0], 0, 1))
     return 1.3 * math.pow(2, _MOST_OCTAVES * mean)
+
+
+def widened(columns: list[Floats], scales: Scales, records: Records, means: NoisedMeans) -> Scales:
+    """The `scales` of reward `columns` [rows], grown to take in their rarer values. NaN is no value.
+
+    The search for scales goes by the typical unit, so it misses an outcome that most units do not have.
+    """
+    centres, spreads = np.array(scales).T
+    bound = math.sqrt(3 * len(columns))
+    for _ in range(WIDENING_ROUNDS):
+        parts = []
+        for values, centre, spread in zip(columns, centres, spreads, strict=True):
+            known = np.isfinite(values)
+            units, places = records.row_units[known], np.clip((values[known] - centre) / (_FURTHEST * spread), -1, 1)
+            sums = np.stack([np.bincount(units, places**power, records.count) for power in range(3)], 1)
+            parts.append(sums / np.maximum(sums[:, :1], 1))
+        voters, firsts, seconds = means.ask([np.hstack(parts)], bound).reshape(-1, 3).T
+        noise = means.deviation(bound)
+        voters = np.maximum(voters, 10 * noise + 1e-9)
+        shifts = np.sign(firsts) * np.maximum(np.abs(firsts) - noise, 0) / voters
+        variances = (seconds - 2 * noise) / voters - shifts**2
+        centres = centres + _FURTHEST * spreads * shifts
+        spreads = spreads * np.sqrt(np.maximum(_FURTHEST**2 * variances, 1.0))
+    return list(zip(centres.tolist(), spreads.tolist(), strict=True))
 
 
 def step_rewards(data: Trajectories, formula: Formula | None) -> Floats:

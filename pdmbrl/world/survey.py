@@ -17,7 +17,7 @@ from pdmbrl.tasks.formula import Formula
 from pdmbrl.world import lengths, objectives
 from pdmbrl.world.category_codes import fit_categories
 from pdmbrl.world.records import Records
-from pdmbrl.world.returns import ReturnScale, discount_for, returns_to_go, step_rewards, typical_rows
+from pdmbrl.world.returns import ReturnScale, discount_for, returns_to_go, step_rewards, typical_rows, widened
 from pdmbrl.world.scaling import Scales, fit_scalers, fit_whitening
 
 ScalerFit = Callable[[Sequence[Floats]], Scales]
@@ -82,11 +82,20 @@ def surveyed(
         with_targets = recipe.model is not None or "return_quantile" in plans
         queries = mechanisms.means("scale_search"), mechanisms.means("scale_moments")
         found = fit_scalers(world, records, *queries, with_targets, list(others.values()))
-    for name, (centre, spread) in zip(others, found, strict=True):
-        if name == "returns":
-            scale = replace(scale, centre=centre, spread=spread)
-        elif world.ending:
-            world.ending.reward.set([centre], [spread])
+    scales = dict(zip(others, found, strict=True))
+    if "reward_spreads" in plans and data.rewards is not None and not exact_scalers:
+        if world.schema.step_rewards:
+            others["rewards"] = np.where(data.terminated & (world.ending is not None), np.nan, data.rewards)
+            scales["rewards"] = float(world.targets.centre[-1]), float(world.targets.scale[-1])
+        if others:
+            query = mechanisms.means("reward_spreads")
+            scales = dict(zip(others, widened([*others.values()], [*scales.values()], records, query), strict=True))
+    if "rewards" in scales:
+        world.targets.centre[-1], world.targets.scale[-1] = scales["rewards"]
+    if world.ending and "last_rewards" in scales:
+        world.ending.reward.set(*np.array([scales["last_rewards"]]).T)
+    if "returns" in scales:
+        scale = replace(scale, centre=scales["returns"][0], spread=scales["returns"][1])
     if world.categories:
         standardised = np.clip((returns - scale.centre) / scale.spread, -4, 4)
         fit_categories(world, records, standardised, scale, mechanisms.tallies("category_codes"))
