@@ -12,6 +12,8 @@ _TRUST_SHARE = 0.02
 _USUAL_MODEL_SHARE, _USUAL_PRIOR_SHARE = 0.6, 0.31
 # There a small fault of the prior ends the episode.
 _PRIOR_SHARE_WHERE_IT_MAY_FALL = 0.6
+# Where steps may be random, only their means add up to the right drift.
+_WIDTH_FOR_CHANCE = 3.0
 _PRIOR_SHARES = (0.1, 0.85)
 
 
@@ -72,6 +74,8 @@ def _small_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
     model, prior = smallest_networks(cohort)
     if problem.has_public:
         model = replace(model, learning_rate=0.05)
+    if not problem.has_env:
+        model = replace(model, huber_width=_WIDTH_FOR_CHANCE)
     factor = max(1.0, growth(cohort, model.share, _USUAL_MODEL_SHARE))
     return grown(model, cohort, 150, factor, problem.dynamics_sizes), prior
 
@@ -81,7 +85,7 @@ def _discrete_networks(
 ) -> tuple[NetworkRecipe, NetworkRecipe]:
     model, prior = _small_networks(problem, cohort) if not measures_effects else smallest_networks(cohort)
     if measures_effects:
-        model = replace(model, share=0.3, rounds=400, sampling_rate=cohort.sampling_rate(300))
+        model = replace(model, share=0.3, rounds=300, huber_width=_WIDTH_FOR_CHANCE, sampling_rate=cohort.sampling_rate(300))
     if not problem.is_small:
         model = replace(model, hidden=tuple(max(width, 64) for width in model.hidden))
     # It says which actions the logs support, so it must be more than rough.

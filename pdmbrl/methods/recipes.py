@@ -40,7 +40,7 @@ def world_recipe(
         recipe = replace(recipe, pretraining=replace(pretraining, simulator_steps=steps, updates=updates))
     if method.edition != 1:
         recipe = replace(
-            recipe, columns=columns_recipe(problem, method.learns_dynamics, method.measures_effects(problem))
+            recipe, columns=columns_recipe(problem, cohort, method.learns_dynamics, method.measures_effects(problem))
         )
     if not method.learns_dynamics:
         return replace(recipe, horizon=problem.horizon or 0)

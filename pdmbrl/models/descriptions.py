@@ -216,6 +216,7 @@ class WorldDescription(Stored):
     draws: Annotated[int, Field(ge=1, le=limits.MAX_DRAWS)] = 1
     error: ModelError | None = None
     samples: bool = False
+    mixes_chance: bool = False
     effects: Annotated[list[CellsDescription], Field(max_length=4)] = Field(default_factory=list)
     guarantee: StatedGuarantee
     settings: TrainingSettings
@@ -255,7 +256,9 @@ class WorldDescription(Stored):
             shapes |= {f"categories.{name}": (schema.category_slots,) for name in ("frequencies", "starts")}
         for number, cells in enumerate(self.effects):
             shapes |= cells.tensor_shapes(f"effects.{number}", schema, ("counts", "gains"))
-            shapes[f"effects.{number}.noise"] = (2,)
+            shapes[f"effects.{number}.noise"] = (3,)
+        if self.mixes_chance:
+            shapes["chance_mixing"] = (observations, observations)
         if "ending" in self.parts:
             shapes |= {"ending.offsets": (2,), "ending.reward.centre": (1,), "ending.reward.scale": (1,)}
         shapes |= {"targets.centre": (targets,), "targets.scale": (targets,)}

@@ -92,7 +92,7 @@ def huber_gradient(outputs: Tensor, targets: Tensor, width: float = 1.0, last_wi
     means, raw = outputs.chunk(2, -1)
     errors = means.sub_(targets)
     raw.add_(_LOG_VARIANCE_SHIFT).sigmoid_().mul_(-_LOG_VARIANCE_SPAN).sub_(_LOG_VARIANCE_FLOOR)
-    _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT * width)
+    _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT * min(width, 1.0))
     errors[..., : -1 if last_width else None].clamp_(-width, width)
     if last_width:
         errors[..., -1].clamp_(-last_width, last_width)

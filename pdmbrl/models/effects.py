@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from pdmbrl.models.encoder import Encoder
 
+_CLEAR_OF_NOISE = 2.7
+
 
 class Cells(nn.Module):
     """A state's cell is the value of the category `column` or, without one, the nearest of the `centres`."""
@@ -34,7 +36,7 @@ class Effects(nn.Module):
     """Noised sums over the logged steps, by cell and discrete action, each [cells, discrete choices].
 
     `counts` has the steps, and `gains` by how much each did better than expected, in spreads of such gains.
-    `noise` [2] has the deviation of the privacy noise in a count and in a gain.
+    `noise` [3] has the deviation of the privacy noise in a count and in a gain, and that of one step's gain.
     """
 
     counts: Tensor
@@ -46,7 +48,11 @@ class Effects(nn.Module):
         self.cells = cells
         self.register_buffer("counts", torch.zeros(len(cells.centres), choices))
         self.register_buffer("gains", torch.zeros(len(cells.centres), choices))
-        self.register_buffer("noise", torch.zeros(2))
+        self.register_buffer("noise", torch.zeros(3))
+
+    def seen(self) -> Tensor:
+        """The counts, with 0 for those that noise alone could give."""
+        return torch.where(self.counts > _CLEAR_OF_NOISE * self.noise[0], self.counts, 0.0)
 
 
 class Advice(nn.Module):

@@ -89,6 +89,7 @@ class StoredWorld:
             world.dynamics = Dynamics(_own_network(description.own_dynamics, dynamics, spaces, self.tensors))
         if world.dynamics is not None:
             world.dynamics.draws = description.draws
+        world.chance_mixing = torch.eye(spaces.observation_dim) if description.mixes_chance else None
         if description.state_space:
             world.state_space = StateSpace(spaces.observation_dim)
         world.load_state_dict(self.tensors)

@@ -29,6 +29,8 @@ TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 NETWORK_PARTS = ("dynamics", "prior", "start", "termination", "ending")
 # In spreads of a change. A larger deviation is the world's own randomness, and a smaller one the model's error.
 _TRULY_UNCERTAIN = 0.25
+# In spreads of a column.
+_FURTHEST_BY_CHANCE = 5.0
 
 
 class Step(NamedTuple):
@@ -47,6 +49,7 @@ class WorldModel(nn.Module):
     Its observations are whole states, which with a history hold earlier steps too. See `tasks.schema`.
     """
 
+    chance_mixing: Tensor | None
     learned_targets: Tensor
     external_targets: Tensor
     external_inputs: Tensor
@@ -75,6 +78,8 @@ class WorldModel(nn.Module):
         self.formula: TensorFunction | None = None
         # Whether a step draws the numbers that are truly uncertain, unasked.
         self.samples = False
+        # Turns independent normal draws [rows, columns] into ones that are correlated as the model's errors are.
+        self.register_buffer("chance_mixing", None)
         self.products = torch.float32
         # The noised mean square of the logged actions, in half-ranges; 0 where it was not measured.
         self.action_power = 0.0
@@ -209,6 +214,11 @@ class WorldModel(nn.Module):
         frames = observations[:, :size]
         predicted = frames + outcome[:, :size]
         reached = self.observations.bounded(predicted)
+        if self.samples:
+            # Chance alone must not walk a column out of the data, where nothing would bring it back.
+            encoder, is_random = self.observations, deviations[..., :size].mean(0) > _TRULY_UNCERTAIN
+            room = torch.maximum(_FURTHEST_BY_CHANCE * encoder.scale, (frames - encoder.centre).abs())
+            reached = torch.where(is_random, reached.clamp(encoder.centre - room, encoder.centre + room), reached)
         for index, column in () if self.schema.is_plain else enumerate(self.schema.observations):
             if column.is_category:
                 reached[:, index] = self.observations.values(index)[drawn(chances[index], generator)]
@@ -259,6 +269,7 @@ class WorldModel(nn.Module):
                 own = torch.where(usual > _TRULY_UNCERTAIN, usual.clamp(max=1.0), 0.0)
                 scales, weight = torch.maximum(own, noise * scales), 1.0
             normal = torch.randn(size, rows, generator=generator, device=self.device).T
+            normal = normal if self.chance_mixing is None else normal @ self.chance_mixing
             outcome[:, :size].addcmul_(scales, normal, value=weight)
         return outcome.clamp(-LIMIT, LIMIT)
 
@@ -337,6 +348,7 @@ class WorldModel(nn.Module):
             "state_space": self.state_space is not None,
             "needs_termination_fn": self.needs_termination_fn,
             "samples": self.samples,
+            "mixes_chance": self.chance_mixing is not None,
         }
         optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}
         if self.dynamics is not None and isinstance(self.dynamics.network, EnsembleModule):

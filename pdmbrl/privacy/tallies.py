@@ -30,24 +30,31 @@ class NoisedTallies:
         """[size, columns], from the `values` [items, columns] of items with `units` and `bins` [items]."""
         if self.plan.sampling_rate != 1 or self.answered >= self.plan.rounds:
             raise ValueError(f"the plan for {self.plan.name} does not cover this query")
-        total = clipped_tally(units, bins, values, size, bound)
+        _, places, sums = clipped_entries(units, bins, values, size, bound)
+        total: Floats = _summed(places, size) @ sums
         rng = self.randomness.generator(self.plan.name, self.answered)
         self.answered += 1
         return total + self.plan.noise(total.shape, bound, rng)
 
 
-def clipped_tally(units: Indices, bins: Indices, values: np.ndarray, size: int, bound: float) -> Floats:
-    """Each unit's whole table is held to L2 norm `bound`. One that is not finite counts as zero."""
+def clipped_entries(
+    units: Indices, bins: Indices, values: np.ndarray, size: int, bound: float
+) -> tuple[Indices, Indices, Floats]:
+    """The unit, the bin and the sums [entries, columns] of each filled entry of the units' own tables.
+
+    Each unit's whole table is held to L2 norm `bound`, and one that is not finite counts as zero. Sensitive.
+    """
     entries, of_item = np.unique(units * size + bins, return_inverse=True)
+    owners, places = np.divmod(entries, size)
     with np.errstate(all="ignore"):
-        sums = _summed(of_item, len(entries), np.ones(len(units))) @ values
-        norms = np.sqrt(np.bincount(entries // size, np.einsum("ij,ij->i", sums, sums)))[entries // size]
-        sums[~np.isfinite(norms)] = 0.0
-        scales = np.nan_to_num(_MARGIN * bound / np.maximum(norms, bound))
-    total: Floats = _summed(entries % size, size, scales) @ sums
-    return total
+        sums = _summed(of_item, len(entries)) @ values
+        norms = np.sqrt(np.bincount(owners, np.einsum("ij,ij->i", sums, sums)))[owners]
+        sums *= (_MARGIN * bound / np.maximum(norms, bound))[:, None]
+    sums[~np.isfinite(norms)] = 0.0
+    return owners, places, sums
 
 
-def _summed(targets: Indices, size: int, weights: Floats) -> sparse.csc_array:
-    """The matrix that adds each row, times its weight, to the row `targets` names."""
-    return sparse.csc_array((weights, targets, np.arange(len(targets) + 1)), (size, len(targets)))
+def _summed(targets: Indices, size: int) -> sparse.csc_array:
+    """The matrix that adds each row to the row that `targets` names."""
+    count = len(targets)
+    return sparse.csc_array((np.ones(count), targets, np.arange(count + 1)), (size, count))

@@ -15,7 +15,7 @@ from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.effects import Cells, Effects
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.privacy.tallies import NoisedTallies
+from pdmbrl.privacy.tallies import NoisedTallies, clipped_entries
 from pdmbrl.privacy.units import Indices
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.world.clustering import nearest, private_cells
@@ -24,8 +24,8 @@ from pdmbrl.world.records import Records
 from pdmbrl.world.returns import ReturnScale, returns_to_go
 
 # A count takes this much of a unit's norm beside a gain, and a unit's norm is clipped at this many usual ones.
-_COUNT_WEIGHT, _ROOM = 0.5, 1.5
-_STEPS_PER_ACTION = 6
+_COUNT_WEIGHT, _ROOM = 0.7, 0.9
+_STEPS_PER_ACTION = 4
 _FEW_STEPS = 5.0
 
 
@@ -35,7 +35,7 @@ def partitions(schema: Schema) -> tuple[bool, bool]:
 
 
 def value_rounds(tables: int) -> int:
-    return 1 + 2 * tables
+    return 1 + 4 * tables
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Evidence:
             cells = Cells(world.observations.table(column).clone(), column)
             found.append((cells, cells(world.observations, states).cpu().numpy()))
         if clustering is not None:
-            least = _STEPS_PER_ACTION * max(schema.group_sizes) + 8 * self.effects.deviation(self._bound(1))
+            least = _STEPS_PER_ACTION * max(schema.group_sizes) + 12 * self.effects.deviation(self._bound(1))
             cells = private_cells(features, self.records.row_units, self.scale.rows, least, clustering, seed)
             found.append((cells, nearest(cells, features)))
         returns = (
@@ -90,8 +90,11 @@ class Evidence:
     def _effects(self, cells: Cells, places: Indices, values: Floats, returns: Floats) -> Effects:
         data, size, schema = self.records.data, len(cells.centres), self.world.schema
         everywhere = np.ones(data.steps, bool)
-        values = values + self._cell_means(places, returns - values, everywhere, size)[0][places]
-        corrections, spread = self._cell_means(places, *self._errors(values), size)
+        corrections, spread = self._cell_means(places, returns - values, everywhere, size, 1.0)
+        # One step's error is far smaller than a whole return's, so each round refines the last with less noise.
+        for guess in (0.5, 1.0):
+            values = values + corrections[places]
+            corrections, spread = self._cell_means(places, *self._errors(values), size, guess * spread)
         errors, usable = self._errors(values + corrections[places])
 
         taken = self.world.actions.indices(on_device(data.actions[usable], self.world)).cpu().numpy()  # type: ignore[operator]
@@ -99,11 +102,21 @@ class Evidence:
         bins = places[usable, None] * choices + taken + np.cumsum([0, *schema.group_sizes[:-1]])
         steps = np.column_stack([np.full(len(taken), _COUNT_WEIGHT), errors[usable] / spread])
         units, bound = np.repeat(self.records.row_units[usable], groups), self._bound(1) * math.sqrt(groups)
-        sums = self.effects.ask(units, bins.ravel(), np.repeat(steps, groups, 0), size * choices, bound)
-        table, noise = Effects(cells, choices).to(self.world.device), self.effects.deviation(bound)
+        query = units, bins.ravel(), np.repeat(steps, groups, 0), size * choices, bound
+        sums, noise = self.effects.ask(*query), self.effects.deviation(bound)
+        table = Effects(cells, choices).to(self.world.device)
         table.counts.copy_(torch.from_numpy(sums[:, 0] / _COUNT_WEIGHT).view(size, choices))
         table.gains.copy_(torch.from_numpy(sums[:, 1]).view(size, choices))
-        table.noise.copy_(torch.tensor([noise / _COUNT_WEIGHT, noise]))
+        table.noise[:2] = torch.tensor([noise / _COUNT_WEIGHT, noise])
+
+        # Clipping changes how far chance moves a gain, so that is measured on the clipped values.
+        seen = table.seen().double().cpu().numpy()
+        weights = ((seen > 0) * (1 - groups * seen / np.maximum(seen.sum(1, keepdims=True), 1e-9)) ** 2).ravel().clip(0, 1)
+        owners, entries, clipped = clipped_entries(*query)
+        squares = (weights[entries] * clipped[:, 1] ** 2)[:, None]
+        total = self.values.ask(owners, np.zeros_like(owners), squares, 1, bound**2)[0, 0]
+        total += self.values.deviation(bound**2)
+        table.noise[2] = math.sqrt(np.clip(total / max(weights @ seen.ravel(), 1e-9), 0.01, 100.0))
         return table
 
     def _errors(self, values: Floats) -> tuple[Floats, np.ndarray]:
@@ -117,13 +130,13 @@ class Evidence:
         return errors, goes_on | data.terminated
 
     def _cell_means(
-        self, places: Indices, errors: Floats, usable: np.ndarray, size: int
+        self, places: Indices, errors: Floats, usable: np.ndarray, size: int, spread: float
     ) -> tuple[Floats, float]:
-        """Each cell's mean error, shrunk where it rests on little, and the errors' root mean square."""
-        kept, bound = np.clip(errors[usable], -4, 4), self._bound(1)
-        steps = np.column_stack([np.full(len(kept), _COUNT_WEIGHT), kept, kept**2 / 8])
+        """Each cell's mean error, shrunk where it rests on little, and a better guess of the errors' `spread`."""
+        kept, bound = np.clip(errors[usable] / spread, -8, 8), 2 * self._bound(1)
+        steps = np.column_stack([np.full(len(kept), _COUNT_WEIGHT), kept, kept**2 / 16])
         sums = self.values.ask(self.records.row_units[usable], places[usable], steps, size, bound)
         counts, noise = np.maximum(sums[:, 0] / _COUNT_WEIGHT, 1e-9), self.values.deviation(bound)
-        means = sums[:, 1] / (counts + _FEW_STEPS + (4 * noise) ** 2 / counts)
-        squares = 8 * (sums[:, 2].sum() + 2 * noise * math.sqrt(size)) / max(counts.sum(), 1.0)
-        return np.clip(means, -2, 2), math.sqrt(np.clip(squares, 0.01, 4.0))
+        means = sums[:, 1] / (counts + _FEW_STEPS + (3 * noise) ** 2 / counts)
+        squares = 16 * (sums[:, 2].sum() + noise * math.sqrt(size)) / max(counts.sum(), 1.0)
+        return spread * np.clip(means, -3, 3), spread * math.sqrt(np.clip(squares, 0.1, 4.0))

@@ -99,7 +99,7 @@ def dynamics_gradient(world: WorldModel, loss: str, huber_width: float = 1.0) ->
             places, reached = targets[..., size:].chunk(2, -1)
             places = places.long()
             # So that a category counts about as much as a number does.
-            weight = 1 / size if loss == "likelihood" else huber_width
+            weight = 1 / size if loss == "likelihood" else min(huber_width, 1.0)
             # A few units at a time, so that the chances of thousands of values stay in the cache.
             step = max(1, _CHANCES_AT_ONCE // (others[:, 0, ..., 0].numel() * world.schema.category_slots))
             for first in range(0, others.shape[1], step):
@@ -113,7 +113,7 @@ def dynamics_gradient(world: WorldModel, loss: str, huber_width: float = 1.0) ->
 
 @torch.no_grad()
 def misses(world: WorldModel, data: Trajectories, rows: Indices, actions: Tensor | None = None) -> Tensor:
-    """[rows, targets]: how far off the ensemble's mean is, in spreads, and NaN where the truth is unknown.
+    """[rows, targets]: the ensemble's mean less the truth, in spreads, and NaN where the truth is unknown.
 
     For a category it is the chance that the model gave to any other value. `actions` replace the logged ones.
     """
@@ -121,7 +121,7 @@ def misses(world: WorldModel, data: Trajectories, rows: Indices, actions: Tensor
     taken = on_device(data.actions[rows], world) if actions is None else actions
     means, _, chances = world.predict(states, taken, torch.float32)
     targets, size = standardised_targets(world, data, rows), world.spaces.target_dim
-    errors = (means.mean(0) - targets[:, :size]).abs()
+    errors = means.mean(0) - targets[:, :size]
     for (index, chance), reached in zip(chances.items(), targets[:, size + len(chances) :].T, strict=True):
         errors[:, index] = 1 - chance.gather(1, reached.nan_to_num().long()[:, None])[:, 0] + 0 * reached
     return errors

@@ -39,6 +39,7 @@ from pdmbrl.world.records import Records, rows_worth_drawing
 from pdmbrl.world.requests import NETWORK_STAGES as NETWORK_STAGES
 from pdmbrl.world.requests import requests as requests
 from pdmbrl.world.returns import step_rewards
+from pdmbrl.world.scaling import chance_mixing
 from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
 
 
@@ -186,14 +187,21 @@ class WorldFitter:
         journal.save(0, world.effects.state_dict(), {"columns": [table.cells.column for table in tables]})
 
     def _calibrate(self, records: Records, world: WorldModel) -> None:
-        if world.ending is None or "episode_totals" not in self.plans:
-            return
-        journal = Journal(self.folder, "episode_totals")
-        if saved := journal.restore():
-            world.ending.offsets.copy_(saved[1]["offsets"])
-        else:
-            calibrate_endings(world, records, self.mechanisms.means("episode_totals"), self.seed)
-            journal.save(0, {"offsets": world.ending.offsets}, {})
+        """Make whole episodes resemble the logged ones, now that single steps do."""
+        if "error_correlation" in self.plans:
+            journal = Journal(self.folder, "error_correlation")
+            if saved := journal.restore():
+                world.chance_mixing = saved[1]["mixing"].to(world.device)
+            else:
+                world.chance_mixing = chance_mixing(world, records, self.mechanisms.means("error_correlation"))
+                journal.save(0, {"mixing": world.chance_mixing}, {})
+        if world.ending is not None and "episode_totals" in self.plans:
+            journal = Journal(self.folder, "episode_totals")
+            if saved := journal.restore():
+                world.ending.offsets.copy_(saved[1]["offsets"])
+            else:
+                calibrate_endings(world, records, self.mechanisms.means("episode_totals"), self.seed)
+                journal.save(0, {"offsets": world.ending.offsets}, {})
 
     def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
         return FedAvg(

@@ -20,6 +20,7 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("termination_rate", 0.01 * bool(ends)),
         Request("return_quantile", 0.01 * bool(recipe.prior and recipe.prior.keep < 1), rounds=12),
         Request("model_error", recipe.trust_share, rounds=trust.ROUNDS),
+        Request("error_correlation", 0.01 * bool(recipe.samples and recipe.trust_share)),
         Request("episode_totals", 0.01 * bool(recipe.ending and recipe.prior)),
         Request("reward_spreads", columns.spreads_share, rounds=returns.WIDENING_ROUNDS),
         Request("column_kinds", columns.kinds_share),
@@ -27,8 +28,8 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("unit_size", 0.003 * bool(columns.codes_share or tables)),
         Request("category_codes", columns.codes_share, rounds=category_codes.ROUNDS),
         Request("cells", columns.cells_share, rounds=clustering.ROUNDS),
-        Request("state_values", 0.2 * columns.effects_share, rounds=evidence.value_rounds(tables)),
-        Request("action_effects", 0.8 * columns.effects_share, rounds=tables),
+        Request("state_values", 0.17 * columns.effects_share, rounds=evidence.value_rounds(tables)),
+        Request("action_effects", 0.83 * columns.effects_share, rounds=tables),
     ]
     networks = (recipe.model, recipe.prior, recipe.start, ends)
     return [request for request in statistics if request.share] + [

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pdmbrl.models.scalers import whitening
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats, NoisedMeans, centres_and_scales, correlation
-from pdmbrl.world.examples import changes
+from pdmbrl.world.examples import changes, misses
 from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
 
 Scales = list[tuple[float, float]]
@@ -73,6 +74,24 @@ def set_scalers(world: WorldModel, centres: Floats, scales: Floats, others: int 
         fallback = np.append(0.02 * observation_scales, 1.0)[: len(centres) - size]
         world.targets.set(centres[size:], np.where(scales[size:] > 0, scales[size:], fallback))
     return rest
+
+
+def chance_mixing(world: WorldModel, records: Records, moments: NoisedMeans) -> Tensor:
+    """[columns, columns]: a root of the correlation of the dynamics' errors, so that draws move together too."""
+    size, count = world.observation_dim, rows_worth_drawing(world, 32)
+    is_number = world.learned_targets[:size]
+
+    def second_moments() -> Iterator[Floats]:
+        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("error_rows")):
+            errors = (misses(world, records.data, rows.ravel())[:, :size].nan_to_num(0.0) * is_number).view(*rows.shape, size)
+            # Only their direction counts, so that a well-predicted unit has as much say as any.
+            errors /= errors.square().mean(1, keepdim=True).sqrt().clamp(min=1e-6)
+            yield (errors.mT @ errors / count).double().cpu().numpy()
+
+    matrix, noise = correlation(second_moments(), size, moments)
+    values, vectors = np.linalg.eigh(matrix)
+    root = (vectors * np.sqrt(np.maximum(values, 0) + noise + 1e-3)) @ vectors.T
+    return torch.tensor(root / np.linalg.norm(root, axis=0), dtype=torch.float32, device=world.device)
 
 
 def fit_whitening(world: WorldModel, records: Records, moments: NoisedMeans) -> None:

@@ -76,7 +76,7 @@ def _unit_errors(world: WorldModel, records: Records, rows: Indices) -> Floats:
     if not len(rows):
         return np.zeros((2, 0, world.spaces.target_dim))
     usual = world.prior_actions(on_device(records.data.observations[rows.ravel()], world))
-    errors = torch.stack([misses(world, records.data, rows.ravel(), actions) for actions in (None, usual)])
+    errors = torch.stack([misses(world, records.data, rows.ravel(), actions) for actions in (None, usual)]).abs()
     by_unit: Floats = errors.unflatten(1, rows.shape).nanmean(2).nan_to_num(0.0).double().cpu().numpy()
     return by_unit
 
