@@ -21,7 +21,7 @@ Floats = NDArray[np.float64]
 _LEAST_SHARE, _LEAST_STEPS = 0.02, 5.0
 # Its lead over the usual action must be this many deviations of that lead's noise. Where the table as a whole
 # shows that actions differ by cell, a shrunk lead is an expected gain, and little more is asked of it.
-_CONFIDENCE, _CONFIDENCE_IF_THEY_DIFFER, _SIGNIFICANT = 2.5, 0.2, 2.5
+_CONFIDENCE, _CONFIDENCE_IF_THEY_DIFFER, _SIGNIFICANT = 2.5, 0.15, 1.0
 _TRENDS = 8
 # So that no few cells decide whether actions differ.
 _LARGEST_RATIO = 12.0
@@ -67,7 +67,7 @@ def _advice(table: Effects, groups: list[int]) -> tuple[Floats, float, float]:
         offsets = (shares * observed).sum(1, keepdims=True)
         observed -= offsets
         # Where a cell's value is off, all of its gains are, and a wrong count turns that into a difference.
-        noise = seen * step_noise**2 + gain_noise**2 + (3 * offsets * count_noise) ** 2
+        noise = seen * step_noise**2 + gain_noise**2 + (offsets * count_noise) ** 2
         # A cell's mean is made of its actions', so one that fills the cell cannot differ from it.
         precisions = (shares < 0.98) * seen**2 / (noise + 1e-12)
         means, variances = posterior(observed, precisions, _trends(centres, steps))

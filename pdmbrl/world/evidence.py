@@ -115,7 +115,6 @@ class Evidence:
         owners, entries, clipped = clipped_entries(*query)
         squares = (weights[entries] * clipped[:, 1] ** 2)[:, None]
         total = self.values.ask(owners, np.zeros_like(owners), squares, 1, bound**2)[0, 0]
-        total += self.values.deviation(bound**2)
         table.noise[2] = math.sqrt(np.clip(total / max(weights @ seen.ravel(), 1e-9), 0.01, 100.0))
         return table
 
