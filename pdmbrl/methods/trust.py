@@ -9,7 +9,9 @@ from pdmbrl.methods.problem import USUAL_HORIZON, Problem
 # Errors are in spreads of what is predicted. The values below were tuned at the usual one.
 _USUAL_ERROR, _LEAST_ERROR = 0.1, 0.01
 # Past these, a correction to the prior is as likely to harm as to help.
-_LARGEST_ERROR, _LEAST_ACTION_GAIN = 0.3, 1.1
+_LARGEST_ERROR, _LEAST_ACTION_GAIN = 0.125, 1.1
+# To avert a fall, a coarser model will do.
+_LARGEST_ERROR_WHERE_IT_MAY_FALL = 0.3
 # Predicting no change at all is off by about 0.8.
 _ERROR_OF_A_GUESS = 0.7
 # A fall can be set in motion long before it happens, and a small mistake is enough.
@@ -22,7 +24,8 @@ def model_can_help(problem: Problem) -> bool:
     if problem.is_small or problem.random_behaviour:
         # The prior is no policy worth having, so it takes a model that is clearly of no use.
         return error.mean - 2 * error.mean_noise < _ERROR_OF_A_GUESS
-    return error.mean + 2 * error.mean_noise < _LARGEST_ERROR and error.action_gain > _LEAST_ACTION_GAIN
+    largest = _LARGEST_ERROR_WHERE_IT_MAY_FALL if problem.may_terminate else _LARGEST_ERROR
+    return error.mean + 2 * error.mean_noise < largest and error.action_gain > _LEAST_ACTION_GAIN
 
 
 def sac(problem: Problem) -> PolicyRecipe:
@@ -70,24 +73,19 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
         penalty_weight=round(_within(0.5, coarseness, 1.0) * (0.5 if problem.may_terminate else 1.5), 2),
         halt=3.0,
         # Past the usual error, what a policy can gain from the model's faults rises steeply.
-        anchor=round(
-            _within(
-                0.02, (1.4 if problem.may_terminate else 0.7) * max(coarseness**1.5, coarseness**4), 10.0
-            ),
-            2,
-        ),
+        anchor=round(_within(0.02, 1.4 * max(coarseness**1.5, coarseness**4), 10.0), 2),
         model_noise=round(_within(0.1, 0.2 * coarseness * caution**0.5, 0.5), 2),
     )
     if (problem.may_terminate or problem.is_small) and not problem.random_behaviour:
         return recipe
     # Over many steps a small bias of the model adds up to states that do not exist. So the policy starts
     # where the prior goes, and looks only a short way ahead.
-    foresight = round(_within(10, (25 if problem.random_behaviour else 16) * caution / coarseness, 100))
+    foresight = round(_within(10, 25 * caution / coarseness, 100))
     recipe = replace(
         recipe,
         discount=round(1 - 1 / foresight, 3),
         rollout_length=min(recipe.rollout_length, 2 * foresight),
-        wandered_starts=0.75,
+        wandered_starts=0.5,
     )
     if not problem.random_behaviour:
         return recipe
@@ -100,7 +98,6 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
         penalty_weight=round(recipe.penalty_weight / 10, 2),
         persistence_weight=20.0,
         exploration=0.3,
-        wandered_starts=0.5,
     )
 
 
