@@ -85,7 +85,13 @@ def _discrete_networks(
 ) -> tuple[NetworkRecipe, NetworkRecipe]:
     model, prior = _small_networks(problem, cohort) if not measures_effects else smallest_networks(cohort)
     if measures_effects:
-        model = replace(model, share=0.3, rounds=300, huber_width=_WIDTH_FOR_CHANCE, sampling_rate=cohort.sampling_rate(300))
+        model = replace(
+            model,
+            share=0.3,
+            rounds=300,
+            huber_width=_WIDTH_FOR_CHANCE,
+            sampling_rate=cohort.sampling_rate(300),
+        )
     if not problem.is_small:
         model = replace(model, hidden=tuple(max(width, 64) for width in model.hidden))
     # It says which actions the logs support, so it must be more than rough.

@@ -1,7 +1,7 @@
 """Actions between the task's units and the networks'.
 
-A network takes an action as its *features*, and gives one as *choices*: each continuous action in [-1, 1], and
-then a score for every discrete one, of which the highest in each group is taken.
+A network takes an action as its *features*, and gives one as *choices*: each continuous action in [-1, 1],
+and then a score for every discrete one, of which the highest in each group is taken.
 """
 
 from itertools import product

@@ -1,7 +1,8 @@
 """How categories begin and change in a world model.
 
-A value's log-odds of coming next are its log-frequency, plus its code times a direction that the dynamics give,
-plus a bonus if it is the present value. So the dynamics need few outputs, however many values there are.
+A value's log-odds of coming next are its log-frequency, plus its code times a direction that the dynamics
+give, plus a bonus if it is the present value. So the dynamics need few outputs, however many values there
+are.
 """
 
 from collections.abc import Iterator

@@ -25,7 +25,8 @@ def coded_frames(observation: Any, schema: Schema) -> np.ndarray:
     if is_named(observation, schema):
         if absent := [column.name for column in columns if column.name not in observation]:
             raise UserError(
-                f"The observation has no {', '.join(absent[:12])}. Give every column, with NaN if it is missing."
+                f"The observation has no {', '.join(absent[:12])}. Give every column, with NaN if it is "
+                "missing."
             )
         parts = [np.asarray(observation[column.name]) for column in columns]
         if max(part.ndim for part in parts) > 1 or len({part.shape for part in parts if part.ndim}) > 1:

@@ -27,7 +27,8 @@ from pdmbrl.tasks.task import Task
 
 TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 NETWORK_PARTS = ("dynamics", "prior", "start", "termination", "ending")
-# In spreads of a change. A larger deviation is the world's own randomness, and a smaller one the model's error.
+# In spreads of a change. A larger deviation is the world's own randomness, and a smaller one the model's
+# error.
 _TRULY_UNCERTAIN = 0.25
 # In spreads of a column.
 _FURTHEST_BY_CHANCE = 5.0
@@ -78,7 +79,8 @@ class WorldModel(nn.Module):
         self.formula: TensorFunction | None = None
         # Whether a step draws the numbers that are truly uncertain, unasked.
         self.samples = False
-        # Turns independent normal draws [rows, columns] into ones that are correlated as the model's errors are.
+        # Turns independent normal draws [rows, columns] into ones that are correlated as the model's errors
+        # are.
         self.register_buffer("chance_mixing", None)
         self.products = torch.float32
         # The noised mean square of the logged actions, in half-ranges; 0 where it was not measured.
@@ -218,7 +220,9 @@ class WorldModel(nn.Module):
             # Chance alone must not walk a column out of the data, where nothing would bring it back.
             encoder, is_random = self.observations, deviations[..., :size].mean(0) > _TRULY_UNCERTAIN
             room = torch.maximum(_FURTHEST_BY_CHANCE * encoder.scale, (frames - encoder.centre).abs())
-            reached = torch.where(is_random, reached.clamp(encoder.centre - room, encoder.centre + room), reached)
+            reached = torch.where(
+                is_random, reached.clamp(encoder.centre - room, encoder.centre + room), reached
+            )
         for index, column in () if self.schema.is_plain else enumerate(self.schema.observations):
             if column.is_category:
                 reached[:, index] = self.observations.values(index)[drawn(chances[index], generator)]

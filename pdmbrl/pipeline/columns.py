@@ -89,7 +89,8 @@ def _actions(config: TrainConfig | InspectConfig, plain: Schema, task: Task | No
             columns[index] = column.with_values(range(int(low), int(high) + 1))
         elif column.has_names or not all(low <= code <= high for code in column.codes):
             raise UserError(
-                f"action_values.{column.name} must be numbers from {low:g} to {high:g}, as {task.env_id} takes "
+                f"action_values.{column.name} must be numbers from {low:g} to {high:g}, as {task.env_id} "
+                "takes "
                 "them. Correct them, or set env=none."
             )
     return tuple(columns)
@@ -112,7 +113,8 @@ def _with_declared(column: Column, key: str, values: Sequence[object]) -> Column
         text for text, count in counts.items() if count > 1 or not 0 < len(one_line(text)) <= MAX_NAME_LENGTH
     ]:
         raise UserError(
-            f"{key}.{column.name} has an empty, overlong or repeated value: {listed(faults)}. Give each value "
+            f"{key}.{column.name} has an empty, overlong or repeated value: {listed(faults)}. Give each "
+            "value "
             "once. Letter case does not tell two apart."
         )
     return column.with_values(values)
@@ -127,7 +129,9 @@ def refuse_unlisted_actions(data: Trajectories, schema: Schema) -> None:
             episode = int(np.searchsorted(data.offsets, row, side="right")) - 1
             value = distinct(data.actions[row : row + 1, index], book)[0][0]
             raise UserError(
-                f"{data.source}: the action {column.name} is {value!r} at step {row - data.offsets[episode]} of "
-                f"episode {episode} (both from 0), which is not among {listed(list(map(str, column.values or ())))}. "
+                f"{data.source}: the action {column.name} is {value!r} at step "
+                f"{row - data.offsets[episode]} of "
+                f"episode {episode} (both from 0), which is not among "
+                f"{listed(list(map(str, column.values or ())))}. "
                 f"Correct it, or add it to action_values.{column.name}."
             )

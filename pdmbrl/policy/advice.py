@@ -1,7 +1,8 @@
 """A policy for discrete actions from their measured effects. It leaves the logged behaviour only on evidence.
 
-An action's mean gain in a cell is taken to be a trend over the cells plus a part of its own, and is seen through
-the noise of sampling and of privacy. The sizes of those two parts are the ones that make the table most likely.
+An action's mean gain in a cell is taken to be a trend over the cells plus a part of its own, and is seen
+through the noise of sampling and of privacy. The sizes of those two parts are the ones that make the table
+most likely.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ Floats = NDArray[np.float64]
 _LEAST_SHARE, _LEAST_STEPS = 0.02, 5.0
 # Its lead over the usual action must be this many deviations of that lead's noise. Where the table as a whole
 # shows that actions differ by cell, a shrunk lead is an expected gain, and little more is asked of it.
-_CONFIDENCE, _CONFIDENCE_IF_THEY_DIFFER, _SIGNIFICANT = 2.5, 0.15, 1.0
+_CONFIDENCE, _CONFIDENCE_IF_THEY_DIFFER, _SIGNIFICANT = 2.5, 0.1, 0.5
 _TRENDS = 8
 # So that no few cells decide whether actions differ.
 _LARGEST_RATIO = 12.0
@@ -71,8 +72,16 @@ def _advice(table: Effects, groups: list[int]) -> tuple[Floats, float, float]:
         # A cell's mean is made of its actions', so one that fills the cell cannot differ from it.
         precisions = (shares < 0.98) * seen**2 / (noise + 1e-12)
         means, variances = posterior(observed, precisions, _trends(centres, steps))
-        confidence = _CONFIDENCE_IF_THEY_DIFFER if excess_spread(observed, precisions, shares) > _SIGNIFICANT else _CONFIDENCE
-        margins = means - means[cells, usual, None] - confidence * np.sqrt(variances + variances[cells, usual, None])
+        confidence = (
+            _CONFIDENCE_IF_THEY_DIFFER
+            if excess_spread(observed, precisions, shares) > _SIGNIFICANT
+            else _CONFIDENCE
+        )
+        margins = (
+            means
+            - means[cells, usual, None]
+            - confidence * np.sqrt(variances + variances[cells, usual, None])
+        )
         margins[(seen < _LEAST_STEPS) | (shares < _LEAST_SHARE)] = -np.inf
         chosen = np.where(margins.max(1) > 0, margins.argmax(1), usual)
         # Noise can lift one count of many, so a cell that shows little is left to the prior.

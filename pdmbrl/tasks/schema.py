@@ -15,7 +15,8 @@ from pdmbrl.tasks.spelling import MISSING_VALUES, number_of, spelling
 # Up to this many values, a category is one-hot. Past it, each value has a short learned code.
 MOST_ONE_HOT, CODE_WIDTH = 16, 8
 HARMONICS = 6
-# Up to this many combinations, discrete action columns are chosen together, so that a rare pair is seen as rare.
+# Up to this many combinations, discrete action columns are chosen together, so that a rare pair is seen as
+# rare.
 _MOST_JOINT_ACTIONS = 256
 
 

@@ -1,7 +1,7 @@
 """The private statistics of categories: how common each value is, and a short code for each of many values.
 
-A network cannot learn an input for each of thousands of values through the noise. So such a value's code holds
-what usually happens where it is seen, which takes one noised mean.
+A network cannot learn an input for each of thousands of values through the noise. So such a value's code
+holds what usually happens where it is seen, which takes one noised mean.
 """
 
 import math
@@ -18,7 +18,8 @@ from pdmbrl.world.records import Records
 from pdmbrl.world.returns import ReturnScale
 
 ROUNDS = 2
-# A code's columns: the value's log-frequency, the return, the chance of an end, and then mixtures of the action.
+# A code's columns: the value's log-frequency, the return, the chance of an end, and then mixtures of the
+# action.
 _MIXTURES = CODE_WIDTH - 3
 _FACT_WEIGHT, _RETURN_WEIGHT = 0.5, 1.0
 # A mean counts for half when it rests on this many steps, besides what its noise takes.

@@ -23,7 +23,8 @@ from pdmbrl.world.examples import on_device
 from pdmbrl.world.records import Records
 from pdmbrl.world.returns import ReturnScale, returns_to_go
 
-# A count takes this much of a unit's norm beside a gain, and a unit's norm is clipped at this many usual ones.
+# A count takes this much of a unit's norm beside a gain, and a unit's norm is clipped at this many usual
+# ones.
 _COUNT_WEIGHT, _ROOM = 0.7, 0.9
 _STEPS_PER_ACTION = 4
 _FEW_STEPS = 5.0
@@ -91,7 +92,8 @@ class Evidence:
         data, size, schema = self.records.data, len(cells.centres), self.world.schema
         everywhere = np.ones(data.steps, bool)
         corrections, spread = self._cell_means(places, returns - values, everywhere, size, 1.0)
-        # One step's error is far smaller than a whole return's, so each round refines the last with less noise.
+        # One step's error is far smaller than a whole return's, so each round refines the last with less
+        # noise.
         for guess in (0.5, 1.0):
             values = values + corrections[places]
             corrections, spread = self._cell_means(places, *self._errors(values), size, guess * spread)
@@ -111,7 +113,11 @@ class Evidence:
 
         # Clipping changes how far chance moves a gain, so that is measured on the clipped values.
         seen = table.seen().double().cpu().numpy()
-        weights = ((seen > 0) * (1 - groups * seen / np.maximum(seen.sum(1, keepdims=True), 1e-9)) ** 2).ravel().clip(0, 1)
+        weights = (
+            ((seen > 0) * (1 - groups * seen / np.maximum(seen.sum(1, keepdims=True), 1e-9)) ** 2)
+            .ravel()
+            .clip(0, 1)
+        )
         owners, entries, clipped = clipped_entries(*query)
         squares = (weights[entries] * clipped[:, 1] ** 2)[:, None]
         total = self.values.ask(owners, np.zeros_like(owners), squares, 1, bound**2)[0, 0]

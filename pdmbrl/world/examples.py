@@ -65,7 +65,8 @@ def examples(
 ) -> tuple[Tensor, Tensor]:
     """The dynamics' inputs and targets.
 
-    External columns are learned from examples of their own, whose inputs hold nothing that an action can change.
+    External columns are learned from examples of their own, whose inputs hold nothing that an action can
+    change.
     """
     assert world.dynamics is not None
     states = world.observations(on_device(data.observations.take(rows, 0), world))
@@ -104,7 +105,10 @@ def dynamics_gradient(world: WorldModel, loss: str, huber_width: float = 1.0) ->
             step = max(1, _CHANCES_AT_ONCE // (others[:, 0, ..., 0].numel() * world.schema.category_slots))
             for first in range(0, others.shape[1], step):
                 own = others[:, first : first + step]
-                given = (part.narrow(part.ndim - others.ndim + 1, first, own.shape[1]) for part in (places, reached))
+                given = (
+                    part.narrow(part.ndim - others.ndim + 1, first, own.shape[1])
+                    for part in (places, reached)
+                )
                 own.copy_(weight * world.categories.gradient(world.observations, own, *given))
         return outputs
 

@@ -193,7 +193,9 @@ class WorldFitter:
             if saved := journal.restore():
                 world.chance_mixing = saved[1]["mixing"].to(world.device)
             else:
-                world.chance_mixing = chance_mixing(world, records, self.mechanisms.means("error_correlation"))
+                world.chance_mixing = chance_mixing(
+                    world, records, self.mechanisms.means("error_correlation")
+                )
                 journal.save(0, {"mixing": world.chance_mixing}, {})
         if world.ending is not None and "episode_totals" in self.plans:
             journal = Journal(self.folder, "episode_totals")

@@ -83,7 +83,9 @@ def chance_mixing(world: WorldModel, records: Records, moments: NoisedMeans) -> 
 
     def second_moments() -> Iterator[Floats]:
         for rows in drawn_rows(records.steps(), count, moments.randomness.generator("error_rows")):
-            errors = (misses(world, records.data, rows.ravel())[:, :size].nan_to_num(0.0) * is_number).view(*rows.shape, size)
+            errors = (misses(world, records.data, rows.ravel())[:, :size].nan_to_num(0.0) * is_number).view(
+                *rows.shape, size
+            )
             # Only their direction counts, so that a well-predicted unit has as much say as any.
             errors /= errors.square().mean(1, keepdim=True).sqrt().clamp(min=1e-6)
             yield (errors.mT @ errors / count).double().cpu().numpy()

@@ -30,7 +30,8 @@ def with_kinds(
 ) -> Schema:
     """Each unit votes on each number: whether it is 0 or 1, by what step it advances, and where it wraps.
 
-    `count` is the noised number of units. Unless it `finds_new` kinds, only a column that has a period can become a clock.
+    `count` is the noised number of units. Unless it `finds_new` kinds, only a column that has a period can
+    become a clock.
     """
     columns = list(schema.observations)
     places = [

@@ -89,7 +89,9 @@ def surveyed(
             scales["rewards"] = float(world.targets.centre[-1]), float(world.targets.scale[-1])
         if others:
             query = mechanisms.means("reward_spreads")
-            scales = dict(zip(others, widened([*others.values()], [*scales.values()], records, query), strict=True))
+            scales = dict(
+                zip(others, widened([*others.values()], [*scales.values()], records, query), strict=True)
+            )
     if "rewards" in scales:
         world.targets.centre[-1], world.targets.scale[-1] = scales["rewards"]
     if world.ending and "last_rewards" in scales:
