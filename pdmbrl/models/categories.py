@@ -41,7 +41,7 @@ class Categories(nn.Module):
             yield index, logits.softmax(-1)
 
     def gradient(self, encoder: Encoder, outputs: Tensor, places: Tensor, reached: Tensor) -> Tensor:
-        """Of the cross-entropy, shaped as `outputs`. `reached` [..., categories] is NaN where it is unknown."""
+        """Of the cross-entropy, shaped as `outputs`. `reached` [..., categories] is NaN if unknown."""
         parts = []
         for number, (index, chances) in enumerate(self.chances(encoder, outputs, places)):
             table, place, known = encoder.table(index), places[..., number], ~reached[..., number].isnan()

@@ -50,7 +50,7 @@ def start_loss(outputs: Tensor, states: Tensor) -> Tensor:
 
 
 class TerminationModel(nn.Module):
-    """The chance that a standardised state ends the episode. Only the first edition of the recipes fits one."""
+    """The chance that a standardised state ends the episode. Only the first recipes fit one."""
 
     # Training sees last steps far more often than they occur; this takes that out of the log-odds again.
     oversampling: Tensor
@@ -79,7 +79,7 @@ class EndingModel(nn.Module):
         self.register_buffer("offsets", torch.zeros(2))
 
     def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """From encoded `states` and `actions`: the chances [rows], and the rewards [rows] in the task's units."""
+        """From encoded `states` and `actions`: the chances, and the rewards in the task's units, [rows]."""
         logits, rewards = (self.network(torch.cat([states, actions], 1), torch.float32)[0] + self.offsets).T
         return torch.sigmoid(logits), self.reward.restore(rewards)
 

@@ -64,7 +64,7 @@ def _number(column: Column, text: str) -> float:
 
 
 def own_values(actions: np.ndarray, schema: Schema) -> np.ndarray:
-    """Coded `actions` [rows, act] as objects if any has names, and as integers if all are whole and discrete."""
+    """Coded `actions` [rows, act] as objects if any has names, or as integers if all are whole values."""
     columns = schema.actions
     if any(column.has_names for column in columns):
         parts = [column.values_of(part) for column, part in zip(columns, actions.T, strict=True)]

@@ -56,7 +56,8 @@ def _given(config: InspectConfig) -> Iterator[str]:
     for group in ("columns", "action_values", "categories", "periods"):
         entries: Mapping[str, object] = getattr(config, group) or {}
         for name, value in entries.items():
-            yield f"{group}.{name}={_spelt(value, always_list=group != 'columns') if isinstance(value, list) else value}"
+            text = _spelt(value, always_list=group != "columns") if isinstance(value, list) else value
+            yield f"{group}.{name}={text}"
 
 
 def _spelt(values: list[str], always_list: bool = False) -> str:

@@ -115,7 +115,7 @@ def _trends(centres: Floats, steps: Floats) -> Floats:
 
 
 def posterior(observed: Floats, precisions: Floats, trends: Floats) -> tuple[Floats, Floats]:
-    """Each action's expected gain, and the variance of that estimate. All but `trends` are [cells, actions]."""
+    """Each action's expected gain, and that estimate's variance. All but `trends` are [cells, actions]."""
 
     def fit(own: float, shared: float) -> tuple[float, Floats, Floats]:
         weights = precisions / (1 + own * precisions)

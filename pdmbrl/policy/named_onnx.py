@@ -1,4 +1,4 @@
-"""An ONNX graph over a table of numbers, rewrapped to take and give each column by name, with names as text."""
+"""An ONNX graph over a table of numbers, made to take and give each column by itself, with names as text."""
 
 import onnx
 from onnx import TensorProto, helper

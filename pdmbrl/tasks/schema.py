@@ -200,12 +200,12 @@ class Schema(_Public):
 
     @property
     def choice_dim(self) -> int:
-        """An actor's outputs: each continuous action, and then a score for each discrete one of each group."""
+        """An actor's outputs: each continuous action, then a score for each discrete one of each group."""
         return len(self.continuous_actions) + sum(self.group_sizes)
 
     @property
     def category_outputs(self) -> int:
-        """The dynamics' outputs for the next categories: for each, a direction among its codes, and staying."""
+        """The dynamics' outputs for each category: a direction among its codes, and staying."""
         return sum(column.width + 1 for column in self.categories.values())
 
     @property

@@ -31,7 +31,7 @@ _FEW_STEPS = 5.0
 
 
 def partitions(schema: Schema) -> tuple[bool, bool]:
-    """Whether cells are the values of a category, and whether they are clusters. With both, both are tried."""
+    """Whether cells are the values of a category, and whether they are clusters. Both may be tried."""
     return bool(schema.categories), len(schema.observations) > 1 or not schema.categories
 
 
@@ -76,7 +76,7 @@ class Evidence:
         return _ROOM * math.sqrt(self.scale.rows * (squared_norm + _COUNT_WEIGHT**2))
 
     def _linear_values(self, features: Tensor, returns: Floats) -> Floats:
-        """[rows]. Within a cell, sicker states may get other actions, and only a finer value takes that out."""
+        """[rows]. Within a cell, sicker states may get other actions, and only a finer value sees that."""
         assert self.world.prior is not None
         white = (features @ self.world.prior.whitening).cpu().numpy()
         width, units = white.shape[1], self.records.row_units
@@ -137,7 +137,7 @@ class Evidence:
     def _cell_means(
         self, places: Indices, errors: Floats, usable: np.ndarray, size: int, spread: float
     ) -> tuple[Floats, float]:
-        """Each cell's mean error, shrunk where it rests on little, and a better guess of the errors' `spread`."""
+        """Each cell's mean error, shrunk where it rests on little, and a better guess of their `spread`."""
         kept, bound = np.clip(errors[usable] / spread, -8, 8), 2 * self._bound(1)
         steps = np.column_stack([np.full(len(kept), _COUNT_WEIGHT), kept, kept**2 / 16])
         sums = self.values.ask(self.records.row_units[usable], places[usable], steps, size, bound)

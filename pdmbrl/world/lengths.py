@@ -20,7 +20,7 @@ def typical_length(records: Records, search: NoisedMeans) -> int:
 
 
 def terminating_share(records: Records, means: NoisedMeans) -> float:
-    """Of the units, or 0 if that does not stand out from the noise. A policy would exploit a model of none."""
+    """Of the units, or 0 if noise could account for it. A policy would exploit a model of none."""
     any_ended = np.bincount(records.episode_units, records.data.terminated[records.data.last_rows]) > 0
     share = float(means.ask([any_ended[:, None].astype(np.float64)], 1.0)[0])
     return share if share > 3.5 * means.deviation(1.0) else 0.0

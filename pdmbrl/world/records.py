@@ -42,7 +42,7 @@ class Records:
 
     @property
     def teaching_rows(self) -> NDArray[np.bool_]:
-        """[rows]: the steps that show where they led. A termination does, with or without a next observation."""
+        """[rows]: the steps that show where they led. A termination does, even with no next observation."""
         return self.data.has_next | self.data.terminated
 
     @property
@@ -69,7 +69,7 @@ class Records:
         return Units(episodes.offsets, rows[episodes.rows])
 
     def transitions(self, world: WorldModel) -> Gather:
-        """The dynamics' inputs and standardised targets. Every other row drawn teaches the external columns."""
+        """The dynamics' inputs and standardised targets. Every other row teaches the external columns."""
         own = self._tabulated(partial(examples, world, self.data))
         if not world.has_external:
             return own

@@ -32,7 +32,7 @@ class ReturnScale:
 
 
 def discount_for(typical_length: int, terminating_share: float) -> float:
-    """Short episodes that end by themselves count whole. In others, a few steps are all that noise lets through."""
+    """Short episodes that end by themselves count whole. In others, noise hides all but a few steps."""
     if mostly_terminate(terminating_share) and typical_length <= _LONGEST_UNDISCOUNTED:
         return 1.0
     return 1 - 1 / min(max(typical_length, 2), _FURTHEST_SIGHT)
@@ -73,7 +73,7 @@ def widened(columns: list[Floats], scales: Scales, records: Records, means: Nois
 
 
 def step_rewards(data: Trajectories, formula: Formula | None) -> Floats:
-    """[rows] of coded `data`. Where a formula gives no finite value, as with a missing one, it adds nothing."""
+    """[rows] of coded `data`. A formula adds nothing where it is not finite, as at a missing value."""
     rewards = np.zeros(data.steps) if data.rewards is None else data.rewards.astype(np.float64)
     if formula is None:
         return rewards

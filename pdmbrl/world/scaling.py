@@ -77,7 +77,7 @@ def set_scalers(world: WorldModel, centres: Floats, scales: Floats, others: int 
 
 
 def chance_mixing(world: WorldModel, records: Records, moments: NoisedMeans) -> Tensor:
-    """[columns, columns]: a root of the correlation of the dynamics' errors, so that draws move together too."""
+    """[columns, columns]: a root of the correlation of the dynamics' errors, for draws to share."""
     size, count = world.observation_dim, rows_worth_drawing(world, 32)
     is_number = world.learned_targets[:size]
 

@@ -1,4 +1,4 @@
-"""What a schema leaves open, settled privately: which numbers are binary or clocks, and categories' values."""
+"""What a schema leaves open, settled privately: binary columns, clocks, and categories' values."""
 
 import math
 

@@ -16,7 +16,7 @@ BLOCK_VALUES = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
-    """N logged steps in E episodes, stored end to end. All values are finite, but NaN for a missing observation.
+    """N logged steps in E episodes, stored end to end. NaN is a missing observation; all else is finite.
 
     Attributes:
         observations: [N, observation].

@@ -1,4 +1,4 @@
-"""Names in a column of observations or actions, as numbers that stand in for them until a schema codes them."""
+"""Names among observations or actions, as numbers that stand in for them until a schema codes them."""
 
 import hashlib
 import math
