@@ -171,7 +171,8 @@ class WorldModel(nn.Module):
         assert self.dynamics is not None
         states, features = self.observations(observations), self.actions(actions)
         if self.schema.is_plain:
-            return *self.dynamics(states, features, dtype, draw), {}
+            means, deviations = self.dynamics(states, features, dtype, draw)
+            return means, deviations, {}
         outputs, size = self.dynamics.outputs(states, features, dtype, draw), 2 * self.spaces.target_dim
         if self.has_external:
             alone = self.dynamics.outputs(states * self.external_inputs, 0 * features, dtype, draw)

@@ -91,9 +91,9 @@ class PolicyStage:
             reward = reward_scale(world, self.seed)
         else:
             reward = use_learned_reward(world, learned_reward.to(self.compute.device), self.seed)
-        logged = records and self.method.experience(
-            world, coded_records(records, world), reward, recipe.discount
-        )
+        logged = None
+        if records is not None:
+            logged = self.method.experience(world, coded_records(records, world), reward, recipe.discount)
         learner = self.own_learner or learner_named(recipe.algorithm)
         return train_policy(world, learner, recipe, reward, self.compute, self.seed, journal, logged)
 

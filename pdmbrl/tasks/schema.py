@@ -76,7 +76,7 @@ class Column(_Public):
     @cached_property
     def codes(self) -> tuple[float, ...]:
         values = self.values or ()
-        return tuple(float(index if self.has_names else value) for index, value in enumerate(values))
+        return tuple(map(float, range(len(values)) if self.has_names else values))
 
     @property
     def other(self) -> float:

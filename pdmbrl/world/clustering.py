@@ -57,4 +57,5 @@ def _directions(centres: np.ndarray, count: int, rng: np.random.Generator) -> np
     """[count, width] of length one. They lean to where the centres differ, since the data does too."""
     along = rng.normal(size=(count, len(centres))) @ (centres - centres.mean(0)) / math.sqrt(len(centres))
     directions: np.ndarray = along + 0.3 * rng.normal(size=(count, centres.shape[1]))
-    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return directions

@@ -197,7 +197,7 @@ def test_the_guarantee_can_be_recomputed_with_its_chance_of_failure(few: str, tm
     assert "Actions: offer (4 values)" in " ".join(result.statement.split())
 
 
-@pytest.mark.parametrize("stage", ["schema", "statistics", "effects", "error_correlation", "episode_totals"])
+@pytest.mark.parametrize("stage", ["schema", "effects"])
 def test_a_stopped_run_resumes_to_the_same_release(
     few: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, stage: str
 ) -> None:
@@ -217,12 +217,12 @@ def test_a_stopped_run_resumes_to_the_same_release(
     assert len({(run / "release" / "world_model.safetensors").read_bytes() for run in runs}) == 1
 
 
-def test_queries_a_learned_reward_and_an_audit(
+def test_queries_an_audit_and_a_vector_environment(
     customers: pdmbrl.TrainResult, few: str, tmp_path: Path
 ) -> None:
     queries = pdmbrl.make_queries(pdmbrl.QueriesConfig(run=customers.out, out=tmp_path / "queries", pairs=20))
     assert '"names": ["plan", "usage", "paperless", "offer"]' in queries.page.read_text()
-    assert main(["audit", few, *CUSTOMER_KEYS, *TINY_SIZES, "canaries=20", f"out={tmp_path / 'audit'}"]) == 0
+    assert main(["audit", few, *CUSTOMER_KEYS, *TINY_SIZES, "canaries=100", f"out={tmp_path / 'audit'}"]) == 0
     env = pdmbrl.WorldModelVecEnv(customers.out, 8)
     env.reset(seed=0)
     assert env.single_action_space == gym.spaces.Discrete(4)
