@@ -13,11 +13,13 @@ nav:
   - Home: index.md
   - Learn:
       - Tutorial: tutorial.md
+      - Worked examples: examples.md
       - Choosing ε and the unit: choosing-epsilon.md
       - Extending from Python: extending.md
       - Glossary: glossary.md
   - Train:
       - Datasets: datasets.md
+      - Columns: columns.md
       - Episodes: episodes.md
       - Tables: tables.md
       - Configuring training: configuration.md

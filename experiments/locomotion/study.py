@@ -10,9 +10,7 @@ its epsilon, so use generated data.
 import argparse
 import csv
 import json
-import os
 import statistics
-import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +20,9 @@ from pathlib import Path
 from error import HORIZONS, measure
 
 import pdmbrl
+
+sys.path.append(str(Path(__file__).parents[1]))
+from measured_runs import train
 
 TABLE = Path(__file__).with_name("results.csv")
 ERRORS = ["_".join(parts) for parts in product(("logged", "learned"), ("mean", "median"), map(str, HORIZONS))]
@@ -74,17 +75,6 @@ def runs_left(variants: list[str], sets: list[str]) -> Iterator[tuple[str, str, 
         done = {(row["data"], row["variant"], int(row["seed"])) for row in recorded()}
         if is_planned and (data, name, seed) not in done:
             yield data, name, seed
-
-
-def train(run: Path, keys: list[str]) -> dict[str, float]:
-    """What the run took, unless a part of it was done before."""
-    is_new = not run.exists()
-    process = subprocess.Popen([sys.executable, "-m", "pdmbrl", "train", *keys, f"out={run}", "resume=true"])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"The run in {run} failed.")
-    minutes, gib = (usage.ru_utime + usage.ru_stime) / 60, usage.ru_maxrss / 2**20
-    return {"cpu_minutes": round(minutes, 1), "gib": round(gib, 1)} if is_new else {}
 
 
 def figures(run: Path, fresh: Path) -> dict[str, float]:

@@ -32,7 +32,10 @@ def fit_exact_scalers(
 ) -> Scales:
     """Plain means and deviations of up to 200,000 steps. As `fit_scalers`, it returns those of `others`."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(records.teaching_rows))[:200_000]
-    parts: list[Floats] = [*changes(world, records.data, rows), *(values[rows, None] for values in others)]
+    parts: list[np.ndarray] = [
+        *changes(world, records.data, rows),
+        *(values[rows, None] for values in others),
+    ]
     values = np.concatenate(parts, 1, dtype=np.float64)
     values[:, list(world.schema.categories)] = np.nan
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

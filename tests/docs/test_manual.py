@@ -29,9 +29,10 @@ def run_line(line):
         assert main(arguments) == (2 if line.endswith("# This fails.") else 0), line
 
 
-def test_the_tutorial_leads_from_its_csv_to_a_policy_that_onnxruntime_runs(small_runs, capsys):
+def follow(page):
+    """Do all that a page says, and give the names that its Python leaves."""
     names = {}
-    for language, code in code_blocks("tutorial.md"):
+    for language, code in code_blocks(page):
         if language == "bash":
             for line in code.splitlines():
                 run_line(line)
@@ -39,7 +40,19 @@ def test_the_tutorial_leads_from_its_csv_to_a_policy_that_onnxruntime_runs(small
             Path(code.splitlines()[0].removeprefix("# ")).write_text(code, "utf-8")
         elif language == "python":
             exec(code, names)
+    return names
 
+
+def test_the_worked_examples_give_actions_in_their_files_own_values(small_runs):
+    names = follow("examples.md")
+    assert [result.guarantee.private for result in small_runs] == [True] * 4
+    assert names["doses"].shape == (3, 1)
+    assert set(names["doses"][:, 0]) <= {0, 1, 2}
+    assert set(names["offers"]) <= {"none", "email", "call"}
+
+
+def test_the_tutorial_leads_from_its_csv_to_a_policy_that_onnxruntime_runs(small_runs, capsys):
+    names = follow("tutorial.md")
     printed = capsys.readouterr()
     assert f"one owner ({HOUSEHOLDS}, with up to 3 episodes each)" in printed.out
     assert "Total: epsilon = 3 at" in printed.out

@@ -19,8 +19,12 @@ from tests.made_tables import customer_rows, write_rows
 NAN = np.nan
 HEADER = ["episode", "step", "obs", "action", "won"]
 CUSTOMERS = {
-    **{"obs": "plan,usage,paperless", "categorical": "plan,offer", "action": "offer"},
-    **{"episode": "customer", "step": "month", "outcome": "renewed"},
+    "obs": "plan,usage,paperless",
+    "categorical": "plan,offer",
+    "action": "offer",
+    "episode": "customer",
+    "step": "month",
+    "outcome": "renewed",
 }
 
 
