@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 
 import pdmbrl
+from pdmbrl.models.wandering import noised_prior_actions
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.world.released import ReleasedWorld
 
@@ -64,7 +65,7 @@ def cloned_episodes(run: Path, count: int = 20_000) -> dict[str, float]:
     world, generator = ReleasedWorld.read(RunFolder.open(run), None).world, torch.Generator().manual_seed(0)
     states, steps, total = world.reset(count, generator), 0, 0.0
     for _ in range(world.horizon):
-        step = world.step(states, world.noised_prior_actions(states, 0.25, generator), generator)
+        step = world.step(states, noised_prior_actions(world, states, 0.25, generator), generator)
         steps, total = steps + len(states), total + float(step.rewards.sum())
         if not len(states := step.next_observations[~step.terminated]):
             break

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from pdmbrl.common.errors import UserError
 from pdmbrl.models.actions import action_coder
 from pdmbrl.models.categories import Categories, drawn
+from pdmbrl.models.chance import Chance, within_reach_of_chance
 from pdmbrl.models.dynamics import Dynamics, gaussians
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.prior import BehaviourPrior
-from pdmbrl.models.scalers import LIMIT, Scaler
+from pdmbrl.models.scalers import Scaler
 from pdmbrl.models.spaces import Spaces as Spaces
 from pdmbrl.models.state_space import StateSpace
 from pdmbrl.nets.modules import EnsembleModule
@@ -27,11 +28,6 @@ from pdmbrl.tasks.task import Task
 
 TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 NETWORK_PARTS = ("dynamics", "prior", "start", "termination", "ending")
-# In spreads of a change. A larger deviation is the world's own randomness, and a smaller one the model's
-# error.
-_TRULY_UNCERTAIN = 0.25
-# In spreads of a column.
-_FURTHEST_BY_CHANCE = 5.0
 
 
 class Step(NamedTuple):
@@ -213,17 +209,13 @@ class WorldModel(nn.Module):
         """
         size = self.observation_dim
         means, deviations, chances = self.predict(observations, actions, self.products, draw)
-        outcome = self.targets.restore(self._drawn_outcome(means, deviations, generator, sampling, noise))
+        chance = Chance(size, self.samples, self.chance_mixing)
+        outcome = self.targets.restore(chance.outcome(means, deviations, generator, sampling, noise))
         frames = observations[:, :size]
         predicted = frames + outcome[:, :size]
         reached = self.observations.bounded(predicted)
         if self.samples:
-            # Chance alone must not walk a column out of the data, where nothing would bring it back.
-            encoder, is_random = self.observations, deviations[..., :size].mean(0) > _TRULY_UNCERTAIN
-            room = torch.maximum(_FURTHEST_BY_CHANCE * encoder.scale, (frames - encoder.centre).abs())
-            reached = torch.where(
-                is_random, reached.clamp(encoder.centre - room, encoder.centre + room), reached
-            )
+            reached = within_reach_of_chance(self.observations, frames, reached, deviations)
         for index, column in () if self.schema.is_plain else enumerate(self.schema.observations):
             if column.is_category:
                 reached[:, index] = self.observations.values(index)[drawn(chances[index], generator)]
@@ -252,31 +244,6 @@ class WorldModel(nn.Module):
             means,
             deviations,
         )
-
-    def _drawn_outcome(
-        self, means: Tensor, deviations: Tensor, generator: torch.Generator, sampling: str, noise: float
-    ) -> Tensor:
-        """Standardised targets [rows, targets]."""
-        rows, size = means.shape[1], self.observation_dim
-        if sampling == "member":
-            member = torch.randint(len(means), (rows,), generator=generator, device=self.device)
-            chosen = member, torch.arange(rows, device=self.device)
-            normal = torch.randn(means.shape[1:], generator=generator, device=self.device)
-            outcome = means[chosen] + deviations[chosen] * normal
-        else:
-            outcome = means.mean(0)
-        samples = self.samples and sampling != "member"
-        if noise or samples:
-            usual = deviations[..., :size].mean(0)
-            # Capped, since far from the data large deviations would feed on themselves.
-            scales, weight = usual.clamp(max=0.5), noise
-            if samples:
-                own = torch.where(usual > _TRULY_UNCERTAIN, usual.clamp(max=1.0), 0.0)
-                scales, weight = torch.maximum(own, noise * scales), 1.0
-            normal = torch.randn(size, rows, generator=generator, device=self.device).T
-            normal = normal if self.chance_mixing is None else normal @ self.chance_mixing
-            outcome[:, :size].addcmul_(scales, normal, value=weight)
-        return outcome.clamp(-LIMIT, LIMIT)
 
     def _ending(
         self, states: Tensor, actions: Tensor, predicted: Tensor, reached: Tensor, generator: torch.Generator
@@ -308,44 +275,6 @@ class WorldModel(nn.Module):
     def prior_actions(self, observations: Tensor) -> Tensor:
         """What the cloned behaviour most likely does, [rows, act]."""
         return self.actions.restore(self.prior_choices(observations))
-
-    def noised_prior_actions(self, observations: Tensor, noise: float, generator: torch.Generator) -> Tensor:
-        """[rows, act]. The noise grows from row to row, and is `noise` half-ranges on average."""
-        levels = torch.linspace(0.4 * noise, 1.6 * noise, len(observations), device=self.device)[:, None]
-        return self.actions.restore(self.actions.noised(self.prior_choices(observations), levels, generator))
-
-    def wander(
-        self, count: int, steps: int, generator: torch.Generator, action_noise: float = 0.25
-    ) -> tuple[Tensor, Tensor]:
-        """Observations [steps * count, obs] and actions of the noised prior: the model's idea of the data."""
-        observations, seen = self.reset(count, generator), []
-        for step in range(steps):
-            actions = self.noised_prior_actions(observations, action_noise, generator)
-            seen.append((observations, actions))
-            outcome = self.step(observations, actions, generator, draw=step)
-            lost = self.observations(outcome.next_observations).abs().amax(1) > LIMIT / 2
-            ended = outcome.terminated | lost | ((step + 1) % self.horizon == 0)
-            observations = torch.where(
-                ended[:, None], self.reset(count, generator), outcome.next_observations
-            )
-        observations, actions = map(torch.cat, zip(*seen, strict=True))
-        return observations, actions
-
-    def action_noise(self, observations: Tensor) -> float:
-        """Roughly how far logged actions lie from the prior's, in half-ranges, judged at `observations`."""
-        explained = float(self.actions(self.prior_actions(observations)).square().mean())
-        return max(0.25, max(0.0, min(self.action_power, 1.0) - explained) ** 0.5)
-
-    def appraise(self) -> tuple[bool, float]:
-        """Whether the prior explains little of the logged actions, and the error that the dynamics expect.
-
-        The error is in spreads of the targets, at a typical step of the prior.
-        """
-        generator = torch.Generator(self.device).manual_seed(0)
-        observations, actions = self.wander(64, 64, generator)
-        explained = float(self.actions(self.prior_actions(observations)).square().median())
-        error = self.step(observations, actions, generator).deviations.mean((0, 2)).median()
-        return explained < 0.1 * self.action_power, float(error)
 
     def description(self) -> dict[str, Any]:
         parts = {name: part.network.description() for name in NETWORK_PARTS if (part := getattr(self, name))}

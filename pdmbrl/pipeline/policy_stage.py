@@ -16,6 +16,7 @@ from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Problem
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.reward import RewardModel
+from pdmbrl.models.wandering import appraise
 from pdmbrl.models.world import WorldModel
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
@@ -59,7 +60,7 @@ class PolicyStage:
 
         A clone would ignore an `own_reward`, so one of those is always learned from.
         """
-        random_behaviour, error = world.appraise()
+        random_behaviour, error = appraise(world)
         problem = replace(
             self.problem,
             horizon=world.horizon,

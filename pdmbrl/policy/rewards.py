@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.models.wandering import wander
 from pdmbrl.models.world import WorldModel
 
 # Preferences between segments of one length leave a reward's zero open. It is set this many spreads under
@@ -43,7 +44,7 @@ def reward_scale(world: WorldModel, seed: int) -> RewardScale:
         # Discrete tasks often pay the same for every step, and noise then gives any small spread.
         return RewardScale(centre, max(scale, abs(centre)) if world.schema.action_groups else scale)
     generator = torch.Generator(world.device).manual_seed(seed)
-    seen = _scale_of(world.step(*world.wander(256, 200, generator), generator).rewards)
+    seen = _scale_of(world.step(*wander(world, 256, 200, generator), generator).rewards)
     return RewardScale(seen.centre, max(seen.scale, 0.1 * abs(seen.centre))) if world.ending else seen
 
 
@@ -53,7 +54,7 @@ def use_learned_reward(
 ) -> RewardScale:
     """Put `reward` in the model's place. Preferences fix it only up to scale, so it gets unit spread."""
     generator = torch.Generator(world.device).manual_seed(seed)
-    states, taken = world.wander(256, 200, generator)
+    states, taken = wander(world, 256, 200, generator)
     seen = _scale_of(reward(states[:, : world.observation_dim], taken))
     world.reward_fn = lambda observations, actions, _: (
         (reward(observations, actions) - seen.centre) / seen.scale + _LEARNED_MEAN

@@ -9,6 +9,7 @@ from torch import Tensor
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.uncertainty import UNCERTAINTIES
+from pdmbrl.models.wandering import action_noise, wander
 from pdmbrl.models.world import Step, WorldModel
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.rewards import RewardScale
@@ -158,14 +159,14 @@ class Rollouts:
 
     def _measure_usual_uncertainty(self) -> float:
         """The uncertainty that nine steps in ten of the noised prior stay under."""
-        step = self.world.step(*self.world.wander(128, 128, self.generator), self.generator, draw=0)
+        step = self.world.step(*wander(self.world, 128, 128, self.generator), self.generator, draw=0)
         return max(float(self._uncertainty(step).quantile(0.9)), 1e-9)
 
 
 def _with_wandered(world: WorldModel, firsts: Starts, share: float, generator: torch.Generator) -> Starts:
     """Starts among states like the data's, so that a policy learns for the states that it will meet."""
-    noise = world.action_noise(firsts(256, generator))
-    wandered = world.wander(256, min(200, world.horizon), generator, 0.6 * noise)[0]
+    noise = action_noise(world, firsts(256, generator))
+    wandered = wander(world, 256, min(200, world.horizon), generator, 0.6 * noise)[0]
     pool = torch.cat([wandered, firsts(round(len(wandered) * (1 - share) / share), generator)])
     return lambda count, generator: pool[
         torch.randint(len(pool), (count,), generator=generator, device=pool.device)

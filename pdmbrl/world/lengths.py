@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 
+from pdmbrl.models.wandering import action_noise, noised_prior_actions
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import NoisedMeans, quantile
 from pdmbrl.world.records import Records
@@ -64,10 +65,10 @@ def _simulated(world: WorldModel, span: int, seed: int) -> tuple[float, float]:
     assert world.ending is not None
     generator = torch.Generator(world.device).manual_seed(seed)
     states, steps, rewards = world.reset(_EPISODES, generator), 0, []
-    noise, formula = world.action_noise(states), world.formula
+    noise, formula = action_noise(world, states), world.formula
     world.formula = None
     for _ in range(span):
-        step = world.step(states, world.noised_prior_actions(states, noise, generator), generator)
+        step = world.step(states, noised_prior_actions(world, states, noise, generator), generator)
         rewards.append(world.ending.reward(step.rewards[step.terminated]))
         steps, states = steps + len(states), step.next_observations[~step.terminated]
         if not len(states):

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pdmbrl.models.wandering import action_noise, noised_prior_actions, wander
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.updates import Probes
 
@@ -32,19 +33,19 @@ def _settled(world: WorldModel, count: int, seed: int) -> Tensor:
         observations = world.observations.restore(torch.linalg.solve(world.prior.whitening, white.T).T)
     else:
         observations = world.reset(count, generator)
-    noise, steps = world.action_noise(observations), torch.arange(count, device=device) % _SETTLING_STEPS
+    noise, steps = action_noise(world, observations), torch.arange(count, device=device) % _SETTLING_STEPS
     for step in range(_SETTLING_STEPS - 1):
-        actions = world.noised_prior_actions(observations, noise, generator)
+        actions = noised_prior_actions(world, observations, noise, generator)
         reached = world.step(observations, actions, generator).next_observations
         goes_on = (step < steps) & (world.observations(reached).abs().amax(1) < _FURTHEST)
         observations = torch.where(goes_on[:, None], reached, observations)
-    return _inputs(world, observations, world.noised_prior_actions(observations, noise, generator))
+    return _inputs(world, observations, noised_prior_actions(world, observations, noise, generator))
 
 
 def _wandered(world: WorldModel, count: int, seed: int) -> Tensor:
     generator, rollouts = torch.Generator(world.device).manual_seed(seed), -(-count // _WANDERING_STEPS)
-    noise = world.action_noise(world.reset(2 * rollouts, generator))
-    return _inputs(world, *world.wander(2 * rollouts, _WANDERING_STEPS, generator, noise))[: 2 * count : 2]
+    noise = action_noise(world, world.reset(2 * rollouts, generator))
+    return _inputs(world, *wander(world, 2 * rollouts, _WANDERING_STEPS, generator, noise))[: 2 * count : 2]
 
 
 def _inputs(world: WorldModel, observations: Tensor, actions: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.config.recipe import PretrainingRecipe
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.models.wandering import action_noise
 from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.adam import Adam
 from pdmbrl.runs.interrupts import raise_if_interrupted
@@ -85,7 +86,7 @@ def simulate(world: WorldModel, simulator: Task, steps: int, seed: int) -> Traje
     rng, copies = np.random.default_rng(seed), min(_COPIES, steps)
     length, table, encoder = min(_LONGEST_EPISODE, world.horizon), [], world.observations
     generator = torch.Generator(world.device).manual_seed(seed)
-    noise = world.action_noise(world.reset(256, generator))
+    noise = action_noise(world, world.reset(256, generator))
     levels = noise * torch.linspace(*_NOISE_FACTORS, copies, device=world.device)[:, None]
     with blamed_on(f"The simulator {simulator.env_id}"), ExitStack() as stack, np.errstate(all="ignore"):
         envs = [stack.enter_context(simulator.open()) for _ in range(copies)]

@@ -86,10 +86,17 @@ def test_an_agent_trained_on_the_spot_gives_medium_and_replay_sets(tmp_path):
         assert_obeys_pendulum(data, range(data.steps))
 
 
+def test_random_discrete_actions_are_even_and_push_the_cart_their_way(tmp_path):
+    data = load_trajectories(collect(CollectConfig("CartPole-v1", tmp_path / "d.h5", episodes=40)).out)
+    pushed_right = data.next_observations[:, 1] > data.observations[:, 1]
+    assert data.actions[:, 0].tolist() == pushed_right.tolist()
+    assert pushed_right.mean() == pytest.approx(0.5, abs=0.06)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"env": "CartPole-v1"}, "discrete actions"),
+        ({"env": "CartPole-v1", "behaviour": "medium"}, "discrete actions"),
         ({"episodes": 0}, "at least 1"),
         ({"episodes": 10**9}, "too large"),
         ({"behaviour": "expert"}, "is no file"),

@@ -98,7 +98,7 @@ def renamed(old, new):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        (with_value("observations", (6, 2), np.nan), "'observations', row 6 .* NaN in column 2"),
+        (with_value("actions", (6, 1), np.nan), "'actions', row 6 .* NaN in column 1"),
         (with_value("rewards", 9, np.inf), "'rewards', row 9 .* inf"),
         (with_value("next_observations", (1, 0), 1e300), "'next_observations', row 1 .* float32"),
         (with_value("timeouts", 2, 0.5), "'timeouts', row 2 .* 0.5"),
@@ -191,9 +191,7 @@ def test_warnings_about_actions_time_limits_and_versions(load):
     assert "All 5 episodes of 200 steps" in find_warnings(data, None)[-1]
 
 
-def test_training_refuses_discrete_actions_and_a_wrong_environment(load):
-    with pytest.raises(UserError, match="discrete actions"):
-        check_for_training(load(d4rl_arrays(EPISODES) | {"actions": np.arange(14) % 2}), None)
+def test_training_refuses_a_wrong_environment(load):
     with pytest.raises(UserError, match=r"observations have 12 values .* Pendulum-v1 have 3"):
         check_for_training(load(d4rl_arrays(EPISODES)), load_task("Pendulum-v1"))
     lookalike = dataclasses.replace(load_task("Pendulum-v1"), env_id="Other-v0")

@@ -116,7 +116,7 @@ def cyclic():
             [fields(e) | {"rewards": e.rewards * np.nan} for e in EPISODES[:1]],
             "'rewards', row .* of episode 0 .*NaN",
         ),
-        (pd.DataFrame(ROWS).assign(obs_2=np.nan), "'obs_2', row 1"),
+        (pd.DataFrame(ROWS).assign(action_1=np.nan), "'action_1', row 1"),
         (changed(offsets=np.array([0, 9, 5, 14])), "'offsets' must rise"),
         (changed(rewards=np.full(14, np.inf, np.float32)), "'rewards', row 0 .* inf"),
         (changed(terminated=np.ones(14, bool)), "'terminated', row 0 .* inside an episode"),

@@ -149,7 +149,7 @@ SHUFFLED = random.Random(0).sample(ROWS, len(ROWS))
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (edited(ROWS, 6, obs_3="NaN"), r"'obs_3', row 7 \(line 8\) holds NaN"),
+        (edited(ROWS, 6, action_0="NaN"), r"'action_0', row 7 \(line 8\) holds NaN"),
         (edited(ROWS, 6, reward=""), r"'reward', row 7 \(line 8\) is empty"),
         (edited(ROWS, 6, action_1="#DIV/0!"), r"'action_1', row 7 \(line 8\) holds '#DIV/0!'"),
         (edited(ROWS, 6, obs_0="1e300"), r"'obs_0', row 7 .* too large"),
@@ -193,8 +193,8 @@ def test_bad_text_names_its_line(text, message, tmp_path):
 
 
 def test_a_parquet_null_is_an_empty_cell(tmp_path):
-    with pytest.raises(UserError, match=r"'obs_1', row 3 .* is empty"):
-        load_trajectories(write_parquet(tmp_path / "log.parquet", edited(ROWS, 2, obs_1=None)))
+    with pytest.raises(UserError, match=r"'action_1', row 3 .* is empty"):
+        load_trajectories(write_parquet(tmp_path / "log.parquet", edited(ROWS, 2, action_1=None)))
 
 
 def test_numbers_in_rarer_spellings(tmp_path):

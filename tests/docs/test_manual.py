@@ -20,22 +20,22 @@ def code_blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```$", (ROOT / "docs" / page).read_text("utf-8"), re.M | re.S)
 
 
-def run_line(line):
+def run_line(line, units):
     program, *arguments = shlex.split(line, comments=True)
     if program == "python":
-        subprocess.run([sys.executable, ROOT / arguments[0], str(HOUSEHOLDS)], check=True)
+        subprocess.run([sys.executable, ROOT / arguments[0], str(units)], check=True)
     else:
         assert program == "pdmbrl"
         assert main(arguments) == (2 if line.endswith("# This fails.") else 0), line
 
 
-def follow(page):
+def follow(page, units=HOUSEHOLDS):
     """Do all that a page says, and give the names that its Python leaves."""
     names = {}
     for language, code in code_blocks(page):
         if language == "bash":
             for line in code.splitlines():
-                run_line(line)
+                run_line(line, units)
         elif language == "yaml":
             Path(code.splitlines()[0].removeprefix("# ")).write_text(code, "utf-8")
         elif language == "python":
@@ -44,7 +44,7 @@ def follow(page):
 
 
 def test_the_worked_examples_give_actions_in_their_files_own_values(small_runs):
-    names = follow("examples.md")
+    names = follow("examples.md", units=600)  # Enough for the plans to be selected.
     assert [result.guarantee.private for result in small_runs] == [True] * 4
     assert names["doses"].shape == (3, 1)
     assert set(names["doses"][:, 0]) <= {0, 1, 2}

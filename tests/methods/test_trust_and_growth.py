@@ -55,8 +55,9 @@ def test_on_random_logs_a_worse_model_shortens_the_policys_foresight() -> None:
         (measured(LARGE, 0.1, gain=1.0), False),
         (measured(replace(LARGE, random_behaviour=True), 0.5), True),
         (measured(SMALL, 0.5, gain=1.0), True),
-        (measured(SMALL, 0.9), False),
-        (measured(SMALL, 0.9, noise=1.0), True),
+        (measured(SMALL, 0.9, gain=1.0), False),
+        (measured(SMALL, 0.9), True),
+        (measured(SMALL, 0.9, gain=1.0, noise=1.0), True),
     ],
 )
 def test_when_the_model_is_of_no_help(problem: Problem, helps: bool) -> None:

@@ -106,7 +106,7 @@ def test_other_column_orders_and_coarse_values_do_not_hide_shared_records() -> N
         ("public.dataset=demo-50", "holds records of the private data"),
         ("public.dataset=missing.npz", "missing.npz"),
         ("public.env=MountainCarContinuous-v0", "has 2 observation and 1 action values, but the private"),
-        ("public.env=CartPole-v1", "discrete actions"),
+        ("public.env=CartPole-v1", "4 observation and 1 action values"),
         ("public.env=Pendulun-v1", "Did you mean Pendulum-v1"),
         ("public.env=tests.rough_simulators:Raising-v0", "the solver gave up"),
         ("public.env=tests.rough_simulators:Nan-v0", "no finite observation"),

@@ -291,7 +291,7 @@ MISTAKES = [
     ({"env": lambda size: None}, "from no arguments"),
     ({"env": OldInterface}, "step five"),
     ({"env": FewStarts}, "out of scenarios"),
-    ({"env": lambda: gym.make("CartPole-v1")}, "discrete actions"),
+    ({"env": lambda: gym.make("CartPole-v1")}, "CartPole-v1 have 4"),
     ({"env": lambda: gym.make("MountainCarContinuous-v0")}, "MountainCar"),
     ({"reward_fn": "speed"}, "must be a function"),
     ({"reward_fn": lambda observations, actions: 0}, "TypeError"),

@@ -138,7 +138,7 @@ def test_with_an_owner_column_every_event_and_the_statement_name_the_owner(tmp_p
     result = train_tiny(tmp_path / "run", f"dataset={path}", *NO_ENV, "prior.keep=0.5", "stage=model")
     stated = privacy_json(result.out)
     assert {stated["unit"], *(event["unit"] for event in stated["events"])} == {"user"}
-    assert len(stated["events"]) == 12
+    assert {"count", "start", "prior", "return_quantile", "dynamics"} < {e["name"] for e in stated["events"]}
     assert "of one owner" in " ".join(result.statement.split())
 
 

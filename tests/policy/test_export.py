@@ -40,6 +40,7 @@ def test_onnx_matches_under_onnxruntime(tiny_run: Path, tmp_path: Path) -> None:
     assert sorted(path.name for path in result.out.parent.iterdir()) == [
         "policy.onnx",
         "privacy.json",
+        "schema.json",
         "statement.txt",
     ]
     assert result.statement.read_text() == (tiny_run / "release" / "statement.txt").read_text()

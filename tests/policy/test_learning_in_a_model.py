@@ -54,15 +54,13 @@ class Line(WorldModel):
 
     def __init__(self, uncertainty: float = 0.0, cliff: float = -np.inf) -> None:
         super().__init__(Spaces(1, (LOW,), (HIGH,)), 10)
-        self.dynamics, self.cliff = Slide(uncertainty), cliff
+        self.dynamics = Slide(uncertainty)
+        self.termination_fn = lambda observations, actions, reached: reached[:, 0] < cliff
         self.prior = BehaviourPrior(EnsembleMLP(1, (1, 1)))
         self.prior.network.weights[-1] = np.arctanh(-0.3)
 
     def reset(self, count: int, generator: torch.Generator) -> Tensor:
         return 2 * torch.rand(count, 1, generator=generator) - 1
-
-    def _terminated(self, observations: Tensor, generator: torch.Generator) -> Tensor:
-        return observations[:, 0] < self.cliff
 
 
 def learn(world: Line, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Policy:

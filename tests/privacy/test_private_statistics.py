@@ -44,7 +44,8 @@ def test_the_demos_scales_are_within_four_times_in_198_of_200_draws() -> None:
     assert config.privacy.epsilon == 1
     dataset = load_dataset(config)
     data = dataset.records.data
-    values = np.concatenate(dataset.records.outcomes(np.arange(data.steps)), 1, dtype=np.float64)
+    changes = data.next_observations - data.observations
+    values = np.column_stack([data.observations, changes, data.rewards]).astype(np.float64)
     by_unit = values.reshape(data.episodes, -1, values.shape[1])
     means, variances, truth = by_unit.mean(1), by_unit.var(1), values.std(0)
     counting, budget = CountPlan("trajectory", COUNT_SHARE), Budget(1.0, 1e-5, "trajectory")

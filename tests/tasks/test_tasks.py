@@ -91,7 +91,6 @@ def test_an_id_from_a_file_is_only_looked_up():
         ("Pendulm-v1", "Did you mean Pendulum-v1"),
         ("Hopper-v2", "Use env=Hopper-v4"),
         ("no_such_module:Thing-v0", "Install the package"),
-        ("CartPole-v1", "discrete actions"),
     ],
 )
 def test_unusable_environments_are_explained(env_id, message):

@@ -15,7 +15,6 @@ from pdmbrl.data.collecting.write import check_destination, write_dataset
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.trajectories import demo
 from pdmbrl.data.trajectories.dataset import Trajectories
-from pdmbrl.tasks.envs import make_env
 from pdmbrl.tasks.task import Task, load_task
 
 BEHAVIOURS = ("random", "medium", "replay", "demo")
@@ -41,11 +40,13 @@ def collect(config: CollectConfig) -> Collected:
         raise UserError(f"{config.env} has no time limit, so an episode may never end. Set horizon=N.")
     shortest = horizon if task.never_terminates else 1
     check_shape("The recording", config.episodes * shortest, task.observation_dim, task.action_dim)
+    if task.action_counts and config.behaviour != "random":
+        raise UserError(f"{config.env} has discrete actions, which only behaviour=random can take.")
     if config.behaviour == "demo":
         data = demo.pendulum_demo(config.episodes, config.seed)
     else:
-        with Recorder(gym.wrappers.TimeLimit(make_env(config.env), horizon), task) as env:
-            data = _record(config, env, horizon)
+        with task.open() as opened:
+            data = _record(config, Recorder(gym.wrappers.TimeLimit(opened, horizon), task), horizon)
     returns = data.returns()
     assert returns is not None
     out = write_dataset(data, config.out, config.format)
@@ -72,7 +73,9 @@ def _record(config: CollectConfig, env: Recorder, horizon: int) -> Trajectories:
     for _ in track(range(config.episodes), "Recording"):
         observation, done = env.reset(seed=int(rng.integers(2**31)))[0], False
         while not done:
-            if behaviour is None:
+            if task.action_counts:
+                action = low + rng.integers(task.action_counts)
+            elif behaviour is None:
                 action = rng.uniform(low, high)
             else:
                 action = behaviour(observation) + config.noise * (high - low) / 2 * rng.normal(size=len(low))

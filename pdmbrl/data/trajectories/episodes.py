@@ -128,6 +128,9 @@ def _trajectories(steps: Steps, ends: Flags) -> Trajectories:
 def _column_names(steps: Steps, role: str) -> tuple[str, ...]:
     """The file's own, where each field is one column. Those of a single wide field are numbered."""
     names, width = tuple(steps.names.get(role, ())), steps.values[role].shape[1]
+    is_listed = not steps.spellings.keys().isdisjoint(names) or (role == "action" and steps.discrete_actions)
+    if names in (("observations",), ("actions",)) and not is_listed:
+        return ()  # They say no more than the role, so each format of the same data gives the same schema.
     if len(names) == 1 and width > 1:
         return tuple(f"{names[0]}_{index}" for index in range(width))
     return names if len(names) == width else ()

@@ -1,0 +1,58 @@
+"""The random part of a world model's step."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pdmbrl.models.scalers import LIMIT, Scaler
+
+# In spreads of a change. A larger deviation is the world's own randomness, and a smaller one the model's
+# error.
+TRULY_UNCERTAIN = 0.25
+# In spreads of a column.
+_FURTHEST_BY_CHANCE = 5.0
+
+
+@dataclass(frozen=True)
+class Chance:
+    """Of a model whose first `columns` targets are observations. The other fields are the model's own."""
+
+    columns: int
+    samples: bool
+    mixing: Tensor | None
+
+    def outcome(
+        self, means: Tensor, deviations: Tensor, generator: torch.Generator, sampling: str, noise: float
+    ) -> Tensor:
+        """[members, rows, targets] -> standardised targets [rows, targets]. See `WorldModel.step`."""
+        rows, size, device = means.shape[1], self.columns, means.device
+        if sampling == "member":
+            member = torch.randint(len(means), (rows,), generator=generator, device=device)
+            chosen = member, torch.arange(rows, device=device)
+            normal = torch.randn(means.shape[1:], generator=generator, device=device)
+            outcome = means[chosen] + deviations[chosen] * normal
+        else:
+            outcome = means.mean(0)
+        samples = self.samples and sampling != "member"
+        if noise or samples:
+            usual = deviations[..., :size].mean(0)
+            # Capped, since far from the data large deviations would feed on themselves.
+            scales, weight = usual.clamp(max=0.5), noise
+            if samples:
+                own = torch.where(usual > TRULY_UNCERTAIN, usual.clamp(max=1.0), 0.0)
+                scales, weight = torch.maximum(own, noise * scales), 1.0
+            normal = torch.randn(size, rows, generator=generator, device=device).T
+            normal = normal if self.mixing is None else normal @ self.mixing
+            outcome[:, :size].addcmul_(scales, normal, value=weight)
+        return outcome.clamp(-LIMIT, LIMIT)
+
+
+def within_reach_of_chance(scaler: Scaler, frames: Tensor, reached: Tensor, deviations: Tensor) -> Tensor:
+    """Chance alone must not walk a column out of the data, where nothing would bring it back.
+
+    frames and reached: [rows, columns], before and after a step. deviations: [members, rows, targets].
+    """
+    is_random = deviations[..., : frames.shape[1]].mean(0) > TRULY_UNCERTAIN
+    room = torch.maximum(_FURTHEST_BY_CHANCE * scaler.scale, (frames - scaler.centre).abs())
+    return torch.where(is_random, reached.clamp(scaler.centre - room, scaler.centre + room), reached)
