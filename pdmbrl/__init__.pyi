@@ -8,6 +8,8 @@ from pdmbrl.config.audit import AuditConfig as AuditConfig
 from pdmbrl.config.budget import BudgetConfig as BudgetConfig
 from pdmbrl.config.collect import CollectConfig as CollectConfig
 from pdmbrl.config.compare import CompareConfig as CompareConfig
+from pdmbrl.config.estimate import EstimateConfig as EstimateConfig
+from pdmbrl.config.estimate import ReportConfig as ReportConfig
 from pdmbrl.config.evaluate import EvaluateConfig as EvaluateConfig
 from pdmbrl.config.export import ExportConfig as ExportConfig
 from pdmbrl.config.inspect import InspectConfig as InspectConfig
@@ -35,6 +37,7 @@ from pdmbrl.data.preferences.pairs import TextPairs as TextPairs
 from pdmbrl.data.trajectories.dataset import Trajectories as Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories as load_trajectories
 from pdmbrl.models.gym_env import WorldModelEnv as WorldModelEnv
+from pdmbrl.models.judgement import Judgement as Judgement
 from pdmbrl.models.loading import load_policy as load_policy
 from pdmbrl.models.loading import load_reward_model as load_reward_model
 from pdmbrl.models.policy import Policy as Policy
@@ -44,11 +47,15 @@ from pdmbrl.models.simulator import load_world_model as load_world_model
 from pdmbrl.pipeline import TrainResult as TrainResult
 from pdmbrl.pipeline import train as train
 from pdmbrl.pipeline.comparing import compare as compare
+from pdmbrl.pipeline.estimating import EstimateResult as EstimateResult
+from pdmbrl.pipeline.estimating import estimate as estimate
 from pdmbrl.pipeline.inspection import Inspection as Inspection
 from pdmbrl.pipeline.inspection import inspect as inspect
 from pdmbrl.pipeline.ledger import LedgerResult as LedgerResult
 from pdmbrl.pipeline.ledger import LedgerRun as LedgerRun
 from pdmbrl.pipeline.ledger import read_ledger as read_ledger
+from pdmbrl.pipeline.reporting import ReportResult as ReportResult
+from pdmbrl.pipeline.reporting import report as report
 from pdmbrl.pipeline.resuming import saved_config as saved_config
 from pdmbrl.pipeline.reward import RewardResult as RewardResult
 from pdmbrl.pipeline.reward import learn_reward as learn_reward

@@ -56,7 +56,7 @@ def attack(stage: WorldStage, dataset: Dataset, rng: np.random.Generator) -> dic
 
     def log_errors(name: str, settings: WorldStage, units: Flags) -> Vector:
         note(f"Membership inference: training the {name} model.")
-        world = fit_in_memory(settings, replace(dataset, records=_subset(dataset.records, units)))
+        world = fit_in_memory(settings, replace(dataset, records=dataset.records.of_units(units)))
         return np.log(_errors(world, dataset.records) + 1e-12)
 
     reference = log_errors("reference", replace(noiseless, seed=stage.seed + 1), known)
@@ -66,23 +66,6 @@ def attack(stage: WorldStage, dataset: Dataset, rng: np.random.Generator) -> dic
         name: Roc.of(reference - log_errors(name, settings, members), members)
         for name, settings in (("private", stage), ("non_private", noiseless))
     }
-
-
-def _subset(records: Records, units: Flags) -> Records:
-    data, episodes = records.data, units[records.episode_units]
-    rows = np.repeat(episodes, data.lengths)
-    subset = replace(
-        data,
-        observations=data.observations[rows],
-        actions=data.actions[rows],
-        rewards=None if data.rewards is None else data.rewards[rows],
-        next_observations=data.next_observations[rows],
-        has_next=data.has_next[rows],
-        terminated=data.terminated[rows],
-        offsets=np.append(0, np.cumsum(data.lengths[episodes])),
-        owners=None if data.owners is None else np.unique(data.owners[episodes], return_inverse=True)[1],
-    )
-    return Records(subset)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """`pdmbrl evaluate`"""
 
+import shlex
 from dataclasses import asdict
 
 from pdmbrl.cli.command import Command, Outcome
@@ -18,9 +19,10 @@ def run(config: EvaluateConfig) -> Outcome:
         lines = [f"Mean return in {result.env}: {figure}."]
     else:
         lines = [
-            f"The world model's estimate of the mean return: {figure}.",
-            "This is not a measurement, and a policy tends to look better in the model it was trained in. "
-            "Give env=ID to run it in a real environment.",
+            "There is no environment to play the policy in, so its return is not measured. A world model's "
+            "opinion of a policy that was learned in it can be far off, in either direction.",
+            f"To judge it from logs: pdmbrl estimate run={shlex.quote(str(config.run))} dataset=OTHER_LOGS",
+            "With a simulator, give env=ID. The model's opinion is in the output of json=true.",
         ]
     if result.normalised_score is not None:
         lines.append(f"Normalised score: {result.normalised_score:.1f} (0 is random, 100 is D4RL's expert).")

@@ -12,7 +12,9 @@ from pdmbrl.common.errors import UserError
 
 SUMMARIES = {
     "train": "Train a policy on logged trajectories under a privacy budget.",
-    "evaluate": "Measure a policy's return, in an environment or in its world model.",
+    "evaluate": "Measure a policy's return in an environment.",
+    "estimate": "Judge privately, from logs, whether a policy is better than the logged behaviour.",
+    "report": "Write one page on a run, for a privacy officer or an ethics board.",
     "inspect": "Describe a dataset, for its holder's eyes only.",
     "budget": "Convert between epsilon and a noise multiplier.",
     "collect": "Record a dataset in an environment.",

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pdmbrl.cli.command import Command, Outcome
+from pdmbrl.cli.estimate import fields_of
 from pdmbrl.config.train import TrainConfig
 
 
@@ -13,10 +14,12 @@ def run(config: TrainConfig) -> Outcome:
 
     result = train(config)
     fields = {key: value for key, value in result.guarantee.to_json().items() if key != "events"}
-    return Outcome(
-        fields | {"out": result.out},
-        f"{result.statement}\n\nThe release is in {result.out / 'release'}, with learning_curve.png.",
-    )
+    text = f"{result.statement}\n\nThe release is in {result.out / 'release'}, with learning_curve.png."
+    if judged := result.estimate:
+        fields["estimate"] = fields_of(judged)
+        verdict = judged.statement.partition("\n\nThis release is")[0]
+        text += f"\n\n{verdict}\n\nThe estimate is in {judged.out / 'release'}, within the same epsilon."
+    return Outcome(fields | {"out": result.out}, text)
 
 
 def saved_settings(config: TrainConfig) -> Mapping[str, Any]:

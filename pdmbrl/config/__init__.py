@@ -5,6 +5,7 @@ from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.budget import BudgetConfig
 from pdmbrl.config.collect import CollectConfig
 from pdmbrl.config.compare import CompareConfig
+from pdmbrl.config.estimate import EstimateConfig, ReportConfig
 from pdmbrl.config.evaluate import EvaluateConfig
 from pdmbrl.config.export import ExportConfig
 from pdmbrl.config.inspect import InspectConfig, PreviewConfig
@@ -29,6 +30,7 @@ __all__ = [
     "BudgetConfig",
     "CollectConfig",
     "CompareConfig",
+    "EstimateConfig",
     "EvaluateConfig",
     "ExportConfig",
     "InspectConfig",
@@ -40,6 +42,7 @@ __all__ = [
     "PrivacyConfig",
     "PublicConfig",
     "QueriesConfig",
+    "ReportConfig",
     "RewardConfig",
     "RewardPrivacy",
     "ScoreConfig",

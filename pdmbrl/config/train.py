@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
 from pdmbrl.config.kinds import (
@@ -15,6 +17,7 @@ from pdmbrl.config.kinds import (
     Epsilon,
     Finite,
     NotNegative,
+    Number,
     Positive,
     Precision,
     Rounds,
@@ -236,6 +239,10 @@ class TrainConfig(SchemaKeys):
     """A run whose world model to reuse. That costs no epsilon, and needs no dataset."""
     reward: str | None = None
     """A `pdmbrl reward` run, whose learned reward replaces the model's."""
+    estimate: bool = False
+    """Set some units aside, and judge the policy on them. Both parts fit in the one epsilon."""
+    estimate_share: Annotated[Number, Field(ge=0.05, le=0.5, description="from 0.05 to 0.5")] = 0.25
+    """With `estimate`: each unit's chance of being set aside."""
     resume: bool = False
     """Continue the run in `out`, with its saved settings."""
     columns: Columns | None = None

@@ -42,6 +42,18 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
         config.reward is not None and config.reward_formula is not None,
         "reward and reward_formula both take the place of the model's reward. Leave one of them out.",
     )
+    yield (
+        config.estimate and config.from_run is not None,
+        "from reads no data, so it can set none aside. Leave out estimate, and run `pdmbrl estimate` afterwards.",
+    )
+    yield (
+        config.estimate and privacy.noise_multiplier is not None,
+        "estimate=true needs an epsilon to share. Give privacy.epsilon in place of privacy.noise_multiplier.",
+    )
+    yield (
+        config.estimate_share != TrainConfig.estimate_share and not config.estimate,
+        "estimate_share has no effect without an estimate. Add estimate=true.",
+    )
     public = config.public
     yield (
         config.from_run is not None and public != PublicConfig(),

@@ -15,6 +15,28 @@ _FURTHEST_BY_CHANCE = 5.0
 
 
 @dataclass(frozen=True)
+class Disturbance:
+    """What a caller puts in place of a step's own chance, or adds to it.
+
+    errors: [rows, targets], in spreads, added to the members' mean. Where one is NaN, the model draws its own.
+    biases: added to every target, in spreads.
+    ending_draws: [rows]. An episode ends where its draw is below the model's chance of that.
+    last_rewards: [rows], added to the reward of a step that ends its episode.
+    """
+
+    errors: Tensor | None
+    biases: Tensor | float
+    ending_draws: Tensor
+    last_rewards: Tensor
+
+    def applied(self, drawn: Tensor, means: Tensor) -> Tensor:
+        """In place of the standardised targets [rows, targets] that were `drawn`."""
+        if self.errors is not None:
+            drawn = torch.where(self.errors.isnan(), drawn, means.mean(0) + self.errors)
+        return (drawn + self.biases).clamp(-LIMIT, LIMIT)
+
+
+@dataclass(frozen=True)
 class Chance:
     """Of a model whose first `columns` targets are observations. The other fields are the model's own."""
 

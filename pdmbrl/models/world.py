@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pdmbrl.common.errors import UserError
 from pdmbrl.models.actions import action_coder
 from pdmbrl.models.categories import Categories, drawn
-from pdmbrl.models.chance import Chance, within_reach_of_chance
+from pdmbrl.models.chance import Chance, Disturbance, within_reach_of_chance
 from pdmbrl.models.dynamics import Dynamics, gaussians
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
@@ -200,6 +200,7 @@ class WorldModel(nn.Module):
         sampling: str = "mean",
         noise: float = 0.0,
         draw: int | None = None,
+        disturbance: Disturbance | None = None,
     ) -> Step:
         """One transition from [rows, state_dim] and [rows, act]. Rewards are 0 unless it `gives_rewards`.
 
@@ -210,7 +211,8 @@ class WorldModel(nn.Module):
         size = self.observation_dim
         means, deviations, chances = self.predict(observations, actions, self.products, draw)
         chance = Chance(size, self.samples, self.chance_mixing)
-        outcome = self.targets.restore(chance.outcome(means, deviations, generator, sampling, noise))
+        outcome = chance.outcome(means, deviations, generator, sampling, noise)
+        outcome = self.targets.restore(disturbance.applied(outcome, means) if disturbance else outcome)
         frames = observations[:, :size]
         predicted = frames + outcome[:, :size]
         reached = self.observations.bounded(predicted)
@@ -224,7 +226,9 @@ class WorldModel(nn.Module):
                 reached[:, index] = moved % column.period
         if (space := self._space()) is not None:
             reached = space.project(reached)
-        terminated, last_rewards = self._ending(observations, actions, predicted, reached, generator)
+        terminated, last_rewards = self._ending(
+            observations, actions, predicted, reached, generator, disturbance
+        )
         has_rewards = self.spaces.has_reward and self.schema.step_rewards
         rewards = outcome[:, size] if has_rewards else torch.zeros_like(outcome[:, 0])
         if self.reward_fn is not None:
@@ -246,16 +250,25 @@ class WorldModel(nn.Module):
         )
 
     def _ending(
-        self, states: Tensor, actions: Tensor, predicted: Tensor, reached: Tensor, generator: torch.Generator
+        self,
+        states: Tensor,
+        actions: Tensor,
+        predicted: Tensor,
+        reached: Tensor,
+        generator: torch.Generator,
+        disturbance: Disturbance | None,
     ) -> tuple[Tensor, Tensor | None]:
         """Whether each step terminates and, where that is learned apart, its reward if it does."""
         chances, rewards = None, None
         if self.ending is not None:
             chances, rewards = self.ending(self.observations(states), self.actions(actions))
+            rewards = rewards + disturbance.last_rewards if disturbance else rewards
         elif self.termination is not None:
             chances = self.termination(self.observations(predicted))
         if self.termination_fn is not None:
             terminated = self.termination_fn(states[:, : self.observation_dim], actions, reached)
+        elif chances is not None and disturbance:
+            terminated = disturbance.ending_draws < chances
         elif chances is not None:
             terminated = torch.rand(chances.shape, generator=generator, device=self.device) < chances
         elif self._task is not None and self._task.terminated is not None:

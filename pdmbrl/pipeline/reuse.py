@@ -12,6 +12,7 @@ from pdmbrl.models.named_env import without_module
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline import resuming
+from pdmbrl.pipeline.aside import training_part
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts, ask_for_again
 from pdmbrl.privacy.guarantee import Guarantee
@@ -123,7 +124,7 @@ def fitted_dataset(run: str, name: str | None, env: str | None, own: OwnParts) -
             f"{dataset.records.data.source} is not the data that the model of {run} was fitted to, which "
             "its method needs again. Give that dataset, or train a new model."
         )
-    return dataset
+    return training_part(dataset, start.facts.get("aside"))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from pdmbrl.methods.keys import check_learner
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.nets.modules import ModuleFactory
+from pdmbrl.pipeline.aside import training_part, units_aside
+from pdmbrl.pipeline.estimating import EstimateResult, estimate_aside
 from pdmbrl.pipeline.inputs import Dataset, problem_of
 from pdmbrl.pipeline.own_parts import POLICY_PARTS, OwnParts, ask_for_again
 from pdmbrl.pipeline.policy_stage import PolicyStage, chosen_learner
@@ -50,6 +52,8 @@ class TrainResult:
     guarantee: Guarantee
     statement: str
     """The guarantee in plain words."""
+    estimate: EstimateResult | None = None
+    """With `estimate=True`: the policy, judged on the units that were set aside."""
 
 
 @exact_float32()
@@ -99,12 +103,14 @@ def train(
     inputs = TrainInputs.read(config, own, source, edition)
     # A run whose model is out can finish after its data is deleted.
     run.check_inputs(inputs.digests, unneeded=["dataset", "public.dataset"] if source else [])
+    identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
+    aside = units_aside(config, inputs.dataset, own, run.start)
+    inputs = replace(inputs, dataset=training_part(inputs.dataset, aside)) if inputs.dataset else inputs
     world_stage, policy_stage = _checked_stages(config, inputs, own, keys, edition)
 
-    identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
     facts = _sensitive_facts(config.method, inputs.dataset) | {"ledger": identity, "objects": own.given()}
     facts["in_memory"] = None if data is None else inputs.digests.get("dataset")
-    facts["edition"] = edition
+    facts |= {"edition": edition, "aside": aside}
     with run.opened() as folder, deferred_interrupts():
         label = f"{config.method} in {folder.path.resolve()}"
         if released := source:
@@ -122,7 +128,10 @@ def train(
         settings: dict[str, Any] = {"seed": config.seed, "reuses_model": config.from_run is not None}
         if released.world.dynamics and (config.reward_formula or "reward_formula" in released.settings):
             settings["reward_formula"] = config.reward_formula
-        return _release(released, policy_stage, inputs, own, settings, folder)
+        result = _release(released, policy_stage, inputs, own, settings, folder)
+    if aside and folder.has(POLICY_FILE):
+        return replace(result, estimate=estimate_aside(config, folder, own))
+    return result
 
 
 def _checked_stages(

@@ -8,7 +8,6 @@ from typing import Any
 
 from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.console import warn
-from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import WorldRecipe
 from pdmbrl.config.train import ModelConfig, PriorConfig, PublicConfig, TrainConfig, TrainPrivacyConfig
 from pdmbrl.methods import method_named, recipes
@@ -18,9 +17,9 @@ from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.inputs import Dataset, problem_of
 from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
+from pdmbrl.pipeline.planning import plan_budget
 from pdmbrl.pipeline.public_inputs import public_caveats, public_names
-from pdmbrl.privacy.budget import Budget
-from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
 from pdmbrl.privacy.randomness import Randomness
@@ -53,6 +52,8 @@ class WorldStage:
     public: PublicConfig = field(default_factory=PublicConfig)
     sources: PublicSources = field(default_factory=PublicSources)
     formula: str | None = None
+    further: tuple[Request, ...] = ()
+    """Mechanisms that the caller runs afterwards, within the same budget."""
 
     @classmethod
     def of(
@@ -115,20 +116,10 @@ class WorldStage:
             privacy.accountant,
             Randomness(privacy.noise_seed),
         )
-        saved = folder.load_checkpoint("plan") if folder else None
-        count = saved[1]["noised_count"] if saved else budget.release_count(records.count)
+        count = plan_budget(
+            budget, records.count, lambda count: [*requests(self.recipe(count)), *self.further], folder
+        )
         recipe = self.recipe(count)
-        if saved:
-            budget.charge(*map(Event.from_json, saved[1]["events"]))
-            if folder and set(budget.plans()) != {request.name for request in requests(recipe)}:
-                raise UserError(
-                    f"{folder.path} was begun by another version of pdmbrl. Finish it with that one."
-                )
-        else:
-            budget.divide(requests(recipe))
-            if folder:
-                events = [event.to_json() for event in budget.events]
-                folder.save_checkpoint("plan", {}, {"noised_count": count, "events": events})
         details = {"threshold_delta": failure} if failure else {}
         guarantee = replace(budget.guarantee(), delta=privacy.delta, details=details)
         guarantee = with_caveats(guarantee, *records.data.caveats, *public_caveats(self.public))

@@ -46,6 +46,8 @@ class Entry:
     """For each stage, the mark of the last checkpoint whose noised values may have been seen."""
     holder: str | None = None
     """The lock that a reservation's process holds. Without that process, the reservation lapses."""
+    beside: str | None = None
+    """The run that read only the other units of a secret split. A unit pays for one of the two."""
 
     @classmethod
     def reservation(

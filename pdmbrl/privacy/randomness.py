@@ -24,4 +24,8 @@ class Randomness:
         else:
             label = f"{self.noise_seed}/{name}/{index}".encode()
             key = int.from_bytes(hashlib.sha256(label).digest()[:16], "little")
-        return np.random.Generator(AESCounter(key=key))
+        return keyed_generator(key)
+
+
+def keyed_generator(key: int) -> np.random.Generator:
+    return np.random.Generator(AESCounter(key=key))

@@ -30,6 +30,10 @@ _GAPS = {
 def statement(guarantee: Guarantee, *findings: str) -> str:
     """What a release protects and how strongly, or why it protects nothing. Then the `findings`."""
     paragraphs = [*(_private(guarantee) if guarantee.private else _not_private(guarantee)), *findings]
+    return wrapped(*paragraphs)
+
+
+def wrapped(*paragraphs: str) -> str:
     return "\n\n".join(textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False) for paragraph in paragraphs)
 
 

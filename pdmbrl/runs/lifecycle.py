@@ -29,6 +29,7 @@ from pdmbrl.runs.stored import Stored, cause_of, explained_damage
 _MAY_ALWAYS_CHANGE = ("out", "resume", "device", "precision", "encoding", "date_format")
 _EARLY_ALIGN_FILE = "align_settings.json"
 _START_VERSION = 2
+_RUNS = Path("runs")
 _Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,128}$")]
 
 
@@ -104,11 +105,11 @@ def read_start(kind: RunKind, out: str | Path | None) -> Start | None:
 class Lifecycle:
     """One command's way through the run in `out`. `start` is None unless it resumes one.
 
-    With `out=None` the run takes the first free folder under runs/.
+    With `out=None` the run takes the first free folder under `parent`.
     """
 
-    def __init__(self, kind: RunKind, out: str | Path | None, resume: bool) -> None:
-        self._kind, self._out = kind, out
+    def __init__(self, kind: RunKind, out: str | Path | None, resume: bool, parent: Path = _RUNS) -> None:
+        self._kind, self._out, self._parent = kind, out, parent
         self.start = read_start(kind, out) if resume else None
         if self.start is None and out is not None:
             if resume and RunFolder.is_run(out) and RunFolder.is_used(out):
@@ -165,7 +166,7 @@ class Lifecycle:
     @contextmanager
     def opened(self) -> Iterator[RunFolder]:
         """The run's folder, which no other process can enter meanwhile."""
-        out = self._out or free_folder()
+        out = self._out or free_folder(self._parent)
         folder = RunFolder.open(out) if self.start else RunFolder.create(out)
         with folder.lock():
             if self.start is None:
@@ -219,10 +220,10 @@ def publish(folder: RunFolder, privacy: Mapping[str, Any], statement: str, files
             folder.publish_json(name, content)
 
 
-def free_folder() -> Path:
-    """Claim the first of runs/1, runs/2, ... that does not exist."""
+def free_folder(parent: Path = _RUNS) -> Path:
+    """Claim the first of its folders 1, 2, ... that does not exist."""
     for number in count(1):
-        path = Path("runs", str(number))
+        path = parent / str(number)
         with explained_write_errors(path):
             try:
                 path.mkdir(parents=True)

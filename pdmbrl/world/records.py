@@ -1,7 +1,7 @@
 """Trajectories as the mechanisms see them: rows, grouped by unit of privacy. All of it is sensitive."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -54,6 +54,23 @@ class Records:
         returns = self.data.returns()
         assert returns is not None
         return returns
+
+    def of_units(self, units: NDArray[np.bool_]) -> "Records":
+        """Only those of the `units` [count] that are set."""
+        data, episodes = self.data, units[self.episode_units]
+        rows = np.repeat(episodes, data.lengths)
+        subset = replace(
+            data,
+            observations=data.observations[rows],
+            actions=data.actions[rows],
+            rewards=None if data.rewards is None else data.rewards[rows],
+            next_observations=data.next_observations[rows],
+            has_next=data.has_next[rows],
+            terminated=data.terminated[rows],
+            offsets=np.append(0, np.cumsum(data.lengths[episodes])),
+            owners=None if data.owners is None else np.unique(data.owners[episodes], return_inverse=True)[1],
+        )
+        return Records(subset)
 
     def steps(self, keep: NDArray[np.bool_] | None = None) -> Units:
         """All rows, or those in `keep` [rows]."""

@@ -8,8 +8,8 @@ import torch
 from scipy.signal import lfilter
 
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.models.world import TensorFunction
 from pdmbrl.privacy.statistics import Floats, NoisedMeans
-from pdmbrl.tasks.formula import Formula
 from pdmbrl.world.lengths import mostly_terminate
 from pdmbrl.world.records import Records
 from pdmbrl.world.scaling import Scales
@@ -72,7 +72,7 @@ def widened(columns: list[Floats], scales: Scales, records: Records, means: Nois
     return list(zip(centres.tolist(), spreads.tolist(), strict=True))
 
 
-def step_rewards(data: Trajectories, formula: Formula | None) -> Floats:
+def step_rewards(data: Trajectories, formula: TensorFunction | None) -> Floats:
     """[rows] of coded `data`. A formula adds nothing where it is not finite, as at a missing value."""
     rewards = np.zeros(data.steps) if data.rewards is None else data.rewards.astype(np.float64)
     if formula is None:

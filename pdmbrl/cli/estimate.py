@@ -1,0 +1,33 @@
+"""`pdmbrl estimate`"""
+
+from typing import TYPE_CHECKING, Any
+
+from pdmbrl.cli.command import Command, Outcome
+from pdmbrl.config.estimate import EstimateConfig
+
+if TYPE_CHECKING:
+    from pdmbrl.pipeline.estimating import EstimateResult
+
+
+def run(config: EstimateConfig) -> Outcome:
+    from pdmbrl.pipeline.estimating import estimate
+
+    result = estimate(config)
+    return Outcome(fields_of(result), f"{result.statement}\n\nThe estimate is in {result.out / 'release'}.")
+
+
+def fields_of(result: "EstimateResult") -> dict[str, Any]:
+    best = max(result.runs, key=lambda judgement: judgement.gain_low)
+    guarantee = {key: value for key, value in result.guarantee.to_json().items() if key != "events"}
+    runs = [judgement.model_dump() for judgement in result.runs]
+    return best.model_dump() | guarantee | {"level": result.level, "runs": runs, "out": result.out}
+
+
+COMMAND = Command(
+    EstimateConfig,
+    run,
+    examples=(
+        "run=runs/1 dataset=later_logs.csv privacy.epsilon=3",
+        "'run=[runs/1,runs/2]' dataset=later_logs.csv level=0.95",
+    ),
+)

@@ -1,0 +1,67 @@
+"""Settings of `pdmbrl estimate` and `pdmbrl report`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.checking import Checked
+from pdmbrl.config.kinds import Columns, Number
+from pdmbrl.config.train import TrainPrivacyConfig
+
+MOST_RUNS = 20
+
+
+@dataclass(frozen=True)
+class EstimateConfig(Checked):
+    """The settings of `estimate`."""
+
+    run: str | Path | tuple[str | Path, ...]
+    """The run whose policy to judge, or several as run=[a,b]. Their intervals then hold together."""
+    dataset: str | None = None
+    """Logs of units that the policy was not trained on. Left out, those that `train estimate=true` set aside."""
+    privacy: TrainPrivacyConfig = TrainPrivacyConfig()
+    level: Annotated[Number, Field(ge=0.5, le=0.999, description="from 0.5 to 0.999")] = 0.9
+    """The chance with which the intervals are to hold."""
+    out: str | Path | None = None
+    """The estimate's folder. Left out, the first free one of estimates/1, estimates/2, ... in the run's."""
+    resume: bool = False
+    """Finish the estimate in `out`. Give the same settings again."""
+    columns: Columns | None = None
+    """For tables: the roles that differ from those with which the run read its own data."""
+    encoding: str | None = None
+    """The encoding of a text file, such as cp1251. Left out, as in the run."""
+    date_format: str | None = None
+    """How a table spells its times, such as %d/%m/%Y. Left out, as in the run."""
+    reward_formula: str | None = None
+    """Judge by this reward. Left out, by the run's own formula, or else by the data's rewards."""
+    env: str | None = None
+    """Only to allow the import of a module:Id that someone else's run names. No step is taken in it."""
+
+    @property
+    def runs(self) -> list[str | Path]:
+        return list(self.run) if isinstance(self.run, tuple | list) else [self.run]
+
+    def _check_together(self) -> None:
+        if not 0 < len(self.runs) <= MOST_RUNS:
+            raise UserError(f"`run` must name from 1 to {MOST_RUNS} runs, as in run=[runs/a,runs/b].")
+        if self.resume and not self.out:
+            raise UserError("resume=true needs the estimate's folder. Add out=FOLDER.")
+        if self.privacy.noise_multiplier is not None:
+            raise UserError("An estimate takes no privacy.noise_multiplier. Give privacy.epsilon.")
+
+
+@dataclass(frozen=True)
+class ReportConfig(Checked):
+    """The settings of `report`."""
+
+    run: str | Path
+    """A training run's folder, or its release/ folder."""
+    out: str | Path | None = None
+    """The HTML file. Left out, report.html in the run's folder, or for a bare release in the working one."""
+    estimate: str | Path | None = None
+    """The folder of the estimate to show. Left out, all of this policy's that you have made."""
+    ledger: bool = False
+    """Add the dataset's total epsilon. The ledger is sensitive, so the page is then not for publishing."""

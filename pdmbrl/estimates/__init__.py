@@ -1,0 +1,1 @@
+"""A released policy and records -> a private estimate of its value."""

@@ -1,0 +1,183 @@
+"""The gain of a policy with discrete actions, from the logged steps on which its own action was taken.
+
+An episode's score is the sum over its steps of (weight - 1) times the temporal-difference error of the
+policy's values. The weight is how much more often the policy would take that step than the logs did. The mean
+score is the gain if either the weights or the values are right, and no world model is used.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from pdmbrl.data.trajectories.dataset import row_blocks
+from pdmbrl.estimates import means, state_values
+from pdmbrl.estimates.assessment import Allowance, Assessment, Queries
+from pdmbrl.estimates.state_values import Partition
+from pdmbrl.estimates.steps import Steps
+from pdmbrl.models.actions import MixedActions
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.statistics import Floats
+from pdmbrl.tasks.schema import MOST_ONE_HOT
+from pdmbrl.world import clustering
+from pdmbrl.world.records import Records
+
+# An action that is logged more rarely than this in a state counts as beyond the logs there.
+_LEAST_CHANCE = 0.02
+_CHANCE_BINS, _SHIFT_FEATURES, _LARGEST_SHIFT = 12, 10, 8.0
+# Deviations allowed for wrong weights and values: of the gain, and of a return's spread where all is beyond.
+_OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_THE_SPREAD = 0.15, 0.4, 1.0
+_LONG_EPISODE = 50
+
+
+@dataclass(frozen=True)
+class DoublyRobust:
+    """`prior` is a released clone of the logged behaviour, where there is one."""
+
+    policy: Policy
+    prior: BehaviourPrior | None
+    name: Literal["doubly robust"] = "doubly robust"
+
+    @property
+    def _large_category(self) -> int | None:
+        sizes = {index: len(column.codes) for index, column in self.policy.schema.categories.items()}
+        return max(sizes, key=sizes.__getitem__) if max(sizes.values(), default=0) > MOST_ONE_HOT else None
+
+    @property
+    def _clusters(self) -> bool:
+        return self._large_category is None or self.policy.schema.state_dim > 1
+
+    def requests(self) -> list[Request]:
+        partitions = self._clusters + (self._large_category is not None)
+        asked = [
+            *means.scale_requests(0.15),
+            Request("estimate_features", 0.15, rounds=2),
+            Request("estimate_cells", 0.4 * self._clusters, rounds=clustering.ROUNDS),
+            Request("estimate_values", 0.9, rounds=state_values.CORRECTION_ROUNDS * partitions),
+            Request("estimate_chances", 0.5, rounds=1 + partitions),
+            Request("estimate_shift", 0.3, rounds=3),
+        ]
+        return [request for request in asked if request.share]
+
+    def assess(self, records: Records, rewards: Floats, queries: Queries) -> Assessment:
+        data = records.data
+        steps, usual, spread = _surveyed(records, rewards, queries)
+        rewards = rewards / spread
+        encoded, matches, chances, is_usual = self._decisions(records)
+        partitions = self._partitions(encoded, steps, queries)
+        features = state_values.principal_features(encoded, steps, queries)
+        # Every episode ends once, so this changes no gain. It makes the values of outcomes small.
+        offset = 0.0 if self.policy.schema.step_rewards else usual / spread
+        rewards[data.last_rows] -= offset
+        reach = math.hypot(1.0, usual / spread - offset)
+        values = state_values.linear_values(features, rewards, reach, steps, queries)
+        values = state_values.corrected_values(values, rewards, partitions, steps, queries)
+        chances = _calibrated(chances, is_usual, matches, partitions, steps, queries)
+        weights = matches / np.maximum(chances, _LEAST_CHANCE)
+        errors = rewards + steps.changes(values)
+        shifts, errors = _shifted(features, values / reach, weights, errors, steps, queries)
+        gains = spread * np.add.reduceat((shifts * weights - 1) * errors, data.offsets[:-1])
+
+        beyond = _beyond_share(chances, steps, queries)
+        allowed = _OF_THE_SPREAD * beyond * spread * max(1.0, math.sqrt(steps.length / 10))
+        relative = _OF_A_LONG_GAIN if steps.length > _LONG_EPISODE else _OF_THE_GAIN
+        return Assessment(gains, Allowance(allowed, allowed, relative, beyond), usual, spread)
+
+    @torch.no_grad()
+    def _decisions(self, records: Records) -> tuple[Floats, ...]:
+        """The encoded states [rows, width]. Then, of the policy's action and each [rows]: whether it was the
+        one logged, its chance under the prior, and whether it is the prior's favourite.
+        """
+        policy, data, found = self.policy, records.data, []
+        assert isinstance(policy.actions, MixedActions)
+        sizes = policy.schema.group_sizes
+        for rows in row_blocks(data.steps, 8 * (policy.schema.state_width + policy.schema.choice_dim)):
+            states = torch.from_numpy(data.observations[rows])
+            encoded, chosen = policy.observations(states), policy.actions.indices(policy(states))
+            matches = (chosen == policy.actions.indices(torch.from_numpy(data.actions[rows]))).all(1)
+            scores = self.prior(encoded) if self.prior else states.new_zeros(len(states), sum(sizes))
+            groups = [group.log_softmax(1) for group in scores.split(sizes, 1)]
+            own = torch.cat([group.gather(1, chosen[:, [index]]) for index, group in enumerate(groups)], 1)
+            is_usual = (own >= torch.stack([group.amax(1) for group in groups], 1)).all(1)
+            found.append((encoded, matches.double(), own.sum(1).exp().double(), is_usual))
+        return tuple(torch.cat(part).numpy() for part in zip(*found, strict=True))
+
+    def _partitions(self, encoded: Floats, steps: Steps, queries: Queries) -> list[Partition]:
+        found, records = [], steps.records
+        if self._clusters:
+            features, tallies = torch.from_numpy(encoded), queries.tallies["estimate_cells"]
+            least = 50 + 8 * queries.tallies["estimate_values"].deviation(math.sqrt(steps.rows))
+            cells = clustering.private_cells(features, records.row_units, steps.rows, least, tallies, 0)
+            found.append((clustering.nearest(cells, features), len(cells.centres)))
+        if (column := self._large_category) is not None:
+            places = self.policy.observations.places(torch.from_numpy(records.data.observations), column)
+            found.append((places.numpy(), len(self.policy.schema.categories[column].codes) + 1))
+        return found
+
+
+def _surveyed(records: Records, rewards: Floats, queries: Queries) -> tuple[Steps, float, float]:
+    """The steps with their noised sizes, and the centre and the spread of a return."""
+    units, episodes = records.row_units, np.bincount(records.episode_units)
+    rows = np.bincount(units)
+    by_unit = np.column_stack([np.bincount(units, rewards) / episodes, rows, rows / episodes])
+    centres, spreads = means.scales_of(by_unit, np.array([0.0, 10, 10]), np.array([1.0, 10, 10]), queries)
+    steps = Steps(records, max(1.0, centres[1] + spreads[1]), max(1.0, centres[2]))
+    return steps, float(centres[0]), float(spreads[0])
+
+
+def _calibrated(
+    chances: Floats,
+    is_usual: Floats,
+    matches: Floats,
+    partitions: list[Partition],
+    steps: Steps,
+    queries: Queries,
+) -> Floats:
+    """`chances` [rows], scaled to agree with how often the action was really taken: by size, then by cell."""
+    tallies, units = queries.tallies["estimate_chances"], steps.records.row_units
+    chances = np.maximum(chances, 2.0**-_CHANCE_BINS)
+    octaves = np.minimum(-np.log2(chances), _CHANCE_BINS - 1).astype(np.int64)
+    for number, (cells, size) in enumerate([(2 * octaves + is_usual, 2 * _CHANCE_BINS), *partitions]):
+        bound = 0.7 * math.sqrt(steps.rows) if number else 0.6 * steps.rows
+        items = np.column_stack([matches - chances, 0.5 * chances])
+        surplus, expected = tallies.ask(units, cells, items, size, bound).T
+        expected, noise = np.maximum(2 * expected, 1e-9), tallies.deviation(bound)
+        # As if, beforehand, the chances in a cell were off by about half.
+        factors = 1 + surplus / (expected + 4 + (2 * noise) ** 2 / expected)
+        chances = np.minimum(chances * np.clip(factors, 0.05, 20)[cells], 1.0)
+    return chances
+
+
+def _shifted(
+    features: Floats, values: Floats, weights: Floats, errors: Floats, steps: Steps, queries: Queries
+) -> tuple[Floats, Floats]:
+    """How much more often the policy reaches each state, and the errors of its own values. Each is [rows].
+
+    Both are linear in a few features, and follow from one least-squares temporal-difference system.
+    """
+    basis = np.column_stack([features[:, :_SHIFT_FEATURES], np.clip(2 * values, -3, 3)])
+    falls, width, shift = -steps.changes(basis), basis.shape[1], queries.means["estimate_shift"]
+    size = 2 * math.sqrt(steps.rows) * width + 0.5 * steps.rows * math.sqrt(width)
+    system, noise = steps.products(basis, weights[:, None] * falls, 2 * size, shift)
+    surplus = (weights - 1)[:, None]
+    sides = np.hstack([basis * errors[:, None] * math.sqrt(steps.length), -falls])
+    totals, _ = steps.products(surplus, sides, 6 * math.sqrt(steps.rows * width), shift)
+    gained, moved = totals.reshape(2, width)
+    # Sampling blurs the system as the noise does, and directions that are lost in either are left out.
+    blur = math.hypot(noise, 3 * math.sqrt(steps.rows / shift.noised_count))
+    left, strengths, right = np.linalg.svd(system)
+    inverse = (right.T * (strengths / (strengths**2 + 4 * width * blur**2))) @ left.T
+    ratios = np.clip(1 + basis @ (inverse.T @ moved), 0.0, _LARGEST_SHIFT)
+    return ratios, errors - falls @ (inverse @ gained) / math.sqrt(steps.length)
+
+
+def _beyond_share(chances: Floats, steps: Steps, queries: Queries) -> float:
+    """Of the logged steps, those for which the capped weights leave the policy's action uncounted."""
+    missing = np.maximum(1 - chances / _LEAST_CHANCE, 0.0)[:, None]
+    items = np.hstack([0.3 * np.ones_like(missing), missing])
+    totals, _ = steps.products(np.ones_like(missing), items, steps.rows, queries.means["estimate_shift"])
+    return float(np.clip(0.3 * totals[0, 1] / max(totals[0, 0], 1e-9), 0.0, 1.0))

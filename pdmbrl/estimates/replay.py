@@ -1,0 +1,129 @@
+"""The gain of a policy, from playing each logged episode again in a world model.
+
+The replay begins at the episode's own first state, and each step gets the error that the model made on the
+logged one. So the logged actions would give back the logged return, and what is peculiar to a unit, such as
+its weather or its build, stays with it. The model only has to say what a change of action does.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
+from pdmbrl.estimates import stress
+from pdmbrl.estimates.assessment import Assessment, Queries
+from pdmbrl.models.chance import Disturbance
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.world import WorldModel
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.statistics import Floats
+from pdmbrl.world.examples import standardised_targets
+from pdmbrl.world.records import Records
+
+_SIDE_BY_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class LoggedSteps:
+    """What the model made of each logged step. Sensitive.
+
+    errors: [rows, targets], the truth less its mean, in spreads, and NaN where the truth is unknown.
+    disagreement, departure: [rows], as `stress.strangeness` gives them.
+    ending_chances, last_rewards: [rows], of a model that learned how episodes end, and else zero.
+    """
+
+    errors: Tensor
+    disagreement: Tensor
+    departure: Tensor
+    ending_chances: Tensor
+    last_rewards: Tensor
+
+    @classmethod
+    def of(cls, world: WorldModel, data: Trajectories) -> "LoggedSteps":
+        found = []
+        for block in row_blocks(data.steps, 256 + world.schema.category_slots):
+            states, actions = (
+                torch.from_numpy(data.observations[block]),
+                torch.from_numpy(data.actions[block]),
+            )
+            means = world.predict(states, actions, torch.float32)[0]
+            targets = standardised_targets(world, data, np.arange(block.start, block.stop))
+            ending = (torch.zeros(len(states)),) * 2
+            if world.ending is not None:
+                ending = world.ending(world.observations(states), world.actions(actions))
+            errors = targets[:, : world.spaces.target_dim] - means.mean(0)
+            found.append((errors, *stress.strangeness(world, states, actions, means), *ending))
+        return cls(*map(torch.cat, zip(*found, strict=True)))
+
+
+@dataclass(frozen=True)
+class Replay:
+    policy: Policy
+    world: WorldModel
+    name: Literal["replay"] = "replay"
+
+    @staticmethod
+    def requests() -> list[Request]:
+        return [Request("estimate_errors", 0.2)]
+
+    @torch.no_grad()
+    def assess(self, records: Records, rewards: Floats, queries: Queries) -> Assessment:
+        data, logged = records.data, LoggedSteps.of(self.world, records.data)
+        seed = int(queries.randomness.generator("estimate_replay").integers(2**63))
+        generator, returns = torch.Generator().manual_seed(seed), np.zeros(data.episodes)
+        # Episodes of like length go side by side.
+        order = np.argsort(data.lengths, kind="stable")
+        for first in range(0, data.episodes, _SIDE_BY_SIDE):
+            episodes = order[first : first + _SIDE_BY_SIDE]
+            returns[episodes] = self._returns(data, logged, episodes, generator)
+        gains = returns - np.add.reduceat(rewards, data.offsets[:-1])
+        columns = torch.column_stack([logged.errors, logged.disagreement, logged.departure]).numpy()
+        sizes = stress.measure_sizes(self.world, records, columns, queries.means["estimate_errors"])
+        return Assessment(gains, *stress.stress_test(self.world, self.policy, sizes))
+
+    def _returns(
+        self, data: Trajectories, logged: LoggedSteps, episodes: np.ndarray, generator: torch.Generator
+    ) -> Floats:
+        """[episodes]. One that the logs cut short is cut at the same step; any other goes on to its end."""
+        world, schema = self.world, self.world.schema
+        states_of, terminated = torch.from_numpy(data.observations), torch.from_numpy(data.terminated)
+        firsts, lasts = torch.from_numpy(data.offsets[episodes]), torch.from_numpy(data.last_rows[episodes])
+        limits = (lasts - firsts + 1).clamp(min=world.horizon * terminated[lasts])
+        luck = torch.zeros(len(episodes))
+        if world.ending is not None and data.rewards is not None:
+            luck = (torch.from_numpy(data.rewards)[lasts] - logged.last_rewards[lasts]) * terminated[lasts]
+        given = [index for index, column in enumerate(schema.observations) if column.external or column.step]
+        states, playing = _filled(world, states_of[firsts]), torch.arange(len(episodes))
+        returns = torch.zeros(len(episodes), dtype=torch.float64)
+        for time in range(int(limits.max())):
+            rows = firsts[playing] + time
+            is_logged, has_next = rows <= lasts[playing], rows < lasts[playing]
+            rows = torch.minimum(rows, lasts[playing])
+            # A draw below the chance of ending ends the episode. The log tells on which side it fell.
+            draws, chances = torch.rand(len(rows), generator=generator), logged.ending_chances[rows]
+            known = torch.where(terminated[rows], draws * chances, chances + draws * (1 - chances))
+            errors = logged.errors[rows].masked_fill(~is_logged[:, None], torch.nan)
+            disturbance = Disturbance(errors, 0.0, torch.where(is_logged, known, draws), luck[playing])
+            step = world.step(states, self.policy(states), generator, disturbance=disturbance)
+            returns[playing] += step.rewards
+            states = step.next_observations
+            if given:
+                real = states_of[rows + has_next][:, given]
+                states[:, given] = torch.where(has_next[:, None] & ~real.isnan(), real, states[:, given])
+            goes_on = ~step.terminated & (time + 1 < limits[playing])
+            states, playing = states[goes_on], playing[goes_on]
+            if not len(playing):
+                break
+        return returns.numpy()
+
+
+def _filled(world: WorldModel, states: Tensor) -> Tensor:
+    """First states [rows, state_dim], with a number that was not yet seen at its centre."""
+    frames = states[:, : world.observation_dim]
+    usual = world.observations.centre.clone()
+    for index, column in world.schema.categories.items():
+        usual[index] = column.other
+    return world.observations.first_states(torch.where(frames.isnan(), usual, frames))

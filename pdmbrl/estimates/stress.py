@@ -1,0 +1,148 @@
+"""How much a policy's return hangs on what its world model may have wrong.
+
+The policy is played in many copies of the model. Each leans its own way in every column, by a part of the
+error that was measured there, and by more where the policy leaves the logs. No record is read but in
+`measure_sizes`.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdmbrl.estimates.assessment import Allowance
+from pdmbrl.models.chance import TRULY_UNCERTAIN, Disturbance
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.uncertainty import deviation
+from pdmbrl.models.world import WorldModel
+from pdmbrl.privacy.statistics import Floats, NoisedMeans
+from pdmbrl.world.records import Records
+
+_PAIRS_OF_WORLDS, _STEPS_PER_WORLD, _FEWEST_EPISODES, _MOST_EPISODES = 12, 12_000, 16, 1024
+_LONGEST_PLAYED = 2000
+# The part of a column's error that a world keeps up for a whole episode. Chance mostly averages out.
+_LEAN, _LEAN_OF_CHANCE = 0.3, 0.1
+# Distances from the logs, where 1 is that of a usual logged step.
+_NEAREST, _BEYOND, _FURTHEST = 0.7, 2.5, 8.0
+_USUAL_SPREADS = 2.5
+_OF_THE_GAIN, _OF_THE_SPREAD_BY_CATEGORIES = 0.08, 0.3
+# The middle and the half-width of a unit's vote on a size, and on its episodes' length, in octaves.
+_SIZE_OCTAVES, _LENGTH_OCTAVES = (-3.0, 6.0), (7.0, 7.0)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Noised root mean squares on the logged steps, and the usual `length` of an episode."""
+
+    errors: Tensor
+    """[targets], in spreads."""
+    disagreement: float
+    departure: float
+    length: int
+
+
+def strangeness(world: WorldModel, states: Tensor, actions: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
+    """How far the members' `means` disagree, and how far the `actions` lie from the prior's. Each is [rows]."""
+    steered = means * ~world.external_targets
+    apart = world.actions(actions) - world.actions(world.prior_actions(states))
+    return deviation(steered, steered), apart.square().mean(1).sqrt()
+
+
+def measure_sizes(world: WorldModel, records: Records, columns: Floats, means: NoisedMeans) -> Sizes:
+    """From `columns` [rows, targets + 2]: the errors, the disagreement and the departure, or NaN."""
+    units, (middle, half_width) = records.row_units, _SIZE_OCTAVES
+    asked = np.append((world.learned_targets & ~world.external_targets).numpy(), [True, True])
+    with np.errstate(all="ignore"):
+        squares = [
+            np.bincount(units, np.nan_to_num(column) ** 2) / np.bincount(units, ~np.isnan(column))
+            for column in columns.T[asked]
+        ]
+        votes = (0.5 * np.log2(squares).T - middle) / half_width
+    lengths = np.log2(np.bincount(units) / np.bincount(records.episode_units))
+    votes = np.column_stack(
+        [votes, (lengths - _LENGTH_OCTAVES[0]) / _LENGTH_OCTAVES[1], np.ones(len(lengths))]
+    )
+    bound = math.sqrt(votes.shape[1])
+    *tallies, length, voters = means.ask([np.nan_to_num(votes).clip(-1, 1)], bound)
+    noise = means.deviation(bound)
+    voters = max(voters, 4 * noise, 1e-9)
+    # Each size is taken on the side that widens the interval.
+    sides = np.array([1] * (len(tallies) - 2) + [-1, -1])
+    sizes = np.zeros(len(asked))
+    sizes[asked] = 2 ** (middle + half_width * np.clip((tallies + 0.5 * sides * noise) / voters, -1, 1))
+    octaves = _LENGTH_OCTAVES[0] + _LENGTH_OCTAVES[1] * np.clip(length / voters, -1, 1)
+    # The model's own horizon stands unless the episodes are clearly of another length.
+    if abs(octaves - math.log2(world.horizon)) < 3 * _LENGTH_OCTAVES[1] * noise / voters + 0.1:
+        octaves = math.log2(world.horizon)
+    return Sizes(torch.tensor(sizes[:-2], dtype=torch.float32), sizes[-2], sizes[-1], round(2**octaves))
+
+
+def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowance, float, float]:
+    """What to allow for the model's error. Then the mean and the spread of the policy's return in it."""
+    generator = torch.Generator().manual_seed(0)
+    signs = torch.randn(_PAIRS_OF_WORLDS, world.spaces.target_dim + 2, generator=generator)
+    signs /= signs.square().mean(0).sqrt()
+    leans = torch.cat([torch.zeros_like(signs[:2]), signs, -signs])
+    episodes = min(max(_STEPS_PER_WORLD // sizes.length, _FEWEST_EPISODES), _MOST_EPISODES)
+    starts = world.reset(episodes, generator).repeat(len(leans), 1)
+    returns, beyond = _leaning_returns(world, policy, sizes, starts, leans.repeat_interleave(episodes, 0))
+    returns = returns.view(len(leans), episodes)
+    plain, spread = float(returns[:2].mean()), max(float(returns[:2].std()), 1e-6)
+    changes = returns[2:].mean(1) - plain
+    below, above = (math.sqrt(2 * float(side.clamp(min=0).square().mean())) for side in (-changes, changes))
+    if any(not column.external for column in world.schema.categories.values()):
+        # A replay draws these afresh, and no lean reaches them.
+        below, above = (math.hypot(side, _OF_THE_SPREAD_BY_CATEGORIES * spread) for side in (below, above))
+    return Allowance(below, above, _OF_THE_GAIN, beyond), plain, max(spread, 0.1 * abs(plain))
+
+
+def _leaning_returns(
+    world: WorldModel, policy: Policy, sizes: Sizes, states: Tensor, leans: Tensor
+) -> tuple[Tensor, float]:
+    """Returns [rows], and the share of the unleaning worlds' steps that lie beyond the logs.
+
+    leans: [rows, targets + 2], for each target, for the chance of ending and for the last reward.
+    """
+    generator, playing = torch.Generator().manual_seed(1), torch.arange(len(states))
+    returns, beyond, seen = torch.zeros(len(states), dtype=torch.float64), 0, 0
+    may_end = world.ending is not None or ((task := world.spaces.task()) and not task.never_terminates)
+    horizon = max(world.horizon, sizes.length) if may_end else sizes.length
+    last_spread = float(world.ending.reward.scale) if world.ending else 0.0
+    is_plain, distances, parts = ~leans.any(1), torch.ones(len(states)), torch.full((1, 1), _LEAN)
+    for _ in range(min(horizon, _LONGEST_PLAYED)):
+        # A step leans by the distance of the one before, which saves asking the model twice.
+        lean, actions = leans[playing] * distances[:, None], policy(states)
+        draws = torch.rand(len(states), generator=generator) * (_LEAN_OF_CHANCE * lean[:, -2]).exp()
+        biases, last_rewards = (
+            parts * sizes.errors * lean[:, :-2],
+            _LEAN_OF_CHANCE * last_spread * lean[:, -1],
+        )
+        step = world.step(
+            states, actions, generator, disturbance=Disturbance(None, biases, draws, last_rewards)
+        )
+        returns[playing] += step.rewards
+        distances = _distances(world, sizes, states, actions, step.means)
+        beyond += int((distances[is_plain[playing]] > _BEYOND).sum())
+        seen += int(is_plain[playing].sum())
+        parts = torch.where(step.deviations.mean(0) > TRULY_UNCERTAIN, _LEAN_OF_CHANCE, _LEAN)
+        states, playing, distances, parts = (
+            part[~step.terminated] for part in (step.next_observations, playing, distances, parts)
+        )
+        if not len(playing):
+            return returns, beyond / seen
+    return returns * max(1.0, horizon / _LONGEST_PLAYED), beyond / seen
+
+
+def _distances(world: WorldModel, sizes: Sizes, states: Tensor, actions: Tensor, means: Tensor) -> Tensor:
+    """[rows]: from the logs, by the members' disagreement, the action or the state, whichever is furthest."""
+    disagreement, departure = strangeness(world, states, actions, means)
+    size = world.observation_dim
+    spreads = world.observations.standardised(states[:, :size]) * ~world.external_targets[:size]
+    ratios = (
+        disagreement / sizes.disagreement,
+        departure / sizes.departure,
+        spreads.abs().amax(1) / _USUAL_SPREADS,
+    )
+    return torch.stack(ratios).amax(0).clamp(_NEAREST, _FURTHEST)

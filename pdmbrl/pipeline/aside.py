@@ -1,0 +1,48 @@
+"""`train estimate=true`: which of its units a run may train on."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.estimates.aside import Coins
+from pdmbrl.pipeline.inputs import Dataset, content_digest
+from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.runs.lifecycle import Start
+
+# With this many expected, the chance that either part is empty is below 1e-10.
+_FEWEST_ASIDE = 25
+
+
+def units_aside(
+    config: TrainConfig, dataset: Dataset | None, own: OwnParts, start: Start | None
+) -> dict[str, Any] | None:
+    """The coins of a run that sets units aside, and the data that they were tossed for. Sensitive."""
+    if start or not config.estimate:
+        return start.facts.get("aside") if start else None
+    assert dataset is not None
+    data, fewest = dataset.records.data, math.ceil(_FEWEST_ASIDE / config.estimate_share)
+    if dataset.records.count < fewest:
+        raise UserError(
+            f"estimate=true needs at least {fewest} units. Leave it out, or raise estimate_share."
+        )
+    if data.rewards is None and not (config.reward_formula or own.reward_fn):
+        raise UserError(
+            f"{data.source} has no rewards to judge a policy by. Leave out estimate, or give a reward_formula."
+        )
+    coins = Coins.toss(config.estimate_share, Randomness(config.privacy.noise_seed))
+    return asdict(coins) | {"digest": split_digest(data)}
+
+
+def training_part(dataset: Dataset, aside: dict[str, Any] | None) -> Dataset:
+    if aside is None:
+        return dataset
+    return replace(dataset, records=Coins(aside["key"], aside["share"]).part(dataset.records, aside=False))
+
+
+def split_digest(data: Trajectories) -> str:
+    """Changes with the units and with their order, which the coins follow."""
+    return content_digest(replace(data, rewards=None))

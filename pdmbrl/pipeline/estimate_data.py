@@ -1,0 +1,155 @@
+"""The data of an estimate: read as the run read its own, and free of the units that it was trained on."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.estimate import EstimateConfig
+from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.data.roles import listed
+from pdmbrl.data.trajectories.checks import check_for_training
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
+from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.data.trajectories.overlap import shares_records
+from pdmbrl.estimates.aside import Coins
+from pdmbrl.models.loading import read_guarantee
+from pdmbrl.pipeline.aside import split_digest
+from pdmbrl.pipeline.columns import refuse_unlisted_actions
+from pdmbrl.pipeline.inputs import content_digest
+from pdmbrl.pipeline.judged_runs import JudgedRun
+from pdmbrl.pipeline.reading import read_data
+from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.tasks.schema import Column, Schema
+from pdmbrl.world.records import Records
+
+_READING_KEYS = ("dataset", "env", "columns", "encoding", "date_format", "action_values", "categories")
+_REMEDY = (
+    "A policy looks better on its own training data than it is. Give logs of other units, or train with "
+    "estimate=true, which sets some aside."
+)
+
+
+@dataclass(frozen=True)
+class EstimateData:
+    """All of it is sensitive. `fingerprint` and `partitions` are the ledger's, and of the whole dataset."""
+
+    records: Records
+    fingerprint: str
+    partitions: dict[str, str]
+    digest: str
+    is_aside: bool
+
+    @classmethod
+    def read(cls, config: EstimateConfig, runs: list[JudgedRun], given: DataSource | None) -> "EstimateData":
+        first = runs[0]
+        if config.dataset is None and given is None and not _coins(first):
+            raise UserError(f"Add dataset=FILE, with logs that {first.folder.path} was not trained on.")
+        if config.dataset is None and given is None and first.start and first.start.facts.get("in_memory"):
+            raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
+        data = read_data(_reading(config, first, given is not None), given)
+        known = fingerprint(data)
+        coins = {_aside_by(run, data, known) for run in runs}
+        if len(coins) > 1:
+            raise UserError("These runs did not set the same units aside. Judge them one at a time.")
+        check_for_training(data, None, needs_transitions=False)
+        if first.unit == "user" and data.owners is None:
+            warn(f"{first.folder.path} protects owners, but {data.source} names none. Set columns.user.")
+        records = Records(_in_order(data, first.policy.schema))
+        refuse_unlisted_actions(records.data, first.policy.schema)
+        if toss := coins.pop():
+            records = toss.part(records, aside=True)
+        return cls(records, known, partitions(data), content_digest(data), toss is not None)
+
+
+def _coins(run: JudgedRun) -> Coins | None:
+    aside = run.start.facts.get("aside") if run.start else None
+    return Coins(aside["key"], aside["share"]) if aside else None
+
+
+def _training_keys(run: JudgedRun) -> dict[str, Any]:
+    keys = {key: run.trained_with.get(key) for key in _READING_KEYS}
+    return keys | {"env": run.world.env_id or keys["env"]}
+
+
+def _reading(config: EstimateConfig, run: JudgedRun, in_memory: bool) -> InspectConfig:
+    keys = _training_keys(run)
+    columns = keys["columns"] if run.start else _columns_of(run.policy.schema)
+    given = {key: getattr(config, key) for key in ("dataset", "encoding", "date_format")}
+    keys |= {key: value for key, value in given.items() if value is not None}
+    keys |= {"dataset": config.dataset} if in_memory else {}
+    return InspectConfig(**keys | {"columns": (columns or {}) | (config.columns or {})})
+
+
+def _columns_of(schema: Schema) -> dict[str, Any]:
+    """The keys that someone else's release implies."""
+    columns: dict[str, Any] = {"outcome": schema.outcome} if schema.outcome else {}
+    for role, own in (("obs", schema.observations), ("action", schema.actions)):
+        if not _is_numbered(own):
+            columns[role] = [column.name for column in own]
+    named = [column.name for column in (*schema.observations, *schema.actions) if column.has_names]
+    return columns | ({"categorical": named} if named else {})
+
+
+def _is_numbered(columns: tuple[Column, ...]) -> bool:
+    """Whether they are the parts of one wide field, such as obs_0 and obs_1."""
+    stem = columns[0].name.removesuffix("_0")
+    return all(column.name == f"{stem}_{index}" for index, column in enumerate(columns))
+
+
+def _aside_by(run: JudgedRun, data: Trajectories, known: str) -> Coins | None:
+    """The coins that tell the run's own units from the rest, if `data` is its own. Any other overlap is refused."""
+    path = run.folder.path
+    if run.start is None:
+        events = [event.model_dump(exclude_defaults=True) for event in read_guarantee(run.folder).events]
+        entries = Ledger(known).read().entries.values()
+        is_own = bool(events) and any(entry.guarantee.to_json()["events"] == events for entry in entries)
+    else:
+        aside = run.start.facts.get("aside")
+        if aside and aside["digest"] == split_digest(data):
+            return _coins(run)
+        assert run.origin
+        is_own = run.origin.run_id in Ledger(known).read().entries or _overlaps(run, data)
+    if is_own:
+        raise UserError(f"{data.source} holds records that {path} was trained on. {_REMEDY}")
+    return None
+
+
+def _overlaps(run: JudgedRun, data: Trajectories) -> bool:
+    """With the run's training file, as far as that is still there to compare."""
+    if run.start and not run.start.facts.get("in_memory"):
+        with suppress(UserError):
+            return shares_records(read_data(InspectConfig(**_training_keys(run))), data)
+    return False
+
+
+def _in_order(data: Trajectories, schema: Schema) -> Trajectories:
+    """With its columns in the policy's order."""
+    own = Schema.of_numbers(
+        data.observation_names or data.observation_dim, data.action_names or data.action_dim
+    )
+    seen = _places(data, "observations", own.observations, schema.observations)
+    taken = _places(data, "actions", own.actions, schema.actions)
+    if seen != sorted(seen):
+        names = tuple(data.observation_names[place] for place in seen)
+        observations, following = data.observations[:, seen], data.next_observations[:, seen]
+        data = replace(data, observations=observations, next_observations=following, observation_names=names)
+    if taken != sorted(taken):
+        names = tuple(data.action_names[place] for place in taken)
+        data = replace(data, actions=data.actions[:, taken], action_names=names)
+    return data
+
+
+def _places(data: Trajectories, kind: str, own: tuple[Column, ...], wanted: tuple[Column, ...]) -> list[int]:
+    have, need = ([column.name.casefold() for column in columns] for columns in (own, wanted))
+    if sorted(have) == sorted(need) and len(set(have)) == len(have):
+        return [have.index(name) for name in need]
+    if len(have) == len(need) and (len(have) == 1 or _is_numbered(own) or _is_numbered(wanted)):
+        return list(range(len(have)))
+    role = "obs" if kind == "observations" else "action"
+    raise UserError(
+        f"{data.source} has the {kind} {listed([column.name for column in own])}, but the policy has "
+        f"{listed([column.name for column in wanted])}. Rename the columns, or choose them with columns.{role}."
+    )

@@ -1,0 +1,1 @@
+ReportResult = report = None
