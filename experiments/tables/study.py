@@ -25,8 +25,8 @@ from measured_runs import train
 
 TABLE = Path(__file__).with_name("results.csv")
 COLUMNS = ["case", "seed", "return", "model_length", "model_return", "cpu_minutes", "gib"]
-# The recipes were tuned on the logs of seed 1.
-FIRST_DATA_SEED, UNITS = 101, {"sepsis": 15_000, "homes": 1000}
+# The recipes were tuned on the logs of seeds 1 and 101.
+FIRST_DATA_SEED, UNITS = 201, {"sepsis": 15_000, "homes": 1000}
 
 STAYS = [
     *("columns.action=fluid_level,vaso_level", "columns.user=patient_id", "columns.episode=stay_id"),

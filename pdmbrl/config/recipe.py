@@ -29,6 +29,8 @@ class NetworkRecipe:
     draws: int = 0
     huber_width: float = 1.0
     """The error, in spreads of a target, past which the dynamics' Huber loss is linear."""
+    unit_share: float = 0.0
+    """The part of a unit's mean error that the dynamics are not asked to explain, where episodes are long."""
     curvature: str = "gaussian"
     """The made-up inputs on which natural steps find their coordinates: "gaussian" or "rollouts"."""
 

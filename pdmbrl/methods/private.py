@@ -14,6 +14,9 @@ _USUAL_MODEL_SHARE, _USUAL_PRIOR_SHARE = 0.6, 0.31
 _PRIOR_SHARE_WHERE_IT_MAY_FALL = 0.6
 # Where steps may be random, only their means add up to the right drift.
 _WIDTH_FOR_CHANCE = 3.0
+# Real units differ in ways that no column shows, and their actions follow. Comparing a unit's steps with each
+# other keeps that from passing for an action's effect.
+_UNIT_SHARE = 0.85
 _PRIOR_SHARES = (0.1, 0.85)
 
 
@@ -40,6 +43,8 @@ class Private(Method):
         )
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
+        if algorithm != "sac" and trust.is_mostly_chance(problem):
+            return trust.ppo_from_scratch(problem)
         is_ppo = (algorithm or ("sac" if problem.is_small and not problem.is_discrete else "ppo")) == "ppo"
         return trust.residual_ppo(problem) if is_ppo else trust.sac(problem)
 
@@ -75,7 +80,7 @@ def _small_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
     if problem.has_public:
         model = replace(model, learning_rate=0.05)
     if not problem.has_env:
-        model = replace(model, huber_width=_WIDTH_FOR_CHANCE)
+        model = replace(model, huber_width=_WIDTH_FOR_CHANCE, unit_share=_UNIT_SHARE)
     factor = max(1.0, growth(cohort, model.share, _USUAL_MODEL_SHARE))
     return grown(model, cohort, 150, factor, problem.dynamics_sizes), prior
 

@@ -28,9 +28,11 @@ class Problem:
     schema: Schema | None = None
     """Left out, the columns are plain numbers."""
     has_formula: bool = False
-    # Known once the world model is released. For the first two, see `WorldModel.appraise`.
+    # Known once the world model is released. See `models.wandering`.
     random_behaviour: bool = False
     model_error: float = 0.0
+    length_ratio: float = 1.0
+    slowness: float | None = None
     measured_error: ModelError | None = None
 
     @cached_property

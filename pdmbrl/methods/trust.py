@@ -14,6 +14,10 @@ _CLEAR_ACTION_GAIN, _ANY_ACTION_GAIN = 1.3, 1.02
 _LARGEST_ERROR, _LEAST_ACTION_GAIN = 0.125, 1.1
 # To avert a fall, a coarser model will do.
 _LARGEST_ERROR_WHERE_IT_MAY_FALL = 0.3
+# Where the prior falls much sooner than the logs did, a policy would learn to avert falls that are not real.
+_LEAST_LENGTH_RATIO = 0.5
+# A small task of physics is learned far better than this.
+_ERROR_OF_CHANCE = 0.12
 # Predicting no change at all is off by about 0.8.
 _ERROR_OF_A_GUESS = 0.7
 # A fall can be set in motion long before it happens, and a small mistake is enough.
@@ -31,6 +35,8 @@ def model_can_help(problem: Problem) -> bool:
     if problem.is_small or problem.random_behaviour:
         # The prior is no policy worth having, so it takes a model that is clearly of no use.
         return error.mean - 2 * error.mean_noise < _ERROR_OF_A_GUESS or error.action_gain > _ANY_ACTION_GAIN
+    if problem.length_ratio < _LEAST_LENGTH_RATIO:
+        return False
     largest = _LARGEST_ERROR_WHERE_IT_MAY_FALL if problem.may_terminate else _LARGEST_ERROR
     return error.mean + 2 * error.mean_noise < largest and error.action_gain > _LEAST_ACTION_GAIN
 
@@ -59,6 +65,35 @@ def sac(problem: Problem) -> PolicyRecipe:
         rollout_length=ppo.rollout_length,
         wandered_starts=ppo.wandered_starts,
         persistence_weight=ppo.persistence_weight,
+    )
+
+
+def is_mostly_chance(problem: Problem) -> bool:
+    """Whether a small task's steps are so random that SAC's critics cannot resolve what an action does."""
+    error = problem.measured_error
+    if problem.has_env or problem.is_discrete or problem.slowness is None or error is None:
+        return False
+    return problem.is_small and error.mean - 2 * error.mean_noise > _ERROR_OF_CHANCE
+
+
+def ppo_from_scratch(problem: Problem) -> PolicyRecipe:
+    """For a task that `is_mostly_chance`. Its error is no sign of ignorance, and its model draws its own noise."""
+    # Looking much further ahead than the columns take to move only adds noise.
+    foresight = round(_within(50, 15 * (problem.slowness or 1), 200))
+    return replace(
+        residual_ppo(problem),
+        updates=9600,
+        actor_learning_rate=3e-3,
+        exploration=0.3,
+        discount=round(1 - 1 / foresight, 3),
+        rollout_length=min(problem.horizon or USUAL_HORIZON, 2 * foresight),
+        anchor=0.0,
+        # A learned reward may be wrong away from the logs, where a formula is not.
+        penalty_weight=0.01 if problem.has_formula else 0.05,
+        halt=12.0 if problem.has_formula else 6.0,
+        model_noise=0.3,
+        wandered_starts=0.0,
+        persistence_weight=0.0,
     )
 
 

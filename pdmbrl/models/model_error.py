@@ -21,12 +21,14 @@ class ModelError(Stored):
         action_gain: How many times larger the error is when the model is not told the logged action, but
             the behaviour prior's. At 1, the model knows nothing of what another action would do.
         action_gain_noise: The deviation of the privacy noise in its logarithm to base 2.
+        logged_length: The steps of a typical logged episode, where episodes may end by themselves.
     """
 
     columns: Annotated[list[_Size], Field(min_length=1, max_length=MAX_DIMENSIONS + 1)]
     column_noise: _Size
     action_gain: Annotated[float, Field(gt=0, le=1e6)]
     action_gain_noise: _Size
+    logged_length: _Size | None = None
 
     @property
     def mean(self) -> float:

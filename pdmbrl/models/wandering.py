@@ -47,3 +47,34 @@ def appraise(world: WorldModel) -> tuple[bool, float]:
     explained = float(world.actions(world.prior_actions(observations)).square().median())
     error = world.step(observations, actions, generator).deviations.mean((0, 2)).median()
     return explained < 0.1 * world.action_power, float(error)
+
+
+def length_ratio(world: WorldModel) -> float:
+    """How long the noised prior's episodes last in the model, over the logged ones. 1 if that is unknown."""
+    if world.error is None or not (logged := world.error.logged_length):
+        return 1.0
+    generator = torch.Generator(world.device).manual_seed(0)
+    observations, lengths = world.reset(128, generator), torch.zeros(128, device=world.device)
+    noise, is_running = action_noise(world, observations), lengths == 0
+    for step in range(min(world.horizon, round(2 * logged))):
+        actions = noised_prior_actions(world, observations, noise, generator)
+        outcome = world.step(observations, actions, generator, draw=step)
+        lengths += is_running
+        observations, is_running = outcome.next_observations, is_running & ~outcome.terminated
+    return float(lengths.clamp(min=1).log().mean().exp()) / logged
+
+
+def slowness(world: WorldModel) -> float | None:
+    """The steps in which the slowest column that actions may move covers its spread, at its usual pace.
+
+    None where something else sets how far ahead a policy must look: a category, or an episode's end.
+    """
+    size = world.observation_dim
+    steered = (world.learned_targets & ~world.external_targets)[:size]
+    if (
+        world.may_terminate
+        or not steered.any()
+        or any(not c.external for c in world.schema.categories.values())
+    ):
+        return None
+    return float((world.observations.scale / world.targets.scale[:size])[steered].max())

@@ -116,6 +116,13 @@ class WorldModel(nn.Module):
     def gives_rewards(self) -> bool:
         return self.spaces.has_reward or self.reward_fn is not None or self.formula is not None
 
+    @property
+    def may_terminate(self) -> bool:
+        """By a rule of its task, or by a learned part. A user's own function is not counted."""
+        task = self._task
+        has_rule = task is not None and task.terminated is not None and not task.never_terminates
+        return has_rule or self.ending is not None or self.termination is not None
+
     def use_functions(self, reward_fn: TensorFunction | None, termination_fn: TensorFunction | None) -> None:
         """Step with the user's own reward and termination, where they are given."""
         if self.needs_termination_fn and termination_fn is None:

@@ -16,7 +16,7 @@ from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Problem
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.reward import RewardModel
-from pdmbrl.models.wandering import appraise
+from pdmbrl.models.wandering import appraise, length_ratio, slowness
 from pdmbrl.models.world import WorldModel
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
@@ -68,6 +68,9 @@ class PolicyStage:
             random_behaviour=random_behaviour and not world.schema.action_groups,
             model_error=error,
             measured_error=world.error,
+            has_formula=world.formula is not None or world.reward_fn is not None,
+            slowness=slowness(world),
+            length_ratio=length_ratio(world),
         )
         is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None and not own_reward
         if world.error is None and is_left_to_method and world.effects:

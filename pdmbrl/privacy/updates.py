@@ -57,7 +57,7 @@ class Probes:
 
 @dataclass(frozen=True)
 class Objective:
-    """What to learn from the records. Both functions must treat every example on its own.
+    """What to learn from the records. Both functions must treat every unit on its own.
 
     gather: rows [units, examples] -> inputs [units, examples * k, in] and targets [units, examples, ...],
         where an example takes k rows of the network (2 for a pair that is compared).

@@ -83,8 +83,13 @@ def examples(
     return world.dynamics.inputs(states, actions), targets
 
 
-def dynamics_gradient(world: WorldModel, loss: str, huber_width: float = 1.0) -> LossGradient:
-    """For the targets that `examples` gives. One that is NaN teaches nothing."""
+def dynamics_gradient(
+    world: WorldModel, loss: str, huber_width: float = 1.0, unit_share: float = 0.0
+) -> LossGradient:
+    """For the targets that `examples` gives. One that is NaN teaches nothing.
+
+    A `unit_share` of each unit's mean error is put down to that unit, and not to the model.
+    """
     last_width = _RANDOM_REWARD_WIDTH * (world.samples and world.spaces.has_reward)
     huber = partial(huber_gradient, width=huber_width, last_width=last_width)
     numbers: Callable[[Tensor, Tensor], Tensor] = likelihood_gradient if loss == "likelihood" else huber
@@ -92,6 +97,9 @@ def dynamics_gradient(world: WorldModel, loss: str, huber_width: float = 1.0) ->
 
     def gradient(outputs: Tensor, targets: Tensor) -> Tensor:
         wanted, gaussians, others = targets[..., :size], outputs[..., : 2 * size], outputs[..., 2 * size :]
+        if unit_share:
+            offsets = (gaussians[..., :size] - wanted).nanmean(-2, keepdim=True).mean(0)
+            wanted = wanted + unit_share * offsets * ~world.external_targets
         if math.isnan(wanted.sum()):
             numbers(gaussians, wanted.nan_to_num()).masked_fill_(torch.cat([wanted.isnan()] * 2, -1), 0.0)
         else:

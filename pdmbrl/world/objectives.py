@@ -17,6 +17,8 @@ from pdmbrl.world.records import Records, on_device
 # The share of a unit's termination examples that are last steps.
 LAST_STEP_SHARE = 0.125
 _EDGE_STEPS, _EDGE_SHARE = 30, 0.1
+# In a shorter one, a unit's mean error is mostly chance, and taking it off would bias the rest.
+_LONG_EPISODE = 80
 
 
 def edge_rows(records: Records) -> tuple[Indices, Indices]:
@@ -46,10 +48,13 @@ def dynamics_objective(
 ) -> Objective:
     """On every step that shows where it led, but those `held_out` [rows]."""
     keep = records.teaching_rows if held_out is None else records.teaching_rows & ~held_out
+    unit_share = recipe.unit_share * (
+        world.horizon >= _LONG_EPISODE and not (world.ending or recipe.local_epochs)
+    )
     return Objective(
         _favouring_edges(records, keep),
         records.transitions(world),
-        dynamics_gradient(world, recipe.loss, recipe.huber_width),
+        dynamics_gradient(world, recipe.loss, recipe.huber_width, unit_share),
         probes=training_probes(world) if recipe.curvature == "rollouts" else None,
     )
 

@@ -15,8 +15,8 @@ from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_draw
 
 ROUNDS = 2
 _HELD_OUT_EVERY, _ROWS_PER_UNIT, _CLEAR_OF_NOISE = (5, 20), 64, 5
-# The middle and the half-width of a unit's vote on the error and on the action gain, in octaves.
-_ERROR_OCTAVES, _GAIN_OCTAVES = (-4.0, 5.0), (1.0, 2.0)
+# The middle and the half-width of a unit's vote on the error, the action gain and the length, in octaves.
+_ERROR_OCTAVES, _GAIN_OCTAVES, _LENGTH_OCTAVES = (-4.0, 5.0), (1.0, 2.0), (5.0, 5.0)
 # A unit counts with at most this many times the typical unit's error.
 _LARGEST_RATIO = 2.5
 
@@ -45,15 +45,21 @@ def measure_error(
     None where the units that have held-out rows do not stand out from the noise.
     """
     count = max(4, rows_worth_drawing(world, 4 * _ROWS_PER_UNIT) // 4)
-    blocks = drawn_rows(records.steps(held_out), count, means.randomness.generator("trust_rows"))
+    units = records.steps(held_out)
+    blocks = drawn_rows(units, count, means.randomness.generator("trust_rows"))
     errors, blind_errors = np.concatenate([_unit_errors(world, records, rows) for rows in blocks], 1)
     with np.errstate(all="ignore"):
         sizes = errors.mean(1)
         steered = ~world.external_targets.cpu().numpy()
         gains = blind_errors[:, steered].sum(1) / errors[:, steered].sum(1)
         votes = [_vote(sizes, *_ERROR_OCTAVES), _vote(np.nan_to_num(gains, nan=1.0), *_GAIN_OCTAVES)]
-    bound = math.sqrt(3)
-    voters, size_vote, gain_vote = means.ask([np.stack([np.ones(len(sizes)), *votes], 1)], bound)
+    if world.may_terminate:
+        lengths = np.bincount(records.row_units) / np.bincount(records.episode_units)
+        votes.append(_vote(lengths[np.diff(units.offsets) > 0], *_LENGTH_OCTAVES))
+    bound = math.sqrt(1 + len(votes))
+    voters, size_vote, gain_vote, *length_vote = means.ask(
+        [np.stack([np.ones(len(sizes)), *votes], 1)], bound
+    )
     noise = means.deviation(bound)
     if voters <= _CLEAR_OF_NOISE * noise:
         return None
@@ -68,6 +74,7 @@ def measure_error(
         column_noise=_published(typical * means.deviation(column_bound) / voters),
         action_gain=_published(_tally(gain_vote / voters, *_GAIN_OCTAVES)),
         action_gain_noise=_published(_GAIN_OCTAVES[1] * noise / voters),
+        logged_length=_published(_tally(length_vote[0] / voters, *_LENGTH_OCTAVES)) if length_vote else None,
     )
 
 

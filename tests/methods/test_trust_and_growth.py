@@ -52,6 +52,7 @@ def test_on_random_logs_a_worse_model_shortens_the_policys_foresight() -> None:
         (measured(LARGE, 0.2), False),
         (measured(replace(LARGE, may_terminate=True), 0.2), True),
         (measured(replace(LARGE, may_terminate=True), 0.5), False),
+        (measured(replace(LARGE, may_terminate=True, length_ratio=0.2), 0.1), False),
         (measured(LARGE, 0.1, gain=1.0), False),
         (measured(replace(LARGE, random_behaviour=True), 0.5), True),
         (measured(SMALL, 0.5, gain=1.0), True),
