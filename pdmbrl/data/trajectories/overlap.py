@@ -34,7 +34,14 @@ def shares_records(one: Trajectories, other: Trajectories) -> bool:
     distinct = rows[counts == 1]
     if len(distinct) < _MOSTLY_DISTINCT * other.steps:
         return False
-    return len(np.intersect1d(mine, distinct)) >= min(_BEYOND_CHANCE, one.steps)
+    # Rounded values meet by chance in two datasets about as often as they do inside either.
+    repeats = (
+        one.steps - np.count_nonzero(np.unique(mine, return_counts=True)[1] == 1),
+        other.steps - len(distinct),
+    )
+    by_chance = max(repeats[0] * other.steps / one.steps, repeats[1] * one.steps / other.steps)
+    least = _BEYOND_CHANCE * (1 + by_chance) if by_chance else min(_BEYOND_CHANCE, one.steps)
+    return len(np.intersect1d(mine, distinct)) >= least
 
 
 def _rows(data: Trajectories) -> Hashes:
