@@ -22,26 +22,13 @@ from pdmbrl.world.released import ReleasedWorld
 
 sys.path.append(str(Path(__file__).parents[1]))
 from measured_runs import train
+from table_keys import CLUSTER, HOMES, KNOWLEDGE, MEASUREMENTS, STAYS
 
 TABLE = Path(__file__).with_name("results.csv")
 COLUMNS = ["case", "seed", "return", "model_length", "model_return", "cpu_minutes", "gib"]
 # The recipes were tuned on the logs of seeds 1 and 101.
 FIRST_DATA_SEED, UNITS = 201, {"sepsis": 15_000, "homes": 1000}
 
-STAYS = [
-    *("columns.action=fluid_level,vaso_level", "columns.user=patient_id", "columns.episode=stay_id"),
-    *("columns.step=charttime", "columns.outcome=survived"),
-    *("action_values.fluid_level=[0,1,2,3,4]", "action_values.vaso_level=[0,1,2,3,4]"),
-]
-CLUSTER, MEASUREMENTS = ["columns.obs=cluster", "columns.categorical=cluster"], ["columns.obs=f_*"]
-HOMES = [
-    *("columns.obs=indoor_temp,outdoor_temp,hour,price", "columns.action=heater_power"),
-    *("columns.episode=home_id", "columns.step=timestamp", "action_low=0", "action_high=1"),
-]
-KNOWLEDGE = [
-    *("periods.hour=24", "columns.external=outdoor_temp,hour,price"),
-    "reward_formula=-10*price*heater_power - 0.3*max(where(7 <= hour < 23, 20, 16) - indoor_temp, 0)**2",
-]
 CASES = {
     "sepsis-cluster-8": [*STAYS, *CLUSTER],
     "sepsis-measurements-8": [*STAYS, *MEASUREMENTS],

@@ -26,7 +26,8 @@ _LONGEST_PLAYED = 2000
 _LEAN, _LEAN_OF_CHANCE = 0.3, 0.1
 # Distances from the logs, where 1 is that of a usual logged step.
 _NEAREST, _BEYOND, _FURTHEST = 0.7, 2.5, 8.0
-_USUAL_SPREADS = 2.5
+# In spreads of a column.
+_USUAL_SPREADS, _FURTHEST_DRIFT = 2.5, 0.15
 _OF_THE_GAIN, _OF_THE_SPREAD_BY_CATEGORIES = 0.08, 0.3
 # The middle and the half-width of a unit's vote on a size, and on its episodes' length, in octaves.
 _SIZE_OCTAVES, _LENGTH_OCTAVES = (-3.0, 6.0), (7.0, 7.0)
@@ -84,13 +85,13 @@ def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowa
     generator = torch.Generator().manual_seed(0)
     signs = torch.randn(_PAIRS_OF_WORLDS, world.spaces.target_dim + 2, generator=generator)
     signs /= signs.square().mean(0).sqrt()
-    leans = torch.cat([torch.zeros_like(signs[:2]), signs, -signs])
+    leans = torch.cat([torch.zeros_like(signs[:1]), signs, -signs])
     episodes = min(max(_STEPS_PER_WORLD // sizes.length, _FEWEST_EPISODES), _MOST_EPISODES)
     starts = world.reset(episodes, generator).repeat(len(leans), 1)
-    returns, beyond = _leaning_returns(world, policy, sizes, starts, leans.repeat_interleave(episodes, 0))
+    returns, beyond = _leaning_returns(world, policy, sizes, starts, leans)
     returns = returns.view(len(leans), episodes)
-    plain, spread = float(returns[:2].mean()), max(float(returns[:2].std()), 1e-6)
-    changes = returns[2:].mean(1) - plain
+    plain, spread = float(returns[0].mean()), max(float(returns[0].std()), 1e-6)
+    changes = returns[1:].mean(1) - plain
     below, above = (math.sqrt(2 * float(side.clamp(min=0).square().mean())) for side in (-changes, changes))
     if any(not column.external for column in world.schema.categories.values()):
         # A replay draws these afresh, and no lean reaches them.
@@ -101,19 +102,21 @@ def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowa
 def _leaning_returns(
     world: WorldModel, policy: Policy, sizes: Sizes, states: Tensor, leans: Tensor
 ) -> tuple[Tensor, float]:
-    """Returns [rows], and the share of the unleaning worlds' steps that lie beyond the logs.
+    """Returns [rows], and the share of the first world's steps that lie beyond the logs.
 
-    leans: [rows, targets + 2], for each target, for the chance of ending and for the last reward.
+    states: [rows, state_dim], as many for each world, and in their order.
+    leans: [worlds, targets + 2], for each target, for the chance of ending and for the last reward.
     """
     generator, playing = torch.Generator().manual_seed(1), torch.arange(len(states))
     returns, beyond, seen = torch.zeros(len(states), dtype=torch.float64), 0, 0
     may_end = world.ending is not None or ((task := world.spaces.task()) and not task.never_terminates)
     horizon = max(world.horizon, sizes.length) if may_end else sizes.length
     last_spread = float(world.ending.reward.scale) if world.ending else 0.0
-    is_plain, distances, parts = ~leans.any(1), torch.ones(len(states)), torch.full((1, 1), _LEAN)
+    worlds = playing // (len(states) // len(leans))
+    is_plain, distances, parts = worlds == 0, torch.ones(len(states)), torch.full((1, 1), _LEAN_OF_CHANCE)
     for _ in range(min(horizon, _LONGEST_PLAYED)):
         # A step leans by the distance of the one before, which saves asking the model twice.
-        lean, actions = leans[playing] * distances[:, None], policy(states)
+        lean, actions = leans[worlds[playing]] * distances[:, None], policy(states)
         draws = torch.rand(len(states), generator=generator) * (_LEAN_OF_CHANCE * lean[:, -2]).exp()
         biases, last_rewards = (
             parts * sizes.errors * lean[:, :-2],
@@ -126,13 +129,28 @@ def _leaning_returns(
         distances = _distances(world, sizes, states, actions, step.means)
         beyond += int((distances[is_plain[playing]] > _BEYOND).sum())
         seen += int(is_plain[playing].sum())
-        parts = torch.where(step.deviations.mean(0) > TRULY_UNCERTAIN, _LEAN_OF_CHANCE, _LEAN)
+        of_chance = _LEAN_OF_CHANCE * ~_has_drifted(world, states, worlds[playing], leans)
+        parts = torch.where(step.deviations.mean(0) > TRULY_UNCERTAIN, of_chance, _LEAN)
         states, playing, distances, parts = (
             part[~step.terminated] for part in (step.next_observations, playing, distances, parts)
         )
         if not len(playing):
             return returns, beyond / seen
     return returns * max(1.0, horizon / _LONGEST_PLAYED), beyond / seen
+
+
+def _has_drifted(world: WorldModel, states: Tensor, worlds: Tensor, leans: Tensor) -> Tensor:
+    """[rows, targets]: whether the row's world has carried that column as far as it may.
+
+    A column of chance, such as the weather, remembers a lean for long, but the logs would show a large drift.
+    """
+    size = world.observation_dim
+    sums = torch.zeros(len(leans), size).index_add_(
+        0, worlds, world.observations.standardised(states[:, :size])
+    )
+    centres = sums / torch.bincount(worlds, minlength=len(leans)).clamp(min=1)[:, None]
+    has_drifted = (centres - centres[0]) / leans[:, :size] > _FURTHEST_DRIFT
+    return torch.nn.functional.pad(has_drifted, (0, world.spaces.target_dim - size))[worlds]
 
 
 def _distances(world: WorldModel, sizes: Sizes, states: Tensor, actions: Tensor, means: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ class EstimateData:
             raise UserError(f"Add dataset=FILE, with logs that {first.folder.path} was not trained on.")
         if config.dataset is None and given is None and first.start and first.start.facts.get("in_memory"):
             raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
-        data = read_data(_reading(config, first, given is not None), given)
+        data = read_data(_reading(config, first, given), given)
         known = fingerprint(data)
         coins = {_aside_by(run, data, known) for run in runs}
         if len(coins) > 1:
@@ -74,12 +74,13 @@ def _training_keys(run: JudgedRun) -> dict[str, Any]:
     return keys | {"env": run.world.env_id or keys["env"]}
 
 
-def _reading(config: EstimateConfig, run: JudgedRun, in_memory: bool) -> InspectConfig:
+def _reading(config: EstimateConfig, run: JudgedRun, data: DataSource | None) -> InspectConfig:
     keys = _training_keys(run)
     columns = keys["columns"] if run.start else _columns_of(run.policy.schema)
     given = {key: getattr(config, key) for key in ("dataset", "encoding", "date_format")}
     keys |= {key: value for key, value in given.items() if value is not None}
-    keys |= {"dataset": config.dataset} if in_memory else {}
+    keys |= {"dataset": config.dataset} if data is not None else {}
+    columns = None if isinstance(data, Trajectories) else columns
     return InspectConfig(**keys | {"columns": (columns or {}) | (config.columns or {})})
 
 
