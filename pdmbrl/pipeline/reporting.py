@@ -1,1 +1,64 @@
-ReportResult = report = None
+"""`pdmbrl report`: the page on a release, joined with the one figure that needs the ledger."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.estimate import ReportConfig
+from pdmbrl.config.ledger import LedgerConfig
+from pdmbrl.models.loading import read_guarantee
+from pdmbrl.pipeline.ledger import read_ledger
+from pdmbrl.reports.found_estimates import find_estimates
+from pdmbrl.reports.page.rendering import DatasetTotal, render
+from pdmbrl.runs.files import write_atomically
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.origins import own_origin
+
+_FILE = "report.html"
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    """Where `report` wrote its page."""
+
+    out: Path
+    releasable: bool
+    """False if it shows the ledger, or anything that is not private."""
+
+
+@exact_float32()
+def report(config: ReportConfig) -> ReportResult:
+    """Write one self-contained HTML page on a run. It reads no data, and costs no epsilon.
+
+    Raises:
+        UserError: If the run is damaged or unfinished, or `out` is a file that is no report.
+    """
+    ReportConfig.require(config)
+    folder = RunFolder.open(config.run).whole()
+    out = _destination(config.out, folder)
+    estimates, total = find_estimates(folder, config.estimate), None
+    if config.ledger:
+        spent = read_ledger(LedgerConfig(run=str((own_origin(folder) or folder).path)))
+        total = DatasetTotal(spent.epsilon, spent.delta, len(spent.runs), len(spent.non_private_runs))
+    write_atomically(out, render(folder, folder.name, estimates, total).encode())
+    guarantees = [read_guarantee(folder), *(estimate.guarantee for estimate in estimates)]
+    return ReportResult(out, total is None and all(guarantee.private for guarantee in guarantees))
+
+
+def _destination(named: str | Path | None, folder: RunFolder) -> Path:
+    out = (
+        Path(named).expanduser()
+        if named
+        else Path(_FILE)
+        if folder.path == folder.release
+        else folder.path / _FILE
+    )
+    out = out / _FILE if out.is_dir() else out
+    if folder.release.resolve() in out.resolve().parents:
+        raise UserError(
+            f"{out} is inside the release, which holds only what the run made. Choose another `out`."
+        )
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{out} exists and is no HTML file, so it is not overwritten. Choose another `out`.")
+    return out

@@ -1,0 +1,1 @@
+"""The page that `pdmbrl report` writes, from releasable files alone."""
