@@ -28,9 +28,10 @@ from pdmbrl.world.records import Records
 
 # An action that is logged more rarely than this in a state counts as beyond the logs there.
 _LEAST_CHANCE = 0.02
-_CHANCE_BINS, _SHIFT_FEATURES, _LARGEST_SHIFT = 12, 10, 8.0
+_CHANCE_BINS, _SHIFT_FEATURES, _LARGEST_SHIFT = 12, 8, 8.0
 # Deviations allowed for wrong weights and values: of the gain, and of a return's spread where all is beyond.
-_OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_THE_SPREAD = 0.15, 0.4, 1.0
+_OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_THE_SPREAD = 0.25, 0.4, 1.0
+_OF_A_SHIFT = 1.0
 _LONG_EPISODE = 50
 
 
@@ -82,8 +83,10 @@ class DoublyRobust:
         shifts, errors = _shifted(features, values / reach, weights, errors, steps, queries)
         gains = spread * np.add.reduceat((shifts * weights - 1) * errors, data.offsets[:-1])
 
-        beyond = _beyond_share(chances, steps, queries)
-        allowed = _OF_THE_SPREAD * beyond * spread * max(1.0, math.sqrt(steps.length / 10))
+        beyond, moved = _departures(chances, shifts, steps, queries)
+        allowed = spread * math.hypot(
+            _OF_THE_SPREAD * beyond * max(1.0, math.sqrt(steps.length / 10)), _OF_A_SHIFT * moved
+        )
         relative = _OF_A_LONG_GAIN if steps.length > _LONG_EPISODE else _OF_THE_GAIN
         return Assessment(gains, Allowance(allowed, allowed, relative, beyond), usual, spread)
 
@@ -159,7 +162,9 @@ def _shifted(
 
     Both are linear in a few features, and follow from one least-squares temporal-difference system.
     """
-    basis = np.column_stack([features[:, :_SHIFT_FEATURES], np.clip(2 * values, -3, 3)])
+    main = features[:, 2:5]
+    curves = [0.5 * np.minimum(main**2, 9) - 0.5, main * features[:, 1:2]]
+    basis = np.column_stack([features[:, :_SHIFT_FEATURES], *curves, np.clip(2 * values, -3, 3)])
     falls, width, shift = -steps.changes(basis), basis.shape[1], queries.means["estimate_shift"]
     size = 2 * math.sqrt(steps.rows) * width + 0.5 * steps.rows * math.sqrt(width)
     system, noise = steps.products(basis, weights[:, None] * falls, 2 * size, shift)
@@ -170,14 +175,19 @@ def _shifted(
     # Sampling blurs the system as the noise does, and directions that are lost in either are left out.
     blur = math.hypot(noise, 3 * math.sqrt(steps.rows / shift.noised_count))
     left, strengths, right = np.linalg.svd(system)
-    inverse = (right.T * (strengths / (strengths**2 + 4 * width * blur**2))) @ left.T
+    inverse = (right.T * (strengths / (strengths**2 + 0.5 * width * blur**2))) @ left.T
     ratios = np.clip(1 + basis @ (inverse.T @ moved), 0.0, _LARGEST_SHIFT)
     return ratios, errors - falls @ (inverse @ gained) / math.sqrt(steps.length)
 
 
-def _beyond_share(chances: Floats, steps: Steps, queries: Queries) -> float:
-    """Of the logged steps, those for which the capped weights leave the policy's action uncounted."""
-    missing = np.maximum(1 - chances / _LEAST_CHANCE, 0.0)[:, None]
-    items = np.hstack([0.3 * np.ones_like(missing), missing])
-    totals, _ = steps.products(np.ones_like(missing), items, steps.rows, queries.means["estimate_shift"])
-    return float(np.clip(0.3 * totals[0, 1] / max(totals[0, 0], 1e-9), 0.0, 1.0))
+def _departures(chances: Floats, shifts: Floats, steps: Steps, queries: Queries) -> tuple[float, float]:
+    """The share of steps in which the policy's action is too rare to be weighted in full, and the mean square
+    of the change in how often it reaches a state.
+    """
+    missing = np.maximum(1 - chances / _LEAST_CHANCE, 0.0)
+    items = np.column_stack([np.full(len(missing), 0.3), missing, np.minimum((shifts - 1) ** 2, 4.0)])
+    totals, _ = steps.products(
+        np.ones((len(items), 1)), items, 2 * steps.rows, queries.means["estimate_shift"]
+    )
+    beyond, moved = np.maximum(0.3 * totals[0, 1:] / max(totals[0, 0], 1e-9), 0.0)
+    return min(float(beyond), 1.0), float(moved)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.common.text import one_line
 from pdmbrl.estimates.doubly_robust import DoublyRobust
 from pdmbrl.estimates.judging import Case
 from pdmbrl.estimates.replay import Replay
@@ -59,11 +58,6 @@ class JudgedRun:
         return cls(folder, policy, world, formula, guarantee.private, guarantee.unit, origin, start)
 
     @property
-    def name(self) -> str:
-        place = self.folder.path.resolve()
-        return one_line((place.parent if place.name == "release" else place).name)
-
-    @property
     def digest(self) -> str:
         return hashlib.sha256(self.folder.read_bytes(POLICY_FILE)).hexdigest()
 
@@ -73,15 +67,16 @@ class JudgedRun:
 
     @property
     def is_weighed(self) -> bool:
-        """Whether logged steps are reweighted. That needs discrete actions, and suits steps that are chance."""
+        """Whether logged steps are reweighted. That suits discrete actions whose effect no model sees well."""
         world = self.world
         if world.schema.continuous_actions:
             return False
-        is_physics = world.env_id is not None or world.state_space is not None
-        sees_actions = (
-            world.dynamics is None or world.error is None or world.error.action_gain > _CLEAR_ACTION_GAIN
-        )
-        return not (is_physics and sees_actions and not world.schema.categories)
+        if any(not column.external for column in world.schema.categories.values()):
+            return True
+        if world.dynamics is not None and world.error is not None:
+            return world.error.action_gain < _CLEAR_ACTION_GAIN
+        # An environment of plain numbers is as good as always one of physics, with long episodes.
+        return world.env_id is None and world.state_space is None
 
     def needs_a_model(self, has_own_reward: bool, has_outcome: bool) -> bool:
         """Whether a world model must be fitted to judge it, as for a clone, which has none."""
@@ -97,11 +92,14 @@ class JudgedRun:
         """`world` is its own, or the one that was fitted to judge it."""
         if self.is_weighed:
             return Case(
-                self.name, self.digest, self.policy.observations, DoublyRobust(self.policy, self.world.prior)
+                self.folder.name,
+                self.digest,
+                self.policy.observations,
+                DoublyRobust(self.policy, self.world.prior),
             )
         world.use_functions(None, own.termination_fn)
         world.formula = reward and _finite(reward)
-        return Case(self.name, self.digest, world.observations, Replay(self.policy, world))
+        return Case(self.folder.name, self.digest, world.observations, Replay(self.policy, world))
 
 
 def _finite(reward: CheckedFunction) -> CheckedFunction:

@@ -41,7 +41,7 @@ def report(config: ReportConfig) -> ReportResult:
     if config.ledger:
         spent = read_ledger(LedgerConfig(run=str((own_origin(folder) or folder).path)))
         total = DatasetTotal(spent.epsilon, spent.delta, len(spent.runs), len(spent.non_private_runs))
-    write_atomically(out, render(folder, folder.name, estimates, total).encode())
+    write_atomically(out, render(folder, estimates, total).encode())
     guarantees = [read_guarantee(folder), *(estimate.guarantee for estimate in estimates)]
     return ReportResult(out, total is None and all(guarantee.private for guarantee in guarantees))
 

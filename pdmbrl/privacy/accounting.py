@@ -3,10 +3,11 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 
 import dp_accounting
 import numpy as np
+from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution, from_gaussian_mechanism
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_PLD_EPSILON, MAX_PLD_ROUNDS
@@ -74,15 +75,28 @@ def _joint_epsilon(events: tuple[Event, ...], delta: float, accountant: str) -> 
     mu = math.hypot(*(_gaussian_mu(event) for event in events if event.sampling_rate == 1))
     if accountant == "pld" and not sampled and not zcdp:
         return float(dp_accounting.get_epsilon_gaussian(1 / mu, delta))
-    parts = [dp_event(event) for event in sampled + zcdp]
-    if mu:
-        parts.append(dp_accounting.GaussianDpEvent(1 / mu))
+    losses = loss_distribution(events, delta) if accountant == "pld" and not zcdp else None
+    if losses is not None:
+        return float(losses.get_epsilon_for_delta(delta))
+    parts = [dp_event(event) for event in sampled + zcdp] + (
+        [dp_accounting.GaussianDpEvent(1 / mu)] if mu else []
+    )
+    return _rdp_epsilon(dp_accounting.ComposedDpEvent(parts), delta)
+
+
+def loss_distribution(events: tuple[Event, ...], delta: float) -> PrivacyLossDistribution | None:
+    """Of Gaussian `events`, some of them sampled. None where it would be too large to compute."""
+    sampled = [event for event in events if event.sampling_rate != 1]
+    mu = math.hypot(*(_gaussian_mu(event) for event in events if event.sampling_rate == 1))
     smallest = min([event.noise_multiplier or 0 for event in sampled] + [1 / mu if mu else math.inf])
-    composed = dp_accounting.ComposedDpEvent(parts)
-    if accountant == "rdp" or zcdp or smallest < _SMALLEST_PLD_MULTIPLIER or _outgrows_pld(sampled, delta):
-        return _rdp_epsilon(composed, delta)
-    tally = dp_accounting.pld.PLDAccountant(value_discretization_interval=_grid_step(sampled, mu))
-    return float(tally.compose(composed).get_epsilon(delta))
+    if smallest < _SMALLEST_PLD_MULTIPLIER or _outgrows_pld(sampled, delta):
+        return None
+    gaussian = partial(from_gaussian_mechanism, value_discretization_interval=_grid_step(sampled, mu))
+    parts = [
+        gaussian(event.noise_multiplier, sampling_prob=event.sampling_rate).self_compose(event.rounds)
+        for event in sampled
+    ]
+    return reduce(PrivacyLossDistribution.compose, parts + ([gaussian(1 / mu)] if mu else []))
 
 
 def _rdp_epsilon(event: dp_accounting.DpEvent, delta: float) -> float:

@@ -48,6 +48,8 @@ class Entry:
     """The lock that a reservation's process holds. Without that process, the reservation lapses."""
     beside: str | None = None
     """The run that read only the other units of a secret split. A unit pays for one of the two."""
+    rule: int = 1
+    """By which totals were composed when it was entered: 1 in Renyi DP alone, and 2 in Gaussian DP too."""
 
     @classmethod
     def reservation(
@@ -55,7 +57,7 @@ class Entry:
     ) -> "Entry":
         """`epsilon` is infinite for a run without noise, and `delta` is 0 for a pure one."""
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        return cls(label, started, _stand_in(epsilon, delta, unit), False, dict(partitions or {}))
+        return cls(label, started, _stand_in(epsilon, delta, unit), False, dict(partitions or {}), rule=2)
 
 
 @dataclass
@@ -71,9 +73,14 @@ class Account:
         """Composed over every run with a finite epsilon. Runs without noise are outside any total."""
         counted = [entry for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
         deltas = (self.delta, *(entry.guarantee.delta for entry in counted))
-        total = compose_runs(
-            [entry.guarantee for entry in counted], next(filter(None, deltas), DEFAULT_DELTA)
-        )
+        groups: dict[str, list[Guarantee]] = {}
+        for run_id, entry in self.entries.items():
+            if entry.guarantee.epsilon < math.inf:
+                # A split has two parts, so a third run on either is a further cost.
+                shares = entry.beside is not None and len(groups.get(entry.beside, ())) == 1
+                groups.setdefault(str(entry.beside) if shares else run_id, []).append(entry.guarantee)
+        is_early = all(entry.rule == 1 for entry in counted)
+        total = compose_runs(list(groups.values()), next(filter(None, deltas), DEFAULT_DELTA), is_early)
         # Users by driver and users by car share a name, but a total over both holds for neither.
         groupings = {entry.partitions[total.unit] for entry in counted if total.unit in entry.partitions}
         return total if len(groupings) < 2 else replace(total, epsilon=math.inf, unit=None)

@@ -1,12 +1,12 @@
 """The total over runs whose settings may each depend on the results of earlier ones.
 
-Joint PLD accounting needs every mechanism fixed beforehand, so it does not apply. An RDP filter at a fixed
-order does (Feldman and Zrnic, 2021). No one order suits both small and large totals, so twelve filters run
-side by side, each on a twelfth of delta, and the best is taken. `docs/ledger.md` has the argument.
+Joint PLD accounting needs every mechanism fixed beforehand, so it does not apply. Filters in Gaussian DP
+(Smith and Thakurta, 2022) and in Renyi DP (Feldman and Zrnic, 2021) do. Both run side by side, each on its own
+part of delta, and the lower total is taken. `docs/ledger.md` has the argument.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,9 +16,13 @@ from numpy.typing import NDArray
 
 from pdmbrl.privacy.accounting import dp_event
 from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
+from pdmbrl.privacy.gaussian_dp import is_sampled, squared_mu
 from pdmbrl.privacy.guarantee import Guarantee
 
 ORDERS = 1 + 2.0 ** np.arange(-2, 10)
+# Of delta. The rest goes to the Gaussian curve itself.
+_RENYI_SHARE, _SLACK_SHARE = 0.15, 0.25
+_LARGEST_SQUARED_MU = 1e4
 
 # The units that each unit contains: what protects an owner also protects one of that owner's trajectories.
 _CONTAINED = {
@@ -38,9 +42,17 @@ class Total:
     neighbouring: str
 
 
-def compose_runs(runs: Sequence[Guarantee], delta: float) -> Total:
-    """One guarantee for all `runs` on a dataset, at a `delta` that was fixed before them."""
-    events = [event for run in runs for event in run.events]
+def compose_runs(
+    runs: Sequence[Guarantee | Sequence[Guarantee]], delta: float, by_first_rule: bool = False
+) -> Total:
+    """One guarantee for all `runs` on a dataset, at a `delta` that was fixed before them.
+
+    A sequence among them holds runs on disjoint units. With `by_first_rule`, the total is no higher than that
+    of pdmbrl's first release, under which the runs were entered.
+    """
+    groups = [[run] if isinstance(run, Guarantee) else list(run) for run in runs]
+    flat = [run for group in groups for run in group]
+    events = [event for run in flat for event in run.events]
     if not events:
         return Total(0.0, delta, None, ADD_OR_REMOVE)
     unit = _shared_unit([event.unit for event in events])
@@ -48,21 +60,50 @@ def compose_runs(runs: Sequence[Guarantee], delta: float) -> Total:
     if unit is None:
         return Total(math.inf, delta, None, neighbouring)
 
-    def is_two_steps(event: Event) -> bool:
+    def steps(event: Event) -> int:
         # Changing a unit, or a part of one, is removing it and adding its new form.
-        return event.neighbouring == ADD_OR_REMOVE and (neighbouring == REPLACE or event.unit != unit)
+        return 1 + (event.neighbouring == ADD_OR_REMOVE and (neighbouring == REPLACE or event.unit != unit))
 
     # A lone run depends on no other, so its own accounting stands.
-    if len(runs) == 1 and runs[0].delta <= delta and not any(map(is_two_steps, events)):
-        return Total(runs[0].epsilon, runs[0].delta, unit, neighbouring)
-    epsilon = sum(event.epsilon * (1 + is_two_steps(event)) for event in events if event.epsilon is not None)
-    if curves := [_rdp(event, is_two_steps(event)) for event in events if event.epsilon is None]:
-        epsilon += dp_accounting.rdp.compute_epsilon(ORDERS, sum(curves), delta / len(ORDERS))[0]
+    if len(groups) == 1 and max(run.delta for run in flat) <= delta and max(map(steps, events)) == 1:
+        return Total(max(run.epsilon for run in flat), max(run.delta for run in flat), unit, neighbouring)
+    totals = [_by_gaussian_dp(groups, steps, delta), _by_renyi_dp(groups, steps, _RENYI_SHARE * delta)]
+    pure = sum(event.epsilon * steps(event) for event in events if event.epsilon is not None)
+    if all(event.epsilon is not None for event in events):
+        totals.append(pure)
+    elif by_first_rule:
+        curve = sum(_rdp(event, steps(event)) for event in events if event.epsilon is None)
+        totals.append(pure + dp_accounting.rdp.compute_epsilon(ORDERS, curve, delta / len(ORDERS))[0])
     # A run that chose names by a threshold may fail outright, with a chance that no event holds.
     failures = sum(
-        run.details.get("threshold_delta", 0.0) * (1 + any(map(is_two_steps, run.events))) for run in runs
+        run.details.get("threshold_delta", 0.0) * max(map(steps, run.events), default=1) for run in flat
     )
-    return Total(float(epsilon), delta + failures, unit, neighbouring)
+    return Total(float(min(totals)), delta + failures, unit, neighbouring)
+
+
+def _by_gaussian_dp(groups: list[list[Guarantee]], steps: Callable[[Event], int], delta: float) -> float:
+    total = 0.0
+    for number, group in enumerate(groups, 1):
+        # However many runs there are, their slacks add up to less than that share.
+        slack = _SLACK_SHARE * delta / (number * (number + 1))
+        total += max(_squared_mu(run, steps, slack) for run in group)
+        if total > _LARGEST_SQUARED_MU:
+            return math.inf
+    own = (1 - _SLACK_SHARE - _RENYI_SHARE) * delta
+    return float(dp_accounting.get_epsilon_gaussian(total**-0.5, own)) if total else 0.0
+
+
+def _squared_mu(run: Guarantee, steps: Callable[[Event], int], slack: float) -> float:
+    once, twice = ([event for event in run.events if steps(event) == count] for count in (1, 2))
+    # Two steps double mu, but would make far more of a slack.
+    return math.inf if any(map(is_sampled, twice)) else squared_mu(once, slack) + 4 * squared_mu(twice, slack)
+
+
+def _by_renyi_dp(groups: list[list[Guarantee]], steps: Callable[[Event], int], delta: float) -> float:
+    curve = np.zeros(len(ORDERS))
+    for group in groups:
+        curve += np.max([sum((_rdp(e, steps(e)) for e in run.events), 0 * curve) for run in group], axis=0)
+    return float(dp_accounting.rdp.compute_epsilon(ORDERS, curve, delta / len(ORDERS))[0])
 
 
 def _shared_unit(units: Sequence[str]) -> str | None:
@@ -71,11 +112,17 @@ def _shared_unit(units: Sequence[str]) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _rdp(event: Event, two_steps: bool) -> NDArray[np.float64]:
+def _rdp(event: Event, steps: int) -> NDArray[np.float64]:
+    if event.epsilon is not None:
+        # That of randomised response, which is the most telling pure mechanism.
+        size = steps * event.epsilon
+        sums = np.logaddexp(ORDERS * size, (1 - ORDERS) * size) - np.logaddexp(0, size)
+        return np.asarray(sums / (ORDERS - 1))
+
     def at(orders: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray(dp_accounting.rdp.RdpAccountant(orders).compose(dp_event(event)).rdp)
 
-    if not two_steps:
+    if steps == 1:
         return at(ORDERS)
     # The weak triangle inequality of Renyi divergence (Mironov, 2017, corollary 4).
     return np.asarray((ORDERS - 0.5) / (ORDERS - 1) * at(2 * ORDERS) + at(2 * ORDERS - 1))

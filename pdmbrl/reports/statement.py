@@ -49,7 +49,18 @@ def _caveats(guarantee: Guarantee) -> list[str]:
 
 
 def _private(guarantee: Guarantee) -> list[str]:
-    parts = [guarantee] if guarantee.reward is None else [guarantee, guarantee.reward]
+    return [
+        *strength_in_words(guarantee),
+        "Covered: every file in release/, and anything computed from those files alone. privacy.json lists "
+        "each mechanism, so that anyone can recompute the guarantee.",
+        f"Not covered: {'; '.join(gaps_of(guarantee))}.",
+        *(f"Caveat: {caveat}" for caveat in caveats_of(guarantee)),
+    ]
+
+
+def strength_in_words(guarantee: Guarantee) -> list[str]:
+    if not guarantee.private:
+        return _not_private(guarantee)
     paragraphs = [
         f"This release is differentially private, with {_strength(guarantee)}.",
         _meaning(guarantee),
@@ -61,15 +72,28 @@ def _private(guarantee: Guarantee) -> list[str]:
             _meaning(guarantee.reward),
             f"For someone in both datasets the two add up to {_pair(epsilon, delta)}.",
         ]
-    gaps = "".join(f"{_GAPS[part.unit]}; " for part in parts if part.unit in _GAPS)
+    return paragraphs
+
+
+def gaps_of(guarantee: Guarantee) -> list[str]:
     return [
-        *paragraphs,
-        "Covered: every file in release/, and anything computed from those files alone. privacy.json lists "
-        "each mechanism, so that anyone can recompute the guarantee.",
-        f"Not covered: {gaps}other runs on the same data, tuning included (`pdmbrl ledger` adds them up); "
-        "the tensorboard/ and sensitive/ folders; floating-point and timing side channels.",
-        *(f"Caveat: {caveat}" for part in parts for caveat in _caveats(part)),
+        *(_GAPS[part.unit] for part in _parts(guarantee) if part.unit in _GAPS),
+        "other runs on the same data, tuning included (`pdmbrl ledger` adds them up)",
+        "the tensorboard/ and sensitive/ folders",
+        "floating-point and timing side channels",
     ]
+
+
+def caveats_of(guarantee: Guarantee) -> list[str]:
+    return [caveat for part in _parts(guarantee) for caveat in _caveats(part)]
+
+
+def unit_in_words(unit: str) -> str:
+    return _UNITS.get(unit, unit)
+
+
+def _parts(guarantee: Guarantee) -> list[Guarantee]:
+    return [guarantee] if guarantee.reward is None else [guarantee, guarantee.reward]
 
 
 def _not_private(guarantee: Guarantee) -> list[str]:
@@ -87,7 +111,7 @@ def _reasons(guarantee: Guarantee) -> list[str]:
 
 
 def _strength(guarantee: Guarantee) -> str:
-    return f"{_pair(guarantee.epsilon, guarantee.delta)}, for {_UNITS.get(guarantee.unit, guarantee.unit)}"
+    return f"{_pair(guarantee.epsilon, guarantee.delta)}, for {unit_in_words(guarantee.unit)}"
 
 
 def _pair(epsilon: float, delta: float) -> str:
@@ -97,7 +121,7 @@ def _pair(epsilon: float, delta: float) -> str:
 def _meaning(guarantee: Guarantee) -> str:
     replaced = any(event.neighbouring == REPLACE for event in guarantee.events)
     change = "Changing" if replaced else "Adding or removing"
-    unit = _UNITS.get(guarantee.unit, guarantee.unit)
+    unit = unit_in_words(guarantee.unit)
     if guarantee.epsilon > 10:
         return (
             f"{change} {unit} changes the odds of any result by a factor of up to e^epsilon: a weak promise."

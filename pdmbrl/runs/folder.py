@@ -18,6 +18,7 @@ from torch import Tensor
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.text import one_line
 from pdmbrl.runs import checksums, files, limits, ownership
 from pdmbrl.runs.checksums import FORMAT_FILE, Checksums
 from pdmbrl.runs.stored import Stored, explained_damage
@@ -114,6 +115,12 @@ class RunFolder:
                 "Choose another `out`, or continue a training run with resume=true."
             )
         raise UserError(f"{path} exists and is not an empty folder. Choose another `out`.")
+
+    @property
+    def name(self) -> str:
+        """What the user calls the run, with nothing of where it is."""
+        place = self.path.resolve()
+        return one_line((place.parent if place.name == "release" else place).name)
 
     @property
     def sensitive(self) -> Path:

@@ -67,6 +67,6 @@ def _summary(column: Column, own: Tensor, usual: Tensor, span: float) -> str:
         return f"The policy takes another value than the usual logged one in {(own != usual).float().mean():.0%} of steps."
     apart = float((own - usual).abs().mean())
     return (
-        f"Its mean is {own.mean():.3g} under the policy, and {usual.mean():.3g} as logged. In a given step the "
+        f"In those states its mean is {own.mean():.3g} under the policy, and {usual.mean():.3g} as logged. In a given step the "
         f"two lie {apart:.3g} apart on average, which is {apart / max(span, 1e-12):.0%} of its range."
     )

@@ -35,7 +35,7 @@ class DatasetTotal:
     non_private_runs: int
 
 
-def render(folder: RunFolder, name: str, estimates: list[FoundEstimate], total: DatasetTotal | None) -> str:
+def render(folder: RunFolder, estimates: list[FoundEstimate], total: DatasetTotal | None) -> str:
     if not folder.has(WORLD_MODEL_FILE):
         raise UserError(f"{folder.path} has released no model of trajectories. Give a finished `train` run.")
     folder.verify()
@@ -48,7 +48,7 @@ def render(folder: RunFolder, name: str, estimates: list[FoundEstimate], total: 
     pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"up": lambda value: f"{statement.rounded_up(value):g}", "percent": "{:.0%}".format}
     return pages.get_template("report.html").render(
-        name=name,
+        name=folder.name,
         guarantee=guarantee,
         unit=statement.unit_in_words(guarantee.unit),
         paragraphs=statement.strength_in_words(guarantee),
@@ -63,7 +63,6 @@ def render(folder: RunFolder, name: str, estimates: list[FoundEstimate], total: 
         error=world.error,
         has_dynamics="dynamics" in world.parts or world.own_dynamics is not None,
         actions=[(c.name, _action_kind(c, world, index)) for index, c in enumerate(schema.actions)],
-        has_policy=folder.has(POLICY_FILE),
         behaviour=_behaviour(folder, settings),
         more_actions=max(0, len(schema.actions) - MOST_ACTIONS),
         estimates=[_estimate(estimate) for estimate in estimates],
@@ -79,7 +78,7 @@ def _columns(schema: Schema, world: WorldDescription) -> list[dict[str, Any]]:
     rows += [("the reward", "a number", False)] * (world.spaces.has_reward and schema.step_rewards)
     errors += [None] * len(rows)
     described = [
-        {"name": name, "kind": kind, "error": error, "is_category": is_category}
+        {"name": name, "kind": kind, "error": error}
         | {"bar": error and min(100.0, 100 * error / (1.0 if is_category else _ERROR_OF_A_GUESS))}
         for (name, kind, is_category), error in zip(rows, errors, strict=False)
     ]
