@@ -1,7 +1,13 @@
-"""From guesses about canaries to a lower bound on epsilon (Steinke, Nasr and Jagielski, 2023)."""
+"""From guesses about canaries in one run to a lower bound on epsilon.
+
+One bound holds for any mechanism (Steinke, Nasr and Jagielski, 2023). The other tests a whole trade-off curve,
+here the Gaussian one (Mahloujifar, Melis and Chaudhuri, 2024), and is far higher.
+"""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
+import dp_accounting
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special, stats
@@ -10,6 +16,11 @@ CONFIDENCE = 0.95
 # The guessing rule, fixed before any score is seen: this share of the canaries, those with the highest
 # scores, are guessed to be in; as many with the lowest, out; the rest get no guess.
 GUESSED_SHARE = 0.1
+# Against a Gaussian curve, a few sure guesses say more than many.
+_MOST_GAUSSIAN_GUESSES = 2000
+_LARGEST_MU = 20.0
+# The other tests of an audit of training have the rest of 5%.
+_GAUSSIAN_LEVEL = 0.04
 
 
 @dataclass(frozen=True)
@@ -22,11 +33,48 @@ class CanaryResult:
 
 def judge(scores: NDArray[np.float64], included: NDArray[np.bool_], delta: float) -> CanaryResult:
     """Guess from `scores` [canaries] which were `included`, each by its own fair coin."""
-    each_side = max(1, int(GUESSED_SHARE * len(scores)))
+    guesses, correct = _guess(scores, included, max(1, int(GUESSED_SHARE * len(scores))))
+    return CanaryResult(
+        len(scores), guesses, correct, epsilon_lower_bound(len(scores), guesses, correct, delta)
+    )
+
+
+def judge_gaussian(scores: NDArray[np.float64], included: NDArray[np.bool_], delta: float) -> CanaryResult:
+    """As `judge`. The bound is the epsilon of the highest Gaussian curve that the guesses rule out."""
+    guesses, correct = _guess(
+        scores, included, min(max(1, int(GUESSED_SHARE * len(scores))), _MOST_GAUSSIAN_GUESSES)
+    )
+    low, high = 0.0, _LARGEST_MU
+    for _ in range(20):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rules_out(middle, len(scores), guesses, correct) else (low, middle)
+    bound = float(dp_accounting.get_epsilon_gaussian(1 / low, delta)) if low else 0.0
+    return CanaryResult(len(scores), guesses, correct, bound)
+
+
+def rules_out(mu: float, canaries: int, guesses: int, correct: int) -> bool:
+    """Whether mu-GDP leaves so many `correct` guesses too small a chance.
+
+    Suppose that they had that chance. The curve ties the chance that one canary is guessed wrongly to the chance
+    that it is guessed rightly, which forces some mass onto each lower score in turn. If more is forced than there
+    is, the supposition fails.
+    """
+    normal = NormalDist()
+    right, wrong = (_GAUSSIAN_LEVEL * part / canaries for part in (correct, guesses - correct))
+    for score in range(correct - 1, -1, -1):
+        forced = normal.cdf(normal.inv_cdf(right) - mu)
+        if forced <= wrong:
+            return False
+        right, wrong = right + score / (guesses - score) * (forced - wrong), forced
+        if right + wrong > guesses / canaries:
+            return True
+    return False
+
+
+def _guess(scores: NDArray[np.float64], included: NDArray[np.bool_], each_side: int) -> tuple[int, int]:
+    """The number of guesses, and of correct ones."""
     order = np.argsort(scores, kind="stable")
-    correct = int(included[order[-each_side:]].sum() + (~included[order[:each_side]]).sum())
-    bound = epsilon_lower_bound(len(scores), 2 * each_side, correct, delta)
-    return CanaryResult(len(scores), 2 * each_side, correct, bound)
+    return 2 * each_side, int(included[order[-each_side:]].sum() + (~included[order[:each_side]]).sum())
 
 
 def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from pdmbrl.auditing.bounds import CONFIDENCE
 from pdmbrl.auditing.membership import Roc, attack, roc_png
@@ -42,7 +43,7 @@ class AuditResult:
     epsilon_claimed: float
     epsilon_lower_bound: float
     violated: bool
-    """Whether the bound is above the claim. A sound mechanism shows that at most one time in twenty."""
+    """Whether the bound is above the claim, or there are `findings`. A sound mechanism shows that at most one time in twenty."""
     delta: float
     unit: str
     canaries: int
@@ -52,6 +53,11 @@ class AuditResult:
     """The attack's area under the ROC curve, for `private` and `non_private` training. 0.5 is guessing."""
     confidence: float = CONFIDENCE
     releasable: bool = False
+    findings: tuple[str, ...] = ()
+    """Each way in which the noise, the sampling or a unit's influence is not as the guarantee states."""
+    mu_claimed: float | None = None
+    """How far canaries may stand out, in deviations of the noise. None for a preference method."""
+    mu_found: float | None = None
 
 
 @exact_float32()
@@ -72,7 +78,7 @@ def audit(
         data: As in `train`.
         env: As in `train`.
         termination_fn: As in `train`.
-        dynamics: As in `train`. The canaries are then planted in your own network.
+        dynamics: As in `train`. The canaries' records then pass through your own network.
     """
     own = OwnParts.of(data=data, env=env, termination_fn=termination_fn, dynamics=dynamics)
     _check(config, own)
@@ -90,9 +96,16 @@ def audit(
         out.chmod(0o700)
 
     curves: dict[str, Roc] = {}
+    further: dict[str, Any] = {}
     if dataset:
         stage = WorldStage.of(config, dataset, own, public)
-        guarantee, found = audit_training(stage, dataset, config.canaries, rng)
+        checked = audit_training(stage, dataset, config, rng)
+        guarantee, found = checked.guarantee, checked.canaries
+        further = {
+            "findings": tuple(checked.findings),
+            "mu_claimed": checked.mu_claimed,
+            "mu_found": checked.mu_found,
+        }
         curves = attack(stage, dataset, rng) if config.membership else {}
     else:
         settings = RewardPrivacy(
@@ -105,11 +118,12 @@ def audit(
     result = AuditResult(
         out=out,
         epsilon_claimed=guarantee.epsilon,
-        violated=found.epsilon_lower_bound > guarantee.epsilon,
+        violated=found.epsilon_lower_bound > guarantee.epsilon or bool(further.get("findings")),
         delta=guarantee.delta,
         unit=guarantee.unit,
         membership_auc={name: roc.area for name, roc in curves.items()},
         **asdict(found),
+        **further,
     )
     write_atomically(out / "NOT_RELEASABLE.txt", f"{NOT_RELEASABLE}\n".encode())
     if curves:

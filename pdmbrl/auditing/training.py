@@ -1,55 +1,168 @@
-"""The model stage of `train`, run in memory, with or without canaries."""
+"""The mechanisms of `train` and `estimate`, run in memory under every check of an audit."""
 
-from dataclasses import dataclass, field
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
-from pdmbrl.auditing.bounds import CanaryResult, judge
-from pdmbrl.auditing.canaries import Canaries, CanaryFedAvg
-from pdmbrl.common.console import warn
-from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.auditing import noise
+from pdmbrl.auditing.bounds import CanaryResult, judge_gaussian
+from pdmbrl.auditing.canaries import Canaries, stated_separation
+from pdmbrl.auditing.listeners import DivergenceError, FixedDraws, Recorder, Replayer, sensitivity_tests
+from pdmbrl.auditing.noise import Draws, Test
+from pdmbrl.auditing.record_canaries import neighbours
+from pdmbrl.auditing.taps import Listener, TappedFitter, TappedMechanisms
+from pdmbrl.common.console import console, note
+from pdmbrl.config.audit import AuditConfig
+from pdmbrl.estimates import judging
+from pdmbrl.estimates.assessment import Estimator, Queries
+from pdmbrl.estimates.doubly_robust import DoublyRobust, suits_weighting
+from pdmbrl.estimates.replay import Replay
+from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
-from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.step_functions import CheckedFunction
 from pdmbrl.world.fitting import WorldFitter, coded_records
+from pdmbrl.world.records import Records
+
+# Of all the tests together. The bound on epsilon has the rest of the audit's 5%.
+_FALSE_ALARMS = 0.01
+_USUAL_REPEATS, _MOST_CANARY_ROUNDS = 120, 80_000
 
 
 @dataclass(frozen=True)
-class _CanaryFitter(WorldFitter):
-    """Plants canaries in the network called `target`."""
-
-    target: str = field(kw_only=True)
-    canaries: Canaries = field(kw_only=True)
-
-    def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
-        real = super().trainer(name, network)
-        return CanaryFedAvg(**vars(real), canaries=self.canaries) if name == self.target else real
+class TrainingAudit:
+    guarantee: Guarantee
+    canaries: CanaryResult
+    findings: list[str]
+    mu_claimed: float
+    mu_found: float
 
 
 def fit_in_memory(stage: WorldStage, dataset: Dataset) -> WorldModel:
     """The model that `train` would release."""
-    fitter, _ = stage.plan(dataset.records)
-    world = fitter.initial_world(fitter.settled(dataset.records, dataset.spaces), dataset.task)
-    return fitter.fit(coded_records(dataset.records, world), world)
+    return _fitted(stage.plan(dataset.records)[0], dataset, dataset.records)
+
+
+def _fitted(fitter: WorldFitter, dataset: Dataset, records: Records) -> WorldModel:
+    world = fitter.initial_world(fitter.settled(records, dataset.spaces), dataset.task)
+    return fitter.fit(coded_records(records, world), world)
 
 
 def audit_training(
-    stage: WorldStage, dataset: Dataset, count: int, rng: np.random.Generator
-) -> tuple[Guarantee, CanaryResult]:
-    """Plant `count` canaries in the dynamics, or for cloning in the clone: whichever takes most budget."""
+    stage: WorldStage, dataset: Dataset, config: AuditConfig, rng: np.random.Generator
+) -> TrainingAudit:
     fitter, guarantee = stage.plan(dataset.records)
-    world = fitter.initial_world(fitter.settled(dataset.records, dataset.spaces), dataset.task)
-    target, recipe = (
-        ("prior", fitter.recipe.prior) if world.dynamics is None else ("dynamics", fitter.recipe.model)
+    recorder = Recorder({event.name: Draws(event) for event in guarantee.events if event.epsilon is None})
+    pipeline = _Pipeline(stage, fitter, dataset, recorder.draws)
+    released = pipeline.release(dataset.records, recorder, fitter.randomness)
+    draws = list(recorder.draws.values())
+    tests = [*(test for each in draws for test in each.tests()), *noise.joint_tests(draws)]
+    tests += noise.count_test(guarantee, fitter.randomness)
+    if "category_values" in fitter.plans:
+        tests += noise.selection_test(fitter.selection(dataset.spaces.schema))
+    note("Running every mechanism again, on files with and without a canary.")
+    with tempfile.TemporaryDirectory() as folder:
+        for pair in neighbours(dataset, Path(folder)):
+            tests += _neighbour_tests(pipeline, pair, recorder, released)
+
+    # The network that takes most of the budget.
+    name, recipe = (
+        ("dynamics", fitter.recipe.model) if fitter.recipe.model else ("prior", fitter.recipe.prior)
     )
     assert recipe is not None
-    network = getattr(world, target).network
-    if network.weights.numel() < 2 * count:
-        warn(f"With {network.weights.numel():,} weights, {count:,} canaries overlap and the audit is weak.")
-    canaries = Canaries(count, network, fitter.trainer(target, recipe).clipping, rng)
-    _CanaryFitter(**vars(fitter), target=target, canaries=canaries).fit(
-        coded_records(dataset.records, world), world
+    trainer = fitter.trainer(name, recipe)
+    usual = max(1, min(_USUAL_REPEATS, _MOST_CANARY_ROUNDS // trainer.plan.rounds))
+    repeats = config.repeats or (usual if config.canaries == AuditConfig.canaries else 1)
+    canaries = Canaries.plant(trainer, config.canaries, repeats, rng)
+    tests += canaries.separation_test(trainer)
+    findings = [test.finding for test in tests if not test.p_value > _FALSE_ALARMS / len(tests)]
+    bound = judge_gaussian(canaries.scores, canaries.included, guarantee.delta)
+    return TrainingAudit(
+        guarantee, bound, list(dict.fromkeys(findings)), stated_separation(trainer), canaries.separation
     )
-    return guarantee, judge(canaries.scores(), canaries.included, guarantee.delta)
+
+
+@dataclass(frozen=True)
+class _Pipeline:
+    """From records to all that is released: a world model, and an estimate of its prior where one can be made."""
+
+    stage: WorldStage
+    fitter: WorldFitter
+    dataset: Dataset
+    draws: dict[str, Draws]
+
+    def release(self, records: Records, listener: Listener, randomness: Randomness) -> dict[str, Any]:
+        fitter = TappedFitter(**vars(replace(self.fitter, randomness=randomness)), listener=listener)
+        world = _fitted(fitter, self.dataset, records).cpu()
+        released = {**world.state_dict(), "description": world.description()}
+        if estimator := self._estimator(world, is_small=records is not self.dataset.records):
+            released["estimate"] = self._estimate(world, estimator, records, listener, randomness)
+        return released
+
+    def _estimator(self, world: WorldModel, is_small: bool) -> Estimator | None:
+        if not (world.spaces.has_reward or self.stage.formula):
+            return None
+        policy = Policy(world.observations, world.actions, None, world.prior)
+        if suits_weighting(world):
+            return DoublyRobust(policy, world.prior)
+        # One at a time, each episode meets the same chance whatever is beside it.
+        return world.dynamics and (
+            Replay(policy, world, side_by_side=1) if is_small else Replay(policy, world)
+        )
+
+    def _estimate(
+        self,
+        world: WorldModel,
+        estimator: Estimator,
+        records: Records,
+        listener: Listener,
+        randomness: Randomness,
+    ) -> dict[str, Any]:
+        privacy, formula = self.stage.privacy, self.stage.formula
+        budget = Budget(self.stage.epsilon, privacy.delta, self.dataset.records.unit, privacy.accountant)
+        plans = budget.divide(judging.requests([estimator.requests()]))
+        for event in budget.events:
+            self.draws.setdefault(event.name, Draws(event))
+        reward = (
+            CheckedFunction("formula", Formula(formula, world.schema), False).finite() if formula else None
+        )
+        world.formula, world.termination_fn = reward, self.stage.own.termination_fn
+        queries = Queries(TappedMechanisms(plans, self.fitter.noised_count, randomness, listener=listener))
+        case = judging.Case("", "0" * 64, world.observations, estimator)
+        return judging.judge([case], records, reward, 0.9, queries)[0].model_dump()
+
+
+def _neighbour_tests(
+    pipeline: _Pipeline, pair: tuple[Records, Records], recorder: Recorder, released: dict[str, Any]
+) -> Iterator[Test]:
+    if (units := pair[1].count - pair[0].count) != 1:
+        yield Test(0.0, f"One unit of a file is counted as {units}.")
+    replayers = [Replayer(recorder.answers) for _ in pair]
+    for records, replayer in zip(pair, replayers, strict=True):
+        try:
+            with console.capture():
+                again = pipeline.release(records, replayer, FixedDraws())
+        except DivergenceError as error:
+            yield Test(0.0, f"What is asked of `{error}` depends on the records, past their noised answers.")
+            continue
+        if differing := [key for key in released | again if not _is_same(released.get(key), again.get(key))]:
+            yield Test(
+                0.0, f"The release depends on the records past their noised answers, first in {differing[0]}."
+            )
+    yield from sensitivity_tests(*replayers)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    if isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor):
+        return one.shape == other.shape and torch.allclose(one, other, rtol=1e-5, atol=1e-7, equal_nan=True)
+    return type(one) is type(other) and bool(one == other)

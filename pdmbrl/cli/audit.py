@@ -14,6 +14,7 @@ def run(config: AuditConfig) -> Outcome:
         f"Claimed: epsilon = {result.epsilon_claimed:.3g}. Found: epsilon is at least "
         f"{result.epsilon_lower_bound:.3g}, with {result.confidence:.0%} confidence ({result.correct} of "
         f"{result.guesses} guesses about {result.canaries:,} canaries were right).",
+        *result.findings,
         "THE CLAIM IS CONTRADICTED. Repeat the audit, and if this stands, release nothing."
         if result.violated
         else "That is consistent with the claim. An audit can expose a fault, but not rule one out.",

@@ -4,20 +4,18 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from pdmbrl.privacy.budget import Request
-from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.statistics import Floats, NoisedMeans
-from pdmbrl.privacy.tallies import NoisedTallies
+from pdmbrl.privacy.statistics import Floats
 from pdmbrl.world.records import Records
+from pdmbrl.world.survey import Mechanisms
 
 
 class Queries:
     """The mechanisms of an estimate by name. Each counts its rounds over all the policies that ask it."""
 
-    def __init__(self, plans: dict[str, GaussianPlan], noised_count: float, randomness: Randomness) -> None:
-        self.randomness, self.noised_count = randomness, noised_count
-        self.means = {name: NoisedMeans(plan, noised_count, randomness) for name, plan in plans.items()}
-        self.tallies = {name: NoisedTallies(plan, randomness) for name, plan in plans.items()}
+    def __init__(self, mechanisms: Mechanisms) -> None:
+        self.randomness = mechanisms.randomness
+        self.means = {name: mechanisms.means(name) for name in mechanisms.plans}
+        self.tallies = {name: mechanisms.tallies(name) for name in mechanisms.plans}
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from pdmbrl.estimates.steps import Steps
 from pdmbrl.models.actions import MixedActions
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.tasks.schema import MOST_ONE_HOT
@@ -33,6 +34,20 @@ _CHANCE_BINS, _SHIFT_FEATURES, _LARGEST_SHIFT = 12, 8, 8.0
 _OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_THE_SPREAD = 0.25, 0.4, 1.0
 _OF_A_SHIFT = 1.0
 _LONG_EPISODE = 50
+# A model that is at least this many times worse without the action knows what the action does.
+_CLEAR_ACTION_GAIN = 1.3
+
+
+def suits_weighting(world: WorldModel) -> bool:
+    """Whether the actions are discrete, and their effect is one that a replay in `world` would not show well."""
+    if world.schema.continuous_actions:
+        return False
+    if any(not column.external for column in world.schema.categories.values()):
+        return True
+    if world.dynamics is not None and world.error is not None:
+        return world.error.action_gain < _CLEAR_ACTION_GAIN
+    # An environment of plain numbers is as good as always one of physics, with long episodes.
+    return world.env_id is None and world.state_space is None
 
 
 @dataclass(frozen=True)

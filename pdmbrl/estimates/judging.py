@@ -49,7 +49,7 @@ def judge(
     assessments, returns = [], np.zeros(0)
     for case in cases:
         own = Records(coded(records.data, case.encoder))
-        rewards = step_rewards(own.data, reward.unchecked if reward else None)
+        rewards = step_rewards(own.data, reward and reward.finite())
         returns = np.add.reduceat(rewards, own.data.offsets[:-1])
         assessments.append(case.estimator.assess(own, rewards, queries))
     scores = np.column_stack([returns, *(assessment.gains for assessment in assessments)])

@@ -23,8 +23,6 @@ from pdmbrl.privacy.statistics import Floats
 from pdmbrl.world.examples import standardised_targets
 from pdmbrl.world.records import Records
 
-_SIDE_BY_SIDE = 2048
-
 
 @dataclass(frozen=True)
 class LoggedSteps:
@@ -64,6 +62,7 @@ class Replay:
     policy: Policy
     world: WorldModel
     name: Literal["replay"] = "replay"
+    side_by_side: int = 2048
 
     @staticmethod
     def requests() -> list[Request]:
@@ -72,12 +71,13 @@ class Replay:
     @torch.no_grad()
     def assess(self, records: Records, rewards: Floats, queries: Queries) -> Assessment:
         data, logged = records.data, LoggedSteps.of(self.world, records.data)
-        seed = int(queries.randomness.generator("estimate_replay").integers(2**63))
-        generator, returns = torch.Generator().manual_seed(seed), np.zeros(data.episodes)
+        returns = np.zeros(data.episodes)
         # Episodes of like length go side by side.
         order = np.argsort(data.lengths, kind="stable")
-        for first in range(0, data.episodes, _SIDE_BY_SIDE):
-            episodes = order[first : first + _SIDE_BY_SIDE]
+        for first in range(0, data.episodes, self.side_by_side):
+            episodes = order[first : first + self.side_by_side]
+            seed = queries.randomness.generator("estimate_replay", first).integers(2**63)
+            generator = torch.Generator().manual_seed(int(seed))
             returns[episodes] = self._returns(data, logged, episodes, generator)
         gains = returns - np.add.reduceat(rewards, data.offsets[:-1])
         columns = torch.column_stack([logged.errors, logged.disagreement, logged.departure]).numpy()

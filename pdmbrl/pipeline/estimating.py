@@ -40,6 +40,7 @@ from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.step_functions import CheckedFunction, StepFunction
 from pdmbrl.world.records import Records
 from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.world.survey import Mechanisms
 
 ESTIMATING = RunKind("estimate", "estimate_run", paths=("dataset",), may_change=("run", "columns", "env"))
 # Beside about 1 for a world model that has to be fitted first.
@@ -223,7 +224,7 @@ class _Plan:
         assert planned
         events = (event for event in guarantee.events if event.name.startswith("estimate_"))
         plans = {event.name: GaussianPlan.from_event(event) for event in events}
-        queries = Queries(plans, planned[1]["noised_count"], randomness)
+        queries = Queries(Mechanisms(plans, planned[1]["noised_count"], randomness))
         worlds = [fitted if fitted and run in lacking else run.world for run in self.runs]
         cases = [run.case(world, self.reward, self.own) for run, world in zip(self.runs, worlds, strict=True)]
         judgements = judging.judge(cases, self.records, self.reward, self.config.level, queries)

@@ -1,15 +1,12 @@
 """The runs whose policies an estimate judges, and the estimator that suits each."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from pdmbrl.common.errors import UserError
-from pdmbrl.estimates.doubly_robust import DoublyRobust
+from pdmbrl.estimates.doubly_robust import DoublyRobust, suits_weighting
 from pdmbrl.estimates.judging import Case
 from pdmbrl.estimates.replay import Replay
 from pdmbrl.models.loading import load_policy, open_world, read_guarantee, read_training_settings
@@ -22,9 +19,6 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import Start
 from pdmbrl.runs.origins import own_origin, started_with
 from pdmbrl.tasks.step_functions import CheckedFunction
-
-# A model that is at least this many times worse without the action knows what the action does.
-_CLEAR_ACTION_GAIN = 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +61,7 @@ class JudgedRun:
 
     @property
     def is_weighed(self) -> bool:
-        """Whether logged steps are reweighted. That suits discrete actions whose effect no model sees well."""
-        world = self.world
-        if world.schema.continuous_actions:
-            return False
-        if any(not column.external for column in world.schema.categories.values()):
-            return True
-        if world.dynamics is not None and world.error is not None:
-            return world.error.action_gain < _CLEAR_ACTION_GAIN
-        # An environment of plain numbers is as good as always one of physics, with long episodes.
-        return world.env_id is None and world.state_space is None
+        return suits_weighting(self.world)
 
     def needs_a_model(self, has_own_reward: bool, has_outcome: bool) -> bool:
         """Whether a world model must be fitted to judge it, as for a clone, which has none."""
@@ -98,14 +83,5 @@ class JudgedRun:
                 DoublyRobust(self.policy, self.world.prior),
             )
         world.use_functions(None, own.termination_fn)
-        world.formula = reward and _finite(reward)
+        world.formula = reward and reward.finite()
         return Case(self.folder.name, self.digest, world.observations, Replay(self.policy, world))
-
-
-def _finite(reward: CheckedFunction) -> CheckedFunction:
-    """No unit's values may make the estimate fail."""
-
-    def values(*step: Tensor) -> Tensor:
-        return torch.nan_to_num(reward.unchecked(*step), 0.0, 0.0, 0.0)
-
-    return replace(reward, function=values)

@@ -1,7 +1,9 @@
 """Private choices: the largest coordinates of a vector, and the names that many units share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import ndtri_exp
@@ -9,8 +11,11 @@ from scipy.special import ndtri_exp
 from pdmbrl.privacy.capping import capped_rows
 from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
 from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.sums import Vector, add_noise
 from pdmbrl.privacy.units import Indices
+
+Name = TypeVar("Name")
 
 
 @dataclass(frozen=True)
@@ -68,3 +73,17 @@ class NamesPlan:
         votes = self.statistic(names, owners, rng)
         # A name without a vote must stay out: it may exist in this dataset only.
         return np.flatnonzero((votes > 0) & (add_noise(self.plan, votes, 0, rng) > self.threshold))
+
+
+@dataclass(frozen=True)
+class NoisedNames:
+    plan: NamesPlan
+    randomness: Randomness
+
+    def ask(self, names: Sequence[Name], mentions: Indices, owners: Indices) -> list[Name]:
+        """Those of the `names` that pass, the most voted first. `mentions` are places among them."""
+        rng = self.randomness.generator(self.plan.plan.name)
+        votes = self.plan.statistic(mentions, owners, rng)
+        noised = add_noise(self.plan.plan, votes, 0, rng)
+        passes = (votes > 0) & (noised > self.plan.threshold)
+        return [names[place] for place in np.argsort(-noised) if passes[place]]

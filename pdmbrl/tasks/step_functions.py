@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import torch
@@ -53,6 +53,10 @@ class CheckedFunction:
         if self.gives_flags and not ((values == 0) | (values == 1)).all():
             raise UserError(f"{call} must give booleans, or 0 and 1. Compare with a threshold.")
         return values
+
+    def finite(self) -> "CheckedFunction":
+        """With 0 for a value that is not finite, for where it meets records: none may make a run fail."""
+        return replace(self, function=lambda *step: self.unchecked(*step).nan_to_num(0.0, 0.0, 0.0))
 
     def digest(self, *step: Tensor) -> str:
         """Tells this function from most others, by its rounded answers to the fixed `step`."""

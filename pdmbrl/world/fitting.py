@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from pdmbrl.common.compute import Compute
-from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
+from pdmbrl.config.recipe import NetworkRecipe, PretrainingRecipe, WorldRecipe
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.effects import Cells, Effects
 from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
@@ -22,7 +22,7 @@ from pdmbrl.privacy.curvature import draws_around
 from pdmbrl.privacy.fedavg import FedAvg, Server
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan
+from pdmbrl.privacy.selection import NoisedNames
 from pdmbrl.privacy.updates import LocalTraining, Objective
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
@@ -65,6 +65,10 @@ class WorldFitter:
     def mechanisms(self) -> Mechanisms:
         return Mechanisms(self.plans, self.noised_count, self.randomness)
 
+    def selection(self, schema: Schema) -> NoisedNames:
+        most = settling.VALUES_PER_UNIT * len(schema.categories)
+        return self.mechanisms.names("category_values", most, self.log_failure)
+
     def settled(self, records: Records, spaces: Spaces) -> Spaces:
         """`spaces` with what their schema leaves open. It fixes the networks' sizes, so it comes first."""
         if not {"column_kinds", "category_values"} & self.plans.keys():
@@ -73,9 +77,7 @@ class WorldFitter:
         if saved := journal.restore():
             return replace(spaces, columns=Schema.model_validate(saved[2]))
         if "category_values" in self.plans:
-            most = settling.VALUES_PER_UNIT * len(schema.categories)
-            plan = NamesPlan(self.plans["category_values"], most, self.log_failure)
-            schema = settling.with_values(schema, records, plan, self.randomness)
+            schema = settling.with_values(schema, records, self.selection(schema))
         if "column_kinds" in self.plans:
             votes = self.mechanisms.tallies("column_kinds")
             schema = settling.with_kinds(
@@ -149,9 +151,12 @@ class WorldFitter:
             self._calibrate(records, world)
         return world
 
+    def pretrain(self, world: WorldModel, recipe: PretrainingRecipe) -> None:
+        pretrain(world, self.public, recipe, Journal(self.folder, "pretraining"), self.seed)
+
     def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
         if pretraining := self.recipe.pretraining:
-            pretrain(world, self.public, pretraining, Journal(self.folder, "pretraining"), self.seed)
+            self.pretrain(world, pretraining)
         held_out = trust.held_out_rows(records) if self.recipe.trust_share else None
         self._train(
             "dynamics", recipe, world, objectives.dynamics_objective(world, records, recipe, held_out)

@@ -6,10 +6,8 @@ import numpy as np
 
 from pdmbrl.common.text import one_line
 from pdmbrl.config.limits import MAX_VALUES
-from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan
+from pdmbrl.privacy.selection import NoisedNames
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.privacy.sums import add_noise
 from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import MISSING_VALUES
@@ -89,7 +87,7 @@ def _agreed(values: Floats, units: np.ndarray, candidates: Floats, count: int) -
     return agreed
 
 
-def with_values(schema: Schema, records: Records, plan: NamesPlan, randomness: Randomness) -> Schema:
+def with_values(schema: Schema, records: Records, selection: NoisedNames) -> Schema:
     """Each category that has no values yet gets those that enough units hold. Any other counts as "other"."""
     data, books = records.data, spellings_of(records.data)[0]
     places = [index for index, column in schema.categories.items() if column.values is None]
@@ -101,13 +99,7 @@ def with_values(schema: Schema, records: Records, plan: NamesPlan, randomness: R
         mentions.append(len(names) + which[given])
         owners.append(records.row_units[given])
         names += [(index, text) for text in texts]
-    rng = randomness.generator(plan.plan.name)
-    votes = plan.statistic(np.concatenate(mentions), np.concatenate(owners), rng)
-    noised = add_noise(plan.plan, votes, 0, rng)
-    # A value without a vote must stay out: it may exist in this dataset only.
-    passed = [
-        names[name] for name in np.argsort(-noised) if votes[name] > 0 and noised[name] > plan.threshold
-    ]
+    passed = selection.ask(names, np.concatenate(mentions), np.concatenate(owners))
     columns = list(schema.observations)
     for index in places:
         shown = [text for place, text in passed if place == index and one_line(text) == text]

@@ -10,6 +10,7 @@ from pdmbrl.config.recipe import WorldRecipe
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.selection import NamesPlan, NoisedNames
 from pdmbrl.privacy.statistics import Floats, NoisedMeans, quantile
 from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.runs.journal import Journal
@@ -38,6 +39,9 @@ class Mechanisms:
 
     def tallies(self, name: str) -> NoisedTallies:
         return NoisedTallies(self.plans[name], self.randomness)
+
+    def names(self, name: str, most: int, log_failure: float) -> NoisedNames:
+        return NoisedNames(NamesPlan(self.plans[name], most, log_failure), self.randomness)
 
 
 @dataclass(frozen=True)

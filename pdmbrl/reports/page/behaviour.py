@@ -1,6 +1,7 @@
 """How a policy differs from the clone of the logged behaviour, on states that the world model makes up."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -57,7 +58,7 @@ def _shares(column: Column, actions: Tensor, low: float, high: float) -> tuple[l
         return labels, [float((actions == code).float().mean()) for code in column.codes]
     edges = np.linspace(low, high, _BINS + 1)
     counts = np.histogram(actions.numpy().clip(low, high), edges)[0]
-    return [f"{a:.3g} to {b:.3g}" for a, b in zip(edges, edges[1:], strict=False)], list(
+    return [f"{a:.3g} to {b:.3g}" for a, b in pairwise(edges)], list(
         counts / len(actions)
     )
 
