@@ -43,8 +43,11 @@ def world_recipe(
             recipe,
             columns=columns_recipe(problem, cohort, method.learns_dynamics, method.measures_effects(problem)),
         )
-    if not method.learns_dynamics:
+    if not method.learns_dynamics and (problem.has_env or method.edition == 1):
         return replace(recipe, horizon=problem.horizon or 0)
+    if not method.learns_dynamics:
+        # The episodes' length is then measured, so that no more rows are drawn from a unit than it has.
+        return replace(recipe, samples=True)
     if method.edition == 1:
         return shared.with_first_episode_models(recipe, problem, cohort)
     learns_endings = not problem.knows_termination or problem.columns.outcome is not None

@@ -55,13 +55,17 @@ def calibrate_endings(world: WorldModel, records: Records, means: NoisedMeans, s
     first = float(ending.offsets[0])
     for _ in range(_BISECTIONS):
         ending.offsets[0] = first + (middle := (low + high) / 2)
-        rate, mean_reward = _simulated(world, span, seed)
+        rate, mean_reward, ended_share = _simulated(world, span, seed)
         low, high = (middle, high) if rate < ends / (steps * span) else (low, middle)
-    ending.offsets[1] += float(np.clip(4 * reward / ends - mean_reward, -1, 1))
+    wanted, zero = 4 * reward / ends, float(ending.reward(ending.offsets.new_zeros(1)))
+    if mostly_terminate(ends):
+        # A few of the model's episodes stray to where none ends, and their outcomes must not be lost.
+        wanted = zero + (wanted - zero) * float(np.clip(min(ends, 1.0) / max(ended_share, 1e-3), 0.9, 1.1))
+    ending.offsets[1] += float(np.clip(wanted - mean_reward, -1, 1))
 
 
-def _simulated(world: WorldModel, span: int, seed: int) -> tuple[float, float]:
-    """Terminations a step, and their mean standardised reward, over the first `span` steps of the prior."""
+def _simulated(world: WorldModel, span: int, seed: int) -> tuple[float, float, float]:
+    """Over the prior's first `span` steps: terminations a step, their mean standardised reward, and their share."""
     assert world.ending is not None
     generator = torch.Generator(world.device).manual_seed(seed)
     states, steps, rewards = world.reset(_EPISODES, generator), 0, []
@@ -74,4 +78,4 @@ def _simulated(world: WorldModel, span: int, seed: int) -> tuple[float, float]:
         if not len(states):
             break
     world.formula, last = formula, torch.cat(rewards)
-    return len(last) / steps, float(last.sum()) / max(1, len(last))
+    return len(last) / steps, float(last.sum()) / max(1, len(last)), len(last) / _EPISODES
