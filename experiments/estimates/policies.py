@@ -19,11 +19,11 @@ RECKLESS = pdmbrl.PolicyConfig(
 )
 
 
-def spoil(source: Path, out: Path, share: float) -> Path:
+def spoil(source: Path, out: Path, share: float, seed: int) -> Path:
     """A copy whose policy is a `share` of the way to a random one."""
     shutil.rmtree(out, ignore_errors=True)
     shutil.copytree(source / "release", out / "release")
-    policy, generator = pdmbrl.load_policy(source), torch.Generator().manual_seed(0)
+    policy, generator = pdmbrl.load_policy(source), torch.Generator().manual_seed(seed)
     if policy.advice is not None:
         scores = policy.advice.scores
         is_spoiled = torch.rand(len(scores), 1, generator=generator) < share
@@ -35,15 +35,15 @@ def spoil(source: Path, out: Path, share: float) -> Path:
     return out
 
 
-def spoil_to(field: Field, source: Path, out: Path, target: float) -> Path:
+def spoil_to(field: Field, source: Path, out: Path, target: float, seed: int) -> Path:
     """The least spoiled copy found whose true return is at most `target`."""
     low, high = 0.0, 1.0
     for _ in range(7):
         middle = (low + high) / 2
         low, high = (
-            (middle, high) if field.true_return(spoil(source, out, middle)) > target else (low, middle)
+            (middle, high) if field.true_return(spoil(source, out, middle, seed)) > target else (low, middle)
         )
-    return spoil(source, out, high)
+    return spoil(source, out, high, seed)
 
 
 def true_returns(field: Field, work: Path) -> dict[str, float]:
@@ -52,15 +52,17 @@ def true_returns(field: Field, work: Path) -> dict[str, float]:
         return json.loads(path.read_text())
     work.mkdir(parents=True, exist_ok=True)
     data = field.log(TRAINING_SEED, work)
-    for name, keys in (("good", ["privacy.epsilon=3"]), ("clone", ["privacy.epsilon=3", "method=bc"])):
+    for name, keys in (("good", ["privacy.epsilon=8"]), ("clone", ["privacy.epsilon=3", "method=bc"])):
         config = field.config(*keys, f"out={work / name}", "resume=true")
         pdmbrl.train(replace(config, reward_formula=None) if name == "clone" else config, data=data)
     coarse = field.config("privacy.epsilon=0.5", f"out={work / 'exploiting'}", "resume=true")
     pdmbrl.train(replace(coarse, policy=RECKLESS), data=data)
     logged, good = field.logged_return(), field.true_return(work / "good")
-    spoil_to(field, work / "good", work / "equal", logged)
-    spoil_to(field, work / "good", work / "slightly worse", logged - 0.3 * abs(good - logged))
-    spoil(work / "good", work / "random", 1.0)
+    # The first random policy that is worse than the logs, so that one on the way to it equals them.
+    tried = ((seed, spoil(work / "good", work / "random", 1.0, seed)) for seed in range(50))
+    seed = next(seed for seed, run in tried if field.true_return(run) < logged)
+    spoil_to(field, work / "good", work / "equal", logged, seed)
+    spoil_to(field, work / "good", work / "slightly worse", logged - 0.3 * abs(good - logged), seed)
     names = ("clone", "equal", "slightly worse", "exploiting", "random")
     returns = {"logged": logged, "good": good} | {name: field.true_return(work / name) for name in names}
     path.write_text(json.dumps(returns))

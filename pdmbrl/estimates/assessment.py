@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.world.records import Records
@@ -16,6 +17,15 @@ class Queries:
         self.randomness = mechanisms.randomness
         self.means = {name: mechanisms.means(name) for name in mechanisms.plans}
         self.tallies = {name: mechanisms.tallies(name) for name in mechanisms.plans}
+
+
+@dataclass(frozen=True)
+class Logs:
+    """The `records` coded by a policy's schema, the same `as_read`, and their `rewards` [rows]. Sensitive."""
+
+    records: Records
+    as_read: Trajectories
+    rewards: Floats
 
 
 @dataclass(frozen=True)
@@ -50,5 +60,4 @@ class Estimator(Protocol):
     def requests(self) -> list[Request]:
         """What one call of `assess` asks. The shares are beside 1 for the means and their spreads."""
 
-    def assess(self, records: Records, rewards: Floats, queries: Queries) -> Assessment:
-        """`records` are coded by the policy's schema, and `rewards` are their steps' [rows]."""
+    def assess(self, logs: Logs, queries: Queries) -> Assessment: ...

@@ -6,15 +6,16 @@ score is the gain if either the weights or the values are right, and no world mo
 """
 
 import math
+import zlib
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
 
-from pdmbrl.data.trajectories.dataset import row_blocks
+from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.estimates import means, state_values
-from pdmbrl.estimates.assessment import Allowance, Assessment, Queries
+from pdmbrl.estimates.assessment import Allowance, Assessment, Logs, Queries
 from pdmbrl.estimates.state_values import Partition
 from pdmbrl.estimates.steps import Steps
 from pdmbrl.models.actions import MixedActions
@@ -25,15 +26,17 @@ from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.tasks.schema import MOST_ONE_HOT
 from pdmbrl.world import clustering
+from pdmbrl.world.coding import distinct, spellings_of
 from pdmbrl.world.records import Records
 
 # An action that is logged more rarely than this in a state counts as beyond the logs there.
 _LEAST_CHANCE = 0.02
 _CHANCE_BINS, _SHIFT_FEATURES, _LARGEST_SHIFT = 12, 8, 8.0
-# Deviations allowed for wrong weights and values: of the gain, and of a return's spread where all is beyond.
-_OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_THE_SPREAD = 0.25, 0.4, 1.0
-_OF_A_SHIFT = 1.0
+# Deviations allowed for wrong weights and values. They are shares of the gain, of its part that comes from
+# reaching other states, and of a return's spread where all is beyond the logs or where noise blurs every cell.
+_OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_A_SHIFT, _OF_THE_SPREAD, _OF_A_BLUR = 0.33, 0.45, 0.5, 0.4, 0.17
 _LONG_EPISODE = 50
+_HASHED_CELLS = 2**16
 # A model that is at least this many times worse without the action knows what the action does.
 _CLEAR_ACTION_GAIN = 1.3
 
@@ -61,7 +64,12 @@ class DoublyRobust:
     @property
     def _large_category(self) -> int | None:
         sizes = {index: len(column.codes) for index, column in self.policy.schema.categories.items()}
-        return max(sizes, key=sizes.__getitem__) if max(sizes.values(), default=0) > MOST_ONE_HOT else None
+        is_large = max(sizes.values(), default=0) > MOST_ONE_HOT
+        return (
+            max(sizes, key=sizes.__getitem__)
+            if is_large or len(sizes) == self.policy.schema.state_dim
+            else None
+        )
 
     @property
     def _clusters(self) -> bool:
@@ -79,28 +87,33 @@ class DoublyRobust:
         ]
         return [request for request in asked if request.share]
 
-    def assess(self, records: Records, rewards: Floats, queries: Queries) -> Assessment:
-        data = records.data
-        steps, usual, spread = _surveyed(records, rewards, queries)
-        rewards = rewards / spread
+    def assess(self, logs: Logs, queries: Queries) -> Assessment:
+        records, data = logs.records, logs.records.data
+        steps, usual, spread = _surveyed(records, logs.rewards, queries)
+        rewards = logs.rewards / spread
         encoded, matches, chances, is_usual = self._decisions(records)
-        partitions = self._partitions(encoded, steps, queries)
+        partitions = self._partitions(encoded, logs.as_read, steps, queries)
         features = state_values.principal_features(encoded, steps, queries)
         # Every episode ends once, so this changes no gain. It makes the values of outcomes small.
         offset = 0.0 if self.policy.schema.step_rewards else usual / spread
         rewards[data.last_rows] -= offset
         reach = math.hypot(1.0, usual / spread - offset)
         values = state_values.linear_values(features, rewards, reach, steps, queries)
-        values = state_values.corrected_values(values, rewards, partitions, steps, queries)
+        values, unresolved = state_values.corrected_values(values, rewards, partitions, steps, queries)
         chances = _calibrated(chances, is_usual, matches, partitions, steps, queries)
         weights = matches / np.maximum(chances, _LEAST_CHANCE)
         errors = rewards + steps.changes(values)
-        shifts, errors = _shifted(features, values / reach, weights, errors, steps, queries)
-        gains = spread * np.add.reduceat((shifts * weights - 1) * errors, data.offsets[:-1])
+        shifts, own_errors = _shifted(features, values / reach, weights, errors, steps, queries)
+        scores = (shifts * weights - 1) * own_errors
+        gains = spread * np.add.reduceat(scores, data.offsets[:-1])
 
-        beyond, moved = _departures(chances, shifts, steps, queries)
+        doubts = [np.maximum(1 - chances / _LEAST_CHANCE, 0.0), unresolved, scores - (weights - 1) * errors]
+        beyond, blurred, shifted = steps.means(np.column_stack(doubts), queries.means["estimate_shift"])
+        beyond, blurred = np.clip([beyond, blurred], 0.0, 1.0).tolist()
         allowed = spread * math.hypot(
-            _OF_THE_SPREAD * beyond * max(1.0, math.sqrt(steps.length / 10)), _OF_A_SHIFT * moved
+            _OF_THE_SPREAD * beyond * max(1.0, math.sqrt(steps.length / 10)),
+            _OF_A_BLUR * blurred,
+            _OF_A_SHIFT * shifted * steps.length,
         )
         relative = _OF_A_LONG_GAIN if steps.length > _LONG_EPISODE else _OF_THE_GAIN
         return Assessment(gains, Allowance(allowed, allowed, relative, beyond), usual, spread)
@@ -124,7 +137,9 @@ class DoublyRobust:
             found.append((encoded, matches.double(), own.sum(1).exp().double(), is_usual))
         return tuple(torch.cat(part).numpy() for part in zip(*found, strict=True))
 
-    def _partitions(self, encoded: Floats, steps: Steps, queries: Queries) -> list[Partition]:
+    def _partitions(
+        self, encoded: Floats, as_read: Trajectories, steps: Steps, queries: Queries
+    ) -> list[Partition]:
         found, records = [], steps.records
         if self._clusters:
             features, tallies = torch.from_numpy(encoded), queries.tallies["estimate_cells"]
@@ -132,8 +147,10 @@ class DoublyRobust:
             cells = clustering.private_cells(features, records.row_units, steps.rows, least, tallies, 0)
             found.append((clustering.nearest(cells, features), len(cells.centres)))
         if (column := self._large_category) is not None:
-            places = self.policy.observations.places(torch.from_numpy(records.data.observations), column)
-            found.append((places.numpy(), len(self.policy.schema.categories[column].codes) + 1))
+            # The policy lumps rare values together, but those who acted told them apart. A hash needs no list.
+            texts, which = distinct(as_read.observations[:, column], spellings_of(as_read)[0][column])
+            hashes = np.array([zlib.crc32(text.encode()) % _HASHED_CELLS for text in texts])
+            found.append((hashes[which], _HASHED_CELLS))
         return found
 
 
@@ -142,7 +159,8 @@ def _surveyed(records: Records, rewards: Floats, queries: Queries) -> tuple[Step
     units, episodes = records.row_units, np.bincount(records.episode_units)
     rows = np.bincount(units)
     by_unit = np.column_stack([np.bincount(units, rewards) / episodes, rows, rows / episodes])
-    centres, spreads = means.scales_of(by_unit, np.array([0.0, 10, 10]), np.array([1.0, 10, 10]), queries)
+    found = means.scales_of(by_unit, np.array([0.0, 10, 10]), np.array([1.0, 10, 10]), queries)
+    centres, spreads = found.centres, found.spreads
     steps = Steps(records, max(1.0, centres[1] + spreads[1]), max(1.0, centres[2]))
     return steps, float(centres[0]), float(spreads[0])
 
@@ -193,16 +211,3 @@ def _shifted(
     inverse = (right.T * (strengths / (strengths**2 + 0.5 * width * blur**2))) @ left.T
     ratios = np.clip(1 + basis @ (inverse.T @ moved), 0.0, _LARGEST_SHIFT)
     return ratios, errors - falls @ (inverse @ gained) / math.sqrt(steps.length)
-
-
-def _departures(chances: Floats, shifts: Floats, steps: Steps, queries: Queries) -> tuple[float, float]:
-    """The share of steps in which the policy's action is too rare to be weighted in full, and the mean square
-    of the change in how often it reaches a state.
-    """
-    missing = np.maximum(1 - chances / _LEAST_CHANCE, 0.0)
-    items = np.column_stack([np.full(len(missing), 0.3), missing, np.minimum((shifts - 1) ** 2, 4.0)])
-    totals, _ = steps.products(
-        np.ones((len(items), 1)), items, 2 * steps.rows, queries.means["estimate_shift"]
-    )
-    beyond, moved = np.maximum(0.3 * totals[0, 1:] / max(totals[0, 0], 1e-9), 0.0)
-    return min(float(beyond), 1.0), float(moved)

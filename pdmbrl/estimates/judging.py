@@ -9,7 +9,7 @@ from statistics import NormalDist
 import numpy as np
 
 from pdmbrl.estimates import means
-from pdmbrl.estimates.assessment import Allowance, Estimator, Queries
+from pdmbrl.estimates.assessment import Allowance, Estimator, Logs, Queries
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.judgement import Judgement
 from pdmbrl.privacy.budget import Request
@@ -51,7 +51,7 @@ def judge(
         own = Records(coded(records.data, case.encoder))
         rewards = step_rewards(own.data, reward and reward.finite())
         returns = np.add.reduceat(rewards, own.data.offsets[:-1])
-        assessments.append(case.estimator.assess(own, rewards, queries))
+        assessments.append(case.estimator.assess(Logs(own, records.data, rewards), queries))
     scores = np.column_stack([returns, *(assessment.gains for assessment in assessments)])
     first = assessments[0]
     centres = np.append(first.usual_return, np.zeros(len(cases)))

@@ -14,14 +14,13 @@ from torch import Tensor
 
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.estimates import stress
-from pdmbrl.estimates.assessment import Assessment, Queries
+from pdmbrl.estimates.assessment import Assessment, Logs, Queries
 from pdmbrl.models.chance import Disturbance
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.world.examples import standardised_targets
-from pdmbrl.world.records import Records
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,8 @@ class Replay:
         return [Request("estimate_errors", 0.2)]
 
     @torch.no_grad()
-    def assess(self, records: Records, rewards: Floats, queries: Queries) -> Assessment:
+    def assess(self, logs: Logs, queries: Queries) -> Assessment:
+        records, rewards = logs.records, logs.rewards
         data, logged = records.data, LoggedSteps.of(self.world, records.data)
         returns = np.zeros(data.episodes)
         # Episodes of like length go side by side.

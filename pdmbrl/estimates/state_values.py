@@ -60,8 +60,11 @@ def linear_values(features: Floats, rewards: Floats, reach: float, steps: Steps,
 
 def corrected_values(
     values: Floats, rewards: Floats, partitions: list[Partition], steps: Steps, queries: Queries
-) -> Floats:
-    """`values` [rows], moved until the temporal-difference errors in each cell are zero on average."""
+) -> tuple[Floats, Floats]:
+    """`values` [rows], moved until the temporal-difference errors in each cell are zero on average.
+
+    Also gives the share [rows] of that move which noise held back, in the last of the `partitions`.
+    """
     tallies, units = queries.tallies["estimate_values"], steps.records.row_units
     bound = 1.2 * math.sqrt(steps.rows)
     # The errors of a longer episode's steps are each a smaller part of its return's spread.
@@ -72,6 +75,7 @@ def corrected_values(
             items = np.column_stack([np.full(len(cells), 0.5), np.clip(errors / spread, -6, 6)])
             counts, sums = tallies.ask(units, cells, items, size, bound).T
             counts, noise = np.maximum(2 * counts, 1e-9), tallies.deviation(bound)
-            means = sums / (counts + _FEW_STEPS + (3 * noise) ** 2 / counts)
+            weights = counts + _FEW_STEPS + (3 * noise) ** 2 / counts
+            means = sums / weights
             values = values + spread * np.clip(means, -3, 3)[cells]
-    return values
+    return values, (1 - counts / weights)[cells]

@@ -42,6 +42,13 @@ class Steps:
         total = means.ask(self._unit_products(left, right), size)
         return total.reshape(left.shape[1], -1), means.deviation(size)
 
+    def means(self, values: Floats, query: NoisedMeans) -> Floats:
+        """[rows, columns] of at most about 1 -> [columns]"""
+        ones = np.ones((len(values), 1))
+        totals = self.products(ones, np.hstack([0.5 * ones, values]), 1.2 * self.rows, query)[0][0]
+        means: Floats = 0.5 * totals[1:] / max(totals[0], 1e-9)
+        return means
+
     def _unit_products(self, left: Floats, right: Floats) -> Iterator[Floats]:
         units = self.records.steps()
         sizes, entries = np.diff(units.offsets), left.shape[1] * right.shape[1]

@@ -58,9 +58,7 @@ def _shares(column: Column, actions: Tensor, low: float, high: float) -> tuple[l
         return labels, [float((actions == code).float().mean()) for code in column.codes]
     edges = np.linspace(low, high, _BINS + 1)
     counts = np.histogram(actions.numpy().clip(low, high), edges)[0]
-    return [f"{a:.3g} to {b:.3g}" for a, b in pairwise(edges)], list(
-        counts / len(actions)
-    )
+    return [f"{a:.3g} to {b:.3g}" for a, b in pairwise(edges)], list(counts / len(actions))
 
 
 def _summary(column: Column, own: Tensor, usual: Tensor, span: float) -> str:
