@@ -12,7 +12,8 @@ def run(config: QueriesConfig) -> Outcome:
 
     result = make_queries(config)
     if result.labels is None:
-        step = f"Send {result.page} to your labellers, and put the files that they save in {result.out}."
+        pages = result.page if len(result.pages) == 1 else f"one of the {len(result.pages)} HTML pages each"
+        step = f"Send {pages} to your labellers, and put the files that they save in {result.out}."
     else:
         step = f"{config.users:,} simulated users labelled them in {result.labels}."
     command = f"pdmbrl reward preferences={shlex.quote(str(result.out))} privacy.epsilon=3 out=runs/reward"
@@ -22,5 +23,8 @@ def run(config: QueriesConfig) -> Outcome:
 COMMAND = Command(
     QueriesConfig,
     run,
-    examples=("run=runs/model pairs=500 out=runs/queries", "run=runs/model users=500 out=runs/simulated"),
+    examples=(
+        "run=runs/model pairs=500 \"goal='Stay upright'\" out=runs/queries",
+        "run=runs/model users=500 out=runs/simulated",
+    ),
 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pdmbrl.cli.command import Command, Outcome
+from pdmbrl.common.text import one_line
 from pdmbrl.config.reward import RewardConfig
 
 _ITEMS_SHOWN = 20
@@ -23,6 +24,16 @@ def run(config: RewardConfig) -> Outcome:
         scores = dict(sorted(zip(items, fields["weights"], strict=True), key=lambda entry: -entry[1]))
         fields |= {"items": items, "ranking": list(scores)}
         lines += [*(f"{score:8.3f}  {item}" for item, score in list(scores.items())[:_ITEMS_SHOWN]), ""]
+    fields |= {"labels": result.labels, "labellers": result.labellers, "files": result.files}
+    people = (
+        ""
+        if result.labellers is None
+        else f" by {result.labellers:,} labeller{'s' * (result.labellers != 1)}"
+    )
+    lines.append(
+        f"For your eyes only: read {result.labels:,} label{'s' * (result.labels != 1)}{people}, from:"
+    )
+    lines += [*(f"  {one_line(str(file))}" for file in result.files), ""]
     return Outcome(fields, "\n".join([*lines, f"The reward is in {result.out / 'release'}."]))
 
 

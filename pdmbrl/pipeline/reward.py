@@ -24,6 +24,7 @@ from pdmbrl.data.preferences.pairs import (
     fingerprint,
     partitions,
 )
+from pdmbrl.data.preferences.query_labels import label_files
 from pdmbrl.models.loading import load_reward_model
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.privacy.guarantee import Guarantee
@@ -83,6 +84,11 @@ class RewardResult:
     model: RewardModel
     guarantee: Guarantee
     statement: str
+    labels: int = 0
+    """How many labels were read. This and the next two are exact, and for the holder's eyes only."""
+    labellers: int | None = None
+    """None if the labels name nobody."""
+    files: tuple[Path, ...] = ()
 
 
 @exact_float32()
@@ -100,7 +106,9 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
     check_settings(config)
     run = Lifecycle(REWARD, config.out, config.resume)
     run.check_settings(config)
+    files = _files_of(config) if pairs is None else ()
     pairs = read_preferences(config) if pairs is None else pairs
+    counts = len(pairs.labels), None if pairs.users is None else len(set(pairs.users.tolist()))
     method = choose_method(config, pairs.users is not None)
     if not isinstance(pairs, PendingPairs):
         check_kind(config, pairs)
@@ -133,7 +141,14 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
                 with deferred_interrupts():
                     _release(folder, config, method, _fit(pairs, config, folder, charge, exposure))
     model, guarantee = load_reward_model(folder.path), Guarantee.from_json(folder.read_json("privacy.json"))
-    return RewardResult(folder.path, model, guarantee, statement(guarantee))
+    return RewardResult(folder.path, model, guarantee, statement(guarantee), *counts, files)
+
+
+def _files_of(config: RewardConfig) -> tuple[Path, ...]:
+    if config.preferences is None:
+        return ()
+    path = Path(config.preferences).expanduser()
+    return tuple(sorted(label_files(path))) if path.is_dir() else (path,)
 
 
 def read_preferences(config: RewardConfig) -> Preferences | PendingPairs:

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.preferences.columns import Roles
 from pdmbrl.data.preferences.pairs import TIE, Names
 from pdmbrl.data.preferences.sources import Source
-from pdmbrl.data.roles import normalise
+from pdmbrl.data.roles import listed, normalise
+from pdmbrl.data.spellings import refuse_two_spellings
 from pdmbrl.data.tables.cells import MISSING_WORDS
 
 BY_NAME = "items"
@@ -46,12 +49,12 @@ def read_votes(
 
     `spellings` stand for a, b and a tie. A winner may also be named as in `items`.
     """
-    table = np.stack([_labels(source, name, spellings, items, len(names) > 1) for name in names], 1)
+    table = np.stack([labels_in(source, name, spellings, items, len(names) > 1) for name in names], 1)
     rows, columns = np.nonzero(~np.isnan(table))
     return Votes(rows, table[rows, columns], np.array(names, dtype=object)[columns] if names[1:] else users)
 
 
-def _labels(
+def labels_in(
     source: Source,
     name: str,
     spellings: Sequence[str] | None,
@@ -112,3 +115,28 @@ def _check_minus_one(source: Source, name: str, index: int, has_zero: bool) -> N
     if not has_zero:
         raise source.error(name, index, f"holds -1, and no row holds 0. {remedy}")
     warn(f"A label of -1 is read as a tie. {remedy}.")
+
+
+def votes_of(
+    path: Path,
+    source: Source,
+    roles: Roles,
+    spellings: list[str] | None,
+    items: tuple[Names, Names] | None = None,
+) -> Votes:
+    if roles["label"][1:] and "user" in roles:
+        raise UserError(
+            f"{path}: each of {listed(roles['label'])} is one user's labels, but {roles['user'][0]!r} names "
+            "users too. Name one column with columns.label, or set columns.user=none."
+        )
+    return read_votes(source, roles["label"], users_of(path, source, roles), spellings, items)
+
+
+def users_of(path: Path, source: Source, roles: Roles) -> Names | None:
+    """7 and 7.0 are one person, who must not become two units of privacy."""
+    if "user" not in roles:
+        return None
+    names, places = np.unique(source.words(roles["user"][0]), return_inverse=True)
+    users = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names.tolist()]
+    refuse_two_spellings(str(path), users)
+    return np.array(users, dtype=object)[places]

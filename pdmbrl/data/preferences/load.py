@@ -1,7 +1,5 @@
 """The one way in for preferences: a path gives validated comparisons."""
 
-import re
-from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,27 +10,23 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.messages import parsed_cell
 from pdmbrl.data.preferences.columns import Roles, layout_of
-from pdmbrl.data.preferences.labels import Votes, read_votes
-from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Names, Preferences, SegmentPairs, TextPairs
-from pdmbrl.data.preferences.query_file import Queries, read_queries
+from pdmbrl.data.preferences.labels import Votes, users_of, votes_of
+from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Preferences, SegmentPairs, TextPairs
+from pdmbrl.data.preferences.query_file import read_queries
+from pdmbrl.data.preferences.query_labels import label_files, query_labels
 from pdmbrl.data.preferences.segments import (
     drawn_from,
-    find_queries,
     indexed_segments,
     inline_segments,
     public_segments,
-    whole_numbers,
 )
 from pdmbrl.data.preferences.sources import Source, open_source
 from pdmbrl.data.preferences.texts import text_pairs
 from pdmbrl.data.roles import listed
-from pdmbrl.data.spellings import refuse_two_spellings, two_spellings
+from pdmbrl.data.spellings import two_spellings
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
-
-_LABEL_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
-_COMPARISON_METHODS = ("dp_sgd", "dp_iht")
 
 
 def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
@@ -56,7 +50,7 @@ def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
         raise UserError("Say what to learn from. Add preferences=FILE (CSV, JSONL, Parquet or NPZ).")
     path = Path(config.preferences).expanduser()
     if path.is_dir():
-        return _query_labels(_label_files(path), config)
+        return query_labels(label_files(path), config)
     with open_source(path, config.columns, Reading(config.encoding)) as (source, roles):
         layout = layout_of(roles.names, bool(config.items)) or _refuse_layout(path, source.names, roles.names)
         if layout != "pair":
@@ -66,7 +60,7 @@ def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
             if isinstance(pairs, ItemPairs) and (found := two_spellings(np.concatenate(pairs.sides()))):
                 warn(f"{path} names the items {found}.")
             return pairs
-    return _query_labels([path], config)
+    return query_labels([path], config)
 
 
 def _refuse_layout(path: Path, names: list[str], roles: Roles) -> NoReturn:
@@ -93,12 +87,12 @@ def _read(
         if roles["label"][1:]:
             raise UserError(f"{path}: columns.label matches {listed(roles['label'])}. Name the winner's.")
         winners, losers = (source.words(roles[role][0]) for role in ("label", "loser"))
-        return ItemPairs(losers, winners, np.ones(len(winners)), _users(path, source, roles))
+        return ItemPairs(losers, winners, np.ones(len(winners)), users_of(path, source, roles))
     if layout == "item":
         first, second = (source.words(roles[f"item_{side}"][0]) for side in "ab")
-        votes = _votes(path, source, roles, config.labels, (first, second))
+        votes = votes_of(path, source, roles, config.labels, (first, second))
         return ItemPairs(first[votes.rows], second[votes.rows], votes.labels, votes.users)
-    votes = _votes(path, source, roles, config.labels)
+    votes = votes_of(path, source, roles, config.labels)
     # A slice copies nothing, and features may be large.
     rows = votes.rows if roles["label"][1:] else slice(None)
     if layout == "features":
@@ -128,107 +122,10 @@ def _texts(path: Path, source: Source, roles: Roles, layout: str, config: Reward
     texts = {r: [*map(parsed_cell, source.values(roles[r][0]))] for r in ("prompt", *sides) if r in roles}
     if layout == "chosen":
         count = len(texts["chosen"])
-        votes = Votes(np.arange(count), np.ones(count), _users(path, source, roles))
+        votes = Votes(np.arange(count), np.ones(count), users_of(path, source, roles))
     else:
-        votes = _votes(path, source, roles, config.labels)
+        votes = votes_of(path, source, roles, config.labels)
     texts = {role: [column[row] for row in votes.rows] for role, column in texts.items()}
     return text_pairs(
         texts.get("prompt"), texts[sides[0]], texts[sides[1]], votes.labels, votes.users, str(path)
     )
-
-
-def _votes(
-    path: Path,
-    source: Source,
-    roles: Roles,
-    spellings: list[str] | None,
-    items: tuple[Names, Names] | None = None,
-) -> Votes:
-    if roles["label"][1:] and "user" in roles:
-        raise UserError(
-            f"{path}: each of {listed(roles['label'])} is one user's labels, but {roles['user'][0]!r} names "
-            "users too. Name one column with columns.label, or set columns.user=none."
-        )
-    return read_votes(source, roles["label"], _users(path, source, roles), spellings, items)
-
-
-def _users(path: Path, source: Source, roles: Roles) -> Names | None:
-    """7 and 7.0 are one person, who must not become two units of privacy."""
-    if "user" not in roles:
-        return None
-    names, places = np.unique(source.words(roles["user"][0]), return_inverse=True)
-    users = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names.tolist()]
-    refuse_two_spellings(str(path), users)
-    return np.array(users, dtype=object)[places]
-
-
-def _label_files(folder: Path) -> list[Path]:
-    files = [
-        file for file in folder.iterdir() if file.suffix.lower() in _LABEL_SUFFIXES and file.name[0] != "."
-    ]
-    if not files:
-        raise UserError(
-            f"{folder} holds no label files. Put those that the labelling page saved there, or name a file."
-        )
-    return sorted(files, key=lambda file: (file.stat().st_mtime, file.name))
-
-
-def _query_labels(files: list[Path], config: RewardConfig) -> SegmentPairs:
-    """A labeller may save more than once, so of two files that share a user and a pair the newer counts.
-
-    Files that name no user may be by different people, and all count.
-    """
-    queries = find_queries(files[0], config.queries)
-    if queries is None:
-        raise UserError(
-            f"Cannot find the queries that {files[0]} labels. Name their folder with queries=PATH."
-        )
-    answers: dict[tuple[str, int], list[float]] = {}
-    for file in files:
-        for (user, pair), newer in _answers(file, queries, config).items():
-            older = answers.get((user, pair), [])
-            # One added row would take others out, which is more than these methods' noise hides.
-            if user and config.method in _COMPARISON_METHODS and Counter(older) - Counter(newer):
-                raise UserError(
-                    f"{file} changes the label that {user!r} gave pair {pair} in an older file, and method="
-                    f"{config.method} does not protect a change. Remove the older file, or protect whole "
-                    "users with method=user_adaptive."
-                )
-            answers[user, pair] = newer if user else older + newer
-    refuse_two_spellings(str(files[0].parent), (user for user, _ in answers))
-    rows = [(user, pair, label) for (user, pair), labels in sorted(answers.items()) for label in labels]
-    if not rows:
-        raise UserError(f"{files[0]} holds no labels. Give at least one labelled pair.")
-    table = np.array(rows, dtype=object)
-    users, pairs, labels = table[:, 0], table[:, 1].astype(np.int64), table[:, 2].astype(np.float64)
-    named = users != ""
-    if named.any() and not named.all():
-        raise UserError(
-            f"Some label files in {files[0].parent} name their users and some do not. Add a `user` to all."
-        )
-    return SegmentPairs(
-        queries.segments.take(pairs),
-        labels,
-        users if named.all() else None,
-        queries.provenance,
-        queries.segments,
-    )
-
-
-def _answers(file: Path, queries: Queries, config: RewardConfig) -> dict[tuple[str, int], list[float]]:
-    with open_source(file, config.columns, Reading(config.encoding)) as (source, found):
-        roles = found.names
-        if "pair" not in roles or "label" not in roles:
-            raise UserError(
-                f"{file} has no `pair` and `label`, so it does not label queries. Move it out of the folder."
-            )
-        if "queries" in roles and (other := source.words(roles["queries"][0]) != queries.name).any():
-            problem = "names other queries than those found. Give their folder as queries=PATH"
-            raise source.error(roles["queries"][0], int(other.argmax()), problem)
-        pairs = whole_numbers(source, roles["pair"][0], 0, len(queries.segments) - 1, "the number of a pair")
-        votes = _votes(file, source, roles, config.labels)
-    users = [""] * len(pairs) if votes.users is None else votes.users.tolist()
-    answers: dict[tuple[str, int], list[float]] = {}
-    for user, pair, label in zip(users, pairs[votes.rows].tolist(), votes.labels.tolist(), strict=True):
-        answers.setdefault((user, pair), []).append(label)
-    return answers

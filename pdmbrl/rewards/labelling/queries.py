@@ -1,10 +1,8 @@
 """`pdmbrl queries`: segments to label, drawn from a released world model and so from no real trajectory."""
 
-import base64
 import hashlib
 import json
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +20,10 @@ from pdmbrl.models.loading import open_simulator, read_world
 from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
+from pdmbrl.rewards.labelling.pages import labelling_pages
+from pdmbrl.rewards.labelling.scenes import scene_of
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.step_functions import StepFunction
 
 PAGE_FILE = "label.html"
@@ -41,6 +40,8 @@ class QueriesResult:
     pairs: int
     page: Path
     labels: Path | None
+    pages: tuple[Path, ...] = ()
+    """`page`, and any further ones over which the pairs are split to keep each small enough to send."""
 
 
 @exact_float32()
@@ -81,17 +82,27 @@ def make_queries(
     if not np.isfinite(segments.steps).all():
         raise UserError(f"The world model in {config.run} gives values that are not finite. Get a new copy.")
     queries = Queries(segments, hashlib.sha256(stored.content).hexdigest(), private)
-    contents = {
-        QUERY_FILE: queries.to_bytes(),
-        PAGE_FILE: labelling_page(queries, world.env_id, world.schema).encode(),
-    }
+    scene = scene_of(world.env_id, world.spaces.env_settings, world.observation_dim)
+    first, *others = labelling_pages(queries, world.schema, scene, config.goal)
+    pages = {PAGE_FILE: first} | {f"label-{number}.html": page for number, page in enumerate(others, 2)}
+    contents = {QUERY_FILE: queries.to_bytes()} | {name: page.encode() for name, page in pages.items()}
+    if config.goal is None and not config.users:
+        warn(
+            "The page does not say what to judge by. Add goal='...', such as goal='Stay upright, with little effort'."
+        )
     if judge is not None:
         name = {"queries": queries.name}
         lines = (f"{json.dumps(name | row)}\n" for row in simulated_labels(segments, judge, config))
         contents[LABELS_FILE] = "".join(lines).encode()
     for file, content in contents.items():
         write_atomically(out / file, content)
-    return QueriesResult(out, config.pairs, out / PAGE_FILE, out / LABELS_FILE if judge else None)
+    return QueriesResult(
+        out,
+        config.pairs,
+        out / PAGE_FILE,
+        out / LABELS_FILE if judge else None,
+        tuple(out / name for name in pages),
+    )
 
 
 @torch.no_grad()
@@ -138,25 +149,3 @@ def _with_discrete(
     places, mixed = world.schema.continuous_actions, world.actions.restore(drawn)
     mixed[:, places] = actions[:, places]
     return mixed
-
-
-def labelling_page(queries: Queries, env_id: str | None, schema: Schema | None = None) -> str:
-    """One HTML file that needs no server and makes no request."""
-    segments = queries.segments
-    shown = segments.steps[segments.mask()]
-    low, high = shown.min(0), shown.max(0)
-    # A plot needs no more than a byte for each value.
-    levels = np.rint(255 * (segments.steps - low) / np.where(high > low, high - low, 1)).clip(0, 255)
-    schema = schema or Schema.of_numbers(segments.observation_dim, len(low) - segments.observation_dim)
-    data = {
-        "queries": queries.name,
-        "env": env_id,
-        "longest": segments.steps.shape[2],
-        "lengths": segments.lengths.tolist(),
-        "names": [column.name for column in (*schema.observations, *schema.actions)],
-        "low": low.tolist(),
-        "high": high.tolist(),
-        "levels": base64.b64encode(levels.astype(np.uint8).tobytes()).decode(),
-    }
-    template = files("pdmbrl.rewards.labelling").joinpath("page.html").read_text(encoding="utf-8")
-    return template.replace("__DATA__", json.dumps(data).replace("<", "\\u003c"))
