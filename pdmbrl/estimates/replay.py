@@ -15,6 +15,7 @@ from torch import Tensor
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.estimates import stress
 from pdmbrl.estimates.assessment import Assessment, Logs, Queries
+from pdmbrl.estimates.scorecard import Scorecard
 from pdmbrl.models.chance import Disturbance
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
@@ -71,6 +72,8 @@ class Replay:
     def assess(self, logs: Logs, queries: Queries) -> Assessment:
         records, rewards = logs.records, logs.rewards
         data, logged = records.data, LoggedSteps.of(self.world, records.data)
+        columns = torch.column_stack([logged.errors, logged.disagreement, logged.departure]).numpy()
+        sizes = stress.measure_sizes(self.world, records, columns, queries.means["estimate_errors"])
         returns = np.zeros(data.episodes)
         # Episodes of like length go side by side.
         order = np.argsort(data.lengths, kind="stable")
@@ -78,14 +81,17 @@ class Replay:
             episodes = order[first : first + self.side_by_side]
             seed = queries.randomness.generator("estimate_replay", first).integers(2**63)
             generator = torch.Generator().manual_seed(int(seed))
-            returns[episodes] = self._returns(data, logged, episodes, generator)
+            returns[episodes] = self._returns(data, logged, sizes, episodes, generator)
         gains = returns - np.add.reduceat(rewards, data.offsets[:-1])
-        columns = torch.column_stack([logged.errors, logged.disagreement, logged.departure]).numpy()
-        sizes = stress.measure_sizes(self.world, records, columns, queries.means["estimate_errors"])
         return Assessment(gains, *stress.stress_test(self.world, self.policy, sizes))
 
     def _returns(
-        self, data: Trajectories, logged: LoggedSteps, episodes: np.ndarray, generator: torch.Generator
+        self,
+        data: Trajectories,
+        logged: LoggedSteps,
+        sizes: stress.Sizes,
+        episodes: np.ndarray,
+        generator: torch.Generator,
     ) -> Floats:
         """[episodes]. One that the logs cut short is cut at the same step; any other goes on to its end."""
         world, schema = self.world, self.world.schema
@@ -96,10 +102,9 @@ class Replay:
         if world.ending is not None and data.rewards is not None:
             luck = (torch.from_numpy(data.rewards)[lasts] - logged.last_rewards[lasts]) * terminated[lasts]
         given = [index for index, column in enumerate(schema.observations) if column.external or column.step]
-        states, playing = _filled(world, states_of[firsts]), torch.arange(len(episodes))
-        returns = torch.zeros(len(episodes), dtype=torch.float64)
-        for time in range(int(limits.max())):
-            rows = firsts[playing] + time
+        states, card = _filled(world, states_of[firsts]), Scorecard(limits)
+        while len(playing := card.playing):
+            rows, actions = firsts[playing] + card.time, self.policy(states)
             is_logged, has_next = rows <= lasts[playing], rows < lasts[playing]
             rows = torch.minimum(rows, lasts[playing])
             # A draw below the chance of ending ends the episode. The log tells on which side it fell.
@@ -107,17 +112,14 @@ class Replay:
             known = torch.where(terminated[rows], draws * chances, chances + draws * (1 - chances))
             errors = logged.errors[rows].masked_fill(~is_logged[:, None], torch.nan)
             disturbance = Disturbance(errors, 0.0, torch.where(is_logged, known, draws), luck[playing])
-            step = world.step(states, self.policy(states), generator, disturbance=disturbance)
-            returns[playing] += step.rewards
+            step = world.step(states, actions, generator, disturbance=disturbance)
+            distances = stress.distances_from_logs(world, sizes, states, actions, step.means)[0]
             states = step.next_observations
             if given:
                 real = states_of[rows + has_next][:, given]
                 states[:, given] = torch.where(has_next[:, None] & ~real.isnan(), real, states[:, given])
-            goes_on = ~step.terminated & (time + 1 < limits[playing])
-            states, playing = states[goes_on], playing[goes_on]
-            if not len(playing):
-                break
-        return returns.numpy()
+            states = states[card.add(step, distances)]
+        return card.returns.numpy()
 
 
 def _filled(world: WorldModel, states: Tensor) -> Tensor:

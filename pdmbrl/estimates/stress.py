@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.estimates.assessment import Allowance
+from pdmbrl.estimates.scorecard import Scorecard
 from pdmbrl.models.chance import TRULY_UNCERTAIN, Disturbance
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.uncertainty import deviation
@@ -28,6 +29,8 @@ _LEAN, _LEAN_OF_CHANCE = 0.3, 0.1
 _NEAREST, _BEYOND, _FURTHEST = 0.7, 2.5, 8.0
 # In spreads of a column.
 _USUAL_SPREADS, _FURTHEST_DRIFT = 2.5, 0.15
+# In spreads of a reward, down and up. What lies beyond the logs is more often worse than better.
+_OF_A_LOST_STEP, _OF_A_CREDIT = (0.4, 0.15), 0.08
 _OF_THE_GAIN, _OF_THE_SPREAD_BY_CATEGORIES = 0.08, 0.3
 # The middle and the half-width of a unit's vote on a size, and on its episodes' length, in octaves.
 _SIZE_OCTAVES, _LENGTH_OCTAVES = (-3.0, 6.0), (7.0, 7.0)
@@ -88,11 +91,21 @@ def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowa
     leans = torch.cat([torch.zeros_like(signs[:1]), signs, -signs])
     episodes = min(max(_STEPS_PER_WORLD // sizes.length, _FEWEST_EPISODES), _MOST_EPISODES)
     starts = world.reset(episodes, generator).repeat(len(leans), 1)
-    returns, beyond = _leaning_returns(world, policy, sizes, starts, leans)
-    returns = returns.view(len(leans), episodes)
+    card, beyond = _leaning_returns(world, policy, sizes, starts, leans)
+    returns = card.returns.view(len(leans), episodes)
     plain, spread = float(returns[0].mean()), max(float(returns[0].std()), 1e-6)
     changes = returns[1:].mean(1) - plain
     below, above = (math.sqrt(2 * float(side.clamp(min=0).square().mean())) for side in (-changes, changes))
+    # What a lost episode is credited with is a guess. Where it may end, it may earn nothing more.
+    lost_steps, credited = (
+        part[:episodes].double().mean().item() for part in (card.lost_steps, card.credited)
+    )
+    down, up = (
+        math.hypot(part * card.reward_spread * lost_steps, _OF_A_CREDIT * credited)
+        for part in _OF_A_LOST_STEP
+    )
+    forgone = 0.5 * credited * world.may_terminate
+    below, above = math.hypot(below, down, max(forgone, 0)), math.hypot(above, up, min(forgone, 0))
     if any(not column.external for column in world.schema.categories.values()):
         # A replay draws these afresh, and no lean reaches them.
         below, above = (math.hypot(side, _OF_THE_SPREAD_BY_CATEGORIES * spread) for side in (below, above))
@@ -101,22 +114,24 @@ def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowa
 
 def _leaning_returns(
     world: WorldModel, policy: Policy, sizes: Sizes, states: Tensor, leans: Tensor
-) -> tuple[Tensor, float]:
-    """Returns [rows], and the share of the first world's steps that lie beyond the logs.
+) -> tuple[Scorecard, float]:
+    """The episodes' scores, and the share of the first world's steps that lie beyond the logs.
 
     states: [rows, state_dim], as many for each world, and in their order.
     leans: [worlds, targets + 2], for each target, for the chance of ending and for the last reward.
     """
-    generator, playing = torch.Generator().manual_seed(1), torch.arange(len(states))
-    returns, beyond, seen = torch.zeros(len(states), dtype=torch.float64), 0, 0
-    may_end = world.ending is not None or ((task := world.spaces.task()) and not task.never_terminates)
-    horizon = max(world.horizon, sizes.length) if may_end else sizes.length
+    generator, worlds = (
+        torch.Generator().manual_seed(1),
+        torch.arange(len(states)) // (len(states) // len(leans)),
+    )
+    horizon = max(world.horizon, sizes.length) if world.may_terminate else sizes.length
+    card, beyond, seen = Scorecard(torch.full((len(states),), horizon), _LONGEST_PLAYED), 0, 0
     last_spread = float(world.ending.reward.scale) if world.ending else 0.0
-    worlds = playing // (len(states) // len(leans))
-    is_plain, distances, parts = worlds == 0, torch.ones(len(states)), torch.full((1, 1), _LEAN_OF_CHANCE)
-    for _ in range(min(horizon, _LONGEST_PLAYED)):
+    distances, parts = torch.ones(len(states)), torch.full((1, 1), _LEAN_OF_CHANCE)
+    while len(states):
         # A step leans by the distance of the one before, which saves asking the model twice.
-        lean, actions = leans[worlds[playing]] * distances[:, None], policy(states)
+        own, actions = worlds[card.playing], policy(states)
+        lean = leans[own] * distances[:, None]
         draws = torch.rand(len(states), generator=generator) * (_LEAN_OF_CHANCE * lean[:, -2]).exp()
         biases, last_rewards = (
             parts * sizes.errors * lean[:, :-2],
@@ -125,18 +140,15 @@ def _leaning_returns(
         step = world.step(
             states, actions, generator, disturbance=Disturbance(None, biases, draws, last_rewards)
         )
-        returns[playing] += step.rewards
-        distances = _distances(world, sizes, states, actions, step.means)
-        beyond += int((distances[is_plain[playing]] > _BEYOND).sum())
-        seen += int(is_plain[playing].sum())
-        of_chance = _LEAN_OF_CHANCE * ~_has_drifted(world, states, worlds[playing], leans)
+        of_state, of_action = distances_from_logs(world, sizes, states, actions, step.means)
+        distances = torch.maximum(of_state, of_action).clamp(_NEAREST, _FURTHEST)
+        beyond, seen = beyond + int((distances[own == 0] > _BEYOND).sum()), seen + int((own == 0).sum())
+        of_chance = _LEAN_OF_CHANCE * ~_has_drifted(world, states, own, leans)
         parts = torch.where(step.deviations.mean(0) > TRULY_UNCERTAIN, of_chance, _LEAN)
-        states, playing, distances, parts = (
-            part[~step.terminated] for part in (step.next_observations, playing, distances, parts)
-        )
-        if not len(playing):
-            return returns, beyond / seen
-    return returns * max(1.0, horizon / _LONGEST_PLAYED), beyond / seen
+        goes_on = card.add(step, of_state)
+        states, distances, parts = (part[goes_on] for part in (step.next_observations, distances, parts))
+    lost = float(card.lost_steps[worlds == 0].sum())
+    return card, (beyond + lost) / (seen + lost)
 
 
 def _has_drifted(world: WorldModel, states: Tensor, worlds: Tensor, leans: Tensor) -> Tensor:
@@ -153,14 +165,12 @@ def _has_drifted(world: WorldModel, states: Tensor, worlds: Tensor, leans: Tenso
     return torch.nn.functional.pad(has_drifted, (0, world.spaces.target_dim - size))[worlds]
 
 
-def _distances(world: WorldModel, sizes: Sizes, states: Tensor, actions: Tensor, means: Tensor) -> Tensor:
-    """[rows]: from the logs, by the members' disagreement, the action or the state, whichever is furthest."""
+def distances_from_logs(
+    world: WorldModel, sizes: Sizes, states: Tensor, actions: Tensor, means: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each [rows]: by the members' disagreement or the state, whichever is further, and by the action."""
     disagreement, departure = strangeness(world, states, actions, means)
     size = world.observation_dim
     spreads = world.observations.standardised(states[:, :size]) * ~world.external_targets[:size]
-    ratios = (
-        disagreement / sizes.disagreement,
-        departure / sizes.departure,
-        spreads.abs().amax(1) / _USUAL_SPREADS,
-    )
-    return torch.stack(ratios).amax(0).clamp(_NEAREST, _FURTHEST)
+    of_state = torch.maximum(disagreement / sizes.disagreement, spreads.abs().amax(1) / _USUAL_SPREADS)
+    return of_state, departure / sizes.departure
