@@ -26,8 +26,9 @@ from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.tasks.schema import MOST_ONE_HOT
 from pdmbrl.world import clustering
-from pdmbrl.world.coding import distinct, spellings_of
 from pdmbrl.world.records import Records
+from pdmbrl.world.requests import CLUSTERING_ROUNDS
+from pdmbrl.world.spellings import distinct, spellings_of
 
 # An action that is logged more rarely than this in a state counts as beyond the logs there.
 _LEAST_CHANCE = 0.02
@@ -80,7 +81,7 @@ class DoublyRobust:
         asked = [
             *means.scale_requests(0.15),
             Request("estimate_features", 0.15, rounds=2),
-            Request("estimate_cells", 0.4 * self._clusters, rounds=clustering.ROUNDS),
+            Request("estimate_cells", 0.4 * self._clusters, rounds=CLUSTERING_ROUNDS),
             Request("estimate_values", 0.9, rounds=state_values.CORRECTION_ROUNDS * partitions),
             Request("estimate_chances", 0.5, rounds=1 + partitions),
             Request("estimate_shift", 0.3, rounds=3),

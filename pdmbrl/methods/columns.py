@@ -5,7 +5,7 @@ import math
 from pdmbrl.config.recipe import ColumnsRecipe
 from pdmbrl.methods.growth import USUAL_SIGNAL
 from pdmbrl.methods.problem import Cohort, Problem
-from pdmbrl.world.evidence import partitions
+from pdmbrl.world.requests import partitions
 
 
 def columns_recipe(

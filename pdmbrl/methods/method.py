@@ -1,17 +1,21 @@
 """What a method is: its recipes, its stages and the keys that it takes."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pdmbrl.config.recipe import PolicyRecipe, WorldRecipe
 from pdmbrl.config.sizes import check_network
 from pdmbrl.config.train import ModelConfig, TrainPrivacyConfig
 from pdmbrl.methods.problem import Cohort, Problem
-from pdmbrl.models.world import WorldModel
-from pdmbrl.policy.rewards import RewardScale
-from pdmbrl.policy.training import LoggedExperience
-from pdmbrl.world.fitting import WorldFitter
-from pdmbrl.world.records import Records
+
+if TYPE_CHECKING:  # `inspect` asks for recipes, and does not wait for torch.
+    from pdmbrl.models.world import WorldModel
+    from pdmbrl.policy.rewards import RewardScale
+    from pdmbrl.policy.training import LoggedExperience
+    from pdmbrl.world.fitting import WorldFitter
+    from pdmbrl.world.records import Records
 
 
 class Method(ABC):

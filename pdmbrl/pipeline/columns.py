@@ -16,7 +16,7 @@ from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import spelling
 from pdmbrl.tasks.task import Task
-from pdmbrl.world.coding import codes, distinct, spellings_of
+from pdmbrl.world.spellings import codes, distinct, spellings_of
 
 Setting = TypeVar("Setting")
 

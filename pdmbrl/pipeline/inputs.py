@@ -12,13 +12,13 @@ from pdmbrl.data.trajectories.checks import actions_out_of_bounds, check_for_tra
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
-from pdmbrl.methods.problem import Problem
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.columns import declared_schema, refuse_unlisted_actions
+from pdmbrl.pipeline.problems import task_for
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
-from pdmbrl.tasks.task import Task, load_task
+from pdmbrl.tasks.task import Task
 from pdmbrl.world.records import Records
 
 Bound = float | tuple[float, ...] | None
@@ -46,16 +46,6 @@ def content_digest(data: Trajectories) -> str:
             assert column is not None
             digest.update(column[rows].tobytes())
     return digest.hexdigest()
-
-
-def task_for(data: Trajectories, env_id: str | None) -> Task | None:
-    """The environment `env_id`, or else the data's own. With that id come the data's settings."""
-    env_id = env_id or data.env_id
-    if env_id is None or env_id.lower() == "none":
-        return None
-    if env_id != data.env_id:
-        return load_task(env_id).seen_as(data.observation_dim)
-    return load_task(env_id, data.env_settings, data.reference_returns).seen_as(data.observation_dim)
 
 
 def load_dataset(
@@ -156,20 +146,3 @@ def _action_bounds(
     if message := actions_out_of_bounds(data, low, high):
         warn(f"{data.source}: {message}")
     return low, high
-
-
-def problem_of(
-    spaces: Spaces, horizon: int | None, has_env: bool, own_termination: bool = False, task_size: str = "auto"
-) -> Problem:
-    task = spaces.task()
-    return Problem(
-        spaces.observation_dim,
-        spaces.action_dim,
-        spaces.has_reward,
-        has_env=has_env,
-        knows_termination=own_termination or (task is not None and task.terminated is not None),
-        may_terminate=own_termination or task is None or not task.never_terminates,
-        horizon=horizon,
-        task_size=task_size,
-        schema=spaces.schema,
-    )

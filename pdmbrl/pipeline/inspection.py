@@ -5,22 +5,23 @@ from dataclasses import dataclass, replace
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
-from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
+from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.summary import Summary, summarise
 from pdmbrl.methods import method_named
-from pdmbrl.models.world import Spaces
+from pdmbrl.methods.problem import Cohort
+from pdmbrl.methods.recipes import world_recipe
+from pdmbrl.models.spaces import Spaces
 from pdmbrl.pipeline.columns import declared_schema
-from pdmbrl.pipeline.inputs import problem_of, task_for
+from pdmbrl.pipeline.problems import problem_of, task_for
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.suggestion import discrete_looking_actions, train_command
-from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
-from pdmbrl.world.fitting import requests
+from pdmbrl.world.requests import requests
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,8 @@ def _noise(
     )
     budget = Budget(privacy.epsilon, privacy.delta, "unit", privacy.accountant)
     budget.release_count(count)
-    plans = budget.divide(
-        requests(WorldStage(method_named(TrainConfig.method), problem, privacy).recipe(count))
-    )
+    method, cohort = method_named(TrainConfig.method), Cohort(count, privacy.epsilon)
+    plans = budget.divide(requests(world_recipe(method, problem, cohort, ModelConfig(), PriorConfig())))
     return tuple(
         Noise(
             name,

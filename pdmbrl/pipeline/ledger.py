@@ -15,6 +15,7 @@ from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
+from pdmbrl.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,6 @@ def _listed(entry: Entry) -> LedgerRun:
 
 
 def _of_run(run: str) -> Ledger:
-    from pdmbrl.runs.folder import RunFolder  # It loads torch, which a dataset's ledger does without.
-
     if (ledger := Ledger.of_run(RunFolder.open(run).run_id)) is None:
         raise UserError(
             f"No ledger in {home()} holds {run}: it reused another run's model, stopped before it spent "

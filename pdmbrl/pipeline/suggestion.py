@@ -11,7 +11,7 @@ from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
-from pdmbrl.world.coding import distinct, spellings_of
+from pdmbrl.world.spellings import distinct, spellings_of
 
 _MOST_SUGGESTED_VALUES = 32
 _PLAIN_VALUE = re.compile(r"[\w.+-]+")

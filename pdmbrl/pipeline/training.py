@@ -17,9 +17,10 @@ from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.aside import training_part, units_aside
 from pdmbrl.pipeline.estimating import EstimateResult, estimate_aside
-from pdmbrl.pipeline.inputs import Dataset, problem_of
+from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import POLICY_PARTS, OwnParts, ask_for_again
 from pdmbrl.pipeline.policy_stage import PolicyStage, chosen_learner
+from pdmbrl.pipeline.problems import problem_of
 from pdmbrl.pipeline.resuming import TRAINING, edition_of
 from pdmbrl.pipeline.reuse import inherited
 from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand

@@ -15,9 +15,10 @@ from pdmbrl.methods.keys import warn_of_network_keys, warn_unused
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.models.world import Spaces
-from pdmbrl.pipeline.inputs import Dataset, problem_of
+from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
 from pdmbrl.pipeline.planning import plan_budget
+from pdmbrl.pipeline.problems import problem_of
 from pdmbrl.pipeline.public_inputs import public_caveats, public_names
 from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.guarantee import Guarantee

@@ -10,11 +10,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from pydantic import ConfigDict
-from torch import Tensor
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
@@ -23,6 +22,9 @@ from pdmbrl.runs import checksums, files, limits, ownership
 from pdmbrl.runs.checksums import FORMAT_FILE, Checksums
 from pdmbrl.runs.stored import Stored, explained_damage
 from pdmbrl.runs.tensors import Meta, Tensors, decode, encode, read_header
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT_VERSION = 1
 WORLD_MODEL_FILE = "world_model.safetensors"
@@ -204,7 +206,7 @@ class RunFolder:
                 for name in (*folders, *names):
                     files.refuse_links(Path(parent), Path(parent, name))
 
-    def save_checkpoint(self, name: str, tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> None:
+    def save_checkpoint(self, name: str, tensors: Mapping[str, "Tensor"], meta: Mapping[str, Any]) -> None:
         """Write a checksummed checkpoint and a spare copy of it.
 
         The spare is never an older state: going back to one would repeat rounds whose results were
@@ -259,7 +261,7 @@ class RunFolder:
     def publish_json(self, name: str, value: Any) -> None:
         self.publish_text(name, f"{files.to_json(value)}\n")
 
-    def publish_tensors(self, name: str, tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> None:
+    def publish_tensors(self, name: str, tensors: Mapping[str, "Tensor"], meta: Mapping[str, Any]) -> None:
         self.publish_bytes(name, encode(tensors, meta))
 
     def has(self, name: str) -> bool:

@@ -1,18 +1,22 @@
 """Tensors with JSON metadata, as safetensors bytes."""
 
+from __future__ import annotations
+
 import io
 import json
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-import safetensors.torch
 from safetensors import SafetensorError
-from torch import Tensor
 
 from pdmbrl.runs.files import parse_json
 from pdmbrl.runs.limits import MAX_TEXT_BYTES
 
-Tensors = dict[str, Tensor]
+# Opening a run's folder does not wait for torch.
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Tensors = dict[str, "Tensor"]
 Meta = dict[str, Any]
 
 _META_KEY = "pdmbrl"
@@ -21,6 +25,8 @@ _FOREIGN = "not a tensor file written by pdmbrl"
 
 
 def encode(tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> bytes:
+    import safetensors.torch
+
     # Copies, because safetensors refuses views that share memory.
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(copies, metadata={_META_KEY: json.dumps(dict(meta))})
@@ -28,6 +34,8 @@ def encode(tensors: Mapping[str, Tensor], meta: Mapping[str, Any]) -> bytes:
 
 def decode(data: bytes) -> tuple[Tensors, Meta]:
     """The inverse of `encode`. Raises ValueError for anything else."""
+    import safetensors.torch
+
     stored = read_header(io.BytesIO(data)).get("__metadata__")
     try:
         tensors, meta = safetensors.torch.load(data), parse_json(stored[_META_KEY] if stored else "null")

@@ -1,25 +1,34 @@
 """A reward that is known as a formula over columns. It is parsed into tensor operations, and never run."""
 
+from __future__ import annotations
+
 import ast
 import difflib
+import math
 import operator
 import re
 from collections.abc import Callable
 from functools import reduce
 from itertools import pairwise
-from typing import Any
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_FORMULA_LENGTH, MAX_FORMULA_NESTING
 from pdmbrl.tasks.schema import Column, Schema
 
-Term = Callable[[tuple[Tensor, ...]], Tensor]
+if TYPE_CHECKING:  # `inspect` checks a formula, and does not wait for torch.
+    from torch import Tensor
+
+Term = Callable[[tuple["Tensor", ...]], "Tensor"]
 """(observations, actions, next observations), each [rows, columns] -> [rows]."""
 
 _OBSERVED, _TAKEN, _NEXT = range(3)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda first, *others: getattr(first, name)(*others)
+
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -34,18 +43,18 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.GtE: operator.ge,
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
-    **dict.fromkeys((ast.And, ast.BitAnd), torch.logical_and),
-    **dict.fromkeys((ast.Or, ast.BitOr), torch.logical_or),
+    **dict.fromkeys((ast.And, ast.BitAnd), _method("logical_and")),
+    **dict.fromkeys((ast.Or, ast.BitOr), _method("logical_or")),
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
-    ast.Not: torch.logical_not,
+    ast.Not: _method("logical_not"),
 }
 # Each with the fewest and the most arguments that it takes.
 _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], int, int]] = {
-    "min": (lambda *values: reduce(torch.minimum, values), 2, 32),
-    "max": (lambda *values: reduce(torch.maximum, values), 2, 32),
-    "where": (lambda test, if_so, if_not: torch.where(test != 0, if_so, if_not), 3, 3),
-    **{name: (getattr(torch, name), 1, 1) for name in ("abs", "sqrt", "exp", "log", "sin", "cos")},
+    "min": (lambda *values: reduce(_method("minimum"), values), 2, 32),
+    "max": (lambda *values: reduce(_method("maximum"), values), 2, 32),
+    "where": (lambda test, if_so, if_not: if_so.where(test != 0, if_not), 3, 3),
+    **{name: (_method(name), 1, 1) for name in ("abs", "sqrt", "exp", "log", "sin", "cos")},
 }
 
 
@@ -129,7 +138,7 @@ class Formula:
         if code == column.other and column in self._schema.actions:
             raise _error(f"compares {column.name} with {text.value!r}. Use one of its action_values")
         # A value that is not listed is no other unlisted value either.
-        wanted = torch.nan if code == column.other else code
+        wanted = math.nan if code == column.other else code
         return lambda step: test(term(step), wanted).float()
 
     def _column(self, node: ast.expr) -> tuple[Column, Term]:
@@ -156,7 +165,7 @@ class Formula:
 def _chained(tests: list[Callable[..., Tensor]]) -> Callable[..., Tensor]:
     """As in `7 <= hour < 23`."""
     return lambda *values: reduce(
-        torch.logical_and, (test(*pair) for test, pair in zip(tests, pairwise(values), strict=True))
+        _method("logical_and"), (test(*pair) for test, pair in zip(tests, pairwise(values), strict=True))
     )
 
 

@@ -17,7 +17,6 @@ from pdmbrl.world.examples import on_device
 from pdmbrl.world.records import Records
 from pdmbrl.world.returns import ReturnScale
 
-ROUNDS = 2
 # A code's columns: the value's log-frequency, the return, the chance of an end, and then mixtures of the
 # action.
 _MIXTURES = CODE_WIDTH - 3

@@ -10,8 +10,8 @@ from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.effects import Cells
 from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.privacy.units import Indices
+from pdmbrl.world.requests import CLUSTERING_ROUNDS
 
-ROUNDS = 13
 # The last rounds only move the centres.
 _SETTLING_ROUNDS, _MOST_CELLS, _SPLIT_DISTANCE = 2, 1024, 0.05
 
@@ -32,8 +32,8 @@ def private_cells(
     centres, counts, distance = np.zeros((1, width)), np.array([math.inf]), math.sqrt(width)
     bound = 1.5 * math.sqrt(rows * 1.5)
     noise = tallies.deviation(bound)
-    for done in range(ROUNDS):
-        if done < ROUNDS - _SETTLING_ROUNDS:
+    for done in range(CLUSTERING_ROUNDS):
+        if done < CLUSTERING_ROUNDS - _SETTLING_ROUNDS:
             large = np.flatnonzero(counts > 2 * max(least, 4 * noise))[: _MOST_CELLS - len(centres)]
             apart = _SPLIT_DISTANCE * distance * _directions(centres, len(large), rng)
             centres[large] -= apart

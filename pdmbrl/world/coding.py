@@ -1,17 +1,15 @@
 """Logged rows as the states and actions of a schema. Each episode is coded from its own cells alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from pdmbrl.data.trajectories.dataset import Floats, Integers, Trajectories
+from pdmbrl.data.trajectories.dataset import Floats, Trajectories
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.tasks.schema import Column
-from pdmbrl.tasks.spelling import spelling
-
-Spellings = Mapping[float, str] | None
+from pdmbrl.world.spellings import Spellings, codes, spellings_of
 
 
 def coded(data: Trajectories, encoder: Encoder) -> Trajectories:
@@ -26,25 +24,6 @@ def coded(data: Trajectories, encoder: Encoder) -> Trajectories:
     frames, actions = _carried_forward(frames, data), _coded(data.actions, schema.actions, books[1])
     states = frames if schema.history == 1 else _with_history(frames, actions, data, encoder)
     return replace(data, observations=states, actions=actions, next_observations=following, spellings={})
-
-
-def spellings_of(data: Trajectories) -> tuple[list[Spellings], list[Spellings]]:
-    """For each observation and each action, what its numbers stand for, if not for themselves."""
-    observations = [data.spellings.get(name) for name in data.observation_names]
-    actions = [data.spellings.get(name) for name in data.action_names]
-    return observations or [None] * data.observation_dim, actions or [None] * data.action_dim
-
-
-def distinct(values: Floats, spellings: Spellings) -> tuple[list[str], Integers]:
-    """The spellings of the different `values` [rows], and which of them each row has. NaN is spelt empty."""
-    numbers, places = np.unique(values, return_inverse=True)
-    known = spellings or {}
-    return [known.get(float(n), spelling(n)) if n == n else "" for n in numbers], places
-
-
-def codes(values: Floats, column: Column, spellings: Spellings) -> Floats:
-    texts, places = distinct(values, spellings)
-    return np.array([column.code_of(text) for text in texts], np.float32)[places]
 
 
 def _coded(table: Floats, columns: Sequence[Column], books: Sequence[Spellings]) -> Floats:

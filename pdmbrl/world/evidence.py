@@ -17,7 +17,6 @@ from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.tallies import NoisedTallies, clipped_entries
 from pdmbrl.privacy.units import Indices
-from pdmbrl.tasks.schema import Schema
 from pdmbrl.world.clustering import nearest, private_cells
 from pdmbrl.world.examples import on_device
 from pdmbrl.world.records import Records
@@ -28,15 +27,6 @@ from pdmbrl.world.returns import ReturnScale, returns_to_go
 _COUNT_WEIGHT, _ROOM = 0.7, 0.9
 _STEPS_PER_ACTION = 4
 _FEW_STEPS = 5.0
-
-
-def partitions(schema: Schema) -> tuple[bool, bool]:
-    """Whether cells are the values of a category, and whether they are clusters. Both may be tried."""
-    return bool(schema.categories), len(schema.observations) > 1 or not schema.categories
-
-
-def value_rounds(tables: int) -> int:
-    return 1 + 4 * tables
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,15 @@
 from pdmbrl.config.recipe import WorldRecipe
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS
-from pdmbrl.world import category_codes, clustering, evidence, returns, trust
+from pdmbrl.tasks.schema import Schema
 
 NETWORK_STAGES = ("dynamics", "prior", "start", "termination")
+CODE_ROUNDS, CLUSTERING_ROUNDS, ERROR_ROUNDS, WIDENING_ROUNDS = 2, 13, 2, 3
+
+
+def partitions(schema: Schema) -> tuple[bool, bool]:
+    """Whether cells are the values of a category, and whether they are clusters. Both may be tried."""
+    return bool(schema.categories), len(schema.observations) > 1 or not schema.categories
 
 
 def requests(recipe: WorldRecipe) -> list[Request]:
@@ -19,16 +25,16 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("episode_length", 0.02 * (recipe.horizon is None), rounds=10),
         Request("termination_rate", 0.01 * bool(ends)),
         Request("return_quantile", 0.01 * bool(recipe.prior and recipe.prior.keep < 1), rounds=12),
-        Request("model_error", recipe.trust_share, rounds=trust.ROUNDS),
+        Request("model_error", recipe.trust_share, rounds=ERROR_ROUNDS),
         Request("error_correlation", 0.01 * bool(recipe.samples and recipe.trust_share)),
         Request("episode_totals", 0.01 * bool(recipe.ending and recipe.prior)),
-        Request("reward_spreads", columns.spreads_share, rounds=returns.WIDENING_ROUNDS),
+        Request("reward_spreads", columns.spreads_share, rounds=WIDENING_ROUNDS),
         Request("column_kinds", columns.kinds_share),
         Request("category_values", columns.values_share),
         Request("unit_size", 0.003 * bool(columns.codes_share or tables)),
-        Request("category_codes", columns.codes_share, rounds=category_codes.ROUNDS),
-        Request("cells", columns.cells_share, rounds=clustering.ROUNDS),
-        Request("state_values", 0.17 * columns.effects_share, rounds=evidence.value_rounds(tables)),
+        Request("category_codes", columns.codes_share, rounds=CODE_ROUNDS),
+        Request("cells", columns.cells_share, rounds=CLUSTERING_ROUNDS),
+        Request("state_values", 0.17 * columns.effects_share, rounds=1 + 4 * tables),
         Request("action_effects", 0.83 * columns.effects_share, rounds=tables),
     ]
     networks = (recipe.model, recipe.prior, recipe.start, ends)

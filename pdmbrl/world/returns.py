@@ -12,11 +12,11 @@ from pdmbrl.models.world import TensorFunction
 from pdmbrl.privacy.statistics import Floats, NoisedMeans
 from pdmbrl.world.lengths import mostly_terminate
 from pdmbrl.world.records import Records
+from pdmbrl.world.requests import WIDENING_ROUNDS
 from pdmbrl.world.scaling import Scales
 
 _LONGEST_UNDISCOUNTED, _FURTHEST_SIGHT = 100, 20
 _MOST_OCTAVES = 14
-WIDENING_ROUNDS = 3
 # In spreads.
 _FURTHEST = 6.0
 

@@ -11,8 +11,8 @@ from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import MISSING_VALUES
-from pdmbrl.world.coding import distinct, spellings_of
 from pdmbrl.world.records import Records
+from pdmbrl.world.spellings import distinct, spellings_of
 
 VALUES_PER_UNIT = 12
 _STEPS = np.array([1 / 60, 1 / 12, 1 / 6, 1 / 4, 1 / 2, 1, 2, 3, 4, 5, 6, 10, 12, 15, 30, 60])

@@ -13,7 +13,6 @@ from pdmbrl.privacy.units import Indices
 from pdmbrl.world.examples import misses
 from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
 
-ROUNDS = 2
 _HELD_OUT_EVERY, _ROWS_PER_UNIT, _CLEAR_OF_NOISE = (5, 20), 64, 5
 # The middle and the half-width of a unit's vote on the error, the action gain and the length, in octaves.
 _ERROR_OCTAVES, _GAIN_OCTAVES, _LENGTH_OCTAVES = (-4.0, 5.0), (1.0, 2.0), (5.0, 5.0)

@@ -10,8 +10,8 @@ import torch
 import pdmbrl
 from pdmbrl.common.compute import Compute
 from pdmbrl.methods import method_named
-from pdmbrl.pipeline.inputs import problem_of
 from pdmbrl.pipeline.policy_stage import PolicyStage
+from pdmbrl.pipeline.problems import problem_of
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.world.released import ReleasedWorld
 from tests.tiny_runs import TINY_POLICY, TINY_PRIOR, UNSAMPLED, run_train, train_tiny
