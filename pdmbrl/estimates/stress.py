@@ -31,6 +31,8 @@ _NEAREST, _BEYOND, _FURTHEST = 0.7, 2.5, 8.0
 _USUAL_SPREADS, _FURTHEST_DRIFT = 2.5, 0.15
 # In spreads of a reward, down and up. What lies beyond the logs is more often worse than better.
 _OF_A_LOST_STEP, _OF_A_CREDIT = (0.4, 0.15), 0.08
+# Where nearly every step is lost, next to nothing bounds the return from below.
+_OF_A_LOST_EPISODE = 20.0
 _OF_THE_GAIN, _OF_THE_SPREAD_BY_CATEGORIES = 0.08, 0.3
 # The middle and the half-width of a unit's vote on a size, and on its episodes' length, in octaves.
 _SIZE_OCTAVES, _LENGTH_OCTAVES = (-3.0, 6.0), (7.0, 7.0)
@@ -100,10 +102,9 @@ def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowa
     lost_steps, credited = (
         part[:episodes].double().mean().item() for part in (card.lost_steps, card.credited)
     )
-    down, up = (
-        math.hypot(part * card.reward_spread * lost_steps, _OF_A_CREDIT * credited)
-        for part in _OF_A_LOST_STEP
-    )
+    lost_share = lost_steps / max(card.time, sizes.length)
+    parts = _OF_A_LOST_STEP[0] + _OF_A_LOST_EPISODE * lost_share**4, _OF_A_LOST_STEP[1]
+    down, up = (math.hypot(part * card.reward_spread * lost_steps, _OF_A_CREDIT * credited) for part in parts)
     forgone = 0.5 * credited * world.may_terminate
     below, above = math.hypot(below, down, max(forgone, 0)), math.hypot(above, up, min(forgone, 0))
     if any(not column.external for column in world.schema.categories.values()):
