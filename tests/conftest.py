@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.browsers import browser, context  # noqa: F401  (They are fixtures.)
+
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 

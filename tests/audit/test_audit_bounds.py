@@ -1,11 +1,12 @@
 import math
 
+import dp_accounting
 import numpy as np
 import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from pdmbrl.auditing.bounds import epsilon_lower_bound, judge
+from pdmbrl.auditing.bounds import epsilon_lower_bound, judge, judge_gaussian
 from pdmbrl.auditing.membership import Roc
 
 
@@ -32,3 +33,14 @@ def test_the_area_under_the_curve_with_ties() -> None:
     members = rng.random(300) < 0.4
     scores = np.round(members + rng.normal(size=300))
     assert Roc.of(scores, members).area == pytest.approx(roc_auc_score(members, scores))
+
+
+@pytest.mark.parametrize("mu", [0.3, 1.5])
+def test_a_gaussian_mechanism_is_never_overstated_and_half_reached(mu: float) -> None:
+    rng, exact = np.random.default_rng(0), dp_accounting.get_epsilon_gaussian(1 / mu, 1e-5)
+    coins = rng.random((8, 50_000)) < 0.5
+    bounds = [
+        judge_gaussian(mu * each + rng.normal(size=len(each)), each, 1e-5).epsilon_lower_bound
+        for each in coins
+    ]
+    assert 0.5 * exact < np.median(bounds) <= max(bounds) < exact

@@ -17,7 +17,10 @@ from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.responses import ResponsePlan
 from pdmbrl.rewards.methods import UNITS
+from tests.audit.faults import FAULTS
+from tests.made_tables import CUSTOMER_KEYS, TANK_KEYS, customer_rows, tank_rows, write_rows
 from tests.own_parts import Residual
+from tests.tiny_runs import TINY_SIZES
 
 SMALL = (
     "dataset=demo-20",
@@ -35,6 +38,7 @@ def run_audit(tmp_path: Path) -> Audit:
         defaults = (
             "membership=false",
             "privacy.noise_seed=0",
+            "repeats=1",
             f"out={tmp_path / str(len(list(tmp_path.iterdir())))}",
         )
         return audit(build_config(COMMAND, parse_arguments([*defaults, *arguments])), **parts)
@@ -96,6 +100,39 @@ def test_it_flags_members_clipped_to_the_whole_norm(
     assert not run_audit(*settings).violated
     monkeypatch.setattr(Clipping, "bound", lambda self, members, layers: self.norm)
     assert run_audit(*settings).violated
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_names_a_planted_fault(run_audit: Audit, monkeypatch: pytest.MonkeyPatch, fault: str) -> None:
+    plant, finding = FAULTS[fault]
+    plant(monkeypatch.setattr)
+    result = run_audit(*SMALL, "model.sampling_rate=0.3", "prior.rounds=1", "canaries=100", "horizon=12")
+    assert result.violated
+    assert finding in " ".join(result.findings)
+
+
+@pytest.mark.parametrize("method", ["private", "bc"])
+@pytest.mark.parametrize("table", ["customers", "tanks"])
+def test_the_mechanisms_of_tables_and_estimates_pass(
+    run_audit: Audit, tmp_path: Path, table: str, method: str
+) -> None:
+    rows, keys = (
+        (customer_rows(600), CUSTOMER_KEYS) if table == "customers" else (tank_rows(200, 16), TANK_KEYS)
+    )
+    keys += ("columns.external=inflow", "history=2", "reward_formula=-pump") * (table == "tanks")
+    path = write_rows(tmp_path / "log.csv", rows)
+    result = run_audit(
+        f"dataset={path}", *keys, *TINY_SIZES[:-4], f"method={method}", "privacy.epsilon=8", "canaries=100"
+    )
+    assert result.findings == ()
+
+
+def test_the_bound_reaches_half_of_a_large_epsilon(run_audit: Audit) -> None:
+    result = run_audit(
+        *SMALL, "prior.rounds=1", "privacy.epsilon=8", "model.share=9", "repeats=15", "horizon=12"
+    )
+    assert 4 < result.epsilon_lower_bound < 8
+    assert result.mu_found == pytest.approx(result.mu_claimed, rel=0.05)
 
 
 @pytest.mark.parametrize("method", sorted(set(UNITS) - {"mle"}))

@@ -1,80 +1,269 @@
-import shutil
-from pathlib import Path
+"""The labelling page in a real browser, from `queries` to `reward`."""
 
+import json
+import os
+import shutil
+
+import gymnasium as gym
 import numpy as np
 import pytest
 
-from pdmbrl.config.queries import QueriesConfig
-from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.preferences.load import load_preferences
+import pdmbrl
+from pdmbrl import UserError
+from pdmbrl.cli.main import main
 from pdmbrl.data.preferences.query_file import read_queries
-from pdmbrl.pipeline.reward import learn_reward
-from pdmbrl.rewards.labelling.queries import make_queries
+from pdmbrl.data.spellings import plain_spelling
+from pdmbrl.rewards.labelling import pages
+from pdmbrl.rewards.labelling.scenes import scene_of
+from tests.made_tables import write_rows
+from tests.tiny_runs import TINY_SIZES, run_train
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-USER = 'Zoë "<b>"'
-
-
-def log_in(page) -> None:
-    page.fill("#user", USER)
-    page.click("#start")
+GOAL = "Stay <b>upright</b> </script>"
+PHONE = {"width": 375, "height": 600}
 
 
-def save(page, path: Path) -> None:
+@pytest.fixture
+def made(world_run, tmp_path):
+    return pdmbrl.make_queries(pdmbrl.QueriesConfig(str(world_run), 20, str(tmp_path / "queries"), goal=GOAL))
+
+
+def opened(context, made, name="Ann"):
+    page = context.new_page()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(made.page.as_uri())
+    return log_in(page, name)
+
+
+def log_in(page, name):
+    page.fill("#user", name)
+    page.keyboard.press("Enter")
+    return page
+
+
+def shown(page):
+    return int(page.get_attribute("#plots", "data-pair"))
+
+
+def press(page, key):
+    page.wait_for_selector("#choose-a:enabled")
+    page.keyboard.press(key)
+
+
+def save(page, folder, button="#save"):
     with page.expect_download() as download:
-        page.click("#save")
-    download.value.save_as(path)
+        page.click(button)
+    download.value.save_as(path := folder / download.value.suggested_filename)
+    return path
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="no chromium on PATH")
-def test_choices_made_in_a_browser_reach_the_reward(world_run: Path, tmp_path: Path) -> None:
-    api = pytest.importorskip("playwright.sync_api")
-    made = make_queries(QueriesConfig(str(world_run), 5, str(tmp_path / "queries"), lead_in=0))
-    segments, requests, errors, chosen = read_queries(made.out).segments, [], [], {}
-    with api.sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM) as browser:
-        page = browser.new_page(offline=True)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(made.page.as_uri())
-        log_in(page)
-        assert page.is_disabled("#save")
+def labels(made):
+    """As `reward` reads them, by user and pair."""
+    pairs = pdmbrl.load_preferences(pdmbrl.RewardConfig(str(made.out)))
+    drawn = [steps.tobytes() for steps in read_queries(made.out).segments.steps]
+    numbers = [drawn.index(steps.tobytes()) for steps in pairs.segments.steps]
+    return dict(zip(zip(pairs.users, numbers, strict=True), pairs.labels, strict=True))
 
-        def shown() -> int:
-            return int(page.get_attribute("#plots", "data-pair"))
 
-        lines = page.locator("polyline").all()
-        assert len(lines) == 8
-        for place, line in enumerate(lines):
-            heights = [-float(point.split(",")[1]) for point in line.get_attribute("points").split()[1:]]
-            column = segments.steps[..., place // 2].astype(float)
-            drawn = column.max() + np.ptp(column) * np.array(heights) / 255
-            assert drawn == pytest.approx(column[shown(), place % 2], abs=np.ptp(column) / 255)
+def test_choices_made_by_keyboard_reach_the_reward(context, made, tmp_path, capsys):
+    page, chosen = opened(context, made, name := 'Zoë "<i>"'), {}
+    for key, label in (("ArrowLeft", 0), ("e", 0.5), ("s", None), ("ArrowRight", 1)):
+        chosen |= {} if label is None else {(name, shown(page)): label}
+        press(page, key)
+    assert page.locator("b, i").count() == 0
+    assert GOAL in page.inner_text("#view")
+    assert page.inner_text("#name") == name
+    file = save(page, made.out)
+    assert labels(made) == chosen
+    assert main(["reward", f"preferences={made.out}", f"out={tmp_path / 'reward'}", "json=true"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["labels"], found["labellers"], found["files"]) == (3, 1, [str(file)])
 
-        chosen[shown()] = 0
-        page.click("#choose-a")
-        page.click("#skip")
-        page.keyboard.press("ArrowLeft")
-        save(page, made.out / "labels-1.jsonl")
-        page.keyboard.press("Backspace")
-        assert page.get_attribute("#choose-a", "aria-pressed") == "true"
-        chosen[shown()] = 1
-        page.keyboard.press("ArrowRight")
 
-        page.reload()
-        log_in(page)
-        assert "Pair 4 of 5. 2 labelled" in page.inner_text("#status")
-        for button, label in (("#choose-tie", 0.5), ("#choose-b", 1)):
-            chosen[shown()] = label
-            page.click(button)
-        assert page.is_disabled("#choose-a")
-        save(page, made.out / "labels-2.jsonl")
+def test_labels_of_other_queries_are_refused(context, made, world_run, tmp_path):
+    other = pdmbrl.make_queries(pdmbrl.QueriesConfig(str(world_run), 20, str(tmp_path / "other"), seed=1))
+    page = opened(context, made)
+    page.click("#choose-a")
+    save(page, other.out)
+    with pytest.raises(UserError, match="other queries"):
+        labels(other)
 
-    assert not errors
-    assert {url for url in requests if not url.startswith("blob:")} == {made.page.as_uri()}
-    config = RewardConfig(str(made.out), str(tmp_path / "reward"))
-    pairs = load_preferences(config)
-    assert pairs.labels.tolist() == [chosen[pair] for pair in sorted(chosen)]
-    assert np.array_equal(pairs.segments.steps, segments.steps[sorted(chosen)])
-    assert set(pairs.users) == {USER}
-    assert learn_reward(config).model.shape.provenance["source"] == "queries"
+
+def test_only_a_deliberate_choice_labels_and_it_can_be_undone(context, made):
+    page = context.new_page()
+    page.set_viewport_size(PHONE)
+    page.goto(made.page.as_uri())
+    page.fill("#user", "Ann")
+    for _ in range(8):
+        page.keyboard.down("Enter")
+        page.wait_for_timeout(100)
+    page.keyboard.up("Enter")
+    first = shown(page)
+    page.dblclick("#choose-a", delay=250)
+    for key in ("ArrowDown", "Space", "Enter"):
+        press(page, key)
+    page.wait_for_function("document.getElementById('view').scrollTop > 0")
+    second = shown(page)
+    page.focus("#choose-b")
+    for _ in range(8):
+        page.keyboard.down("Enter")
+        page.wait_for_timeout(100)
+    assert "Pair 3 of 20. 2 labelled" in page.inner_text("#status")
+    assert page.evaluate("document.getElementById('view').scrollTop") == 0
+    save(page, made.out)
+    assert labels(made) == {("Ann", first): 0, ("Ann", second): 1}
+    page.click("#undo")
+    assert shown(page) == second
+    save(page, made.out)
+    assert labels(made) == {("Ann", first): 0}
+
+
+def test_a_tab_that_was_opened_earlier_loses_nothing(context, made):
+    earlier, later = opened(context, made), opened(context, made)
+    later.keyboard.press("s")
+    for _ in range(3):
+        later.click("#choose-a")
+    earlier.click("#choose-b")
+    save(earlier, made.out)
+    assert sorted(labels(made).values()) == [0, 0, 0, 1]
+
+
+def test_the_later_choice_wins_whatever_the_files_times(context, made, tmp_path):
+    page = opened(context, made)
+    pair = shown(page)
+    page.click("#choose-a")
+    older = save(page, tmp_path)
+    page.click("#back")
+    page.click("#choose-b")
+    for time, file in enumerate((save(page, tmp_path), older)):
+        os.utime(shutil.copy(file, made.out), (time, time))
+    untimed = {"queries": read_queries(made.out).name, "pair": pair, "label": 0.5, "user": "Ann"}
+    (made.out / "labels-Ann.jsonl").write_text(
+        f"{json.dumps(untimed)}\n{json.dumps(untimed | {'user': 'NA'})}"
+    )
+    assert labels(made) == {("Ann", pair): 1, ("NA", pair): 0.5}
+
+
+def test_unsaved_labels_are_counted_and_the_end_leads_on(context, made):
+    page, dialogs = opened(context, made), []
+    page.on("dialog", lambda dialog: dialogs.append(dialog.type))
+    page.click("#choose-a")
+    page.reload()
+    log_in(page, "Ann")
+    assert dialogs == ["beforeunload"]
+    assert "1 labelled, 1 not yet saved" in page.inner_text("#status")
+    skipped = shown(page)
+    for _ in range(19):
+        page.keyboard.press("s")
+    save(page, made.out, "#save-all")
+    assert "all saved" in page.inner_text("#status")
+    assert "19 skipped" in page.inner_text("#skipped")
+    page.click("#skipped")
+    assert "Pair 1 of 19" in page.inner_text("#status")
+    assert shown(page) == skipped
+    page.reload()
+    assert dialogs == ["beforeunload"]
+
+
+def test_blocked_storage_is_announced_and_labelling_still_works(context, made):
+    assert not opened(context, made).is_visible("#no-storage")
+    context.add_init_script(
+        "Object.defineProperty(window, 'localStorage', {get() { throw new Error('no'); }})"
+    )
+    page = opened(context, made)
+    assert "will not be kept" in page.inner_text("#no-storage")
+    assert page.is_visible("#no-storage")
+    page.click("#choose-b")
+    save(page, made.out)
+    assert list(labels(made).values()) == [1]
+
+
+def test_people_who_share_a_computer_are_told_apart_as_the_reward_does(context, made):
+    names = ["Ann", " ann ", "NA", "a/b", "a b", "Straße", "STRASSE", "7", "007", "-", "null", "ı", "I"]
+    page, files = opened(context, made, names[0]), set()
+    for name in names:
+        page.click("#switch")
+        log_in(page, name).click("#choose-a")
+        files.add(save(page, made.out).name.casefold())
+    assert len(files) == len(names)
+    users = [user for user, _ in labels(made)]
+    assert sorted(map(plain_spelling, users)) == sorted(map(plain_spelling, names))
+    assert len(set(users)) == len(names) - 3
+    page.click("#switch")
+    assert log_in(page, "\u200b ").is_visible("#login")
+
+
+def test_on_a_phone_both_sides_play_beside_the_buttons(context, made):
+    page = opened(context, made)
+    page.set_viewport_size(PHONE)
+    for part in page.locator("#scenes, #choices button").all():
+        box = part.bounding_box()
+        assert 0 <= box["x"] < box["x"] + box["width"] <= PHONE["width"]
+        assert 0 <= box["y"] < box["y"] + box["height"] <= PHONE["height"]
+    page.wait_for_function("document.getElementById('time').value > 2")
+    page.fill("#time", "7")
+    steps = read_queries(made.out).segments.steps[shown(page), :, 7]
+    for side, picture in enumerate(page.locator("#scenes svg").all()):
+        x1, y1, x2, y2 = (
+            float(picture.locator("line").first.get_attribute(end)) for end in ("x1", "y1", "x2", "y2")
+        )
+        drawn = np.array([y1 - y2, x1 - x2])
+        assert drawn / np.linalg.norm(drawn) == pytest.approx(steps[side, :2], abs=0.03)
+
+
+def test_a_table_is_plotted_by_name_on_shared_axes(context, tmp_path):
+    name, rng = "<b>level</b>", np.random.default_rng(0)
+    rows = [[row // 6, round(rng.normal(50, 10), 1), ("<i>", "wait")[row % 2], 1] for row in range(600)]
+    path = write_rows(tmp_path / "log.csv", [["episode", name, "action", "reward"], *rows])
+    keys = (
+        f"dataset={path}",
+        f"columns.obs=['{name}']",
+        "action_values.action=['<i>','wait']",
+        "stage=model",
+    )
+    run = run_train(tmp_path / "run", *keys, *TINY_SIZES[:-4], "privacy.epsilon=8").out
+    made = pdmbrl.make_queries(pdmbrl.QueriesConfig(str(run), 3, str(tmp_path / "queries")))
+    page = opened(context, made)
+    assert page.locator("b, i").count() == 0
+    assert sorted(page.locator("h3").all_inner_texts()) == [name, "action (action)"]
+    assert set(page.locator(".lanes span").all_inner_texts()) <= {"<i>", "wait"}
+    segments, plots = read_queries(made.out).segments, page.locator(".plot:has(polyline)").all()
+    axes = [list(map(float, plot.locator("span").all_inner_texts())) for plot in plots]
+    assert axes[0] == axes[1]
+    for side, plot in enumerate(plots):
+        depths = [
+            float(point.split(",")[1]) for point in plot.locator("polyline").get_attribute("points").split()
+        ]
+        (low, high), values = axes[0], segments.steps[shown(page), side, : len(depths) - 1, 0]
+        assert high - (high - low) * np.array(depths[1:]) / 255 == pytest.approx(
+            values, abs=(high - low) / 255
+        )
+
+
+def test_pairs_too_many_for_one_page_are_split(world_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "_MOST_PAGE_BYTES", 5000)
+    made = pdmbrl.make_queries(pdmbrl.QueriesConfig(str(world_run), 20, str(tmp_path / "queries")))
+    texts = (
+        page.read_text("utf-8").partition('id="data">')[2].partition("</script>")[0] for page in made.pages
+    )
+    assert len(made.pages) > 2
+    assert [pair["number"] for text in texts for pair in json.loads(text)["pairs"]] == list(range(20))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid", "Swimmer", "InvertedDoublePendulum", "Reacher"],
+)
+def test_a_robot_is_drawn_where_the_simulator_has_it(name):
+    mujoco = pytest.importorskip("mujoco")
+    with gym.make(f"{name}-v5") as env:
+        env.reset(seed=0)
+        for _ in range(5):
+            observation = env.step(0.5 * env.action_space.high)[0]
+        model, data = env.unwrapped.model, env.unwrapped.data
+        mujoco.mj_kinematics(model, data)
+        scene = scene_of(f"{name}-v5", {}, len(observation))
+        real = data.geom_xpos[np.isin(model.geom_type, (2, 3)) & (model.geom_bodyid > 0)]
+        real = real[:, [0, 1 if name in ("Swimmer", "Reacher") else 2]]
+        drawn = scene.lines(observation[None])[0].mean(1)
+        assert drawn - drawn[0] == pytest.approx(real - real[0], abs=1e-4)
+        assert scene.speed_column is None or observation[scene.speed_column] == pytest.approx(data.qvel[0])

@@ -1,0 +1,153 @@
+"""An estimate as a mechanism: its data, its ledger, its folder and its resuming."""
+
+import json
+import shutil
+
+import dp_accounting as dp
+import numpy as np
+import pytest
+
+import pdmbrl
+from pdmbrl import UserError
+from pdmbrl.cli.main import main
+from pdmbrl.estimates import judging
+from pdmbrl.estimates.aside import Coins
+from pdmbrl.pipeline import estimating
+from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.world.records import Records
+from tests.made_tables import CUSTOMER_KEYS, customer_rows, write_rows
+from tests.tiny_runs import TINY_POLICY, TINY_SIZES, run_train, train_tiny
+
+FIELDS = {"estimate", "low", "high", "logged", "gain_low", "gain_high", "verdict", "epsilon"}
+SIZES = {
+    "private": TINY_SIZES,
+    "bc": ("prior.rounds=5",),
+    "mopo": ("model.rounds=5", "model.hidden=[8]", *TINY_POLICY),
+}
+
+
+def command(capsys, *arguments):
+    capsys.readouterr()
+    assert main([*arguments, "json=true"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def recomputed(folder):
+    stated, tally = json.loads((folder / "release" / "privacy.json").read_text()), dp.pld.PLDAccountant()
+    for event in stated["events"]:
+        if event["mechanism"] == "gaussian":
+            noise = dp.GaussianDpEvent(event["noise_multiplier"])
+            sampled = (
+                noise
+                if event["sampling_rate"] == 1
+                else dp.PoissonSampledDpEvent(event["sampling_rate"], noise)
+            )
+            tally.compose(sampled, event["rounds"])
+    return sum(event.get("epsilon", 0) for event in stated["events"]) + tally.get_epsilon(stated["delta"])
+
+
+@pytest.fixture
+def run(logs, tmp_path):
+    return run_train(tmp_path / "run", f"dataset={logs / 'few-0.csv'}", *CUSTOMER_KEYS, *TINY_SIZES).out
+
+
+def test_it_reads_the_logs_as_the_run_did_and_is_charged_to_them(run, logs, tmp_path, capsys):
+    found = command(capsys, "estimate", f"run={run}", f"dataset={logs / 'few-1.csv'}", "privacy.epsilon=2")
+    assert found.keys() >= FIELDS
+    out = run / "estimates" / "1"
+    assert (found["out"], found["private"]) == (str(out), True)
+    assert recomputed(out) == pytest.approx(2, rel=0.01)
+    assert pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(out))).epsilon == 2
+    assert pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(run))).epsilon == 1
+    assert not any(str(tmp_path).encode() in file.read_bytes() for file in (out / "release").iterdir())
+
+
+def test_training_data_is_refused_whole_or_in_part_and_at_no_cost(tmp_path):
+    run = train_tiny(tmp_path / "run").out
+    shutil.copytree(run / "release", tmp_path / "published")
+    part = Records(pdmbrl.load_trajectories("demo-50")).of_units(np.arange(50) < 10).data
+    for judged, data in ((run, "demo-50"), (tmp_path / "published", "demo-50"), (run, part)):
+        with pytest.raises(UserError, match="was trained on"):
+            pdmbrl.estimate(pdmbrl.EstimateConfig(judged, out=tmp_path / "out"), data=data)
+    with pytest.raises(UserError, match="Add dataset"):
+        pdmbrl.estimate(pdmbrl.EstimateConfig(run))
+    assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(run))).runs) == 1
+
+
+@pytest.mark.parametrize("method", SIZES)
+def test_units_set_aside_fit_in_the_one_epsilon(method, logs, tmp_path, capsys, monkeypatch):
+    counts, judge, plan = [], judging.judge, estimating.WorldStage.plan
+    monkeypatch.setattr(judging, "judge", lambda *a: counts.append(a[1].count) or judge(*a))
+    monkeypatch.setattr(estimating.WorldStage, "plan", lambda *a: counts.append(a[1].count) or plan(*a))
+    keys = (f"dataset={logs / 'few-0.csv'}", *CUSTOMER_KEYS, *SIZES[method], f"out={tmp_path / 'run'}")
+    found = command(capsys, "train", *keys, f"method={method}", "estimate=true")
+    assert found["estimate"].keys() >= FIELDS
+    assert found["estimate"]["private"] == (method != "mopo")
+    assert sum(counts) == 150
+    assert 15 < counts[1] < 60
+    assert command(capsys, "train", "resume=true", keys[-1]) == found
+    ledger = pdmbrl.LedgerConfig(run=str(tmp_path / "run"))
+    assert pdmbrl.read_ledger(ledger).epsilon == 1
+    if method == "private":
+        variant = run_train(tmp_path / "variant", f"from={tmp_path / 'run'}", *TINY_POLICY).out
+        again = command(capsys, "estimate", f"run=['{tmp_path / 'run'}','{variant}']")
+        assert (len(again["runs"]), counts[2]) == (2, counts[1])
+        assert 1.3 < pdmbrl.read_ledger(ledger).epsilon < 1.6
+
+
+def test_the_coins_keep_an_owners_episodes_together_and_follow_no_seed():
+    data = pdmbrl.load_trajectories("demo-400")
+    records = Records(pdmbrl.Trajectories(**vars(data) | {"owners": np.arange(400) // 2}))
+    one, other = (Coins.toss(0.25, Randomness()) for _ in range(2))
+    parts = [one.part(records, aside) for aside in (True, False)]
+    assert sum(part.count for part in parts) == 200
+    assert all(part.data.episodes == 2 * part.count for part in parts)
+    assert not np.array_equal(other.part(records, True).data.rewards, parts[0].data.rewards)
+
+
+def test_a_clone_is_judged_in_a_model_that_shares_the_estimates_budget(tmp_path, monkeypatch):
+    run = run_train(tmp_path / "clone", "dataset=demo-30", "method=bc", "prior.rounds=3").out
+    small = {"rounds": 3, "sampling_rate": 1, "batch_size": 4}
+    networks = {"model": pdmbrl.ModelConfig(**small), "prior": pdmbrl.PriorConfig(**small)}
+    monkeypatch.setattr(estimating, "TrainConfig", lambda **keys: pdmbrl.TrainConfig(**keys, **networks))
+    result = pdmbrl.estimate(pdmbrl.EstimateConfig(run, "demo-30-seed1"))
+    assert {"dynamics", "estimate_means"} <= {event.name for event in result.guarantee.events}
+    assert recomputed(result.out) == pytest.approx(1, rel=0.01)
+    assert result.verdict == "undecided"
+
+
+def test_a_crash_before_publishing_draws_no_second_answer(run, logs, tmp_path, monkeypatch):
+    config = pdmbrl.EstimateConfig(run, str(logs / "few-1.csv"), out=tmp_path / "out", resume=True)
+    drawn = []
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(estimating, "publish", lambda *arguments: drawn.append(arguments[3]) or 1 / 0)
+        pdmbrl.estimate(config)
+    assert pdmbrl.estimate(config).estimate == drawn[0]["estimate.json"]["runs"][0]["estimate"]
+    assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(config.out))).runs) == 1
+    for checkpoint in config.out.glob("sensitive/judgements.*"):
+        checkpoint.unlink()
+    with pytest.raises(UserError, match="cannot go on"):
+        pdmbrl.estimate(config)
+
+
+@pytest.mark.parametrize(
+    ("change", "keys", "message"),
+    [
+        (lambda row: [*row[:5], "bribe" if row[5] == "call" else row[5], row[6]], {}, "'bribe'"),
+        (lambda row: row, {"columns": {"obs": "plan,usage"}}, "but the policy has"),
+        (lambda row: row, {"reward_formula": "usag"}, "usage"),
+    ],
+)
+def test_logs_that_do_not_fit_are_refused(run, tmp_path, change, keys, message):
+    path = write_rows(tmp_path / "other.csv", list(map(change, customer_rows(50, 9))))
+    with pytest.raises(UserError, match=message):
+        pdmbrl.estimate(pdmbrl.EstimateConfig(run, str(path), **keys))
+    assert not (run / "estimates").exists()
+
+
+def test_evaluate_without_an_environment_prints_no_figure(run, capsys):
+    assert command(capsys, "evaluate", f"run={run}")["source"] == "model estimate"
+    assert main(["evaluate", f"run={run}"]) == 0
+    printed = capsys.readouterr().out.replace(str(run), "")
+    assert "pdmbrl estimate" in printed
+    assert not any(map(str.isdigit, printed))

@@ -1,0 +1,80 @@
+import html
+import re
+import shutil
+
+import pytest
+
+import pdmbrl
+from pdmbrl import UserError
+from tests.made_tables import write_rows
+from tests.tiny_runs import TINY_SIZES, run_train, train_tiny
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def page_of(run, **keys):
+    return pdmbrl.report(pdmbrl.ReportConfig(run, **keys)).out.read_text("utf-8")
+
+
+def test_it_shows_every_estimate_and_needs_only_what_is_released(tmp_path, monkeypatch):
+    run = train_tiny(tmp_path / "run").out
+    assert "has not been measured" in page_of(run)
+    configs = (
+        pdmbrl.EstimateConfig(run, "demo-200-seed1", out=out) for out in (None, tmp_path / "elsewhere")
+    )
+    results = [pdmbrl.estimate(config) for config in configs]
+    page = page_of(run)
+    assert re.findall(r"Verdict: (\w+)", page) == [result.verdict for result in results]
+    assert str(tmp_path) not in page
+    assert "ledger holds" not in page
+
+    copy = shutil.copytree(run / "release", tmp_path / "copy" / "run")
+    named = page_of(run, estimate=results[1].out)
+    monkeypatch.setenv("PDMBRL_HOME", str(tmp_path / "another home"))
+    assert page_of(copy, out=tmp_path / "copy.html", estimate=results[1].out / "release") == named
+    with pytest.raises(UserError, match="does not judge"):
+        page_of(train_tiny(tmp_path / "other").out, estimate=results[0].out)
+
+
+def test_its_recipe_gives_the_stated_epsilon(tiny_run, tmp_path, monkeypatch, capsys):
+    code = re.search(r"<pre>(.*?)</pre>", page_of(tiny_run, out=tmp_path), re.S)[1]
+    monkeypatch.chdir(tiny_run / "release")
+    capsys.readouterr()
+    exec(html.unescape(code), {})
+    assert float(capsys.readouterr().out) == pytest.approx(8, rel=0.01)
+
+
+def test_the_ledger_is_added_on_request_and_makes_it_unpublishable(tmp_path):
+    run, _ = (train_tiny(tmp_path / name).out for name in "ab")
+    result = pdmbrl.report(pdmbrl.ReportConfig(run, ledger=True))
+    assert not result.releasable
+    assert re.search(r"holds 2 runs, which total ε = 12\.\d ", result.out.read_text("utf-8"))
+
+
+def test_a_run_that_is_not_private_says_so_first(tmp_path):
+    result = pdmbrl.report(pdmbrl.ReportConfig(train_tiny(tmp_path / "run", "privacy.noise_seed=1").out))
+    assert not result.releasable
+    assert "NOT private" in result.out.read_text("utf-8").partition("<h2>")[0]
+
+
+def test_it_overwrites_nothing_but_a_page(tiny_run, tmp_path):
+    (tmp_path / "logs.csv").write_text("data")
+    for out, message in (
+        (tmp_path / "logs.csv", "not overwritten"),
+        (tiny_run / "release" / "a.html", "inside"),
+    ):
+        with pytest.raises(UserError, match=message):
+            page_of(tiny_run, out=out)
+
+
+def test_in_a_browser_names_stay_text_and_it_fits_a_phone(context, tmp_path):
+    rows = [[number // 4, number % 7, ("<b>", "no")[number % 2], number % 3] for number in range(400)]
+    path = write_rows(tmp_path / "log.csv", [["episode", MARKUP, "action", "reward"], *rows])
+    keys = (f"dataset={path}", f"columns.obs=['{MARKUP}']", "action_values.action=['<b>','no']", *TINY_SIZES)
+    run = run_train(tmp_path / "<i>run", *keys).out
+    page = context.new_page()
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto(pdmbrl.report(pdmbrl.ReportConfig(run)).out.as_uri())
+    assert page.locator("img, b, i, script").count() == 0
+    assert all(text in page.inner_text("body") for text in (MARKUP, "<b>", "<i>run"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
