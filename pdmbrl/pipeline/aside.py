@@ -33,6 +33,7 @@ def units_aside(
         raise UserError(
             f"{data.source} has no rewards to judge a policy by. Leave out estimate, or give a reward_formula."
         )
+    own.check_for_records(dataset.spaces)
     coins = Coins.toss(config.estimate_share, Randomness(config.privacy.noise_seed))
     return asdict(coins) | {"digest": split_digest(data)}
 

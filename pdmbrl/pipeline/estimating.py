@@ -1,5 +1,6 @@
 """`pdmbrl estimate`: the order of its stages, and of what it writes."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -30,7 +31,7 @@ from pdmbrl.privacy.ledger_charge import Charge, charged
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.found_estimates import ESTIMATES_FOLDER, note_estimate, read_estimate
-from pdmbrl.reports.statement import statement, with_caveats
+from pdmbrl.reports.statement import rounded_up, statement, with_caveats
 from pdmbrl.reports.verdicts import estimate_findings
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
@@ -97,14 +98,19 @@ def estimate(
     return _estimate(config, OwnParts.of(data, None, reward_fn, termination_fn, dynamics))
 
 
-def estimate_aside(config: TrainConfig, run: RunFolder, own: OwnParts) -> EstimateResult:
-    """The estimate of `train estimate=true`, begun or resumed."""
+def estimate_aside(
+    config: TrainConfig, run: RunFolder, own: OwnParts, whole: Dataset | None
+) -> EstimateResult:
+    """The estimate of `train estimate=true`, begun or resumed. `whole` is its data, where that is at hand."""
     out = run.path / ESTIMATES_FOLDER / "aside"
     if RunFolder.is_run(out) and (folder := RunFolder.open(out)).has(ESTIMATE_FILE):
         return _result(folder)
-    reading = {key: getattr(config, key) for key in ("dataset", "columns", "encoding", "date_format")}
-    settings = EstimateConfig(run.path, privacy=config.privacy, out=out, resume=True, **reading)
-    return _estimate(settings, replace(own, env=None, learner=None), run.run_id)
+    if whole is None:
+        raise UserError(
+            f"The policy is released, but its estimate needs {config.dataset}. Put it back, and resume."
+        )
+    settings = EstimateConfig(run.path, privacy=config.privacy, out=out, resume=True)
+    return _estimate(settings, replace(own, data=whole.records.data, env=None, learner=None), run.run_id)
 
 
 def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) -> EstimateResult:
@@ -115,6 +121,9 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     life = Lifecycle(ESTIMATING, config.out, config.resume, parent)
     life.check_settings(config)
     data = EstimateData.read(config, runs, own.data)
+    if beside and not data.is_aside:
+        raise UserError(f"This is not the data from which {first.path} set units aside. Give the original.")
+    own.check_for_records(runs[0].world.spaces)
     plan = _Plan.of(config, runs, data.records, own)
     digests = {"dataset": data.digest, "run": "/".join(run.digest for run in runs)}
     digests |= own.checked_digests(runs[0].world.spaces, None)
@@ -253,6 +262,15 @@ def _with_reservations(
     guarantee: Guarantee, runs: list[JudgedRun], data: EstimateData, own: OwnParts
 ) -> Guarantee:
     guarantee = own.stated_in(guarantee, ("reward_fn", "termination_fn", "dynamics"))
+    if "reward_fn" in own.given() or "termination_fn" in own.given():
+        guarantee = with_caveats(
+            guarantee,
+            "It called the functions that it was given on the logs, and holds only if they go by each row alone.",
+        )
+    trained_at = rounded_up(max(run.epsilon for run in runs))
+    if data.is_aside and guarantee.epsilon < trained_at < math.inf:
+        caveat = f"That is for the units that were set aside. It judges a policy made from the others, who have epsilon = {trained_at:g}."
+        guarantee = with_caveats(guarantee, caveat)
     if all(run.private for run in runs):
         return guarantee
     if data.is_aside:

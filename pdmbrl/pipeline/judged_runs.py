@@ -28,6 +28,7 @@ class JudgedRun:
     world: WorldModel
     formula: str | None
     private: bool
+    epsilon: float
     unit: str
     origin: RunFolder | None
     """The user's own run that read the training data, if there is one."""
@@ -49,7 +50,17 @@ class JudgedRun:
         )
         origin = own_origin(folder)
         start = origin and saved_start(origin.path)
-        return cls(folder, policy, world, formula, guarantee.private, guarantee.unit, origin, start)
+        return cls(
+            folder,
+            policy,
+            world,
+            formula,
+            guarantee.private,
+            guarantee.epsilon,
+            guarantee.unit,
+            origin,
+            start,
+        )
 
     @property
     def digest(self) -> str:

@@ -89,6 +89,10 @@ class OwnParts:
                 function(*_trial_step(spaces, task))
         return digests
 
+    def check_for_records(self, spaces: Spaces) -> None:
+        for function in filter(None, (self.reward_fn, self.termination_fn)):
+            function.refuse_if_rows_mix(*_trial_step(spaces, None))
+
 
 def ask_for_again(run: object, began_with: Collection[str], given: Collection[str]) -> None:
     if missing := [f"{name}=" for name in began_with if name not in given]:

@@ -105,7 +105,7 @@ def train(
     # A run whose model is out can finish after its data is deleted.
     run.check_inputs(inputs.digests, unneeded=["dataset", "public.dataset"] if source else [])
     identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
-    aside = units_aside(config, inputs.dataset, own, run.start)
+    whole, aside = inputs.dataset, units_aside(config, inputs.dataset, own, run.start)
     inputs = replace(inputs, dataset=training_part(inputs.dataset, aside)) if inputs.dataset else inputs
     world_stage, policy_stage = _checked_stages(config, inputs, own, keys, edition)
 
@@ -131,7 +131,7 @@ def train(
             settings["reward_formula"] = config.reward_formula
         result = _release(released, policy_stage, inputs, own, settings, folder)
     if aside and folder.has(POLICY_FILE):
-        return replace(result, estimate=estimate_aside(config, folder, own))
+        return replace(result, estimate=estimate_aside(config, folder, own, whole))
     return result
 
 

@@ -72,8 +72,8 @@ def compose_runs(
     if all(event.epsilon is not None for event in events):
         totals.append(pure)
     elif by_first_rule:
-        curve = sum(_rdp(event, steps(event)) for event in events if event.epsilon is None)
-        totals.append(pure + dp_accounting.rdp.compute_epsilon(ORDERS, curve, delta / len(ORDERS))[0])
+        curve = np.sum([_rdp(event, steps(event)) for event in events if event.epsilon is None], axis=0)
+        totals.append(pure + _epsilon_of(curve, delta))
     # A run that chose names by a threshold may fail outright, with a chance that no event holds.
     failures = sum(
         run.details.get("threshold_delta", 0.0) * max(map(steps, run.events), default=1) for run in flat
@@ -100,10 +100,17 @@ def _squared_mu(run: Guarantee, steps: Callable[[Event], int], slack: float) -> 
 
 
 def _by_renyi_dp(groups: list[list[Guarantee]], steps: Callable[[Event], int], delta: float) -> float:
-    curve = np.zeros(len(ORDERS))
-    for group in groups:
-        curve += np.max([sum((_rdp(e, steps(e)) for e in run.events), 0 * curve) for run in group], axis=0)
-    return float(dp_accounting.rdp.compute_epsilon(ORDERS, curve, delta / len(ORDERS))[0])
+    zeros = np.zeros(len(ORDERS))
+    curves = (
+        [sum((_rdp(event, steps(event)) for event in run.events), zeros) for run in group] for group in groups
+    )
+    return _epsilon_of(sum((np.max(own, axis=0) for own in curves), zeros), delta)
+
+
+def _epsilon_of(curve: NDArray[np.float64], delta: float) -> float:
+    """An order that could not be computed vouches for nothing. dp-accounting would take a NaN for no cost."""
+    known = np.where(np.isnan(curve), np.inf, curve)
+    return float(dp_accounting.rdp.compute_epsilon(ORDERS, known, delta / len(ORDERS))[0])
 
 
 def _shared_unit(units: Sequence[str]) -> str | None:

@@ -54,6 +54,18 @@ class CheckedFunction:
             raise UserError(f"{call} must give booleans, or 0 and 1. Compare with a threshold.")
         return values
 
+    def refuse_if_rows_mix(self, *step: Tensor) -> None:
+        """For a function that will meet records, where one unit's rows must not change another's answers."""
+        together = self.unchecked(*step)
+        apart = torch.cat(
+            [self.unchecked(*rows) for rows in zip(*(part.split(2) for part in step), strict=True)]
+        )
+        if not torch.allclose(together, apart, rtol=1e-4, atol=1e-5, equal_nan=True):
+            raise UserError(
+                f"{self.name} gives a row another answer beside other rows, or from call to call. An estimate calls "
+                "it on the logs, so it must go by each row alone. Take out any mean or maximum over rows."
+            )
+
     def finite(self) -> "CheckedFunction":
         """With 0 for a value that is not finite, for where it meets records: none may make a run fail."""
         return replace(self, function=lambda *step: self.unchecked(*step).nan_to_num(0.0, 0.0, 0.0))

@@ -10,6 +10,8 @@ import pytest
 import pdmbrl
 from pdmbrl import UserError
 from pdmbrl.cli.main import main
+from pdmbrl.cli.settings import build_config, parse_arguments
+from pdmbrl.cli.train import COMMAND
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.aside import Coins
 from pdmbrl.pipeline import estimating
@@ -119,9 +121,10 @@ def test_a_clone_is_judged_in_a_model_that_shares_the_estimates_budget(tmp_path,
 def test_a_crash_before_publishing_draws_no_second_answer(run, logs, tmp_path, monkeypatch):
     config = pdmbrl.EstimateConfig(run, str(logs / "few-1.csv"), out=tmp_path / "out", resume=True)
     drawn = []
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch:
         patch.setattr(estimating, "publish", lambda *arguments: drawn.append(arguments[3]) or 1 / 0)
-        pdmbrl.estimate(config)
+        with pytest.raises(ZeroDivisionError):
+            pdmbrl.estimate(config)
     assert pdmbrl.estimate(config).estimate == drawn[0]["estimate.json"]["runs"][0]["estimate"]
     assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(config.out))).runs) == 1
     for checkpoint in config.out.glob("sensitive/judgements.*"):
@@ -143,6 +146,21 @@ def test_logs_that_do_not_fit_are_refused(run, tmp_path, change, keys, message):
     with pytest.raises(UserError, match=message):
         pdmbrl.estimate(pdmbrl.EstimateConfig(run, str(path), **keys))
     assert not (run / "estimates").exists()
+
+
+def test_a_reward_that_mixes_rows_is_refused(tiny_run, tmp_path):
+    config = pdmbrl.EstimateConfig(tiny_run, "demo-30-seed1", out=tmp_path / "out")
+    with pytest.raises(UserError, match="each row alone"):
+        pdmbrl.estimate(config, reward_fn=lambda seen, taken, reached: seen[:, 1] / seen[:, 1].max())
+
+
+def test_data_that_can_be_read_only_once_is_split_once(tmp_path):
+    data = pdmbrl.load_trajectories("demo-120")
+    names = ("observations", "actions", "rewards")
+    episodes = ({name: getattr(data, name)[200 * e : 200 * e + 20] for name in names} for e in range(120))
+    keys = (*TINY_SIZES, "env=Pendulum-v1", "estimate=true", f"out={tmp_path / 'run'}")
+    result = pdmbrl.train(build_config(COMMAND, parse_arguments(keys)), data=episodes)
+    assert "set aside" in " ".join(result.estimate.statement.split())
 
 
 def test_evaluate_without_an_environment_prints_no_figure(run, capsys):

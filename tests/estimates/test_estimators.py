@@ -17,6 +17,8 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.world.survey import Mechanisms
 from tests.made_tables import BEST_OFFERS, LOGGED_CHANCES, OFFERS, PLANS, tank_rows, write_rows
 
+# Under another home these runs are a stranger's, so their keys are not taken up.
+TANKS = {"episode": "tank", "step": "time"}
 PRIVACY = pdmbrl.TrainPrivacyConfig(epsilon=3, noise_seed=1)
 
 
@@ -71,7 +73,7 @@ def tank_return(run):
 
 
 def test_a_replay_holds_the_return_of_a_policy_that_does_little(tanks_run, logs, tmp_path):
-    result = judged(tanks_run, logs / "tanks-1.csv", tmp_path / "out")
+    result = judged(tanks_run, logs / "tanks-1.csv", tmp_path / "out", columns=TANKS)
     logged = -sum(abs(row[2] - 5) for row in tank_rows(300, 24, 1)[1:]) / 300
     assert (result.runs[0].estimator, result.verdict) == ("replay", "worse")
     assert result.low < tank_return(tanks_run) < result.high
@@ -79,10 +81,10 @@ def test_a_replay_holds_the_return_of_a_policy_that_does_little(tanks_run, logs,
 
 
 def test_the_order_of_a_files_columns_changes_nothing(tanks_run, logs, tmp_path):
-    usual = judged(tanks_run, logs / "tanks-1.csv", tmp_path / "usual")
+    usual = judged(tanks_run, logs / "tanks-1.csv", tmp_path / "usual", columns=TANKS)
     turned = write_rows(tmp_path / "turned.csv", [row[::-1] for row in tank_rows(300, 24, 1)])
     assert (
-        judged(tanks_run, turned, tmp_path / "turned", columns={"obs": "inflow,hour,level"}).runs
+        judged(tanks_run, turned, tmp_path / "turned", columns=TANKS | {"obs": "inflow,hour,level"}).runs
         == usual.runs
     )
 

@@ -84,7 +84,7 @@ def test_the_failure_chance_of_a_threshold_adds_to_delta() -> None:
 
 def test_a_cap_refuses_before_the_run_and_leaves_no_trace() -> None:
     ledger = Ledger("data")
-    ledger.set_cap(2.0)
+    ledger.set_cap(1.6)
     assert [spend(name, gaussian(4.0)) for name in "abc"] == [True, True, False]
     with pytest.raises(UserError, match="adds no noise"):
         ledger.reserve("mopo", "runs/mopo", math.inf, DELTA, "trajectory")

@@ -27,7 +27,7 @@ def usual_run(epsilon):
 def random_run(rng):
     events = [Event("count", "laplace", "trajectory", epsilon=float(rng.choice([0.02, 0.3])))]
     for name in range(rng.integers(1, 3)):
-        rate, rounds = float(rng.choice([0.01, 0.2, 1])), int(rng.choice([1, 30, 300]))
+        rate, rounds = float(rng.choice([0.01, 0.2, 0.5, 1])), int(rng.choice([1, 30, 300]))
         multiplier = max(0.7, rate * rounds**0.5 * rng.uniform(0.7, 6))
         events.append(Event(str(name), "gaussian", "trajectory", "add_or_remove", multiplier, rate, rounds))
     return Guarantee(1.0, DELTA, "trajectory", events=tuple(events))

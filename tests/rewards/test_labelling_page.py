@@ -101,7 +101,7 @@ def test_only_a_deliberate_choice_labels_and_it_can_be_undone(context, made):
     page.dblclick("#choose-a", delay=250)
     for key in ("ArrowDown", "Space", "Enter"):
         press(page, key)
-    page.wait_for_function("document.getElementById('view').scrollTop > 0")
+    page.wait_for_function("() => document.getElementById('view').scrollTop > 0")
     second = shown(page)
     page.focus("#choose-b")
     for _ in range(8):
@@ -141,6 +141,8 @@ def test_the_later_choice_wins_whatever_the_files_times(context, made, tmp_path)
         f"{json.dumps(untimed)}\n{json.dumps(untimed | {'user': 'NA'})}"
     )
     assert labels(made) == {("Ann", pair): 1, ("NA", pair): 0.5}
+    with pytest.raises(UserError, match="saves repeat"):
+        pdmbrl.load_preferences(pdmbrl.RewardConfig(str(made.out), columns={"user": "none"}))
 
 
 def test_unsaved_labels_are_counted_and_the_end_leads_on(context, made):
@@ -199,7 +201,7 @@ def test_on_a_phone_both_sides_play_beside_the_buttons(context, made):
         box = part.bounding_box()
         assert 0 <= box["x"] < box["x"] + box["width"] <= PHONE["width"]
         assert 0 <= box["y"] < box["y"] + box["height"] <= PHONE["height"]
-    page.wait_for_function("document.getElementById('time').value > 2")
+    page.wait_for_function("() => document.getElementById('time').value > 2")
     page.fill("#time", "7")
     steps = read_queries(made.out).segments.steps[shown(page), :, 7]
     for side, picture in enumerate(page.locator("#scenes svg").all()):

@@ -139,3 +139,15 @@ def test_a_history_holds_the_values_last_seen_and_restarts_at_a_gap(tmp_path: Pa
 def test_spellings_of_one_value(forms: tuple) -> None:
     assert len(set(map(spelling, forms))) == 1
     assert spelling("123456789") != spelling("123456788")
+
+
+def test_neither_a_key_nor_the_order_of_rows_changes_a_tables_ledger(tmp_path):
+    def known_as(cells, **columns):
+        rows = [["episode", "obs", "action"], *([cell, cell, 0.5] for cell in cells for _ in range(2))]
+        rows = [rows[0], *([f"e{row[0]}", *row[1:]] for row in rows[1:])]
+        return fingerprint(pdmbrl.load_trajectories(write_rows(tmp_path / "log.csv", rows), columns))
+
+    assert known_as([1, "NA", 3]) == known_as([1, "NA", 3], categorical="obs")
+    # These two names have one hash.
+    names = ["sku9219", "sku22202", "other"]
+    assert known_as(names, categorical="obs") == known_as([*names[1:], names[0]], categorical="obs")

@@ -125,6 +125,11 @@ def _answers(file: Path, queries: Queries, config: RewardConfig) -> list[_Answer
             problem = "names other queries than those found. Give their folder as queries=PATH"
             raise source.error(roles["queries"][0], int(other.argmax()), problem)
         pairs = whole_numbers(source, roles["pair"][0], 0, len(queries.segments) - 1, "the number of a pair")
+        if "queries" in roles and "user" in source.names and "user" not in roles:
+            raise UserError(
+                f"{file} is from the labelling page, whose saves repeat each other. Without their user, a label "
+                "would count once for each. Leave out columns.user."
+            )
         if {"queries", "user"} <= roles.keys() and len(roles["label"]) == 1:
             return _page_answers(source, roles, pairs.tolist(), config)
         votes = votes_of(file, source, roles, config.labels)

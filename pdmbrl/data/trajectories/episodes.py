@@ -91,7 +91,7 @@ def _warn_of_gaps(steps: Steps, gaps: Flags) -> None:
         steps.warnings.append(
             f"The step jumps inside an episode {gaps.sum():,} times, first at {steps.where(gaps, offset=1)}. "
             "Rows seem to be missing there, so no transition is learned across those gaps. If none are, set "
-            "columns.interval=none."
+            "columns.interval=none, or for dates such as 20250131, date_format=%Y%m%d."
         )
 
 
@@ -128,8 +128,7 @@ def _trajectories(steps: Steps, ends: Flags) -> Trajectories:
 def _column_names(steps: Steps, role: str) -> tuple[str, ...]:
     """The file's own, where each field is one column. Those of a single wide field are numbered."""
     names, width = tuple(steps.names.get(role, ())), steps.values[role].shape[1]
-    is_listed = not steps.spellings.keys().isdisjoint(names) or (role == "action" and steps.discrete_actions)
-    if names in (("observations",), ("actions",)) and not is_listed:
+    if names in (("observations",), ("actions",)) and names[0] not in steps.spellings:
         return ()  # They say no more than the role, so each format of the same data gives the same schema.
     if len(names) == 1 and width > 1:
         return tuple(f"{names[0]}_{index}" for index in range(width))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
+from pdmbrl.data.trajectories.named_values import as_if_undeclared
 
 _LANES = 2
 
@@ -54,8 +55,15 @@ def row_hashes(trajectories: Trajectories) -> Iterator[tuple[slice, NDArray[np.u
     width = trajectories.observation_dim + trajectories.action_dim
     constants = np.frombuffer(hashlib.shake_128(b"pdmbrl rows").digest(8 * width * _LANES), dtype="<u8")
     multipliers = constants.reshape(width, _LANES) | np.uint64(1)
+    sides = (0, trajectories.observation_names), (trajectories.observation_dim, trajectories.action_names)
+    books = trajectories.spellings
+    categories = [
+        (index, books[name]) for first, own in sides for index, name in enumerate(own, first) if name in books
+    ]
     for rows in row_blocks(trajectories.steps, width):
         block = np.hstack([trajectories.observations[rows], trajectories.actions[rows]], dtype=np.float32)
+        for index, spellings in categories:
+            block[:, index] = as_if_undeclared(block[:, index], spellings)
         block += 0.0  # turns -0.0 into 0.0
         block[np.isnan(block)] = np.nan  # which has many bit patterns
         hashes = block.view(np.uint32).astype(np.uint64) @ multipliers

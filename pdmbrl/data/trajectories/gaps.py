@@ -57,7 +57,7 @@ def find_gaps(steps: Steps, ends: Flags, interval: float | None) -> Flags:
 
 def _usual_steps(advances: NDArray[np.float64], units: Integers) -> NDArray[np.float64]:
     """For each of `advances`, the median of its unit's, or infinity where that unit keeps no time."""
-    if (advances == advances[0]).all():
+    if advances[0] > 0 and (advances == advances[0]).all():
         return advances
     counts = np.bincount(units)
     medians = advances[np.lexsort([advances, units])[np.cumsum(counts) - counts + (counts - 1) // 2]]

@@ -2,12 +2,13 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from pdmbrl.config.limits import MAX_NAME_LENGTH
-from pdmbrl.data.tables.cells import Cells
+from pdmbrl.data.tables.cells import MISSING_WORDS, Cells
 from pdmbrl.data.trajectories.dataset import Floats
 from pdmbrl.tasks.spelling import number_of, spelling
 
@@ -48,6 +49,21 @@ class NamedValues:
                 value = np.nextafter(value, np.float32(np.inf))
             self._stand_ins[text], self.spellings[float(value)] = float(value), text
         return self._stand_ins[text]
+
+
+def as_if_undeclared(values: Floats, spellings: Mapping[float, str]) -> Floats:
+    """[rows] of a category, as the ledger knows them: by no key of the user's, and by no order of rows."""
+    numbers, places = np.unique(values, return_inverse=True)
+    texts = [spellings.get(number, "") for number in numbers.tolist()]
+    plain = [
+        math.nan
+        if text in MISSING_WORDS
+        else _hashed(text)
+        if (number := number_of(text)) is None
+        else number
+        for text in texts
+    ]
+    return np.array(plain, np.float32)[places]
 
 
 def _hashed(text: str) -> np.float32:

@@ -46,7 +46,9 @@ def shares_records(one: Trajectories, other: Trajectories) -> bool:
 
 def _rows(data: Trajectories) -> Hashes:
     """[N], of an observation with its action."""
-    ordered = replace(data, observations=np.sort(data.observations, 1), actions=np.sort(data.actions, 1))
+    ordered = replace(
+        data, observations=np.sort(data.observations, 1), actions=np.sort(data.actions, 1), spellings={}
+    )
     return np.concatenate([hashes[:, 0] for _, hashes in row_hashes(ordered)])
 
 

@@ -3,10 +3,10 @@
 // A new pair takes no choice this soon, so that a double tap cannot label one that was never seen.
 const SETTLING = 350;
 const labellers = new Map();
-let labeller, order, position, earlier, settling;
+let labeller, everyPair, order, position, earlier, settling;
 
 const labelOf = (pair) => labeller.labelOf(pair.number);
-const unlabelled = () => data.pairs.filter((pair) => labelOf(pair) === null);
+const unlabelled = () => everyPair.filter((pair) => labelOf(pair) === null);
 const choices = document.querySelectorAll("[data-label]");
 
 function showStatus() {
@@ -81,7 +81,7 @@ function logIn(event) {
   labeller.refresh();
   // Each name starts somewhere else, so that people who stop early do not all label the same pairs.
   const first = Math.floor(hashOf(key) / 2 ** 32 * data.pairs.length);
-  order = [...data.pairs.slice(first), ...data.pairs.slice(0, first)];
+  order = everyPair = [...data.pairs.slice(first), ...data.pairs.slice(0, first)];
   earlier = [];
   byId("name").textContent = labeller.name;
   byId("welcome").hidden = true;
