@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import statistics
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,9 +59,12 @@ def true_returns(field: Field, work: Path) -> dict[str, float]:
     coarse = field.config("privacy.epsilon=0.5", f"out={work / 'exploiting'}", "resume=true")
     pdmbrl.train(replace(coarse, policy=RECKLESS), data=data)
     logged, good = field.logged_return(), field.true_return(work / "good")
-    # The first random policy that is worse than the logs, so that one on the way to it equals them.
-    tried = ((seed, spoil(work / "good", work / "random", 1.0, seed)) for seed in range(50))
-    seed = next(seed for seed, run in tried if field.true_return(run) < logged)
+    # The middle one of the random policies that are worse than the logs, so that one on the way equals them.
+    tried = sorted(
+        (field.true_return(spoil(work / "good", work / "random", 1.0, seed)), seed) for seed in range(7)
+    )
+    seed = statistics.median_low(each for each in tried if each[0] < logged)[1]
+    spoil(work / "good", work / "random", 1.0, seed)
     spoil_to(field, work / "good", work / "equal", logged, seed)
     spoil_to(field, work / "good", work / "slightly worse", logged - 0.3 * abs(good - logged), seed)
     names = ("clone", "equal", "slightly worse", "exploiting", "random")

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import Any, get_origin
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, RangeSweep
@@ -103,4 +103,6 @@ def _reading(text: str, annotation: Any) -> Any:
         return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in _QUOTES else text
     if (parsed := override.value()) is None:
         return None if NoneType in alternatives(annotation) else text
+    if isinstance(parsed, list) and tuple in map(get_origin, alternatives(annotation)):
+        return parsed
     return text if takes_text(annotation) and not text.startswith(_QUOTES) else parsed

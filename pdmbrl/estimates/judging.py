@@ -18,6 +18,9 @@ from pdmbrl.world.coding import coded
 from pdmbrl.world.records import Records
 from pdmbrl.world.returns import step_rewards
 
+# Both estimators lean towards the logs, so they understate a loss that feeds on itself.
+_OF_A_LOSS = 0.8
+
 
 @dataclass(frozen=True)
 class Case:
@@ -71,6 +74,8 @@ def _judgement(
     below, above = (
         math.hypot(side, allowance.relative * gain) for side in (allowance.below, allowance.above)
     )
+
+    below = math.hypot(below, _OF_A_LOSS * min(gain, 0.0))
 
     def interval(centre: float, error: float, clipping: float, is_modelled: bool) -> tuple[float, float]:
         down, up = (quantile * math.hypot(error, side * is_modelled) + clipping for side in (below, above))

@@ -29,13 +29,12 @@ class LoggedSteps:
     """What the model made of each logged step. Sensitive.
 
     errors: [rows, targets], the truth less its mean, in spreads, and NaN where the truth is unknown.
-    disagreement, departure: [rows], as `stress.strangeness` gives them.
+    strangeness: [rows, 3], as `stress.strangeness` gives it.
     ending_chances, last_rewards: [rows], of a model that learned how episodes end, and else zero.
     """
 
     errors: Tensor
-    disagreement: Tensor
-    departure: Tensor
+    strangeness: Tensor
     ending_chances: Tensor
     last_rewards: Tensor
 
@@ -53,7 +52,7 @@ class LoggedSteps:
             if world.ending is not None:
                 ending = world.ending(world.observations(states), world.actions(actions))
             errors = targets[:, : world.spaces.target_dim] - means.mean(0)
-            found.append((errors, *stress.strangeness(world, states, actions, means), *ending))
+            found.append((errors, stress.strangeness(world, states, actions, means), *ending))
         return cls(*map(torch.cat, zip(*found, strict=True)))
 
 
@@ -72,7 +71,7 @@ class Replay:
     def assess(self, logs: Logs, queries: Queries) -> Assessment:
         records, rewards = logs.records, logs.rewards
         data, logged = records.data, LoggedSteps.of(self.world, records.data)
-        columns = torch.column_stack([logged.errors, logged.disagreement, logged.departure]).numpy()
+        columns = torch.column_stack([logged.errors, logged.strangeness]).numpy()
         sizes = stress.measure_sizes(self.world, records, columns, queries.means["estimate_errors"])
         returns = np.zeros(data.episodes)
         # Episodes of like length go side by side.

@@ -24,13 +24,13 @@ from pdmbrl.world.records import Records
 _PAIRS_OF_WORLDS, _STEPS_PER_WORLD, _FEWEST_EPISODES, _MOST_EPISODES = 12, 12_000, 16, 1024
 _LONGEST_PLAYED = 2000
 # The part of a column's error that a world keeps up for a whole episode. Chance mostly averages out.
-_LEAN, _LEAN_OF_CHANCE = 0.3, 0.1
+_LEAN, _LEAN_OF_CHANCE, _LEAN_OF_EFFECTS = 0.3, 0.1, 0.12
 # Distances from the logs, where 1 is that of a usual logged step.
 _NEAREST, _BEYOND, _FURTHEST = 0.7, 2.5, 8.0
 # In spreads of a column.
 _USUAL_SPREADS, _FURTHEST_DRIFT = 2.5, 0.15
 # In spreads of a reward, down and up. What lies beyond the logs is more often worse than better.
-_OF_A_LOST_STEP, _OF_A_CREDIT = (0.4, 0.15), 0.08
+_OF_A_LOST_STEP, _OF_A_CREDIT = (0.4, 0.2), 0.08
 # Where nearly every step is lost, next to nothing bounds the return from below.
 _OF_A_LOST_EPISODE = 20.0
 _OF_THE_GAIN, _OF_THE_SPREAD_BY_CATEGORIES = 0.08, 0.3
@@ -44,22 +44,29 @@ class Sizes:
 
     errors: Tensor
     """[targets], in spreads."""
+    spreads: float
     disagreement: float
     departure: float
     length: int
 
 
-def strangeness(world: WorldModel, states: Tensor, actions: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
-    """How far the members' `means` disagree, and how far the `actions` lie from the prior's. Each is [rows]."""
-    steered = means * ~world.external_targets
+def strangeness(world: WorldModel, states: Tensor, actions: Tensor, means: Tensor) -> Tensor:
+    """[rows, 3]: the spreads by which the furthest column lies from its centre, how far the members' `means`
+    disagree, and how far the `actions` lie from the prior's.
+    """
+    size, steered = world.observation_dim, means * ~world.external_targets
+    spreads = (
+        world.observations.standardised(states[:, :size])
+        * (world.learned_targets & ~world.external_targets)[:size]
+    )
     apart = world.actions(actions) - world.actions(world.prior_actions(states))
-    return deviation(steered, steered), apart.square().mean(1).sqrt()
+    return torch.stack([spreads.abs().amax(1), deviation(steered, steered), apart.square().mean(1).sqrt()], 1)
 
 
 def measure_sizes(world: WorldModel, records: Records, columns: Floats, means: NoisedMeans) -> Sizes:
-    """From `columns` [rows, targets + 2]: the errors, the disagreement and the departure, or NaN."""
+    """From `columns` [rows, targets + 3]: the errors or NaN, and then the `strangeness`."""
     units, (middle, half_width) = records.row_units, _SIZE_OCTAVES
-    asked = np.append((world.learned_targets & ~world.external_targets).numpy(), [True, True])
+    asked = np.append((world.learned_targets & ~world.external_targets).numpy(), [True] * 3)
     with np.errstate(all="ignore"):
         squares = [
             np.bincount(units, np.nan_to_num(column) ** 2) / np.bincount(units, ~np.isnan(column))
@@ -75,20 +82,22 @@ def measure_sizes(world: WorldModel, records: Records, columns: Floats, means: N
     noise = means.deviation(bound)
     voters = max(voters, 4 * noise, 1e-9)
     # Each size is taken on the side that widens the interval.
-    sides = np.array([1] * (len(tallies) - 2) + [-1, -1])
+    sides = np.array([1] * (len(tallies) - 3) + [-1] * 3)
     sizes = np.zeros(len(asked))
     sizes[asked] = 2 ** (middle + half_width * np.clip((tallies + 0.5 * sides * noise) / voters, -1, 1))
     octaves = _LENGTH_OCTAVES[0] + _LENGTH_OCTAVES[1] * np.clip(length / voters, -1, 1)
     # The model's own horizon stands unless the episodes are clearly of another length.
     if abs(octaves - math.log2(world.horizon)) < 3 * _LENGTH_OCTAVES[1] * noise / voters + 0.1:
         octaves = math.log2(world.horizon)
-    return Sizes(torch.tensor(sizes[:-2], dtype=torch.float32), sizes[-2], sizes[-1], round(2**octaves))
+    return Sizes(
+        torch.tensor(sizes[:-3], dtype=torch.float32), sizes[-3], sizes[-2], sizes[-1], round(2**octaves)
+    )
 
 
 def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowance, float, float]:
     """What to allow for the model's error. Then the mean and the spread of the policy's return in it."""
     generator = torch.Generator().manual_seed(0)
-    signs = torch.randn(_PAIRS_OF_WORLDS, world.spaces.target_dim + 2, generator=generator)
+    signs = torch.randn(_PAIRS_OF_WORLDS, world.spaces.target_dim + 3, generator=generator)
     signs /= signs.square().mean(0).sqrt()
     leans = torch.cat([torch.zeros_like(signs[:1]), signs, -signs])
     episodes = min(max(_STEPS_PER_WORLD // sizes.length, _FEWEST_EPISODES), _MOST_EPISODES)
@@ -119,7 +128,7 @@ def _leaning_returns(
     """The episodes' scores, and the share of the first world's steps that lie beyond the logs.
 
     states: [rows, state_dim], as many for each world, and in their order.
-    leans: [worlds, targets + 2], for each target, for the chance of ending and for the last reward.
+    leans: [worlds, targets + 3], for each target, the actions' effect, the chance of ending and the last reward.
     """
     generator, worlds = (
         torch.Generator().manual_seed(1),
@@ -135,9 +144,13 @@ def _leaning_returns(
         lean = leans[own] * distances[:, None]
         draws = torch.rand(len(states), generator=generator) * (_LEAN_OF_CHANCE * lean[:, -2]).exp()
         biases, last_rewards = (
-            parts * sizes.errors * lean[:, :-2],
+            parts * sizes.errors * lean[:, :-3],
             _LEAN_OF_CHANCE * last_spread * lean[:, -1],
         )
+        biases += (_LEAN_OF_EFFECTS * lean[:, -3:-2]).clamp(-0.7, 1.0) * _effects(world, states, actions)
+        # A model may hold a column near the logs where nothing really does, so some worlds push it outwards.
+        outwards = world.observations.standardised(states[:, :size]) * lean[:, -4:-3] * distances[:, None]
+        biases[:, :size] += (parts * sizes.errors)[:, :size] * outwards
         step = world.step(
             states, actions, generator, disturbance=Disturbance(None, biases, draws, last_rewards)
         )
@@ -150,6 +163,16 @@ def _leaning_returns(
         states, distances, parts = (part[goes_on] for part in (step.next_observations, distances, parts))
     lost = float(card.lost_steps[worlds == 0].sum())
     return card, (beyond + lost) / (seen + lost)
+
+
+def _effects(world: WorldModel, states: Tensor, actions: Tensor) -> Tensor:
+    """[rows, targets]: what the model thinks that `actions` do, beside the prior's.
+
+    Logged actions follow the state, so a model can put a part of their effect down to that.
+    """
+    both = torch.cat([actions, world.prior_actions(states)])
+    own, usual = world.predict(states.repeat(2, 1), both, torch.float32, draw=0)[0].mean(0).chunk(2)
+    return own - usual
 
 
 def _has_drifted(world: WorldModel, states: Tensor, worlds: Tensor, leans: Tensor) -> Tensor:
@@ -170,8 +193,7 @@ def distances_from_logs(
     world: WorldModel, sizes: Sizes, states: Tensor, actions: Tensor, means: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each [rows]: by the members' disagreement or the state, whichever is further, and by the action."""
-    disagreement, departure = strangeness(world, states, actions, means)
-    size = world.observation_dim
-    spreads = world.observations.standardised(states[:, :size]) * ~world.external_targets[:size]
-    of_state = torch.maximum(disagreement / sizes.disagreement, spreads.abs().amax(1) / _USUAL_SPREADS)
-    return of_state, departure / sizes.departure
+    spreads, disagreement, departure = strangeness(world, states, actions, means).T
+    # Past the edge of the data, a network's error grows far faster than the distance.
+    outside = (spreads / max(_USUAL_SPREADS, 1.5 * sizes.spreads)).square()
+    return torch.maximum(outside, disagreement / sizes.disagreement), departure / sizes.departure

@@ -223,7 +223,8 @@ class WorldModel(nn.Module):
         frames = observations[:, :size]
         predicted = frames + outcome[:, :size]
         reached = self.observations.bounded(predicted)
-        if self.samples:
+        # An estimate must see a column leave the data, where a learner is better off without that.
+        if self.samples and disturbance is None:
             reached = within_reach_of_chance(self.observations, frames, reached, deviations)
         for index, column in () if self.schema.is_plain else enumerate(self.schema.observations):
             if column.is_category:

@@ -3,7 +3,7 @@
 // A new pair takes no choice this soon, so that a double tap cannot label one that was never seen.
 const SETTLING = 350;
 const labellers = new Map();
-let labeller, everyPair, order, position, earlier, settling;
+let labeller, everyPair, order, position, earlier, settling, lastScroll = -Infinity;
 
 const labelOf = (pair) => labeller.labelOf(pair.number);
 const unlabelled = () => everyPair.filter((pair) => labelOf(pair) === null);
@@ -37,9 +37,12 @@ function goTo(place) {
   byId("plots").dataset.pair = pair?.number ?? "";
   player.pair = null;
   if (pair) drawPair(pair);
+  const isScrolling = performance.now() - lastScroll < 100;
   clearTimeout(settling);
   settling = setTimeout(() => {
     settling = null;
+    // A scroll that was still under way has carried on into this pair.
+    if (isScrolling) byId("view").scrollTop = 0;
     showStatus();
   }, SETTLING);
   // With no button in focus, Space scrolls and a held Enter does nothing.
@@ -115,8 +118,11 @@ const actions = {
 };
 for (const [id, action] of Object.entries(actions)) {
   // The second click of a double click counts for nothing.
-  byId(id).onclick = (event) => { if (event.detail < 2) action(); };
+  byId(id).onclick = (event) => (event.detail < 2 ? action() : byId("view").focus());
 }
+// A click on a button that is at rest would otherwise leave the keys with nothing to scroll.
+document.querySelector("footer").onpointerup = () => byId("view").focus();
+byId("view").onscroll = () => { lastScroll = performance.now(); };
 byId("login").onsubmit = logIn;
 
 const shortcuts = { arrowleft: "choose-a", e: "choose-tie", arrowright: "choose-b", backspace: "back", u: "undo", s: "skip", p: "pause" };
