@@ -1,7 +1,7 @@
 """From guesses about canaries in one run to a lower bound on epsilon.
 
-One bound holds for any mechanism (Steinke, Nasr and Jagielski, 2023). The other tests a whole trade-off curve,
-here the Gaussian one (Mahloujifar, Melis and Chaudhuri, 2024), and is far higher.
+One bound holds for any mechanism (Steinke, Nasr and Jagielski, 2023). The other tests a whole trade-off
+curve, here the Gaussian one (Mahloujifar, Melis and Chaudhuri, 2024), and is far higher.
 """
 
 from dataclasses import dataclass
@@ -55,9 +55,9 @@ def judge_gaussian(scores: NDArray[np.float64], included: NDArray[np.bool_], del
 def rules_out(mu: float, canaries: int, guesses: int, correct: int) -> bool:
     """Whether mu-GDP leaves so many `correct` guesses too small a chance.
 
-    Suppose that they had that chance. The curve ties the chance that one canary is guessed wrongly to the chance
-    that it is guessed rightly, which forces some mass onto each lower score in turn. If more is forced than there
-    is, the supposition fails.
+    Suppose that they had that chance. The curve ties the chance that one canary is guessed wrongly to the
+    chance that it is guessed rightly, which forces some mass onto each lower score in turn. If more is forced
+    than there is, the supposition fails.
     """
     normal = NormalDist()
     right, wrong = (_GAUSSIAN_LEVEL * part / canaries for part in (correct, guesses - correct))

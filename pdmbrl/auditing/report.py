@@ -43,7 +43,9 @@ class AuditResult:
     epsilon_claimed: float
     epsilon_lower_bound: float
     violated: bool
-    """Whether the bound is above the claim, or there are `findings`. A sound mechanism shows that at most one time in twenty."""
+    """Whether the bound is above the claim, or there are `findings`. A sound mechanism shows that at most one
+    time in twenty.
+    """
     delta: float
     unit: str
     canaries: int

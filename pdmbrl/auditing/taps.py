@@ -141,7 +141,8 @@ class _FedAvg(FedAvg):
         return self.listener.answer(self.plan.name, ask, exact if is_probed else None)
 
     def _in_sensitivities(self, total: Tensor) -> Floats:
-        return total.double().cpu().numpy() / self.clipping.norm
+        scaled: Floats = total.double().cpu().numpy() / self.clipping.norm
+        return scaled
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,9 @@ def audit_training(
 
 @dataclass(frozen=True)
 class _Pipeline:
-    """From records to all that is released: a world model, and an estimate of its prior where one can be made."""
+    """From records to all that is released: a world model, and an estimate of its prior where one can be
+    made.
+    """
 
     stage: WorldStage
     fitter: WorldFitter
@@ -115,10 +117,10 @@ class _Pipeline:
         policy = Policy(world.observations, world.actions, None, world.prior)
         if suits_weighting(world):
             return DoublyRobust(policy, world.prior)
+        if world.dynamics is None:
+            return None
         # One at a time, each episode meets the same chance whatever is beside it.
-        return world.dynamics and (
-            Replay(policy, world, side_by_side=1) if is_small else Replay(policy, world)
-        )
+        return Replay(policy, world, side_by_side=1) if is_small else Replay(policy, world)
 
     def _estimate(
         self,

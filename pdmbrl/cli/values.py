@@ -103,6 +103,6 @@ def _reading(text: str, annotation: Any) -> Any:
         return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in _QUOTES else text
     if (parsed := override.value()) is None:
         return None if NoneType in alternatives(annotation) else text
-    if isinstance(parsed, list) and tuple in map(get_origin, alternatives(annotation)):
+    if isinstance(parsed, list) and any(get_origin(kind) is tuple for kind in alternatives(annotation)):
         return parsed
     return text if takes_text(annotation) and not text.startswith(_QUOTES) else parsed

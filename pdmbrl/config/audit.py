@@ -17,7 +17,8 @@ class AuditConfig(TrainConfig):
     canaries: Annotated[Whole, between(100, limits.MAX_CANARIES)] = 2000
     """How many canaries to plant, each in the data by a fair coin. More allow a higher bound."""
     repeats: Annotated[Whole, between(1, 10_000)] | None = None
-    """Plant that many canaries this many times over. Left out, up to 120 with the default number, and else 1."""
+    """Plant that many canaries this many times over. Left out, up to 120 with the default number, and else 1.
+    """
     membership: bool = True
     """Also attack the released model by membership inference. That takes three more model fits."""
     preference_method: str | None = None

@@ -21,7 +21,8 @@ class EstimateConfig(Checked):
     run: str | Path | tuple[str | Path, ...]
     """The run whose policy to judge, or several as run=[a,b]. Their intervals then hold together."""
     dataset: str | None = None
-    """Logs of units that the policy was not trained on. Left out, those that `train estimate=true` set aside."""
+    """Logs of units that the policy was not trained on. Left out, those that `train estimate=true` set aside.
+    """
     privacy: TrainPrivacyConfig = TrainPrivacyConfig()
     level: Annotated[Number, Field(ge=0.5, le=0.999, description="from 0.5 to 0.999")] = 0.9
     """The chance with which the intervals are to hold."""

@@ -44,7 +44,8 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     )
     yield (
         config.estimate and config.from_run is not None,
-        "from reads no data, so it can set none aside. Leave out estimate, and run `pdmbrl estimate` afterwards.",
+        "from reads no data, so it can set none aside. Leave out estimate, and run `pdmbrl estimate` "
+        "afterwards.",
     )
     yield (
         config.estimate and privacy.noise_multiplier is not None,

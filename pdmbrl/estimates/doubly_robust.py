@@ -34,7 +34,8 @@ from pdmbrl.world.spellings import distinct, spellings_of
 _LEAST_CHANCE = 0.02
 _CHANCE_BINS, _SHIFT_FEATURES, _LARGEST_SHIFT = 12, 8, 8.0
 # Deviations allowed for wrong weights and values. They are shares of the gain, of its part that comes from
-# reaching other states, and of a return's spread where all is beyond the logs or where noise blurs every cell.
+# reaching other states, and of a return's spread where all is beyond the logs or where noise blurs every
+# cell.
 _OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_A_SHIFT, _OF_THE_SPREAD, _OF_A_BLUR = 0.33, 0.45, 0.5, 0.4, 0.17
 _LONG_EPISODE = 50
 _HASHED_CELLS = 2**16
@@ -148,7 +149,8 @@ class DoublyRobust:
             cells = clustering.private_cells(features, records.row_units, steps.rows, least, tallies, 0)
             found.append((clustering.nearest(cells, features), len(cells.centres)))
         if (column := self._large_category) is not None:
-            # The policy lumps rare values together, but those who acted told them apart. A hash needs no list.
+            # The policy lumps rare values together, but those who acted told them apart. A hash needs no
+            # list.
             texts, which = distinct(as_read.observations[:, column], spellings_of(as_read)[0][column])
             hashes = np.array([zlib.crc32(text.encode()) % _HASHED_CELLS for text in texts])
             found.append((hashes[which], _HASHED_CELLS))
@@ -178,7 +180,9 @@ def _calibrated(
     tallies, units = queries.tallies["estimate_chances"], steps.records.row_units
     chances = np.maximum(chances, 2.0**-_CHANCE_BINS)
     octaves = np.minimum(-np.log2(chances), _CHANCE_BINS - 1).astype(np.int64)
-    for number, (cells, size) in enumerate([(2 * octaves + is_usual, 2 * _CHANCE_BINS), *partitions]):
+    for number, (cells, size) in enumerate(
+        [(2 * octaves + is_usual.astype(np.int64), 2 * _CHANCE_BINS), *partitions]
+    ):
         bound = 0.7 * math.sqrt(steps.rows) if number else 0.6 * steps.rows
         items = np.column_stack([matches - chances, 0.5 * chances])
         surplus, expected = tallies.ask(units, cells, items, size, bound).T

@@ -118,7 +118,8 @@ class Replay:
                 real = states_of[rows + has_next][:, given]
                 states[:, given] = torch.where(has_next[:, None] & ~real.isnan(), real, states[:, given])
             states = states[card.add(step, distances)]
-        return card.returns.numpy()
+        returns: Floats = card.returns.numpy()
+        return returns
 
 
 def _filled(world: WorldModel, states: Tensor) -> Tensor:

@@ -15,7 +15,9 @@ _VALUES_AT_ONCE = 4_000_000
 
 @dataclass(frozen=True)
 class Steps:
-    """`rows` and `length` are noised: the steps of a large unit, and of a usual episode. The rest is sensitive."""
+    """`rows` and `length` are noised: the steps of a large unit, and of a usual episode. The rest is
+    sensitive.
+    """
 
     records: Records
     rows: float
@@ -34,7 +36,9 @@ class Steps:
         following[self.records.data.last_rows] = 0.0
         return following - values
 
-    def products(self, left: Floats, right: Floats, size: float, means: NoisedMeans) -> tuple[Floats, float]:
+    def products(
+        self, left: np.ndarray, right: np.ndarray, size: float, means: NoisedMeans
+    ) -> tuple[Floats, float]:
         """The mean over units of their sums of outer products, and the noise on each of its entries.
 
         left: [rows, a]. right: [rows, b]. A unit's sum is clipped at `size`.

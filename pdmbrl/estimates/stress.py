@@ -128,7 +128,8 @@ def _leaning_returns(
     """The episodes' scores, and the share of the first world's steps that lie beyond the logs.
 
     states: [rows, state_dim], as many for each world, and in their order.
-    leans: [worlds, targets + 3], for each target, the actions' effect, the chance of ending and the last reward.
+    leans: [worlds, targets + 3], for each target, the actions' effect, the chance of ending and the last
+    reward.
     """
     generator, worlds = (
         torch.Generator().manual_seed(1),
@@ -148,9 +149,6 @@ def _leaning_returns(
             _LEAN_OF_CHANCE * last_spread * lean[:, -1],
         )
         biases += (_LEAN_OF_EFFECTS * lean[:, -3:-2]).clamp(-0.7, 1.0) * _effects(world, states, actions)
-        # A model may hold a column near the logs where nothing really does, so some worlds push it outwards.
-        outwards = world.observations.standardised(states[:, :size]) * lean[:, -4:-3] * distances[:, None]
-        biases[:, :size] += (parts * sizes.errors)[:, :size] * outwards
         step = world.step(
             states, actions, generator, disturbance=Disturbance(None, biases, draws, last_rewards)
         )

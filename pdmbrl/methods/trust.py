@@ -81,7 +81,9 @@ def is_mostly_chance(problem: Problem) -> bool:
 
 
 def ppo_from_scratch(problem: Problem) -> PolicyRecipe:
-    """For a task that `is_mostly_chance`. Its error is no sign of ignorance, and its model draws its own noise."""
+    """For a task that `is_mostly_chance`. Its error is no sign of ignorance, and its model draws its own
+    noise.
+    """
     # Looking much further ahead than the columns take to move only adds noise.
     foresight = round(_within(50, 15 * (problem.slowness or 1), 200))
     return replace(

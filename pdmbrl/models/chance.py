@@ -18,7 +18,8 @@ _FURTHEST_BY_CHANCE = 5.0
 class Disturbance:
     """What a caller puts in place of a step's own chance, or adds to it.
 
-    errors: [rows, targets], in spreads, added to the members' mean. Where one is NaN, the model draws its own.
+    errors: [rows, targets], in spreads, added to the members' mean. Where one is NaN, the model draws its
+    own.
     biases: added to every target, in spreads.
     ending_draws: [rows]. An episode ends where its draw is below the model's chance of that.
     last_rewards: [rows], added to the reward of a step that ends its episode.

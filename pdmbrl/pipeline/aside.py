@@ -31,7 +31,8 @@ def units_aside(
         )
     if data.rewards is None and not (config.reward_formula or own.reward_fn):
         raise UserError(
-            f"{data.source} has no rewards to judge a policy by. Leave out estimate, or give a reward_formula."
+            f"{data.source} has no rewards to judge a policy by. Leave out estimate, or give a "
+            "reward_formula."
         )
     own.check_for_records(dataset.spaces)
     coins = Coins.toss(config.estimate_share, Randomness(config.privacy.noise_seed))

@@ -81,7 +81,8 @@ def _reading(config: EstimateConfig, run: JudgedRun, data: DataSource | None) ->
     keys |= {key: value for key, value in given.items() if value is not None}
     keys |= {"dataset": config.dataset} if data is not None else {}
     columns = None if isinstance(data, Trajectories) else columns
-    return InspectConfig(**keys | {"columns": (columns or {}) | (config.columns or {})})
+    keys["columns"] = (columns or {}) | (config.columns or {})
+    return InspectConfig(**keys)
 
 
 def _columns_of(schema: Schema) -> dict[str, Any]:
@@ -101,7 +102,9 @@ def _is_numbered(columns: tuple[Column, ...]) -> bool:
 
 
 def _aside_by(run: JudgedRun, data: Trajectories, known: str) -> Coins | None:
-    """The coins that tell the run's own units from the rest, if `data` is its own. Any other overlap is refused."""
+    """The coins that tell the run's own units from the rest, if `data` is its own. Any other overlap is
+    refused.
+    """
     path = run.folder.path
     if run.start is None:
         events = [event.model_dump(exclude_defaults=True) for event in read_guarantee(run.folder).events]
@@ -152,5 +155,6 @@ def _places(data: Trajectories, kind: str, own: tuple[Column, ...], wanted: tupl
     role = "obs" if kind == "observations" else "action"
     raise UserError(
         f"{data.source} has the {kind} {listed([column.name for column in own])}, but the policy has "
-        f"{listed([column.name for column in wanted])}. Rename the columns, or choose them with columns.{role}."
+        f"{listed([column.name for column in wanted])}. Rename the columns, or choose them with "
+        f"columns.{role}."
     )

@@ -265,11 +265,15 @@ def _with_reservations(
     if "reward_fn" in own.given() or "termination_fn" in own.given():
         guarantee = with_caveats(
             guarantee,
-            "It called the functions that it was given on the logs, and holds only if they go by each row alone.",
+            "It called the functions that it was given on the logs, and holds only if they go by each "
+            "row alone.",
         )
     trained_at = rounded_up(max(run.epsilon for run in runs))
     if data.is_aside and guarantee.epsilon < trained_at < math.inf:
-        caveat = f"That is for the units that were set aside. It judges a policy made from the others, who have epsilon = {trained_at:g}."
+        caveat = (
+            "That is for the units that were set aside. It judges a policy made from the others, who have "
+            f"epsilon = {trained_at:g}."
+        )
         guarantee = with_caveats(guarantee, caveat)
     if all(run.private for run in runs):
         return guarantee

@@ -49,7 +49,7 @@ class JudgedRun:
             "reward_formula"
         )
         origin = own_origin(folder)
-        start = origin and saved_start(origin.path)
+        start = saved_start(origin.path) if origin else None
         return cls(
             folder,
             policy,

@@ -26,7 +26,8 @@ def squared_mu(events: Sequence[Event], slack: float) -> float:
     """Of one run's `events`, which but for a chance of `slack` are mu-GDP together. It may be infinite."""
     if any(event.rho is not None for event in events):
         return math.inf
-    # An epsilon-DP mechanism is no more telling than randomised response, whose curve touches this Gaussian's.
+    # An epsilon-DP mechanism is no more telling than randomised response, whose curve touches this
+    # Gaussian's.
     pure = sum((2 * special.ndtri(special.expit(-e.epsilon))) ** 2 for e in events if e.epsilon is not None)
     gaussians = tuple(event for event in events if event.epsilon is None)
     if any(map(is_sampled, gaussians)):

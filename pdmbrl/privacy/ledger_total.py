@@ -1,8 +1,8 @@
 """The total over runs whose settings may each depend on the results of earlier ones.
 
 Joint PLD accounting needs every mechanism fixed beforehand, so it does not apply. Filters in Gaussian DP
-(Smith and Thakurta, 2022) and in Renyi DP (Feldman and Zrnic, 2021) do. Both run side by side, each on its own
-part of delta, and the lower total is taken. `docs/ledger.md` has the argument.
+(Smith and Thakurta, 2022) and in Renyi DP (Feldman and Zrnic, 2021) do. Both run side by side, each on its
+own part of delta, and the lower total is taken. `docs/ledger.md` has the argument.
 """
 
 import math

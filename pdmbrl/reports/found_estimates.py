@@ -59,7 +59,7 @@ def read_estimate(folder: RunFolder) -> StatedEstimate:
 def _read(folder: RunFolder, digest: str) -> FoundEstimate | None:
     stated = read_estimate(folder)
     own = next((judgement for judgement in stated.runs if judgement.policy_sha256 == digest), None)
-    return own and FoundEstimate(stated, own, read_guarantee(folder))
+    return FoundEstimate(stated, own, read_guarantee(folder)) if own else None
 
 
 def _notes(digest: str) -> Path:

@@ -12,8 +12,10 @@ HEADLINES = {
 }
 ASSUMPTIONS = (
     "It assumes that nothing unlogged drove the logged actions: whatever those who acted knew, and that also "
-    "bears on what followed, is among the columns. No log can show whether that is so. It also assumes that the "
-    "policy was not trained on these units, that future units will be like them, and that the policy's actions "
+    "bears on what followed, is among the columns. No log can show whether that is so. It also assumes "
+    "that the "
+    "policy was not trained on these units, that future units will be like them, and that the policy's "
+    "actions "
     "will be taken as given."
 )
 _METHODS = {
@@ -41,8 +43,10 @@ def level_of(stated: StatedEstimate) -> str:
     together = f", those of all {len(stated.runs)} runs together" if len(stated.runs) > 1 else ""
     source = " The units were set aside from the run's own data." * stated.set_aside
     return (
-        f"The intervals are meant to hold {100 * stated.level:g}% of the time{together}. They cover sampling, "
-        f"the privacy noise, and an allowance for the estimator's own error, which is no proven bound.{source}"
+        f"The intervals are meant to hold {100 * stated.level:g}% of the time{together}. They cover "
+        "sampling, "
+        "the privacy noise, and an allowance for the estimator's own error, which is no proven "
+        f"bound.{source}"
     )
 
 
@@ -54,7 +58,9 @@ def figures_of(judgement: Judgement) -> str:
 
 
 def intervals_of(judgement: Judgement) -> list[list[str]]:
-    """The value and the two ends for the policy, the logged behaviour and the gain, to as many digits as tell."""
+    """The value and the two ends for the policy, the logged behaviour and the gain, to as many digits as
+    tell.
+    """
     width = min(judgement.gain_high - judgement.gain_low, judgement.logged_high - judgement.logged_low)
     digits = min(max(0, 1 - math.floor(math.log10(width))), 9) if 0 < width < math.inf else 2
     rows = (
@@ -69,7 +75,8 @@ def reasons_for_width(judgement: Judgement) -> list[str]:
     sentences = [_METHODS[judgement.estimator]]
     if judgement.beyond_logs >= _MUCH_BEYOND:
         sentences.append(
-            f"In {judgement.beyond_logs:.0%} of its steps the policy goes beyond the logs, to states or actions "
+            f"In {judgement.beyond_logs:.0%} of its steps the policy goes beyond the logs, to states or "
+            "actions "
             "that they hardly show. That widens the interval."
         )
     if judgement.model_error > judgement.statistical_error:

@@ -62,7 +62,8 @@ class CheckedFunction:
         )
         if not torch.allclose(together, apart, rtol=1e-4, atol=1e-5, equal_nan=True):
             raise UserError(
-                f"{self.name} gives a row another answer beside other rows, or from call to call. An estimate calls "
+                f"{self.name} gives a row another answer beside other rows, or from call to call. An "
+                "estimate calls "
                 "it on the logs, so it must go by each row alone. Take out any mean or maximum over rows."
             )
 

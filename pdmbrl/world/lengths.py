@@ -65,7 +65,9 @@ def calibrate_endings(world: WorldModel, records: Records, means: NoisedMeans, s
 
 
 def _simulated(world: WorldModel, span: int, seed: int) -> tuple[float, float, float]:
-    """Over the prior's first `span` steps: terminations a step, their mean standardised reward, and their share."""
+    """Over the prior's first `span` steps: terminations a step, their mean standardised reward, and their
+    share.
+    """
     assert world.ending is not None
     generator = torch.Generator(world.device).manual_seed(seed)
     states, steps, rewards = world.reset(_EPISODES, generator), 0, []

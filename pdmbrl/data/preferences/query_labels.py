@@ -67,7 +67,8 @@ def query_labels(files: list[Path], config: RewardConfig) -> SegmentPairs:
             spellings[user].add(answer.user)
             typed += [] if answer.is_from_page else [answer.user]
             versions[user, answer.pair][answer.time, place].append(answer.label)
-    # The page tells its labellers that letter case does not matter. Nobody promised that of another tool's ids.
+    # The page tells its labellers that letter case does not matter. Nobody promised that of another tool's
+    # ids.
     refuse_two_spellings(str(files[0].parent), typed)
     rows = sorted(
         (
@@ -106,7 +107,8 @@ def _counted(
         # One added row would take others out, which is more than these methods' noise hides.
         if user and config.method in _COMPARISON_METHODS and Counter(counted) - Counter(newer):
             raise UserError(
-                f"{files[place]} changes the label that {user!r} gave pair {pair} in an older file, and method="
+                f"{files[place]} changes the label that {user!r} gave pair {pair} in an older file, and "
+                "method="
                 f"{config.method} does not protect a change. Remove the older file, or protect whole "
                 "users with method=user_adaptive."
             )
@@ -127,7 +129,8 @@ def _answers(file: Path, queries: Queries, config: RewardConfig) -> list[_Answer
         pairs = whole_numbers(source, roles["pair"][0], 0, len(queries.segments) - 1, "the number of a pair")
         if "queries" in roles and "user" in source.names and "user" not in roles:
             raise UserError(
-                f"{file} is from the labelling page, whose saves repeat each other. Without their user, a label "
+                f"{file} is from the labelling page, whose saves repeat each other. Without their user, "
+                "a label "
                 "would count once for each. Leave out columns.user."
             )
         if {"queries", "user"} <= roles.keys() and len(roles["label"]) == 1:

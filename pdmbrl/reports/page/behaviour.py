@@ -63,9 +63,11 @@ def _shares(column: Column, actions: Tensor, low: float, high: float) -> tuple[l
 
 def _summary(column: Column, own: Tensor, usual: Tensor, span: float) -> str:
     if column.is_category:
-        return f"The policy takes another value than the usual logged one in {(own != usual).float().mean():.0%} of steps."
+        differs = float((own != usual).float().mean())
+        return f"The policy takes another value than the usual logged one in {differs:.0%} of steps."
     apart = float((own - usual).abs().mean())
     return (
-        f"In those states its mean is {own.mean():.3g} under the policy, and {usual.mean():.3g} as logged. In a given step the "
+        f"In those states its mean is {own.mean():.3g} under the policy, and {usual.mean():.3g} as "
+        "logged. In a given step the "
         f"two lie {apart:.3g} apart on average, which is {apart / max(span, 1e-12):.0%} of its range."
     )

@@ -61,7 +61,9 @@ def labelling_pages(queries: Queries, schema: Schema, scene: Scene | None, goal:
 def _plots(
     sides: list[Floats], columns: tuple[Column, ...], spreads: np.ndarray, most: int
 ) -> list[list[Any]]:
-    """For the `most` columns that differ most: the column, its axis, and a byte for each step of a and then b."""
+    """For the `most` columns that differ most: the column, its axis, and a byte for each step of a and then
+    b.
+    """
     shared = min(map(len, sides))
     gaps = np.abs(sides[0][:shared] - sides[1][:shared])
     is_category = np.array([column.is_category for column in columns])
@@ -118,6 +120,8 @@ def _packed(levels: np.ndarray) -> str:
 
 @cache
 def _case_folds() -> dict[str, str]:
-    """Where folding a letter's case is not lowering it. With these, the page tells names apart as `reward` does."""
+    """Where folding a letter's case is not lowering it. With these, the page tells names apart as `reward`
+    does.
+    """
     letters = map(chr, range(min(sys.maxunicode, 0x1FFFF)))
     return {letter: letter.casefold() for letter in letters if letter.casefold() != letter.lower()}

@@ -88,7 +88,8 @@ def make_queries(
     contents = {QUERY_FILE: queries.to_bytes()} | {name: page.encode() for name, page in pages.items()}
     if config.goal is None and not config.users:
         warn(
-            "The page does not say what to judge by. Add goal='...', such as goal='Stay upright, with little effort'."
+            "The page does not say what to judge by. Add goal='...', such as goal='Stay upright, with "
+            "little effort'."
         )
     if judge is not None:
         name = {"queries": queries.name}

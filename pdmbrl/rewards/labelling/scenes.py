@@ -11,7 +11,8 @@ from pdmbrl.tasks.envs import family, make_env
 
 Floats = NDArray[np.floating[Any]]
 
-# For each MuJoCo task: how many of its first positions the observation leaves out, and the axis that points up.
+# For each MuJoCo task: how many of its first positions the observation leaves out, and the axis that points
+# up.
 _ROBOTS = {
     "HalfCheetah": (1, 2),
     "Hopper": (1, 2),
@@ -50,9 +51,9 @@ def scene_of(env_id: str | None, settings: dict[str, Any], observation_dim: int)
         return None
     with make_env(env_id, settings) as env:
         robot: Any = env.unwrapped
-        if not hasattr(robot, "model") or settings.get("exclude_current_positions_from_observation") is False:
-            return None
-        return _robot(str(name), robot.model, float(robot.dt))
+    if not hasattr(robot, "model") or settings.get("exclude_current_positions_from_observation") is False:
+        return None
+    return _robot(str(name), robot.model, float(robot.dt))
 
 
 def _pendulum(observations: Floats) -> Floats:
