@@ -27,6 +27,7 @@ nav:
       - Runs and resuming: runs.md
       - The command line and sweeps: sweeps.md
       - Evaluating and exporting: export.md
+      - Judging a policy from logs: estimates.md
       - Comparing runs: comparing.md
   - Preferences:
       - Rewards: rewards.md

@@ -1,4 +1,4 @@
-"""Write heating.csv: made-up logs of home heating, saved as a European spreadsheet would save them."""
+"""Write heating.csv and other_homes.csv: made-up logs of home heating, as a spreadsheet saves them."""
 
 import csv
 import random
@@ -21,13 +21,14 @@ def day(setting):
         outdoor += rng.gauss(0, 0.1)
 
 
-with Path("heating.csv").open("w", newline="", encoding="utf-8") as file:
-    writer = csv.writer(file, delimiter=";")
-    writer.writerows([["Thermostat export, January"], []])
-    writer.writerow(
-        ["Household", "Day", "Slot", "Indoor temp", "Outdoor temp", "Heater kW", "Score", "Battery"]
-    )
-    for household in range(HOUSEHOLDS):
-        setting = rng.uniform(16, 24)
-        for date in sorted(rng.sample(range(1, 32), rng.randint(1, 3))):
-            writer.writerows([f"H{household:04}", f"2025-01-{date:02}", *row] for row in day(setting))
+for name, first, count in (("heating", 0, HOUSEHOLDS), ("other_homes", HOUSEHOLDS, HOUSEHOLDS // 3)):
+    with Path(f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, delimiter=";")
+        writer.writerows([["Thermostat export, January"], []])
+        writer.writerow(
+            ["Household", "Day", "Slot", "Indoor temp", "Outdoor temp", "Heater kW", "Score", "Battery"]
+        )
+        for household in range(first, first + count):
+            setting = rng.uniform(16, 24)
+            for date in sorted(rng.sample(range(1, 32), rng.randint(1, 3))):
+                writer.writerows([f"H{household:04}", f"2025-01-{date:02}", *row] for row in day(setting))

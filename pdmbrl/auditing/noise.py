@@ -33,7 +33,7 @@ class Test:
 
 @dataclass
 class Draws:
-    """Running sums over the rounds of the mechanism that `event` states. Noise is in its stated deviations."""
+    """Sums over the rounds of the mechanism that `event` states. Noise is in its stated deviations."""
 
     event: Event
     rounds: int = 0

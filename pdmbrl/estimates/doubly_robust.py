@@ -44,7 +44,7 @@ _CLEAR_ACTION_GAIN = 1.3
 
 
 def suits_weighting(world: WorldModel) -> bool:
-    """Whether the actions are discrete, and their effect is one that a replay in `world` would not show well."""
+    """Whether the actions are discrete, and a replay in `world` would not show their effect well."""
     if world.schema.continuous_actions:
         return False
     if any(not column.external for column in world.schema.categories.values()):

@@ -108,7 +108,7 @@ def _behaviour(folder: RunFolder, settings: TrainingSettings) -> list[ActionComp
         return "This run stopped at the world model, and has no policy."
     policy = load_policy(folder.path)
     if policy.actor is None and policy.advice is None:
-        return "The policy is a private clone of the logged behaviour: it takes the action that the logs usually do."
+        return "The policy is a clone of the logged behaviour: it takes the action that the logs usually do."
     if "dynamics" in settings.own_parts:
         return "The world model is a network of its maker's own, and a release holds no code to run it with."
     try:

@@ -30,7 +30,7 @@ _SPHERE, _CAPSULE = 2, 3
 
 @dataclass(frozen=True)
 class Scene:
-    """`lines` turns observations [steps, obs] into the ends of its lines [steps, lines, 2, 2], x and then up."""
+    """`lines` turns observations [steps, obs] into their ends [steps, lines, 2, 2], as x and height."""
 
     lines: Callable[[Floats], Floats]
     widths: list[float]
