@@ -42,7 +42,7 @@ def main() -> None:
         "`inspect`, the demo": ["inspect"],
         "`train`, 1,000 patients with no environment": ["train", *TABLE],
         **{
-            "`train`, HalfCheetah": ["train", f"dataset={file}", "env=HalfCheetah-v5", "privacy.epsilon=8"]
+            f"`train`, {file.stem}": ["train", f"dataset={file}", "env=HalfCheetah-v5", "privacy.epsilon=8"]
             for file in files
         },
     }

@@ -45,6 +45,7 @@ def _read(dataset: Dataset, episodes: list[tuple[int, int, bool]], has_owners: b
         for number, (owner, source, is_loud) in enumerate(episodes):
             writer.writerows(_rows(dataset, number, owner, source % data.episodes, is_loud, roles))
     columns: dict[str, Any] = {"obs": seen, "action": taken, **{role: _OWN.format(role) for role in roles}}
+    columns["valid"] = "none"  # A short episode's rows are repeated, and are no padding.
     columns |= {"categorical": named} if (named := [name for name in seen if name in data.spellings]) else {}
     listed = {c.name: [str(value) for value in c.values or ()] for c in schema.actions if c.is_category}
     bounds: dict[str, Any] = {"action_low": -1e30, "action_high": 1e30} if schema.continuous_actions else {}

@@ -116,7 +116,7 @@ class _Pipeline:
             return None
         policy = Policy(world.observations, world.actions, None, world.prior)
         if suits_weighting(world):
-            return DoublyRobust(policy, world.prior)
+            return DoublyRobust.of(policy, world)
         if world.dynamics is None:
             return None
         # One at a time, each episode meets the same chance whatever is beside it.

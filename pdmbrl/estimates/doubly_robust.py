@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.estimates import means, state_values
@@ -19,6 +20,7 @@ from pdmbrl.estimates.assessment import Allowance, Assessment, Logs, Queries
 from pdmbrl.estimates.state_values import Partition
 from pdmbrl.estimates.steps import Steps
 from pdmbrl.models.actions import MixedActions
+from pdmbrl.models.effects import Effects
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.world import WorldModel
@@ -36,7 +38,7 @@ _CHANCE_BINS, _SHIFT_FEATURES, _LARGEST_SHIFT = 12, 8, 8.0
 # Deviations allowed for wrong weights and values. They are shares of the gain, of its part that comes from
 # reaching other states, and of a return's spread where all is beyond the logs or where noise blurs every
 # cell.
-_OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_A_SHIFT, _OF_THE_SPREAD, _OF_A_BLUR = 0.33, 0.45, 0.5, 0.4, 0.17
+_OF_THE_GAIN, _OF_A_LONG_GAIN, _OF_A_SHIFT, _OF_THE_SPREAD, _OF_A_BLUR = 0.2, 0.45, 0.4, 0.3, 0.15
 _LONG_EPISODE = 50
 _HASHED_CELLS = 2**16
 # A model that is at least this many times worse without the action knows what the action does.
@@ -57,11 +59,21 @@ def suits_weighting(world: WorldModel) -> bool:
 
 @dataclass(frozen=True)
 class DoublyRobust:
-    """`prior` is a released clone of the logged behaviour, where there is one."""
+    """`prior` is a released clone of the logged behaviour, and `effects` its counted actions, if any."""
 
     policy: Policy
     prior: BehaviourPrior | None
+    effects: Effects | None = None
     name: Literal["doubly robust"] = "doubly robust"
+
+    @classmethod
+    def of(cls, policy: Policy, world: WorldModel) -> "DoublyRobust":
+        """With what the policy's own `world` holds of the logged behaviour."""
+        column = policy.advice.cells.column if policy.advice else None
+        tables = [table for table in world.effects if isinstance(table, Effects)]
+        return cls(
+            policy, world.prior, min(tables, key=lambda table: table.cells.column != column, default=None)
+        )
 
     @property
     def _large_category(self) -> int | None:
@@ -109,9 +121,12 @@ class DoublyRobust:
         scores = (shifts * weights - 1) * own_errors
         gains = spread * np.add.reduceat(scores, data.offsets[:-1])
 
-        doubts = [np.maximum(1 - chances / _LEAST_CHANCE, 0.0), unresolved, scores - (weights - 1) * errors]
-        beyond, blurred, shifted = steps.means(np.column_stack(doubts), queries.means["estimate_shift"])
-        beyond, blurred = np.clip([beyond, blurred], 0.0, 1.0).tolist()
+        missing, shift_terms = np.maximum(1 - chances / _LEAST_CHANCE, 0.0), scores - (weights - 1) * errors
+        doubts = np.column_stack([missing, unresolved, shift_terms, weights / 4])
+        beyond, blurred, shifted, quarter = steps.means(doubts, queries.means["estimate_shift"])
+        # Right weights have a mean of 1. Where they fall well short, some of the policy's actions are never
+        # logged.
+        beyond, blurred = np.clip([max(beyond, 0.8 - 4 * quarter), blurred], 0.0, 1.0).tolist()
         allowed = spread * math.hypot(
             _OF_THE_SPREAD * beyond * max(1.0, math.sqrt(steps.length / 10)),
             _OF_A_BLUR * blurred,
@@ -136,8 +151,28 @@ class DoublyRobust:
             groups = [group.log_softmax(1) for group in scores.split(sizes, 1)]
             own = torch.cat([group.gather(1, chosen[:, [index]]) for index, group in enumerate(groups)], 1)
             is_usual = (own >= torch.stack([group.amax(1) for group in groups], 1)).all(1)
-            found.append((encoded, matches.double(), own.sum(1).exp().double(), is_usual))
+            chances = (
+                own.exp() if self.effects is None else self._counted(self.effects, states, chosen, own.exp())
+            )
+            found.append((encoded, matches.double(), chances.prod(1).double(), is_usual))
         return tuple(torch.cat(part).numpy() for part in zip(*found, strict=True))
+
+    def _counted(self, table: Effects, states: Tensor, chosen: Tensor, chances: Tensor) -> Tensor:
+        """The prior's `chances` [rows, groups] of the `chosen` actions, moved towards their shares in
+        `table`.
+        """
+        groups = table.counts[table.cells(self.policy.observations, states)].split(
+            self.policy.schema.group_sizes, 1
+        )
+        counts = torch.cat(
+            [group.gather(1, chosen[:, [index]]) for index, group in enumerate(groups)], 1
+        ).clamp(min=0)
+        noise = table.noise[0]
+        totals = torch.stack([(group * (group > 2 * noise)).sum(1) for group in groups], 1)
+        # As if, beforehand, the prior were off by about half.
+        doubt = (0.5 * torch.maximum(counts, totals * chances)).square() * (totals > 4 * noise)
+        trust = doubt / (doubt + noise**2 + counts + 1)
+        return chances.lerp((counts / totals.clamp(min=1)).clamp(max=1), trust)
 
     def _partitions(
         self, encoded: Floats, as_read: Trajectories, steps: Steps, queries: Queries

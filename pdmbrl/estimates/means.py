@@ -14,7 +14,7 @@ from pdmbrl.privacy.units import Indices
 _OCTAVES, _LOWEST_OCTAVE = 44, -14
 _CLEAR_OF_NOISE = 3.7
 # A bound lies this far past the furthest octave that is clearly filled, since a thin tail does not show.
-_MARGIN = 3.0
+_MARGINS = (1.7, 3.0)
 # Past this share of clipped units, the search has missed the scale.
 _MOST_CLIPPED = 0.25
 # Beside a mean, the count of episodes takes this much of a unit's norm.
@@ -92,9 +92,13 @@ def _reach(distances: Floats, queries: Queries) -> Floats:
     )
     # Where no octave stands out, the fullest three together are the best guess.
     fullest = (counts[:, :-2] + counts[:, 1:-1] + counts[:, 2:]).argmax(1) + 1
-    is_filled = counts > _CLEAR_OF_NOISE * tallies.deviation(bound) + 0.5
+    # Of so many empty octaves, noise would fill one now and then. So a far one must stand out more.
+    needed = _CLEAR_OF_NOISE + 0.25 * np.maximum(np.arange(_OCTAVES) - fullest[:, None] - 3, 0)
+    is_filled = counts > needed * tallies.deviation(bound) + 0.5
     furthest = np.maximum(fullest, (is_filled * np.arange(_OCTAVES)).max(1))
-    reach: Floats = _MARGIN * 2.0 ** (furthest + _LOWEST_OCTAVE)
+    # The more units there are beside the noise, the less of a tail can hide in it.
+    hidden = _CLEAR_OF_NOISE * tallies.deviation(bound) / queries.means["estimate_moments"].noised_count
+    reach: Floats = float(np.interp(hidden, (0.003, 0.02), _MARGINS)) * 2.0 ** (furthest + _LOWEST_OCTAVE)
     return reach
 
 

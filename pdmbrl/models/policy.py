@@ -87,7 +87,7 @@ class Policy(nn.Module):
     ) -> Tensor:
         """The actor's part, in [-1, 1], for standardised `states`; sampled if given normal `noise`."""
         if self.actor is None:
-            return states.new_zeros(1, self.schema.choice_dim)
+            return states.new_zeros(len(states), self.schema.choice_dim)
         outputs, size = self.actor(states, dtype)[0], self.schema.choice_dim
         means = outputs[..., :size]
         if noise is not None and outputs.shape[-1] == size:

@@ -91,7 +91,7 @@ class JudgedRun:
                 self.folder.name,
                 self.digest,
                 self.policy.observations,
-                DoublyRobust(self.policy, self.world.prior),
+                DoublyRobust.of(self.policy, self.world),
             )
         world.use_functions(None, own.termination_fn)
         world.formula = reward and reward.finite()
