@@ -22,8 +22,8 @@ TABLE = Path(__file__).with_name("results.csv")
 FIGURES = ["estimate", "low", "high", "logged", "gain_low", "gain_high", "verdict", "beyond_logs"]
 COLUMNS = ["task", "policy", "epsilon", "log", "true_return", "true_logged", *FIGURES, "cpu_seconds"]
 # The seed of each fresh log, and the epsilons at which it is used. The allowances were tuned on seeds below
-# 500.
-LOGS = {501: (3, 1, 8), 502: (3, 1), 503: (3,), 504: (3,)}
+# 600.
+LOGS = {601: (3, 1, 8), 602: (3, 1), 603: (3,), 604: (3,)}
 
 
 def recorded() -> list[dict[str, str]]:
