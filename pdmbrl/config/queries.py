@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Chance, Count, Name, Positive, Seed, Steps, Whole, between
+from pdmbrl.config.kinds import Chance, Count, Positive, Seed, Steps, Whole, between
 from pdmbrl.config.sizes import check_size
 
 
@@ -40,9 +40,7 @@ class QueriesConfig(Checked):
     """The chance that a simulated user calls an even pair a tie."""
     env: str | None = None
     """module:Id, to allow that import where the run is a stranger's and its environment needs it."""
-    goal: Annotated[Name, Field(max_length=2000, description="text of at most 2,000 characters")] | None = (
-        None
-    )
+    goal: Annotated[str, Field(max_length=2000, description="text of at most 2,000 characters")] | None = None
     """What labellers are to judge by. The page opens with it."""
 
     def _check_together(self) -> None:

@@ -24,6 +24,7 @@ from tests.tiny_runs import TINY_SIZES
 
 SMALL = (
     "dataset=demo-20",
+    "horizon=12",
     "model.rounds=20",
     "model.sampling_rate=0.5",
     "model.batch_size=4",
@@ -106,7 +107,7 @@ def test_it_flags_members_clipped_to_the_whole_norm(
 def test_it_names_a_planted_fault(run_audit: Audit, monkeypatch: pytest.MonkeyPatch, fault: str) -> None:
     plant, finding = FAULTS[fault]
     plant(monkeypatch.setattr)
-    result = run_audit(*SMALL, "model.sampling_rate=0.3", "prior.rounds=1", "canaries=100", "horizon=12")
+    result = run_audit(*SMALL, "model.sampling_rate=0.3", "prior.rounds=1", "canaries=100")
     assert result.violated
     assert finding in " ".join(result.findings)
 

@@ -23,12 +23,12 @@ def test_runs_add_up_across_formats_and_a_cap_refuses(
     cli("train", *TINY, "dataset=copy.npz", "env=Pendulum-v1", "out=b", "stage=model")
     cli("train", *TINY_POLICY, "from=a", "out=free")
     cli("train", "dataset=demo-50", "method=mopo", *TINY_MODEL, "out=mopo", "stage=model")
-    ledger = cli("ledger", "run=a", "cap=16")
-    assert 12 < ledger["epsilon"] < 16
+    ledger = cli("ledger", "run=a", "cap=14")
+    assert 12 < ledger["epsilon"] < 14
     assert len(ledger["runs"]) == 3
     assert [run["epsilon"] for run in ledger["non_private_runs"]] == ["inf"]
 
-    assert "past its cap of 16" in cli_error("train", *TINY, "out=c")
+    assert "past its cap of 14" in cli_error("train", *TINY, "out=c")
     assert not list(Path("c").rglob("*.checkpoint"))
     assert cli("ledger", "dataset=demo-50") == ledger
     cli("ledger", "dataset=demo-50", "cap=inf")

@@ -75,3 +75,14 @@ def test_running_out_of_memory_gets_one_message(monkeypatch: pytest.MonkeyPatch,
     monkeypatch.setattr("pdmbrl.pipeline.training.check_settings", lambda _: torch.empty(2**58))
     assert main(["train"]) == 2
     assert "ran out of memory" in capsys.readouterr().err
+
+
+def test_inspect_budget_and_ledger_do_not_load_torch():
+    commands = [
+        "inspect dataset=demo-20 reward_formula=-obs_0",
+        "budget epsilon=1 sampling_rate=1 rounds=1",
+        "ledger",
+    ]
+    calls = "".join(f"assert main({command.split()}) == 0;" for command in commands)
+    code = f"import sys; from pdmbrl.cli.main import main; {calls} assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

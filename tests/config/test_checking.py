@@ -30,7 +30,7 @@ REQUIRED = {
     "collect": {"env": "e", "out": "o"},
     "compare": {"runs": "r"},
     "score": {"reward": "r", "response": "x"},
-    **{name: {"run": "r"} for name in ("evaluate", "export", "queries")},
+    **{name: {"run": "r"} for name in ("evaluate", "export", "queries", "estimate", "report")},
 }
 
 

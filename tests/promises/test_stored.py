@@ -164,12 +164,19 @@ def test_resuming_keeps_the_stages_that_had_finished() -> None:
     assert any(np.array_equal(tensor, prior) for tensor in released.values())
 
 
+def assert_same_but_no_higher(account: dict, expected: dict) -> None:
+    """Tighter accounting may lower a total, but never below that of its costliest run."""
+    assert departures(account | {"epsilon": expected["epsilon"]}, expected, ACCOUNTING) == []
+    costliest = max(run["epsilon"] for run in expected["runs"] if run["epsilon"] != "inf")
+    assert costliest <= account["epsilon"] <= expected["epsilon"] * (1 + 1e-9)
+
+
 @pytest.mark.parametrize("name", cases.LEDGERS)
 def test_a_dataset_finds_its_ledger_in_every_format(name: str) -> None:
     expected = MEANINGS["ledgers"][name]["account"]
     assert expected["runs"]
     for way in cases.LEDGERS[name][0]:
-        assert departures(command("ledger", *way), expected, ACCOUNTING) == [], way
+        assert_same_but_no_higher(command("ledger", *way), expected)
 
 
 @pytest.mark.parametrize("name", cases.LEDGERS)
@@ -177,18 +184,18 @@ def test_a_new_run_adds_to_the_old_total(name: str) -> None:
     """The total is finite only if the new run groups the records into units as the old ones did."""
     require_packages(name)
     (ways, spending), expected = cases.LEDGERS[name], MEANINGS["ledgers"][name]
+    before = command("ledger", *ways[0])["epsilon"]
     command(*spending, "out=new")
     account = command("ledger", *ways[0])
     assert departures(account["runs"][:-1], expected["account"]["runs"]) == []
     assert account["cap"] == cases.CAPS.get(name)
     # The new run's noise follows from its noised count, which is drawn afresh.
-    assert account["epsilon"] == pytest.approx(expected["total_after_another_run"], rel=0.05)
-    assert account["epsilon"] > expected["account"]["epsilon"]
+    assert before < account["epsilon"] < 1.05 * expected["total_after_another_run"]
 
 
 def test_a_ledger_keeps_its_runs_that_are_not_private_apart() -> None:
     account = command("ledger", "dataset=data/pendulum.npz")
-    assert departures(account, MEANINGS["mixed_ledger"], ACCOUNTING) == []
+    assert_same_but_no_higher(account, MEANINGS["mixed_ledger"])
 
 
 @pytest.mark.parametrize("name", cases.CAPS)

@@ -11,7 +11,7 @@ import pdmbrl
 from pdmbrl.models.actions import MixedActions
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan
+from pdmbrl.privacy.selection import NamesPlan, NoisedNames
 from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.world.records import Records
@@ -52,7 +52,9 @@ def test_a_value_that_one_owner_holds_is_never_selected_however_often_they_hold_
     schema = Schema(observations=(Column(name="obs", kind="category"),), actions=(Column(name="action"),))
     plan = NamesPlan(GaussianPlan("values", "user", 3.0), 12, math.log(1e-6))
     for seed in range(50):
-        assert with_values(schema, records, plan, Randomness(seed)).observations[0].values == ("common",)
+        assert with_values(schema, records, NoisedNames(plan, Randomness(seed))).observations[0].values == (
+            "common",
+        )
 
 
 def test_returns_stay_within_their_episodes() -> None:

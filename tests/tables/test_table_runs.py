@@ -221,7 +221,7 @@ def test_queries_an_audit_and_a_vector_environment(
     customers: pdmbrl.TrainResult, few: str, tmp_path: Path
 ) -> None:
     queries = pdmbrl.make_queries(pdmbrl.QueriesConfig(run=customers.out, out=tmp_path / "queries", pairs=20))
-    assert '"names": ["plan", "usage", "paperless", "offer"]' in queries.page.read_text()
+    assert '"names":["plan","usage","paperless","offer"]' in queries.page.read_text()
     assert main(["audit", few, *CUSTOMER_KEYS, *TINY_SIZES, "canaries=100", f"out={tmp_path / 'audit'}"]) == 0
     env = pdmbrl.WorldModelVecEnv(customers.out, 8)
     env.reset(seed=0)

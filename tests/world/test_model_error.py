@@ -19,6 +19,7 @@ from pdmbrl.privacy.statistics import NoisedMeans
 from pdmbrl.world import trust
 from pdmbrl.world.objectives import dynamics_objective
 from pdmbrl.world.records import Records
+from pdmbrl.world.requests import ERROR_ROUNDS
 
 SPACES = Spaces(2, (-1.0,), (1.0,))
 OFFSETS = (0.02, -0.1, 0.05)
@@ -50,7 +51,7 @@ def measured(
 ) -> ModelError | None:
     world, records = WorldModel(SPACES, 10), Records(data)
     world.dynamics = Biased(known)
-    plan = GaussianPlan("model_error", "trajectory", noise_multiplier, rounds=trust.ROUNDS)
+    plan = GaussianPlan("model_error", "trajectory", noise_multiplier, rounds=ERROR_ROUNDS)
     means = NoisedMeans(plan, records.count, Randomness(seed))
     return trust.measure_error(world, records, trust.held_out_rows(records), means)
 
