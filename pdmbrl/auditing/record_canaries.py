@@ -15,7 +15,8 @@ from pdmbrl.world.records import Records
 from pdmbrl.world.spellings import Spellings, distinct, spellings_of
 
 _UNITS, _STEPS, _LOUD_STEPS, _COPIES, _LOUDNESS = 4, 12, 40, 8, 1000.0
-_ROLES = ("episode", "user", "reward", "outcome", "terminated")
+# A short episode's rows are repeated, so a mask says that they are no padding.
+_ROLES = ("episode", "user", "reward", "outcome", "terminated", "valid")
 # No real column has such a name.
 _OWN = "canary {}"
 
@@ -36,7 +37,14 @@ def neighbours(dataset: Dataset, folder: Path) -> Iterator[tuple[Records, Record
 def _read(dataset: Dataset, episodes: list[tuple[int, int, bool]], has_owners: bool, path: Path) -> Records:
     """Each of the `episodes` is an owner, the dataset's episode that it copies, and whether it is loud."""
     data, schema = dataset.records.data, dataset.spaces.schema
-    has_role = (True, has_owners, data.rewards is not None and data.step_rewards, bool(data.outcome), True)
+    has_role = (
+        True,
+        has_owners,
+        data.rewards is not None and data.step_rewards,
+        bool(data.outcome),
+        True,
+        True,
+    )
     roles = [role for role, is_there in zip(_ROLES, has_role, strict=True) if is_there]
     seen, taken = ([column.name for column in columns] for columns in (schema.observations, schema.actions))
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -45,7 +53,6 @@ def _read(dataset: Dataset, episodes: list[tuple[int, int, bool]], has_owners: b
         for number, (owner, source, is_loud) in enumerate(episodes):
             writer.writerows(_rows(dataset, number, owner, source % data.episodes, is_loud, roles))
     columns: dict[str, Any] = {"obs": seen, "action": taken, **{role: _OWN.format(role) for role in roles}}
-    columns["valid"] = "none"  # A short episode's rows are repeated, and are no padding.
     columns |= {"categorical": named} if (named := [name for name in seen if name in data.spellings]) else {}
     listed = {c.name: [str(value) for value in c.values or ()] for c in schema.actions if c.is_category}
     bounds: dict[str, Any] = {"action_low": -1e30, "action_high": 1e30} if schema.continuous_actions else {}
@@ -71,7 +78,7 @@ def _rows(
     ends = bool(data.outcome) or (bool(data.terminated.any()) and (is_loud or source % 2 == 0))
     for step, row in enumerate(zip(*cells, strict=True)):
         is_last = step == steps - 1
-        own = (number, owner, rewards[step], rewards[step] if is_last else "", int(ends and is_last))
+        own = (number, owner, rewards[step], rewards[step] if is_last else "", int(ends and is_last), 1)
         yield [*row, *(value for role, value in zip(_ROLES, own, strict=True) if role in roles)]
 
 
