@@ -66,14 +66,16 @@ def error_table(data: str) -> str:
 
 def plot() -> None:
     figure = Figure(figsize=(12, 6.5), layout="constrained")
-    panels = figure.subplots(2, 3).ravel()
+    panels = figure.subplots(2, 3, sharex=True).ravel()
     for axes, data in zip(panels, EVERY_SET, strict=False):
         for index, (variant, marker) in enumerate({**MARKERS, "mopo": "*", "mobile": "P"}.items()):
             points = values(data, variant, "logged_mean_1"), values(data, variant)
-            axes.scatter(*points, marker=marker, color=f"C{index}", label=variant)
+            if points[0]:
+                axes.scatter(*points, marker=marker, color=f"C{index}", label=variant)
         if clones := values(data, "bc"):
             axes.axhline(statistics.fmean(clones), color="grey", linestyle="--", label="bc")
         axes.set(title=data.replace("-", " "), xscale="log", xlabel="one-step squared error", ylabel="return")
+        axes.tick_params(labelbottom=True)
     panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center")
     panels[-1].axis("off")
     figure.savefig(PLOT, dpi=90)

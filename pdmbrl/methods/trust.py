@@ -14,6 +14,8 @@ _CLEAR_ACTION_GAIN, _ANY_ACTION_GAIN = 1.3, 1.02
 _LARGEST_ERROR, _LEAST_ACTION_GAIN = 0.125, 1.1
 # To avert a fall, a coarser model will do.
 _LARGEST_ERROR_WHERE_IT_MAY_FALL = 0.3
+# Their prior does nothing, which is better than what a policy learns in a coarser model.
+_LARGEST_ERROR_ON_RANDOM_LOGS = 0.25
 # Where the prior falls much sooner than the logs did, a policy would learn to avert falls that are not real.
 _LEAST_LENGTH_RATIO = 0.5
 # A small task of physics is learned far better than this.
@@ -34,7 +36,9 @@ def model_can_help(problem: Problem) -> bool:
         return error.action_gain > (
             _LEAST_ACTION_GAIN if problem.columns.continuous_actions else _CLEAR_ACTION_GAIN
         )
-    if problem.is_small or problem.random_behaviour:
+    if problem.random_behaviour and not problem.is_small:
+        return error.mean < _LARGEST_ERROR_ON_RANDOM_LOGS
+    if problem.is_small:
         # The prior is no policy worth having, so it takes a model that is clearly of no use.
         return error.mean - 2 * error.mean_noise < _ERROR_OF_A_GUESS or error.action_gain > _ANY_ACTION_GAIN
     if problem.length_ratio < _LEAST_LENGTH_RATIO:
