@@ -119,8 +119,10 @@ class _Pipeline:
             return DoublyRobust.of(policy, world)
         if world.dynamics is None:
             return None
+        # The stress test reads no record, so it is cut short.
+        replay = Replay(policy, world, longest_stress=2)
         # One at a time, each episode meets the same chance whatever is beside it.
-        return Replay(policy, world, side_by_side=1) if is_small else Replay(policy, world)
+        return replace(replay, side_by_side=1) if is_small else replay
 
     def _estimate(
         self,

@@ -62,6 +62,7 @@ class Replay:
     world: WorldModel
     name: Literal["replay"] = "replay"
     side_by_side: int = 2048
+    longest_stress: int = 2000
 
     @staticmethod
     def requests() -> list[Request]:
@@ -82,7 +83,7 @@ class Replay:
             generator = torch.Generator().manual_seed(int(seed))
             returns[episodes] = self._returns(data, logged, sizes, episodes, generator)
         gains = returns - np.add.reduceat(rewards, data.offsets[:-1])
-        return Assessment(gains, *stress.stress_test(self.world, self.policy, sizes))
+        return Assessment(gains, *stress.stress_test(self.world, self.policy, sizes, self.longest_stress))
 
     def _returns(
         self,

@@ -22,7 +22,6 @@ from pdmbrl.privacy.statistics import Floats, NoisedMeans
 from pdmbrl.world.records import Records
 
 _PAIRS_OF_WORLDS, _STEPS_PER_WORLD, _FEWEST_EPISODES, _MOST_EPISODES = 12, 12_000, 16, 1024
-_LONGEST_PLAYED = 2000
 # The part of a column's error that a world keeps up for a whole episode. Chance mostly averages out.
 _LEAN, _LEAN_OF_CHANCE, _LEAN_OF_EFFECTS = 0.3, 0.1, 0.12
 # Distances from the logs, where 1 is that of a usual logged step.
@@ -94,15 +93,20 @@ def measure_sizes(world: WorldModel, records: Records, columns: Floats, means: N
     )
 
 
-def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowance, float, float]:
-    """What to allow for the model's error. Then the mean and the spread of the policy's return in it."""
+def stress_test(
+    world: WorldModel, policy: Policy, sizes: Sizes, longest: int
+) -> tuple[Allowance, float, float]:
+    """What to allow for the model's error. Then the mean and the spread of the policy's return in it.
+
+    An episode counts as lost after the `longest` number of steps.
+    """
     generator = torch.Generator().manual_seed(0)
     signs = torch.randn(_PAIRS_OF_WORLDS, world.spaces.target_dim + 3, generator=generator)
     signs /= signs.square().mean(0).sqrt()
     leans = torch.cat([torch.zeros_like(signs[:1]), signs, -signs])
     episodes = min(max(_STEPS_PER_WORLD // sizes.length, _FEWEST_EPISODES), _MOST_EPISODES)
     starts = world.reset(episodes, generator).repeat(len(leans), 1)
-    card, beyond = _leaning_returns(world, policy, sizes, starts, leans)
+    card, beyond = _leaning_returns(world, policy, sizes, starts, leans, longest)
     returns = card.returns.view(len(leans), episodes)
     plain, spread = float(returns[0].mean()), max(float(returns[0].std()), 1e-6)
     changes = returns[1:].mean(1) - plain
@@ -123,7 +127,7 @@ def stress_test(world: WorldModel, policy: Policy, sizes: Sizes) -> tuple[Allowa
 
 
 def _leaning_returns(
-    world: WorldModel, policy: Policy, sizes: Sizes, states: Tensor, leans: Tensor
+    world: WorldModel, policy: Policy, sizes: Sizes, states: Tensor, leans: Tensor, longest: int
 ) -> tuple[Scorecard, float]:
     """The episodes' scores, and the share of the first world's steps that lie beyond the logs.
 
@@ -136,7 +140,7 @@ def _leaning_returns(
         torch.arange(len(states)) // (len(states) // len(leans)),
     )
     horizon = max(world.horizon, sizes.length) if world.may_terminate else sizes.length
-    card, beyond, seen = Scorecard(torch.full((len(states),), horizon), _LONGEST_PLAYED), 0, 0
+    card, beyond, seen = Scorecard(torch.full((len(states),), horizon), longest), 0, 0
     last_spread = float(world.ending.reward.scale) if world.ending else 0.0
     distances, parts = torch.ones(len(states)), torch.full((1, 1), _LEAN_OF_CHANCE)
     while len(states):
