@@ -14,7 +14,7 @@ import pdmbrl
 from tests.audit.faults import FAULTS
 
 TABLE = Path(__file__).with_name("faults.csv")
-HONEST, AUDITS, HONEST_AUDITS = "none", 10, 40
+HONEST, AUDITS, HONEST_AUDITS = "none", 10, 20
 # Far smaller than the default run, in which a fault shows more clearly.
 SMALL = {
     "dataset": "demo-100",
