@@ -17,6 +17,7 @@ from pdmbrl.estimates.scorecard import Scorecard
 from pdmbrl.models.chance import TRULY_UNCERTAIN, Disturbance
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.uncertainty import deviation
+from pdmbrl.models.wandering import length_ratio
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats, NoisedMeans
 from pdmbrl.world.records import Records
@@ -32,6 +33,7 @@ _USUAL_SPREADS, _FURTHEST_DRIFT = 2.5, 0.15
 _OF_A_LOST_STEP, _OF_A_CREDIT = (0.4, 0.2), 0.08
 # Where nearly every step is lost, next to nothing bounds the return from below.
 _OF_A_LOST_EPISODE = 20.0
+_LIKE_LENGTHS = (0.6, 1.7)
 _OF_THE_GAIN, _OF_THE_SPREAD_BY_CATEGORIES = 0.08, 0.3
 # The middle and the half-width of a unit's vote on a size, and on its episodes' length, in octaves.
 _SIZE_OCTAVES, _LENGTH_OCTAVES = (-3.0, 6.0), (7.0, 7.0)
@@ -123,7 +125,11 @@ def stress_test(
     if any(not column.external for column in world.schema.categories.values()):
         # A replay draws these afresh, and no lean reaches them.
         below, above = (math.hypot(side, _OF_THE_SPREAD_BY_CATEGORIES * spread) for side in (below, above))
-    return Allowance(below, above, _OF_THE_GAIN, beyond), plain, max(spread, 0.1 * abs(plain))
+    relative = _OF_THE_GAIN
+    if not _LIKE_LENGTHS[0] < length_ratio(world) < _LIKE_LENGTHS[1]:
+        # A model that misjudges how long the logged behaviour lasts cannot say that a policy lasts longer.
+        below, above, relative = max(below, above), max(below, above), 1.0
+    return Allowance(below, above, relative, beyond), plain, max(spread, 0.1 * abs(plain))
 
 
 def _leaning_returns(

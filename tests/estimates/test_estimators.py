@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import pdmbrl
-from pdmbrl.estimates import means
+from pdmbrl.estimates import means, stress
 from pdmbrl.estimates.assessment import Queries
 from pdmbrl.estimates.scorecard import Scorecard
+from pdmbrl.models.loading import open_simulator
 from pdmbrl.models.world import Step
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.randomness import Randomness
@@ -120,3 +121,13 @@ def test_the_interval_for_a_mean_holds_as_often_as_it_says(kind, episodes):
         held += abs(found.values[0] - truth) < widths[-1] * scores.std()
     assert held >= 83
     assert np.median(widths) < 0.4
+
+
+@pytest.mark.parametrize(("logged_length", "decides"), [(24, True), (200, False)])
+def test_a_model_that_misjudges_the_logged_lengths_decides_nothing(tanks_run, logged_length, decides):
+    world = open_simulator(tanks_run)
+    world.error = world.error.model_copy(update={"logged_length": logged_length})
+    sizes = stress.Sizes(torch.full((3,), 0.1), 1.0, 0.1, 0.3, 24)
+    with torch.no_grad():
+        allowance = stress.stress_test(world, pdmbrl.load_policy(tanks_run), sizes, 24)[0]
+    assert (1.645 * allowance.relative < 1) == decides
