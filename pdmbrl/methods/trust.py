@@ -20,8 +20,6 @@ _LARGEST_ERROR_ON_RANDOM_LOGS = 0.25
 _LEAST_LENGTH_RATIO = 0.5
 # A small task of physics is learned far better than this.
 _ERROR_OF_CHANCE = 0.12
-# A task that needs fewer updates is learned as well by smaller networks, in half the time.
-_LONG_TRAINING = 20_000
 # Predicting no change at all is off by about 0.8.
 _ERROR_OF_A_GUESS = 0.7
 # A fall can be set in motion long before it happens, and a small mistake is enough.
@@ -52,8 +50,6 @@ def sac(problem: Problem) -> PolicyRecipe:
     if problem.is_small:
         # An anchor keeps the prior, which rules out the discrete actions that the logs hardly show.
         recipe = replace(recipe, anchor=0.1 * problem.is_discrete)
-        if recipe.updates < _LONG_TRAINING:
-            recipe = replace(recipe, hidden=(64, 64))
         recipe = replace(recipe, rollout_length=min(recipe.rollout_length, _longest_rollout(coarseness)))
         return replace(
             recipe, penalty_weight=round(recipe.penalty_weight * min(max(1, coarseness / 2), 4), 2)
