@@ -132,11 +132,15 @@ def votes_of(
     return read_votes(source, roles["label"], users_of(path, source, roles), spellings, items)
 
 
-def users_of(path: Path, source: Source, roles: Roles) -> Names | None:
+def user_name(written: str) -> str:
     """7 and 7.0 are one person, who must not become two units of privacy."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", written)
+
+
+def users_of(path: Path, source: Source, roles: Roles) -> Names | None:
     if "user" not in roles:
         return None
     names, places = np.unique(source.words(roles["user"][0]), return_inverse=True)
-    users = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in names.tolist()]
+    users = [user_name(name) for name in names.tolist()]
     refuse_two_spellings(str(path), users)
     return np.array(users, dtype=object)[places]

@@ -1,7 +1,6 @@
 """Labels of the pairs that `queries` drew, gathered from every file that labellers saved."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.columns import Roles
-from pdmbrl.data.preferences.labels import labels_in, votes_of
+from pdmbrl.data.preferences.labels import labels_in, user_name, votes_of
 from pdmbrl.data.preferences.pairs import SegmentPairs
 from pdmbrl.data.preferences.query_file import Queries
 from pdmbrl.data.preferences.segments import find_queries, whole_numbers
@@ -146,7 +145,7 @@ def _page_answers(source: Source, roles: Roles, pairs: list[int], config: Reward
     users, has_times = source.words(roles["user"][0], missing=True), _TIME in source.names
     if (empty := users == "").any():
         raise source.error(roles["user"][0], int(empty.argmax()), "is empty. Fill it in")
-    names = (re.sub(r"^(-?\d+)[.,]0+$", r"\1", name) for name in users.tolist())
+    names = (user_name(name) for name in users.tolist())
     labels = labels_in(source, roles["label"][0], config.labels, None, sparse=has_times).tolist()
     times = source.vectors(_TIME)[:, 0].tolist() if has_times else [0.0] * len(pairs)
     return [_Answer(*row, True) for row in zip(names, pairs, labels, times, strict=True)]
