@@ -1,5 +1,7 @@
 """`pdmbrl COMMAND key=value ...`"""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +21,10 @@ _SWEEP_FLAGS = {"-m", "--multirun"}
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
+    if arguments is None:
+        # Torch and SciPy make a million lasting objects. Searching those for garbage costs over a second.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         print(_respond(list(sys.argv[1:] if arguments is None else arguments)), flush=True)
     except UserError as error:

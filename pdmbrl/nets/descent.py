@@ -16,14 +16,14 @@ class Descent:
         self._layers = network.layers(network.weights)
         self._gradient = torch.zeros_like(network.weights)
         self._gradient_layers = network.layers(self._gradient)
-        self._adam = Adam(network.weights)
+        self.adam = Adam(network.weights)
 
     def state(self, name: str) -> dict[str, Tensor]:
-        return {name: self.network.weights, **prefixed(f"{name}_adam", self._adam.state)}
+        return {name: self.network.weights, **prefixed(f"{name}_adam", self.adam.state)}
 
     def run(self, inputs: Tensor, taped: bool = True) -> Pass:
         return self.network.run(self._layers, inputs, self._dtype, taped)
 
     def descend(self, forward: Pass, output_gradient: Tensor, rate: float) -> None:
         forward.weight_gradient(output_gradient, self._gradient_layers)
-        self._adam.step(self._gradient, rate)
+        self.adam.step(self._gradient, rate)

@@ -35,10 +35,10 @@ class EnsembleMLP(nn.Module):
         """Weights start random with a CPU `generator`, and at zero without one, ready to be loaded."""
         super().__init__()
         self.members, self.sizes, self.activation = members, tuple(sizes), activation
-        self._lengths = [
+        self.lengths = [
             members * length for inputs, outputs in pairwise(sizes) for length in (inputs * outputs, outputs)
         ]
-        self.register_buffer("weights", torch.zeros(sum(self._lengths)))
+        self.register_buffer("weights", torch.zeros(sum(self.lengths)))
         if generator is not None:
             layers = self.layers(self.weights)
             for weight, _ in layers:
@@ -51,7 +51,7 @@ class EnsembleMLP(nn.Module):
 
     def layers(self, flat: Tensor) -> list[Layer]:
         """Views of `flat`, laid out as the weights: per layer, [members, in, out] and [members, 1, out]."""
-        parts = flat.split_with_sizes(self._lengths)
+        parts = flat.split_with_sizes(self.lengths)
         return [
             (weight.view(self.members, -1, width), bias.view(self.members, 1, width))
             for weight, bias, width in zip(parts[::2], parts[1::2], self.sizes[1:], strict=True)
@@ -60,7 +60,7 @@ class EnsembleMLP(nn.Module):
     def stacked(self, versions: Tensor) -> "EnsembleMLP":
         """One ensemble of all members in `versions` [count, weights] of this one's weights."""
         stack = EnsembleMLP(self.members * len(versions), self.sizes, self.activation).to(versions.device)
-        torch.cat([part.flatten() for part in versions.split_with_sizes(self._lengths, 1)], out=stack.weights)
+        torch.cat([part.flatten() for part in versions.split_with_sizes(self.lengths, 1)], out=stack.weights)
         return stack
 
     def subset(self, members: Tensor) -> "EnsembleMLP":

@@ -12,6 +12,7 @@ from pdmbrl.models.policy import LOG_DEVIATION_RANGE
 from pdmbrl.nets.adam import Adam
 from pdmbrl.nets.descent import Descent
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.policy import sac_kernel
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -49,6 +50,9 @@ class SacUpdate:
             Descent(network, compute.dtype) for network in (self.actor, self.critics, self.targets)
         )
         self._temperature_adam = Adam(self.log_temperature)
+        learned = (self._actor, self._critics, self._targets, self._temperature_adam, self.mean_value)
+        has_kernel = sac_kernel.is_available(compute.device)
+        self._kernel = sac_kernel.SacKernel(*learned, recipe, least_value) if has_kernel else None
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors."""
@@ -68,13 +72,16 @@ class SacUpdate:
         actions = self._actor.run(states, taped=False).outputs[0, :, : self.action_dim].tanh()
         return self._targets.run(torch.cat([states, actions], 1), taped=False).outputs[..., 0].amin(0)
 
-    @torch.inference_mode()
     def update(self, batch: Tensor, noise: Tensor, pace: float = 1.0) -> None:
         """One step of critics, actor and temperature, at `pace` times their learning rates.
 
-        batch: [rows, columns].
+        batch: [rows, columns], with the recipe's `batch_size` of rows.
         noise: standard normal [act, 2 * rows], for the states, then their successors.
         """
+        (self._kernel.update if self._kernel else self._portable_update)(batch, noise, pace)
+
+    @torch.inference_mode()
+    def _portable_update(self, batch: Tensor, noise: Tensor, pace: float) -> None:
         recipe, rows, split = self.recipe, len(batch), self.observation_dim + self.action_dim
         temperature = self.log_temperature.exp()
         states = torch.cat([batch[:, : self.observation_dim], batch[:, split + 2 :]])

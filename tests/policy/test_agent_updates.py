@@ -1,5 +1,6 @@
 """SAC's and PPO's written-out updates, against autograd and plain loops."""
 
+import math
 from itertools import product
 
 import pytest
@@ -51,11 +52,11 @@ class PlainSac:
         states, taken, rewards, discounts, next_states = batch.split([STATES, ACTIONS, 1, 1, STATES], 1)
         with torch.no_grad():
             temperature = log_temperature.exp()
-            actions, log_chances = self.choose(next_states, noise[:, ROWS:])
+            actions, log_chances = self.choose(next_states, noise[:, len(batch) :])
             soft = self.values(self.targets, next_states, actions).amin(0) - temperature * log_chances
             goals = rewards[:, 0] + discounts[:, 0] * soft
         self.descend(1, 0.5 * (self.values(critics, states, taken) - goals).square().mean(1).sum())
-        actions, log_chances = self.choose(states, noise[:, :ROWS])
+        actions, log_chances = self.choose(states, noise[:, : len(batch)])
         anchoring = recipe.anchor * (recipe.reach * actions).square().sum(1)
         loss = temperature * log_chances - self.values(critics, states, actions).amin(0) + anchoring
         self.descend(0, loss.mean())
@@ -63,12 +64,21 @@ class PlainSac:
         self.targets.lerp_(critics.detach(), recipe.target_rate)
 
 
-@pytest.mark.parametrize("anchor", [0.0, 1.5])
+@pytest.mark.parametrize(("anchor", "rows", "threads"), [(0.0, ROWS, 1), (1.5, ROWS, 2), (0.0, 131, 3)])
 @pytest.mark.parametrize("path", PATHS)
-def test_sac_updates_equal_autograds(monkeypatch: pytest.MonkeyPatch, path: str, anchor: float) -> None:
+def test_sac_updates_equal_autograds(
+    monkeypatch: pytest.MonkeyPatch, path: str, anchor: float, rows: int, threads: int
+) -> None:
     use_path(monkeypatch, path)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     recipe = PolicyRecipe(
-        5, hidden=(17, 9), critic_learning_rate=3e-3, target_rate=0.2, anchor=anchor, reach=0.6
+        5,
+        hidden=(17, 9),
+        batch_size=rows,
+        critic_learning_rate=3e-3,
+        target_rate=0.2,
+        anchor=anchor,
+        reach=0.6,
     )
     sac, generator = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0), seeded()
     weight, bias = sac.actor.layers(sac.actor.weights)[-1]
@@ -77,9 +87,9 @@ def test_sac_updates_equal_autograds(monkeypatch: pytest.MonkeyPatch, path: str,
     plain, live = PlainSac(sac), (sac.actor.weights, sac.critics.weights, sac.log_temperature)
     first = [tensor.clone() for tensor in live]
     for _ in range(recipe.updates):
-        batch = torch.randn(ROWS, 2 * STATES + ACTIONS + 2, generator=generator)
-        batch[:, STATES + ACTIONS + 1] = 0.9 * (torch.arange(ROWS) % 3 > 0)
-        noise = torch.randn(ACTIONS, 2 * ROWS, generator=generator)
+        batch = torch.randn(rows, 2 * STATES + ACTIONS + 2, generator=generator)
+        batch[:, STATES + ACTIONS + 1] = 0.9 * (torch.arange(rows) % 3 > 0)
+        noise = torch.randn(ACTIONS, 2 * rows, generator=generator)
         plain.update(batch.double(), noise.double())
         sac.update(batch, noise)
     for index, name in enumerate(("actor", "critics", "temperature")):
@@ -91,16 +101,32 @@ def test_sac_updates_equal_autograds(monkeypatch: pytest.MonkeyPatch, path: str,
     assert relative_error(sac.targets.weights - first[1], plain.targets - first[1]) < 2e-3
 
 
-@pytest.mark.parametrize(("claimed", "believed"), [(-1e4, -30.0), (12.0, 12.0), (1e4, 30.0)])
-def test_a_reward_limit_bounds_the_values_that_sac_builds_on(claimed: float, believed: float) -> None:
-    recipe = PolicyRecipe(1, hidden=(4,), discount=0.9, temperature=1e-9, reward_limit=3.0)
-    sac = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0)
+def mean_target(claimed: float, reward_limit: float | None = None, least_value: float = -math.inf) -> float:
+    """After one update with no reward, where the target critics give every state the value `claimed`."""
+    recipe = PolicyRecipe(
+        1, hidden=(4,), batch_size=ROWS, discount=0.9, temperature=1e-9, reward_limit=reward_limit
+    )
+    sac = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0, least_value)
     sac.targets.weights.zero_()
     sac.targets.layers(sac.targets.weights)[-1][1].fill_(claimed)
     batch = torch.zeros(ROWS, 2 * STATES + ACTIONS + 2)
     batch[:, STATES + ACTIONS + 1] = 0.9
     sac.update(batch, torch.zeros(ACTIONS, 2 * ROWS))
-    assert float(sac.mean_value) == pytest.approx(0.9 * believed, rel=1e-4)
+    return float(sac.mean_value)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_sacs_limits_bound_the_values_that_it_builds_on(monkeypatch: pytest.MonkeyPatch, path: str) -> None:
+    use_path(monkeypatch, path)
+    found = [mean_target(claimed, reward_limit=3.0) for claimed in (-1e4, 12.0, 1e4)]
+    assert found == pytest.approx([-27.0, 10.8, 27.0], rel=1e-4)
+    assert mean_target(-1e4, least_value=-5.0) == pytest.approx(-5.0)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_sacs_limits_hide_no_divergence(monkeypatch: pytest.MonkeyPatch, path: str) -> None:
+    use_path(monkeypatch, path)
+    assert math.isnan(mean_target(math.nan, reward_limit=3.0, least_value=-5.0))
 
 
 def test_ppos_actor_gradient_is_that_of_the_clipped_surrogate() -> None:

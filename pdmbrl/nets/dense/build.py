@@ -16,7 +16,15 @@ from pdmbrl.common import folders
 
 SOURCE = Path(__file__).with_name("kernels.c")
 # No -ffast-math: NaN and infinity must reach the clipping, which is what discards them.
-_FLAGS = ("-O3", "-fno-trapping-math", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC")
+_FLAGS = (
+    "-O3",
+    "-fno-trapping-math",
+    "-fno-math-errno",
+    "-ffp-contract=fast",
+    "-fopenmp",
+    "-shared",
+    "-fPIC",
+)
 _AVX512 = ("-mavx512f", "-mavx2", "-mfma", "-mprefer-vector-width=512")
 _BFLOAT16 = (*_AVX512, "-mavx512bw", "-mavx512bf16")
 _TARGETS = {
@@ -44,22 +52,25 @@ def library(instruction_set: str | None = None) -> ctypes.CDLL | None:
     if os.environ.get("PDMBRL_KERNELS") == "off":
         return None
     # An old compiler may not know the best set.
-    return next(filter(None, map(_built, [instruction_set] if instruction_set else instruction_sets())), None)
+    names = [instruction_set] if instruction_set else instruction_sets()
+    return next(filter(None, (compiled(SOURCE, name) for name in names)), None)
 
 
-def _built(instruction_set: str) -> ctypes.CDLL | None:
+def compiled(source: Path, instruction_set: str) -> ctypes.CDLL | None:
+    """None where it cannot be built. A change to any C file beside `source` builds it anew."""
     compiler, flags = shutil.which(os.environ.get("CC", "cc")), (*_FLAGS, *_TARGETS[instruction_set])
-    sources = b"".join(path.read_bytes() for path in sorted(SOURCE.parent.glob("*.[ch]")))
+    sources = b"".join(path.read_bytes() for path in sorted(source.parent.glob("*.[ch]")))
     key = hashlib.sha256(sources + repr(flags).encode()).hexdigest()[:16]
     try:
-        path = folders.cache() / f"kernels-{key}.so"
+        path = folders.cache() / f"{source.stem}-{key}.so"
         if not path.exists():
             if compiler is None:
                 return None
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
                 built = Path(scratch, path.name)
-                subprocess.run([compiler, *flags, SOURCE, "-o", built], check=True, capture_output=True)
+                command = [compiler, *flags, str(source), "-o", str(built), "-lm"]
+                subprocess.run(command, check=True, capture_output=True)
                 built.replace(path)
         return ctypes.CDLL(str(path))
     except (OSError, RuntimeError, subprocess.CalledProcessError):

@@ -106,6 +106,12 @@ class NativePass:
         self._backward(gradient, 1, None, by_input=by_input)
         return by_input
 
+    def address(self) -> int:
+        """For C code that repeats this pass on the same tensors, for as long as this object lives."""
+        self._own_scratch = torch.empty(self._pass.threads * self._pass.scratch_per_thread)
+        self._pass.scratch = self._own_scratch.data_ptr()
+        return ctypes.addressof(self._pass)
+
     def _backward(
         self,
         gradient: Tensor,

@@ -1,0 +1,145 @@
+/* One update of soft actor-critic, around the dense kernels. `sac_update.py` states the same in PyTorch. */
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define HALF_LOG_TWO_PI 0.918938533f
+
+typedef int64_t size;
+
+/* A pass of the dense kernels over inputs that stay in place. Its outputs are [members, last size, rows]. */
+typedef struct {
+    const void *settings;
+    float *outputs;
+} pass;
+
+/* Part i has lengths[i] weights, and `groups` gradients of that length to be added up. */
+typedef struct {
+    size parts, groups;
+    const size *lengths;
+    float *const *gradients;
+    float *weights, *mean, *square, *steps;
+} descent;
+
+typedef struct {
+    void (*forward)(const void *, float *);
+    void (*backward)(const void *, const float *, size, size, float *const *, size, float *, float *const *);
+    size rows, observation_dim, action_dim, threads;
+    pass acting, next_valuing, logged_valuing, own_valuing;
+    descent actor, critics, temperature;
+    float *logged_pairs; /* [rows, obs + act] */
+    float *own_pairs;    /* [2 * rows, obs + act]: the states, then their successors, with the actor's actions */
+    float *by_input;     /* [2, rows, obs + act] */
+    float *by_output;    /* [2 * act, rows] */
+    float *spreads;      /* [act, 2 * rows] */
+    float *entropies;    /* [2 * rows] */
+    float *target_weights, *mean_value;
+    float lowest_log_deviation, highest_log_deviation, value_limit, least_value, anchor, target_rate;
+} sac;
+
+/* These keep a NaN, so that a divergence is seen. */
+static float at_least(float value, float low) { return value < low ? low : value; }
+static float within(float value, float low, float high) { return value > high ? high : at_least(value, low); }
+
+/* Adam. Any `followers` then move by `following_rate` towards the new weights. */
+static void descend(const descent *d, float rate, float *followers, float following_rate, size threads) {
+    const double steps = ++*d->steps;
+    const float stride = rate / (1 - pow(0.9, steps)), unbiasing = 1 / sqrt(1 - pow(0.999, steps));
+#pragma omp parallel num_threads(threads)
+    for (size part = 0, first = 0; part < d->parts; first += d->lengths[part++]) {
+        const size length = d->lengths[part], second = (d->groups - 1) * length;
+        const float *gradients = d->gradients[part], second_share = d->groups - 1;
+        float *weights = d->weights + first, *mean = d->mean + first, *square = d->square + first;
+#pragma omp for simd schedule(static) nowait
+        for (size i = 0; i < length; i++) {
+            const float gradient = gradients[i] + second_share * gradients[second + i];
+            mean[i] += 0.1f * (gradient - mean[i]);
+            square[i] += 0.001f * (gradient * gradient - square[i]);
+            weights[i] -= stride * mean[i] / (sqrtf(square[i]) * unbiasing + 1e-8f);
+        }
+        if (!followers) continue;
+#pragma omp for simd schedule(static) nowait
+        for (size i = 0; i < length; i++) followers[first + i] += following_rate * (weights[i] - followers[first + i]);
+    }
+}
+
+static void act(const sac *s, const float *noise) {
+    const size rows = 2 * s->rows, width = s->observation_dim + s->action_dim;
+    s->forward(s->acting.settings, s->acting.outputs);
+    const float *means = s->acting.outputs, *raw = means + s->action_dim * rows;
+#pragma omp parallel for schedule(static) num_threads(s->threads)
+    for (size row = 0; row < rows; row++) {
+        float entropy = 0, *actions = s->own_pairs + row * width + s->observation_dim;
+        for (size a = 0, i = row; a < s->action_dim; a++, i += rows) {
+            const float log_deviation = within(raw[i], s->lowest_log_deviation, s->highest_log_deviation);
+            s->spreads[i] = expf(log_deviation) * noise[i];
+            actions[a] = 2 / (1 + expf(-2 * (means[i] + s->spreads[i]))) - 1;
+            entropy += logf(1 - actions[a] * actions[a] + 1e-6f) + log_deviation + noise[i] * noise[i] / 2;
+        }
+        s->entropies[row] = entropy + s->action_dim * HALF_LOG_TWO_PI;
+    }
+}
+
+static void update_critics(const sac *s, const float *batch, float temperature, float rate) {
+    const size rows = s->rows, width = s->observation_dim + s->action_dim, columns = width + 2 + s->observation_dim;
+    float *next = s->next_valuing.outputs, *errors = s->logged_valuing.outputs;
+    double total = 0;
+    s->forward(s->next_valuing.settings, next);
+    s->forward(s->logged_valuing.settings, errors);
+    for (size row = 0; row < rows; row++) {
+        const float reward = batch[row * columns + width], discount = batch[row * columns + width + 1];
+        const float lower = next[row] < next[rows + row] || isnan(next[row]) ? next[row] : next[rows + row];
+        const float soft = within(lower, -s->value_limit, s->value_limit) + temperature * s->entropies[rows + row];
+        const float target = at_least(reward + discount * soft, s->least_value);
+        errors[row] = (errors[row] - target) / rows;
+        errors[rows + row] = (errors[rows + row] - target) / rows;
+        total += target;
+    }
+    *s->mean_value = total / rows;
+    s->backward(s->logged_valuing.settings, errors, 1, rows, s->critics.gradients, 0, 0, 0);
+    descend(&s->critics, rate, s->target_weights, s->target_rate, s->threads);
+}
+
+static void update_actor(const sac *s, float temperature, float rate) {
+    const size rows = s->rows, width = s->observation_dim + s->action_dim;
+    float *values = s->own_valuing.outputs;
+    s->forward(s->own_valuing.settings, values);
+    for (size row = 0; row < rows; row++) {
+        const float first_is_lower = values[row] <= values[rows + row];
+        values[row] = -first_is_lower, values[rows + row] = first_is_lower - 1;
+    }
+    s->backward(s->own_valuing.settings, values, 1, rows, 0, 0, s->by_input, 0);
+    for (size a = 0; a < s->action_dim; a++)
+        for (size row = 0; row < rows; row++) {
+            const size cell = row * width + s->observation_dim + a;
+            const float action = s->own_pairs[cell], raw = s->acting.outputs[(s->action_dim + a) * 2 * rows + row];
+            const float by_action = s->by_input[cell] + s->by_input[rows * width + cell] + 2 * s->anchor * action;
+            const float by_mean = (1 - action * action) * by_action + 2 * temperature * action;
+            const float by_log_deviation = by_mean * s->spreads[a * 2 * rows + row] - temperature;
+            const int is_free = raw >= s->lowest_log_deviation && raw <= s->highest_log_deviation;
+            s->by_output[a * rows + row] = by_mean / rows;
+            s->by_output[(s->action_dim + a) * rows + row] = is_free * by_log_deviation / rows;
+        }
+    s->backward(s->acting.settings, s->by_output, s->actor.groups, rows / s->actor.groups, s->actor.gradients, 0, 0, 0);
+    descend(&s->actor, rate, 0, 0, s->threads);
+}
+
+/* batch: [rows, 2 * obs + act + 2]. noise: [act, 2 * rows]. */
+void update(const sac *s, const float *batch, const float *noise, float actor_rate, float critic_rate) {
+    const size rows = s->rows, observed = s->observation_dim, width = observed + s->action_dim;
+    const float temperature = expf(*s->temperature.weights);
+    for (size row = 0; row < rows; row++) {
+        const float *step = batch + row * (width + 2 + observed);
+        memcpy(s->logged_pairs + row * width, step, width * sizeof(float));
+        memcpy(s->own_pairs + row * width, step, observed * sizeof(float));
+        memcpy(s->own_pairs + (rows + row) * width, step + width + 2, observed * sizeof(float));
+    }
+    act(s, noise);
+    update_critics(s, batch, temperature, critic_rate);
+    update_actor(s, temperature, actor_rate);
+
+    double entropy = 0;
+    for (size row = 0; row < rows; row++) entropy += s->entropies[row];
+    *s->temperature.gradients[0] = entropy / rows + s->action_dim;
+    descend(&s->temperature, critic_rate, 0, 0, 1);
+}
