@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pdmbrl.cli.command import Command, Outcome
 from pdmbrl.config.estimate import EstimateConfig
+from pdmbrl.models.judgement import surest_gain
 
 if TYPE_CHECKING:
     from pdmbrl.pipeline.estimating import EstimateResult
@@ -17,7 +18,7 @@ def run(config: EstimateConfig) -> Outcome:
 
 
 def fields_of(result: "EstimateResult") -> dict[str, Any]:
-    best = max(result.runs, key=lambda judgement: judgement.gain_low)
+    best = surest_gain(result.runs)
     guarantee = {key: value for key, value in result.guarantee.to_json().items() if key != "events"}
     runs = [judgement.model_dump() for judgement in result.runs]
     return best.model_dump() | guarantee | {"level": result.level, "runs": runs, "out": result.out}

@@ -1,6 +1,8 @@
 """Setting units aside for an estimate, by a secret coin for each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pdmbrl.privacy.randomness import Randomness, keyed_generator
 from pdmbrl.world.records import Records
@@ -16,6 +18,10 @@ class Coins:
     @classmethod
     def toss(cls, share: float, randomness: Randomness) -> "Coins":
         return cls(randomness.generator("aside").bytes(16).hex(), share)
+
+    @classmethod
+    def stored_in(cls, facts: Mapping[str, Any]) -> "Coins":
+        return cls(facts["key"], facts["share"])
 
     def part(self, records: Records, aside: bool) -> Records:
         """The units that are set `aside`, or else the others."""

@@ -40,6 +40,8 @@ class Allowance:
     relative: float
     beyond_share: float
     """Of the policy's steps, those that the logs say little about."""
+    can_decide: bool = True
+    """If not, the gain's interval takes in 0 at every level."""
 
 
 @dataclass(frozen=True)

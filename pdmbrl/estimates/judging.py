@@ -74,11 +74,12 @@ def _judgement(
     below, above = (
         math.hypot(side, allowance.relative * gain) for side in (allowance.below, allowance.above)
     )
-
     below = math.hypot(below, _OF_A_LOSS * min(gain, 0.0))
 
     def interval(centre: float, error: float, clipping: float, is_modelled: bool) -> tuple[float, float]:
         down, up = (quantile * math.hypot(error, side * is_modelled) + clipping for side in (below, above))
+        if is_modelled and not allowance.can_decide:
+            down, up = max(down, gain), max(up, -gain)
         return _published(centre - down), _published(centre + up)
 
     clipping = found.clipping[column]

@@ -125,11 +125,11 @@ def stress_test(
     if any(not column.external for column in world.schema.categories.values()):
         # A replay draws these afresh, and no lean reaches them.
         below, above = (math.hypot(side, _OF_THE_SPREAD_BY_CATEGORIES * spread) for side in (below, above))
-    relative = _OF_THE_GAIN
+    allowance = Allowance(below, above, _OF_THE_GAIN, beyond)
     if not _LIKE_LENGTHS[0] < length_ratio(world) < _LIKE_LENGTHS[1]:
         # A model that misjudges how long the logged behaviour lasts cannot say that a policy lasts longer.
-        below, above, relative = max(below, above), max(below, above), 1.0
-    return Allowance(below, above, relative, beyond), plain, max(spread, 0.1 * abs(plain))
+        allowance = Allowance(max(below, above), max(below, above), 1.0, beyond, can_decide=False)
+    return allowance, plain, max(spread, 0.1 * abs(plain))
 
 
 def _leaning_returns(

@@ -1,6 +1,7 @@
 """What an estimate releases, as estimate.json holds it."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -49,6 +50,11 @@ class Judgement(Stored):
     statistical_error: float
     model_error: float
     beyond_logs: Annotated[float, Field(ge=0, le=1)]
+
+
+def surest_gain(judgements: Iterable[Judgement]) -> Judgement:
+    """The one that stands for several."""
+    return max(judgements, key=lambda judgement: judgement.gain_low)
 
 
 class StatedEstimate(Stored):

@@ -42,7 +42,7 @@ def units_aside(
 def training_part(dataset: Dataset, aside: dict[str, Any] | None) -> Dataset:
     if aside is None:
         return dataset
-    return replace(dataset, records=Coins(aside["key"], aside["share"]).part(dataset.records, aside=False))
+    return replace(dataset, records=Coins.stored_in(aside).part(dataset.records, aside=False))
 
 
 def split_digest(data: Trajectories) -> str:

@@ -1,7 +1,10 @@
 """The data of an estimate: read as the run read its own, and free of the units that it was trained on."""
 
+import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from pdmbrl.common.console import warn
@@ -51,7 +54,9 @@ class EstimateData:
             raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
         data = read_data(_reading(config, first, given), given)
         known = fingerprint(data)
-        coins = {_aside_by(run, data, known) for run in runs}
+        # Runs that are judged together were mostly trained on one file, which is then read once.
+        overlaps = cache(partial(_overlaps, data))
+        coins = {_aside_by(run, data, known, overlaps) for run in runs}
         if len(coins) > 1:
             raise UserError("These runs did not set the same units aside. Judge them one at a time.")
         check_for_training(data, None, needs_transitions=False)
@@ -66,7 +71,7 @@ class EstimateData:
 
 def _coins(run: JudgedRun) -> Coins | None:
     aside = run.start.facts.get("aside") if run.start else None
-    return Coins(aside["key"], aside["share"]) if aside else None
+    return Coins.stored_in(aside) if aside else None
 
 
 def _training_keys(run: JudgedRun) -> dict[str, Any]:
@@ -101,10 +106,10 @@ def _is_numbered(columns: tuple[Column, ...]) -> bool:
     return all(column.name == f"{stem}_{index}" for index, column in enumerate(columns))
 
 
-def _aside_by(run: JudgedRun, data: Trajectories, known: str) -> Coins | None:
-    """The coins that tell the run's own units from the rest, if `data` is its own. Any other overlap is
-    refused.
-    """
+def _aside_by(
+    run: JudgedRun, data: Trajectories, known: str, overlaps: Callable[[str], bool]
+) -> Coins | None:
+    """The coins that mark the run's own units, if `data` is its own. Any other overlap is refused."""
     path = run.folder.path
     if run.start is None:
         events = [event.model_dump(exclude_defaults=True) for event in read_guarantee(run.folder).events]
@@ -115,17 +120,18 @@ def _aside_by(run: JudgedRun, data: Trajectories, known: str) -> Coins | None:
         if aside and aside["digest"] == split_digest(data):
             return _coins(run)
         assert run.origin
-        is_own = run.origin.run_id in Ledger(known).read().entries or _overlaps(run, data)
+        is_own = run.origin.run_id in Ledger(known).read().entries or (
+            not run.start.facts.get("in_memory") and overlaps(json.dumps(_training_keys(run)))
+        )
     if is_own:
         raise UserError(f"{data.source} holds records that {path} was trained on. {_REMEDY}")
     return None
 
 
-def _overlaps(run: JudgedRun, data: Trajectories) -> bool:
-    """With the run's training file, as far as that is still there to compare."""
-    if run.start and not run.start.facts.get("in_memory"):
-        with suppress(UserError):
-            return shares_records(read_data(InspectConfig(**_training_keys(run))), data)
+def _overlaps(data: Trajectories, training_keys: str) -> bool:
+    """With the file that those keys, in JSON, name, as far as that is still there to compare."""
+    with suppress(UserError):
+        return shares_records(read_data(InspectConfig(**json.loads(training_keys))), data)
     return False
 
 

@@ -13,7 +13,7 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.assessment import Queries
-from pdmbrl.models.judgement import ESTIMATE_FILE, Judgement, StatedEstimate
+from pdmbrl.models.judgement import ESTIMATE_FILE, Judgement, StatedEstimate, surest_gain
 from pdmbrl.models.loading import STATEMENT_FILE
 from pdmbrl.models.stated_privacy import PRIVACY_FILE
 from pdmbrl.nets.modules import ModuleFactory
@@ -146,7 +146,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
 
 def _result(folder: RunFolder) -> EstimateResult:
     stated, guarantee = read_estimate(folder), Guarantee.from_json(folder.read_json(PRIVACY_FILE))
-    best = max(stated.runs, key=lambda judgement: judgement.gain_low)
+    best = surest_gain(stated.runs)
     return EstimateResult(
         folder.path,
         **best.model_dump(include={*EstimateResult.__dataclass_fields__}),

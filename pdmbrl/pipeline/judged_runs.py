@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class JudgedRun:
             start,
         )
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.folder.read_bytes(POLICY_FILE)).hexdigest()
 

@@ -1,4 +1,4 @@
-"""SAC's update as one call into C. On networks this small, PyTorch's calls cost half as much as the products."""
+"""SAC's update as one call into C. On small networks, PyTorch's calls would take a third of its time."""
 
 import ctypes
 import math
@@ -55,7 +55,7 @@ def is_available(device: torch.device) -> bool:
 
 
 class SacKernel:
-    """Updates the given networks, optimisers and `mean_value` in place, from batches of `recipe.batch_size`."""
+    """Updates the given networks, optimisers and `mean_value` in place."""
 
     def __init__(
         self,

@@ -69,10 +69,17 @@ class NamesPlan:
         votes: Vector = np.bincount(voted, np.bincount(voters)[voters] ** -0.5).astype(np.float64)
         return votes
 
-    def release(self, names: Indices, owners: Indices, rng: np.random.Generator) -> Indices:
+    def ranked(self, names: Indices, owners: Indices, rng: np.random.Generator) -> Indices:
+        """The names that pass, by their noised votes, the most first."""
         votes = self.statistic(names, owners, rng)
+        noised = add_noise(self.plan, votes, 0, rng)
         # A name without a vote must stay out: it may exist in this dataset only.
-        return np.flatnonzero((votes > 0) & (add_noise(self.plan, votes, 0, rng) > self.threshold))
+        passing = np.flatnonzero((votes > 0) & (noised > self.threshold))
+        return passing[np.argsort(-noised[passing], kind="stable")]
+
+    def release(self, names: Indices, owners: Indices, rng: np.random.Generator) -> Indices:
+        """The same, in their own order."""
+        return np.sort(self.ranked(names, owners, rng))
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,4 @@ class NoisedNames:
     def ask(self, names: Sequence[Name], mentions: Indices, owners: Indices) -> list[Name]:
         """Those of the `names` that pass, the most voted first. `mentions` are places among them."""
         rng = self.randomness.generator(self.plan.plan.name)
-        votes = self.plan.statistic(mentions, owners, rng)
-        noised = add_noise(self.plan.plan, votes, 0, rng)
-        passes = (votes > 0) & (noised > self.plan.threshold)
-        return [names[place] for place in np.argsort(-noised) if passes[place]]
+        return [names[place] for place in self.plan.ranked(mentions, owners, rng)]

@@ -1,14 +1,15 @@
 """Estimates beside the returns that the made-up rules really give."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import pdmbrl
-from pdmbrl.estimates import means, stress
-from pdmbrl.estimates.assessment import Queries
+from pdmbrl.estimates import judging, means, stress
+from pdmbrl.estimates.assessment import Allowance, Queries
 from pdmbrl.estimates.scorecard import Scorecard
 from pdmbrl.models.loading import open_simulator
 from pdmbrl.models.world import Step
@@ -130,4 +131,17 @@ def test_a_model_that_misjudges_the_logged_lengths_decides_nothing(tanks_run, lo
     sizes = stress.Sizes(torch.full((3,), 0.1), 1.0, 0.1, 0.3, 24)
     with torch.no_grad():
         allowance = stress.stress_test(world, pdmbrl.load_policy(tanks_run), sizes, 24)[0]
-    assert (1.645 * allowance.relative < 1) == decides
+    assert allowance.can_decide == decides
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(50.0, "better"), (-50.0, "worse")])
+def test_an_estimator_that_cannot_decide_gives_no_verdict_at_any_level(gain, verdict):
+    small = np.full(2, 0.1)
+    found = SimpleNamespace(values=np.array([10.0, gain]), errors=small, sum_errors=small, clipping=small)
+    case = judging.Case("run", "0" * 64, None, SimpleNamespace(name="replay"))
+    sure, unsure = (
+        judging._judgement(case, Allowance(1.0, 1.0, 0.1, 0.0, can_decide), found, 1, quantile=0.1)
+        for can_decide in (True, False)
+    )
+    assert (sure.verdict, unsure.verdict) == (verdict, "undecided")
+    assert unsure.low <= unsure.logged <= unsure.high
