@@ -11,9 +11,8 @@ class Mobile(Mopo):
     name = "mobile"
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        # As published for the medium sets: 0.5 for HalfCheetah, and 1 to 1.5 where a fall is possible.
-        weight = 1.5 if problem.may_terminate else 0.5
-        return replace(super().policy_recipe(problem, algorithm), penalty="value", penalty_weight=weight)
+        # As published for HalfCheetah. The larger weights for the others go with a shorter foresight.
+        return replace(super().policy_recipe(problem, algorithm), penalty="value", penalty_weight=0.5)
 
 
 METHOD = Mobile()

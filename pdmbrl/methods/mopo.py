@@ -29,20 +29,31 @@ _PUBLISHED_SAC = PolicyRecipe(
     buffer_size=250_000,
     logged_share=0.05,
 )
-# The published recipe takes over eight hours on a core. This one learns more in each minute.
+# The published recipe takes over eight hours on a core. These learn more in each minute.
 _FASTER_SAC = replace(
     _PUBLISHED_SAC,
-    updates=400_000,
+    updates=200_000,
     hidden=(128, 128),
     actor_learning_rate=5e-4,
     critic_learning_rate=1e-3,
     target_rate=0.01,
-    return_steps=2,
-    # Longer rollouts and a lighter penalty let the policy reach speeds that the data does not show.
-    rollout_length=50,
-    rollout_steps=10,
-    rollouts=500,
-    penalty_weight=0.15,
+    rollouts=250,
+)
+_RUNNING_SAC = replace(
+    _FASTER_SAC,
+    # Long rollouts let the policy reach speeds that the data does not show.
+    rollout_length=200,
+    rollout_steps=20,
+    return_steps=4,
+    # Over so many steps, a member's full noise keeps it timid, and too little lets it exploit the model.
+    sampling="mean",
+    model_noise=0.6,
+    penalty="pairwise",
+    penalty_weight=1.0,
+)
+# A fall is set in motion a hundred steps before it happens, which the usual discount hardly sees.
+_FARSIGHTED_SAC = replace(
+    _FASTER_SAC, discount=0.997, rollout_length=300, rollout_steps=25, return_steps=6, penalty_weight=1.0
 )
 
 
@@ -87,8 +98,7 @@ class Mopo(Method):
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         if problem.is_small:
             return quick_sac(problem)
-        # Where a fall is possible, the published weights are several times as large.
-        return replace(_FASTER_SAC, penalty_weight=1.0) if problem.may_terminate else _FASTER_SAC
+        return _FARSIGHTED_SAC if problem.may_terminate else _RUNNING_SAC
 
 
 def quick_sac(problem: Problem) -> PolicyRecipe:
