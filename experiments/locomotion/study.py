@@ -58,7 +58,7 @@ VARIANTS = {
     "sac": Variant("policy.algorithm=sac", seeds=1, model_of="private"),
     "value-penalty": Variant("policy.penalty=value", seeds=1, model_of="private"),
     "noiseless": Variant("privacy.epsilon=inf", seeds=1),
-    "mopo": Variant("method=mopo", HALFCHEETAH, seeds=1),
+    "mopo": Variant("method=mopo", seeds=1),
     "mobile": Variant("method=mobile", TERMINATING, seeds=1),
 }
 

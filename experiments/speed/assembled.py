@@ -113,6 +113,7 @@ if __name__ == "__main__":
         InModel(fitted()),
         learning_rate=POLICY["actor_learning_rate"],
         buffer_size=POLICY["buffer_size"],
+        batch_size=POLICY["batch_size"],
         tau=POLICY["target_rate"],
         train_freq=POLICY["rollout_steps"],
         gradient_steps=updates_per_batch,

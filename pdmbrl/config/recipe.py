@@ -84,12 +84,19 @@ class PolicyRecipe:
     rollout_steps: int = 50
     buffer_size: int = 200_000
     logged_share: float = 0.0
+    cloning_weight: float = 0.0
+    """In SAC's actor loss, of the squared distance from the logged action, on a batch's logged rows."""
     wandered_starts: float = 0.0
     """The share of rollouts that start where the prior has gone in the model, and not at a first state."""
     persistence_weight: float = 0.0
     """Spreads of reward taken off for holding an action, by the mean square of its running mean."""
     reward_limit: float | None = None
     """SAC values no next state further from the mean than this many spreads of reward, earned for ever."""
+
+    @property
+    def logged_rows(self) -> int:
+        """These come first in a batch."""
+        return round(self.batch_size * self.logged_share)
 
     def pace(self, update: int) -> float:
         """The share of the learning rates at `update`. Slowing to a stop lets the final policy settle."""

@@ -34,6 +34,10 @@ def logged_experience(
     def starts(count: int, generator: torch.Generator) -> Tensor:
         return filled(on_device(data.observations[draw(origins, count, generator)], world))
 
+    def decisions(count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        drawn = draw(usable, count, generator)
+        return filled(on_device(data.observations[drawn], world)), on_device(data.actions[drawn], world)
+
     def steps(count: int, generator: torch.Generator) -> Batch:
         drawn = draw(usable, count, generator)
         columns = (data.observations, data.actions, data.terminated, data.next_observations)
@@ -57,4 +61,4 @@ def logged_experience(
         )
         return Batch(*(field[None] for field in fields))
 
-    return LoggedExperience(starts, steps)
+    return LoggedExperience(starts, steps, decisions)

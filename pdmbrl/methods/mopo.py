@@ -30,7 +30,7 @@ _PUBLISHED_SAC = PolicyRecipe(
     logged_share=0.05,
 )
 # The published recipe takes over eight hours on a core. These learn more in each minute.
-_FASTER_SAC = replace(
+FASTER_SAC = replace(
     _PUBLISHED_SAC,
     updates=200_000,
     hidden=(128, 128),
@@ -40,7 +40,7 @@ _FASTER_SAC = replace(
     rollouts=250,
 )
 _RUNNING_SAC = replace(
-    _FASTER_SAC,
+    FASTER_SAC,
     # Long rollouts let the policy reach speeds that the data does not show.
     rollout_length=200,
     rollout_steps=20,
@@ -51,10 +51,8 @@ _RUNNING_SAC = replace(
     penalty="pairwise",
     penalty_weight=1.0,
 )
-# A fall is set in motion a hundred steps before it happens, which the usual discount hardly sees.
-_FARSIGHTED_SAC = replace(
-    _FASTER_SAC, discount=0.997, rollout_length=300, rollout_steps=25, return_steps=6, penalty_weight=1.0
-)
+# Where a fall is possible, the policy otherwise finds a gait that stays up in the model alone.
+_CAUTIOUS_SAC = replace(FASTER_SAC, updates=100_000, rollouts=500, logged_share=0.5, cloning_weight=20.0)
 
 
 class Mopo(Method):
@@ -98,7 +96,7 @@ class Mopo(Method):
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         if problem.is_small:
             return quick_sac(problem)
-        return _FARSIGHTED_SAC if problem.may_terminate else _RUNNING_SAC
+        return _CAUTIOUS_SAC if problem.may_terminate else _RUNNING_SAC
 
 
 def quick_sac(problem: Problem) -> PolicyRecipe:

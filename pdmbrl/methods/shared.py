@@ -12,7 +12,7 @@ WHITENING_SHARE = 0.04
 NETWORKS_SHARE = 0.93
 MODEL_BASED_KEYS = ("model.*", "policy.*", "stage", "reward", "reward_formula", "task_size")
 OWN_PARTS = ("dynamics", "learner", "reward_fn", "termination_fn")
-_SHORT_HORIZON = 300
+SHORT_HORIZON = 300
 
 
 def statistics_share(problem: Problem, cohort: Cohort) -> float:
@@ -92,7 +92,7 @@ def with_first_episode_models(recipe: WorldRecipe, problem: Problem, cohort: Coh
 def sac_from_scratch(problem: Problem) -> PolicyRecipe:
     horizon = problem.horizon or USUAL_HORIZON
     # A long episode suggests short time steps, over which an action takes longer to show its worth.
-    is_short = horizon <= _SHORT_HORIZON
+    is_short = horizon <= SHORT_HORIZON
     return PolicyRecipe(
         updates=10_000 if problem.is_small and is_short else 40_000,
         # Smaller and quicker than the published SAC, to converge in so few updates.

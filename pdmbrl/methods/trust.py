@@ -48,6 +48,9 @@ def model_can_help(problem: Problem) -> bool:
 def sac(problem: Problem) -> PolicyRecipe:
     recipe, coarseness = shared.sac_from_scratch(problem), _coarseness(problem)
     if problem.is_small:
+        if problem.has_env and (problem.horizon or USUAL_HORIZON) <= shared.SHORT_HORIZON:
+            # Short episodes of physics leave little noise for larger batches to average out.
+            recipe = replace(recipe, batch_size=64, rollouts=1024, rollout_steps=20)
         # An anchor keeps the prior, which rules out the discrete actions that the logs hardly show.
         recipe = replace(recipe, anchor=0.1 * problem.is_discrete)
         recipe = replace(recipe, rollout_length=min(recipe.rollout_length, _longest_rollout(coarseness)))

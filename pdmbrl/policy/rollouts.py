@@ -15,6 +15,7 @@ from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.rewards import RewardScale
 
 Starts = Callable[[int, torch.Generator], Tensor]
+Decisions = Callable[[int, torch.Generator], tuple[Tensor, Tensor]]
 
 # MOBILE averages each member's value over this many next states.
 _VALUE_DRAWS = 10
@@ -34,8 +35,12 @@ class Rollouts:
         starts: Starts,
         generator: torch.Generator,
         values: Callable[[Tensor], Tensor] | None = None,
+        logged: Decisions | None = None,
     ) -> None:
-        """`values` are the learner's, for the penalty of that name."""
+        """`values` are the learner's, for the penalty of that name.
+
+        `logged` gives logged observations and actions, to a method that is not private.
+        """
         self.world, self.policy, self.recipe, self.reward = world, policy, recipe, reward
         self.starts, self.generator, self._values = starts, generator, values
         if recipe.wandered_starts:
@@ -46,9 +51,8 @@ class Rollouts:
         if recipe.rollout_length > recipe.rollout_steps:
             # Staggered, so that every batch of experience covers all ages of an episode.
             self.steps_left.random_(1, recipe.rollout_length + 1, generator=generator)
-        self._usual_uncertainty = (
-            self._measure_usual_uncertainty() if recipe.halt or recipe.penalty_units == "relative" else 1.0
-        )
+        is_relative = recipe.halt or recipe.penalty_units == "relative"
+        self._usual_uncertainty = self._measure_usual_uncertainty(logged) if is_relative else 1.0
         self._halting_uncertainty = recipe.halt * self._usual_uncertainty if recipe.halt else math.inf
 
     def state(self) -> dict[str, Tensor]:
@@ -157,9 +161,10 @@ class Rollouts:
         measure = "deviation" if self.recipe.penalty == "value" else self.recipe.penalty
         return UNCERTAINTIES[measure](means, deviations)
 
-    def _measure_usual_uncertainty(self) -> float:
-        """The uncertainty that nine steps in ten of the noised prior stay under."""
-        step = self.world.step(*wander(self.world, 128, 128, self.generator), self.generator, draw=0)
+    def _measure_usual_uncertainty(self, logged: Decisions | None) -> float:
+        """The uncertainty that nine steps in ten stay under: of the logs, or else of the noised prior."""
+        usual = logged(128 * 128, self.generator) if logged else wander(self.world, 128, 128, self.generator)
+        step = self.world.step(*usual, self.generator, draw=0)
         return max(float(self._uncertainty(step).quantile(0.9)), 1e-9)
 
 

@@ -24,17 +24,17 @@ typedef struct {
 typedef struct {
     void (*forward)(const void *, float *);
     void (*backward)(const void *, const float *, size, size, float *const *, size, float *, float *const *);
-    size rows, observation_dim, action_dim, threads;
-    pass acting, next_valuing, logged_valuing, own_valuing;
+    size rows, logged_rows, observation_dim, action_dim, threads;
+    pass acting, next_valuing, taken_valuing, own_valuing;
     descent actor, critics, temperature;
-    float *logged_pairs; /* [rows, obs + act] */
+    float *taken_pairs; /* [rows, obs + act] */
     float *own_pairs;    /* [2 * rows, obs + act]: the states, then their successors, with the actor's actions */
     float *by_input;     /* [2, rows, obs + act] */
     float *by_output;    /* [2 * act, rows] */
     float *spreads;      /* [act, 2 * rows] */
     float *entropies;    /* [2 * rows] */
     float *target_weights, *mean_value;
-    float lowest_log_deviation, highest_log_deviation, value_limit, least_value, anchor, target_rate;
+    float lowest_log_deviation, highest_log_deviation, value_limit, least_value, anchor, cloning_weight, target_rate;
 } sac;
 
 /* These keep a NaN, so that a divergence is seen. */
@@ -82,10 +82,10 @@ static void act(const sac *s, const float *noise) {
 
 static void update_critics(const sac *s, const float *batch, float temperature, float rate) {
     const size rows = s->rows, width = s->observation_dim + s->action_dim, columns = width + 2 + s->observation_dim;
-    float *next = s->next_valuing.outputs, *errors = s->logged_valuing.outputs;
+    float *next = s->next_valuing.outputs, *errors = s->taken_valuing.outputs;
     double total = 0;
     s->forward(s->next_valuing.settings, next);
-    s->forward(s->logged_valuing.settings, errors);
+    s->forward(s->taken_valuing.settings, errors);
     for (size row = 0; row < rows; row++) {
         const float reward = batch[row * columns + width], discount = batch[row * columns + width + 1];
         const float lower = next[row] < next[rows + row] || isnan(next[row]) ? next[row] : next[rows + row];
@@ -96,7 +96,7 @@ static void update_critics(const sac *s, const float *batch, float temperature, 
         total += target;
     }
     *s->mean_value = total / rows;
-    s->backward(s->logged_valuing.settings, errors, 1, rows, s->critics.gradients, 0, 0, 0);
+    s->backward(s->taken_valuing.settings, errors, 1, rows, s->critics.gradients, 0, 0, 0);
     descend(&s->critics, rate, s->target_weights, s->target_rate, s->threads);
 }
 
@@ -113,7 +113,9 @@ static void update_actor(const sac *s, float temperature, float rate) {
         for (size row = 0; row < rows; row++) {
             const size cell = row * width + s->observation_dim + a;
             const float action = s->own_pairs[cell], raw = s->acting.outputs[(s->action_dim + a) * 2 * rows + row];
-            const float by_action = s->by_input[cell] + s->by_input[rows * width + cell] + 2 * s->anchor * action;
+            const float cloning = row < s->logged_rows ? s->cloning_weight * (action - s->taken_pairs[cell]) : 0;
+            const float pull = 2 * (s->anchor * action + cloning);
+            const float by_action = s->by_input[cell] + s->by_input[rows * width + cell] + pull;
             const float by_mean = (1 - action * action) * by_action + 2 * temperature * action;
             const float by_log_deviation = by_mean * s->spreads[a * 2 * rows + row] - temperature;
             const int is_free = raw >= s->lowest_log_deviation && raw <= s->highest_log_deviation;
@@ -130,7 +132,7 @@ void update(const sac *s, const float *batch, const float *noise, float actor_ra
     const float temperature = expf(*s->temperature.weights);
     for (size row = 0; row < rows; row++) {
         const float *step = batch + row * (width + 2 + observed);
-        memcpy(s->logged_pairs + row * width, step, width * sizeof(float));
+        memcpy(s->taken_pairs + row * width, step, width * sizeof(float));
         memcpy(s->own_pairs + row * width, step, observed * sizeof(float));
         memcpy(s->own_pairs + (rows + row) * width, step + width + 2, observed * sizeof(float));
     }

@@ -35,13 +35,13 @@ class _Descent(ctypes.Structure):
 class _Sac(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "forward backward"),
-        *_fields(c_int64, "rows observation_dim action_dim threads"),
-        *_fields(_Pass, "acting next_valuing logged_valuing own_valuing"),
+        *_fields(c_int64, "rows logged_rows observation_dim action_dim threads"),
+        *_fields(_Pass, "acting next_valuing taken_valuing own_valuing"),
         *_fields(_Descent, "actor critics temperature"),
-        *_fields(c_void_p, "logged_pairs own_pairs by_input by_output spreads entropies"),
+        *_fields(c_void_p, "taken_pairs own_pairs by_input by_output spreads entropies"),
         *_fields(c_void_p, "target_weights mean_value"),
         *_fields(c_float, "lowest_log_deviation highest_log_deviation value_limit least_value"),
-        *_fields(c_float, "anchor target_rate"),
+        *_fields(c_float, "anchor cloning_weight target_rate"),
     )
 
 
@@ -76,25 +76,25 @@ class SacKernel:
         observation_dim, width = actor.network.sizes[0], critics.network.sizes[0]
         action_dim = width - observation_dim
         self._shapes = (rows, width + 2 + observation_dim), (action_dim, 2 * rows)
-        logged_pairs, own_pairs = torch.zeros(rows, width), torch.zeros(2 * rows, width)
+        taken_pairs, own_pairs = torch.zeros(rows, width), torch.zeros(2 * rows, width)
         # The actor is one network, which would leave a second thread idle.
         actor_groups = 2 if threads > 1 and rows % 2 == 0 else 1
         self._sac = _Sac(
             *(ctypes.cast(function, c_void_p) for function in (dense.forward, dense.backward)),
-            *(rows, observation_dim, action_dim, threads),
+            *(rows, recipe.logged_rows, observation_dim, action_dim, threads),
             self._pass(actor, own_pairs[:, :observation_dim]),
             self._pass(targets, own_pairs[rows:], taped=False),
-            self._pass(critics, logged_pairs),
+            self._pass(critics, taken_pairs),
             self._pass(critics, own_pairs[:rows]),
             self._descent(actor.adam, actor.network.lengths, actor_groups),
             self._descent(critics.adam, critics.network.lengths),
             self._descent(temperature, [1]),
-            *(logged_pairs.data_ptr(), own_pairs.data_ptr()),
+            *(taken_pairs.data_ptr(), own_pairs.data_ptr()),
             *(self._floats(2 * rows * each) for each in (width, action_dim, action_dim, 1)),
             *(targets.network.weights.data_ptr(), mean_value.data_ptr()),
             *LOG_DEVIATION_RANGE,
             math.inf if recipe.reward_limit is None else recipe.reward_limit / (1 - recipe.discount),
-            *(least_value, recipe.anchor * recipe.reach**2, recipe.target_rate),
+            *(least_value, recipe.anchor * recipe.reach**2, recipe.cloning_weight, recipe.target_rate),
         )
 
     def update(self, batch: Tensor, noise: Tensor, pace: float) -> None:

@@ -118,6 +118,9 @@ class SacUpdate:
         )
         if recipe.anchor:
             by_action.add_(actions, alpha=2 * recipe.anchor * recipe.reach**2)
+        if recipe.cloning_weight:
+            departures = (actions - batch[:, self.observation_dim : split].T)[:, : recipe.logged_rows]
+            by_action[:, : recipe.logged_rows].add_(departures, alpha=2 * recipe.cloning_weight)
         by_mean = (slopes * by_action).addcmul_(actions, temperature, value=2)
         by_log_deviation = (by_mean * spread).sub_(temperature).mul_(raw == log_deviations)
         gradient = torch.cat([by_mean, by_log_deviation]).div_(rows).T[None]

@@ -16,7 +16,7 @@ from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.policy.learner import Learner, LearnerSetup, LoggedSteps
 from pdmbrl.policy.rewards import RewardScale
-from pdmbrl.policy.rollouts import Rollouts, Starts
+from pdmbrl.policy.rollouts import Decisions, Rollouts, Starts
 from pdmbrl.runs.interrupts import raise_if_interrupted
 from pdmbrl.runs.journal import Journal
 
@@ -26,10 +26,11 @@ _RUNAWAY_REWARD = 4.0
 
 @dataclass(frozen=True)
 class LoggedExperience:
-    """What a method that is not private adds to the model: logged start states, and logged steps."""
+    """What a method that is not private adds to the model: logged start states, steps and decisions."""
 
     starts: Starts
     steps: LoggedSteps
+    decisions: Decisions
 
 
 @torch.random.fork_rng(devices=[])
@@ -56,8 +57,8 @@ def train_policy(
     assert isinstance(actor, EnsembleMLP | SequentialNetwork)
     prior = world.prior if recipe.anchor else None
     policy = Policy(world.observations, world.actions, actor, prior, recipe.reach, recipe.exploration)
-    starts = logged.starts if logged else world.reset
-    rollouts = Rollouts(world, policy, recipe, reward, starts, generator, learner.values)
+    starts, decisions = (logged.starts, logged.decisions) if logged else (world.reset, None)
+    rollouts = Rollouts(world, policy, recipe, reward, starts, generator, learner.values, decisions)
     weights = {"actor": actor.weights} if isinstance(actor, EnsembleMLP) else actor.state_dict()
 
     done = 0

@@ -1,6 +1,7 @@
 """SAC's and PPO's written-out updates, against autograd and plain loops."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -58,16 +59,20 @@ class PlainSac:
         self.descend(1, 0.5 * (self.values(critics, states, taken) - goals).square().mean(1).sum())
         actions, log_chances = self.choose(states, noise[:, : len(batch)])
         anchoring = recipe.anchor * (recipe.reach * actions).square().sum(1)
+        is_logged = torch.arange(len(batch)) < round(recipe.logged_share * len(batch))
+        anchoring = anchoring + recipe.cloning_weight * is_logged * (actions - taken).square().sum(1)
         loss = temperature * log_chances - self.values(critics, states, actions).amin(0) + anchoring
         self.descend(0, loss.mean())
         self.descend(2, -(log_temperature * (log_chances.detach() - ACTIONS)).mean())
         self.targets.lerp_(critics.detach(), recipe.target_rate)
 
 
-@pytest.mark.parametrize(("anchor", "rows", "threads"), [(0.0, ROWS, 1), (1.5, ROWS, 2), (0.0, 131, 3)])
+@pytest.mark.parametrize(
+    ("anchor", "cloning", "rows", "threads"), [(0.0, 0.0, ROWS, 1), (1.5, 0.0, ROWS, 2), (0.0, 2.0, 131, 3)]
+)
 @pytest.mark.parametrize("path", PATHS)
 def test_sac_updates_equal_autograds(
-    monkeypatch: pytest.MonkeyPatch, path: str, anchor: float, rows: int, threads: int
+    monkeypatch: pytest.MonkeyPatch, path: str, anchor: float, cloning: float, rows: int, threads: int
 ) -> None:
     use_path(monkeypatch, path)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
@@ -80,6 +85,7 @@ def test_sac_updates_equal_autograds(
         anchor=anchor,
         reach=0.6,
     )
+    recipe = replace(recipe, logged_share=0.25, cloning_weight=cloning)
     sac, generator = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0), seeded()
     weight, bias = sac.actor.layers(sac.actor.weights)[-1]
     weight *= 50

@@ -41,7 +41,7 @@ class Sac(Learner):
         filled = self._add(as_rows(several_step_returns(batch, recipe.return_steps)))
         places = torch.randint(filled, (len(updates), recipe.batch_size), generator=generator, device=device)
         batches = self._rows.index_select(0, places.flatten()).unflatten(0, places.shape)
-        if logged and (from_log := round(recipe.batch_size * recipe.logged_share)):
+        if logged and (from_log := recipe.logged_rows):
             rows = as_rows(logged(len(updates) * from_log, generator))
             batches[:, :from_log] = rows.unflatten(0, (-1, from_log))
         noises = torch.randn(
