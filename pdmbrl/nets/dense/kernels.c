@@ -36,7 +36,8 @@ INLINE vec sigmoid(vec x) {
 
 static void activate(size silu, size count, float *restrict values, float *restrict slopes) {
     for (size i = 0; !silu && i < count; i++) values[i] = values[i] < 0 ? 0 : values[i];
-    for (size i = 0; silu && i < count; i += LANES) {
+    /* Two vectors' long chains of products can overlap. */
+    _Pragma("GCC unroll 2") for (size i = 0; silu && i < count; i += LANES) {
         const vec raw = load_first(count - i, values + i), gate = sigmoid(raw), value = raw * gate;
         store_first(count - i, values + i, value);
         if (slopes) store_first(count - i, slopes + i, gate + value * (1 - gate));
@@ -97,6 +98,18 @@ void forward(const pass *p, float *outputs) {
     }
 }
 
+/* sums [width] = the sum of `values` [rows, width] over rows, plus what `sums` holds if `keep`. */
+static void add_rows(size rows, size width, const float *values, size keep, float *sums) {
+    for (size j = 0; j < width; j += LANES) {
+        vec parts[4] = {keep ? load_first(width - j, sums + j) : SPLAT(0)};
+        size i = 0;
+        for (; i + 4 <= rows; i += 4)
+            UNROLL for (int k = 0; k < 4; k++) parts[k] += load_first(width - j, values + (i + k) * width + j);
+        for (; i < rows; i++) parts[0] += load_first(width - j, values + i * width + j);
+        store_first(width - j, sums + j, (parts[0] + parts[1]) + (parts[2] + parts[3]));
+    }
+}
+
 /* [weights; biases] = left * [weights; biases] * right */
 static void whiten(float *pairs, size in, size out, float *weights, float *biases, const float *left,
                    const float *right, float *room) {
@@ -117,7 +130,6 @@ static void whiten(float *pairs, size in, size out, float *weights, float *biase
  */
 void backward(const pass *p, const float *gradient, size groups, size group_rows, float *const *sums, size add,
               float *by_input, float *const *roots) {
-    static const float one = 1;
     const size tile = TILE_ROWS * widest(p), all_rows = groups * group_rows;
 #pragma omp parallel num_threads(p->threads)
     {
@@ -144,7 +156,7 @@ void backward(const pass *p, const float *gradient, size groups, size group_rows
                     if (sums) {
                         float *weights = sums[2 * l] + task * in * out, *biases = sums[2 * l + 1] + task * out;
                         product(pairs, in, out, rows, (matrix){x.data, x.across, x.down}, above, keep ? weights : 0, out, weights);
-                        product(0, 1, out, rows, (matrix){&one, 0, 0}, above, keep ? biases : 0, 0, biases);
+                        add_rows(rows, out, above, keep, biases);
                     }
                     if (!l && !by_input) break;
                     float *restrict next = l ? below : by_input + (member * all_rows + row) * in;

@@ -14,7 +14,7 @@
 INLINE void product_block(const int paired, const int rows, const int vectors, size columns, size inner, matrix a,
                           const vec *b, size width, const float *start, size start_down, float *c) {
     const size last = columns - (vectors - 1) * LANES;
-    vec sums[6][MOST_VECTORS];
+    vec sums[8][MOST_VECTORS];
     UNROLL for (int i = 0; i < rows; i++) UNROLL for (int v = 0; v < vectors; v++)
         sums[i][v] = start ? load_first(v == vectors - 1 ? last : LANES, start + i * start_down + v * LANES) : SPLAT(0);
     _Pragma("GCC unroll 2") for (size k = 0; k < inner; k++, b += vectors, a.data += a.across) {
@@ -34,10 +34,13 @@ INLINE void product_panel(const int paired, const int vectors, size rows, size c
     for (size k = 0; k < inner; k++) UNROLL for (int v = 0; v < vectors; v++)
         panel[k][v] = load_first(v == vectors - 1 ? columns - v * LANES : LANES, b + k * width + v * LANES);
 #define BLOCKS(height)                                                                                     \
-    for (; rows >= height; rows -= height, a.data += height * a.down, c += height * width) {               \
+    for (; rows >= height && (height != 6 || rows != 8);                                                   \
+         rows -= height, a.data += height * a.down, c += height * width) {                                 \
         product_block(paired, height, vectors, columns, inner, a, panel[0], width, start, start_down, c);  \
         if (start) start += height * start_down;                                                           \
     }
+    /* Fewer than eight sums cannot hide each product's delay. */
+    if (vectors == 1) BLOCKS(8)
     BLOCKS(6) BLOCKS(4) BLOCKS(2) BLOCKS(1)
 }
 
