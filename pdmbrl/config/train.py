@@ -185,7 +185,7 @@ class PolicyConfig(Checked):
     penalty_weight: NotNegative | None = None
     """Its weight, lambda."""
     penalty_units: Literal["standardised", "task", "relative"] | None = None
-    """Uncertainty and reward in the data's spreads or the task's units; relative: over the prior's."""
+    """Uncertainty and reward in the data's spreads or the task's units; relative: over the usual one."""
     anchor: NotNegative | None = None
     """The weight beta of the squared distance from the behaviour prior. 0 learns without the prior."""
     reach: Positive | None = None
@@ -193,7 +193,7 @@ class PolicyConfig(Checked):
     exploration: Positive | None = None
     """ppo, or an actor of your own that gives means alone: the deviation of the noise on its actions."""
     halt: NotNegative | None = None
-    """End a rollout, as a failure, at this many times the prior's usual uncertainty. 0 never does."""
+    """End a rollout, as a failure, at this many times the prior's or the logs' uncertainty. 0 never does."""
     ceiling: Ceiling | None = None
     """Credit no step with more than this many spreads above the data's mean reward. inf sets no ceiling."""
     model_noise: NotNegative | None = None

@@ -156,6 +156,21 @@ def test_a_penalty_is_taken_off_the_reward_in_its_units(units: str, cost: float)
     )
 
 
+def test_a_baseline_takes_the_usual_uncertainty_from_its_logs() -> None:
+    world, recipe = Line(uncertainty=1.0), replace(SMALL, halt=3.0)
+    policy = Policy(world.observations, world.actions, EnsembleMLP(1, (1, 2)))
+
+    def halting_rate(logged_at: float) -> float:
+        def logged(count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+            return torch.full((count, 1), logged_at), torch.full((count, 1), LOW)
+
+        rollouts = Rollouts(world, policy, recipe, REWARD, world.reset, seeded(), logged=logged)
+        return float(rollouts.collect()[1]["halting_rate"])
+
+    assert halting_rate(0.5) == 0
+    assert halting_rate(-0.5) > 0.1
+
+
 def test_only_a_termination_stops_bootstrapping_and_both_ends_restart() -> None:
     batch = collect(Line(cliff=-1.2), SMALL)
     fell = batch.next_observations[..., 0] < -1.2
