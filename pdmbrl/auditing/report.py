@@ -24,7 +24,7 @@ from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.methods import UNITS
 from pdmbrl.runs.files import explained_write_errors, write_atomically, write_json
-from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.folder import RunFolder, refuse_inside_release
 from pdmbrl.runs.lifecycle import free_folder
 from pdmbrl.tasks.own_env import EnvSource
 from pdmbrl.tasks.step_functions import StepFunction
@@ -93,6 +93,7 @@ def audit(
     if dataset and config.membership and dataset.records.count < _FEWEST_UNITS:
         raise UserError(f"Membership inference needs at least {_FEWEST_UNITS} units. Add membership=false.")
     out = Path(config.out).expanduser() if config.out else free_folder()
+    refuse_inside_release(out)
     with explained_write_errors(out):
         out.mkdir(parents=True, exist_ok=True)
         out.chmod(0o700)

@@ -16,7 +16,7 @@ from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.estimates import stress
 from pdmbrl.estimates.assessment import Assessment, Logs, Queries
 from pdmbrl.estimates.scorecard import Scorecard
-from pdmbrl.models.chance import Disturbance
+from pdmbrl.models.chance import Disturbance, uniform
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.budget import Request
@@ -79,8 +79,7 @@ class Replay:
         order = np.argsort(data.lengths, kind="stable")
         for first in range(0, data.episodes, self.side_by_side):
             episodes = order[first : first + self.side_by_side]
-            seed = queries.randomness.generator("estimate_replay", first).integers(2**63)
-            generator = torch.Generator().manual_seed(int(seed))
+            generator = queries.randomness.generator("estimate_replay", first)
             returns[episodes] = self._returns(data, logged, sizes, episodes, generator)
         gains = returns - np.add.reduceat(rewards, data.offsets[:-1])
         return Assessment(gains, *stress.stress_test(self.world, self.policy, sizes, self.longest_stress))
@@ -91,7 +90,7 @@ class Replay:
         logged: LoggedSteps,
         sizes: stress.Sizes,
         episodes: np.ndarray,
-        generator: torch.Generator,
+        generator: np.random.Generator,
     ) -> Floats:
         """[episodes]. One that the logs cut short is cut at the same step; any other goes on to its end."""
         world, schema = self.world, self.world.schema
@@ -108,7 +107,7 @@ class Replay:
             is_logged, has_next = rows <= lasts[playing], rows < lasts[playing]
             rows = torch.minimum(rows, lasts[playing])
             # A draw below the chance of ending ends the episode. The log tells on which side it fell.
-            draws, chances = torch.rand(len(rows), generator=generator), logged.ending_chances[rows]
+            draws, chances = uniform(rows.shape, generator, rows.device), logged.ending_chances[rows]
             known = torch.where(terminated[rows], draws * chances, chances + draws * (1 - chances))
             errors = logged.errors[rows].masked_fill(~is_logged[:, None], torch.nan)
             disturbance = Disturbance(errors, 0.0, torch.where(is_logged, known, draws), luck[playing])

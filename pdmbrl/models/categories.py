@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from pdmbrl.models.chance import Source, uniform
 from pdmbrl.models.encoder import Encoder
 
 # Odds of thousands to one are usual for staying, and a network's outputs are of order one.
@@ -52,7 +53,7 @@ class Categories(nn.Module):
         return torch.cat(parts, -1)
 
 
-def drawn(chances: Tensor, generator: torch.Generator) -> Tensor:
+def drawn(chances: Tensor, generator: Source) -> Tensor:
     """[rows, values] -> one place for each row."""
-    thresholds = torch.rand(len(chances), 1, generator=generator, device=chances.device)
+    thresholds = uniform((len(chances), 1), generator, chances.device)
     return (chances.cumsum(1) < thresholds).sum(1).clamp_(max=chances.shape[1] - 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,21 @@ from pdmbrl.models.scalers import LIMIT, Scaler
 TRULY_UNCERTAIN = 0.25
 # In spreads of a column.
 _FURTHEST_BY_CHANCE = 5.0
+
+Source = torch.Generator | np.random.Generator
+"""Of a step's draws. Steps from logged states take theirs from NumPy, which can be keyed in secret."""
+
+
+def uniform(shape: tuple[int, ...], source: Source, device: torch.device) -> Tensor:
+    if isinstance(source, torch.Generator):
+        return torch.rand(shape, generator=source, device=device)
+    return torch.tensor(source.random(shape), dtype=torch.float32, device=device)
+
+
+def standard_normal(shape: tuple[int, ...], source: Source, device: torch.device) -> Tensor:
+    if isinstance(source, torch.Generator):
+        return torch.randn(shape, generator=source, device=device)
+    return torch.tensor(source.standard_normal(shape), dtype=torch.float32, device=device)
 
 
 @dataclass(frozen=True)
@@ -46,11 +62,12 @@ class Chance:
     mixing: Tensor | None
 
     def outcome(
-        self, means: Tensor, deviations: Tensor, generator: torch.Generator, sampling: str, noise: float
+        self, means: Tensor, deviations: Tensor, generator: Source, sampling: str, noise: float
     ) -> Tensor:
         """[members, rows, targets] -> standardised targets [rows, targets]. See `WorldModel.step`."""
         rows, size, device = means.shape[1], self.columns, means.device
         if sampling == "member":
+            assert isinstance(generator, torch.Generator)
             member = torch.randint(len(means), (rows,), generator=generator, device=device)
             chosen = member, torch.arange(rows, device=device)
             normal = torch.randn(means.shape[1:], generator=generator, device=device)
@@ -65,7 +82,7 @@ class Chance:
             if samples:
                 own = torch.where(usual > TRULY_UNCERTAIN, usual.clamp(max=1.0), 0.0)
                 scales, weight = torch.maximum(own, noise * scales), 1.0
-            normal = torch.randn(size, rows, generator=generator, device=device).T
+            normal = standard_normal((size, rows), generator, device).T
             normal = normal if self.mixing is None else normal @ self.mixing
             outcome[:, :size].addcmul_(scales, normal, value=weight)
         return outcome.clamp(-LIMIT, LIMIT)

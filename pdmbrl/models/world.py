@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pdmbrl.common.errors import UserError
 from pdmbrl.models.actions import action_coder
 from pdmbrl.models.categories import Categories, drawn
-from pdmbrl.models.chance import Chance, Disturbance, within_reach_of_chance
+from pdmbrl.models.chance import Chance, Disturbance, Source, uniform, within_reach_of_chance
 from pdmbrl.models.dynamics import Dynamics, gaussians
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
@@ -203,7 +203,7 @@ class WorldModel(nn.Module):
         self,
         observations: Tensor,
         actions: Tensor,
-        generator: torch.Generator,
+        generator: Source,
         sampling: str = "mean",
         noise: float = 0.0,
         draw: int | None = None,
@@ -263,7 +263,7 @@ class WorldModel(nn.Module):
         actions: Tensor,
         predicted: Tensor,
         reached: Tensor,
-        generator: torch.Generator,
+        generator: Source,
         disturbance: Disturbance | None,
     ) -> tuple[Tensor, Tensor | None]:
         """Whether each step terminates and, where that is learned apart, its reward if it does."""
@@ -278,7 +278,7 @@ class WorldModel(nn.Module):
         elif chances is not None and disturbance:
             terminated = disturbance.ending_draws < chances
         elif chances is not None:
-            terminated = torch.rand(chances.shape, generator=generator, device=self.device) < chances
+            terminated = uniform(chances.shape, generator, self.device) < chances
         elif self._task is not None and self._task.terminated is not None:
             terminated = self._task.terminated(predicted)
         else:

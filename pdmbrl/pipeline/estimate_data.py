@@ -1,6 +1,7 @@
 """The data of an estimate: read as the run read its own, and free of the units that it was trained on."""
 
 import json
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from pdmbrl.pipeline.columns import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.world.records import Records
@@ -53,10 +55,10 @@ class EstimateData:
         if config.dataset is None and given is None and first.start and first.start.facts.get("in_memory"):
             raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
         data = read_data(_reading(config, first, given), given)
-        known = fingerprint(data)
+        readings = {fingerprint(each): each for each in (*_as_the_holder_reads(config, first, given), data)}
         # Runs that are judged together were mostly trained on one file, which is then read once.
         overlaps = cache(partial(_overlaps, data))
-        coins = {_aside_by(run, data, known, overlaps) for run in runs}
+        coins = {_aside_by(run, data, list(readings), overlaps) for run in runs}
         if len(coins) > 1:
             raise UserError("These runs did not set the same units aside. Judge them one at a time.")
         check_for_training(data, None, needs_transitions=False)
@@ -66,7 +68,9 @@ class EstimateData:
         refuse_unlisted_actions(records.data, first.policy.schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)
-        return cls(records, known, partitions(data), content_digest(data), toss is not None)
+        # Where the holder already keeps a ledger, with perhaps a cap, that is the one to charge.
+        known = min(readings, key=lambda name: not Ledger(name).path.exists())
+        return cls(records, known, partitions(readings[known]), content_digest(data), toss is not None)
 
 
 def _coins(run: JudgedRun) -> Coins | None:
@@ -90,6 +94,19 @@ def _reading(config: EstimateConfig, run: JudgedRun, data: DataSource | None) ->
     return InspectConfig(**keys)
 
 
+def _as_the_holder_reads(
+    config: EstimateConfig, run: JudgedRun, data: DataSource | None
+) -> list[Trajectories]:
+    """Without the choice and order of columns that a release implies, since a ledger follows those."""
+    reading = _reading(config, run, data)
+    implied = ({"obs", "action"} & (reading.columns or {}).keys()) - (config.columns or {}).keys()
+    if implied and not run.start:
+        columns = {role: names for role, names in (reading.columns or {}).items() if role not in implied}
+        with suppress(UserError):
+            return [read_data(replace(reading, columns=columns), data)]
+    return []
+
+
 def _columns_of(schema: Schema) -> dict[str, Any]:
     """The keys that someone else's release implies."""
     columns: dict[str, Any] = {"outcome": schema.outcome} if schema.outcome else {}
@@ -107,20 +124,24 @@ def _is_numbered(columns: tuple[Column, ...]) -> bool:
 
 
 def _aside_by(
-    run: JudgedRun, data: Trajectories, known: str, overlaps: Callable[[str], bool]
+    run: JudgedRun, data: Trajectories, known: list[str], overlaps: Callable[[str], bool]
 ) -> Coins | None:
     """The coins that mark the run's own units, if `data` is its own. Any other overlap is refused."""
     path = run.folder.path
+    entries = {run_id: entry for name in known for run_id, entry in Ledger(name).read().entries.items()}
     if run.start is None:
-        events = [event.model_dump(exclude_defaults=True) for event in read_guarantee(run.folder).events]
-        entries = Ledger(known).read().entries.values()
-        is_own = bool(events) and any(entry.guarantee.to_json()["events"] == events for entry in entries)
+        events = tuple(Event(**event.model_dump()) for event in read_guarantee(run.folder).events)
+        # A method that reads the raw data has no events, so any such run on this data may be the one.
+        is_own = any(
+            entry.guarantee.events == events and (events or entry.guarantee.epsilon == math.inf)
+            for entry in entries.values()
+        )
     else:
         aside = run.start.facts.get("aside")
         if aside and aside["digest"] == split_digest(data):
             return _coins(run)
         assert run.origin
-        is_own = run.origin.run_id in Ledger(known).read().entries or (
+        is_own = run.origin.run_id in entries or (
             not run.start.facts.get("in_memory") and overlaps(json.dumps(_training_keys(run)))
         )
     if is_own:

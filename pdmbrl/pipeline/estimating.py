@@ -137,6 +137,8 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
             life.remember(folder, config, digests)
             guarantee, judgements = plan.run(folder, charge)
         guarantee = _with_reservations(guarantee, runs, data, own)
+        if data.is_aside and not all(run.private for run in runs):
+            charge.ledger.record(folder.run_id, guarantee)  # Its entry must be void too.
         stated = StatedEstimate(level=config.level, set_aside=data.is_aside, runs=judgements)
         text = "\n\n".join([estimate_findings(stated), statement(guarantee)])
         publish(folder, guarantee.to_json(), text, {ESTIMATE_FILE: stated.model_dump()})
@@ -268,11 +270,11 @@ def _with_reservations(
             "It called the functions that it was given on the logs, and holds only if they go by each "
             "row alone.",
         )
-    trained_at = rounded_up(max(run.epsilon for run in runs))
-    if data.is_aside and guarantee.epsilon < trained_at < math.inf:
+    epsilon, delta = max(run.epsilon for run in runs), max(run.delta for run in runs)
+    if data.is_aside and epsilon < math.inf and (guarantee.epsilon < epsilon or guarantee.delta < delta):
         caveat = (
             "That is for the units that were set aside. It judges a policy made from the others, who have "
-            f"epsilon = {trained_at:g}."
+            f"epsilon = {rounded_up(epsilon):g} and delta = {delta:g}."
         )
         guarantee = with_caveats(guarantee, caveat)
     if all(run.private for run in runs):

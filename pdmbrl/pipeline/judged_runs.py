@@ -30,6 +30,7 @@ class JudgedRun:
     formula: str | None
     private: bool
     epsilon: float
+    delta: float
     unit: str
     origin: RunFolder | None
     """The user's own run that read the training data, if there is one."""
@@ -58,6 +59,7 @@ class JudgedRun:
             formula,
             guarantee.private,
             guarantee.epsilon,
+            guarantee.delta,
             guarantee.unit,
             origin,
             start,

@@ -12,7 +12,7 @@ from pdmbrl.pipeline.ledger import read_ledger
 from pdmbrl.reports.found_estimates import find_estimates
 from pdmbrl.reports.page.rendering import DatasetTotal, render
 from pdmbrl.runs.files import write_atomically
-from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.folder import RunFolder, refuse_inside_release
 from pdmbrl.runs.origins import own_origin
 
 _FILE = "report.html"
@@ -55,10 +55,7 @@ def _destination(named: str | Path | None, folder: RunFolder) -> Path:
         else folder.path / _FILE
     )
     out = out / _FILE if out.is_dir() else out
-    if folder.release.resolve() in out.resolve().parents:
-        raise UserError(
-            f"{out} is inside the release, which holds only what the run made. Choose another `out`."
-        )
+    refuse_inside_release(out)
     if out.exists() and out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{out} exists and is no HTML file, so it is not overwritten. Choose another `out`.")
     return out

@@ -57,9 +57,13 @@ static void descend(const descent *d, float rate, float *followers, float follow
             square[i] += 0.001f * (gradient * gradient - square[i]);
             weights[i] -= stride * mean[i] / (sqrtf(square[i]) * unbiasing + 1e-8f);
         }
-        if (!followers) continue;
-#pragma omp for simd schedule(static) nowait
-        for (size i = 0; i < length; i++) followers[first + i] += following_rate * (weights[i] - followers[first + i]);
+    }
+    if (!followers) return;
+    size count = 0;
+    for (size part = 0; part < d->parts; part++) count += d->lengths[part];
+#pragma omp parallel for simd schedule(static) num_threads(threads)
+    for (size i = 0; i < count; i++) {
+        followers[i] += following_rate * (d->weights[i] - followers[i]);
     }
 }
 

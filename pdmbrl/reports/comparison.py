@@ -23,6 +23,7 @@ from pdmbrl.reports.found_runs import DataSource, FoundRun, find_runs
 from pdmbrl.reports.kept_evaluations import KeptEvaluations
 from pdmbrl.runs.checksums import file_digest
 from pdmbrl.runs.files import refuse_links, write_atomically
+from pdmbrl.runs.folder import refuse_inside_release
 from pdmbrl.tasks.task import Task
 
 DataMean = Callable[[DataSource], float | None]
@@ -50,6 +51,7 @@ def compare(config: CompareConfig, data_mean: DataMean | None = None) -> Compari
     """Write comparison.md, .csv and .png. Reports cannot read records, so `data_mean` is handed in."""
     root = Path(config.runs).expanduser()
     out = root / "comparison" if config.out is None else Path(config.out).expanduser()
+    refuse_inside_release(out)
     if config.out is None:
         refuse_links(root, out)  # It may have come with a stranger's runs.
     runs = [run for run in find_runs(root) if run.private or not config.releasable]

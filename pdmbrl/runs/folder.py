@@ -67,6 +67,7 @@ class RunFolder:
     def create(cls, path: str | Path) -> "RunFolder":
         """Start a run in a new or empty folder. Hold `lock()` while writing to it."""
         path = Path(path).expanduser()
+        refuse_inside_release(path)
         cls.refuse_if_used(path)
         folder = cls(path, path / "release")
         folder._refuse_any_link()
@@ -313,6 +314,17 @@ class RunFolder:
             with files.explained_read_errors(path), explained_damage(path), path.open("rb") as file:
                 read_header(file)
         return path
+
+
+def refuse_inside_release(out: Path) -> None:
+    """Whatever lies in a release would be published with it."""
+    for place in (resolved := out.resolve(), *resolved.parents):
+        is_unfinished = place.name == "release" and os.path.lexists(place.parent / _IDENTITY)
+        if is_unfinished or all(os.path.lexists(place / name) for name in (FORMAT_FILE, "privacy.json")):
+            raise UserError(
+                f"{out} is inside the release {place}, which holds only what its run made. "
+                "Choose another `out`."
+            )
 
 
 def _markers(path: Path) -> list[tuple[Path, Path]]:

@@ -76,6 +76,45 @@ def test_training_data_is_refused_whole_or_in_part_and_at_no_cost(tmp_path):
     assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(run))).runs) == 1
 
 
+@pytest.mark.parametrize("method", ["bc", "mopo"])
+def test_a_bare_release_that_is_not_private_is_not_judged_on_its_own_data(method, tmp_path):
+    keys = ("dataset=demo-50", f"method={method}", "privacy.epsilon=inf", *SIZES[method])
+    shutil.copytree(run_train(tmp_path / "run", *keys).out / "release", tmp_path / "published")
+    with pytest.raises(UserError, match="was trained on"):
+        pdmbrl.estimate(pdmbrl.EstimateConfig(tmp_path / "published", "demo-50", out=tmp_path / "out"))
+
+
+def test_a_bare_release_is_held_to_the_cap_of_a_file_with_other_columns(tmp_path, capsys):
+    def table(name, seed, *observations):
+        values = np.random.default_rng(seed).uniform(-1, 1, (600, len(observations) + 2)).round(3)
+        rows = [[row // 6, *cells] for row, cells in enumerate(values)]
+        return (
+            f"dataset={write_rows(tmp_path / name, [['episode', *observations, 'action', 'reward'], *rows])}"
+        )
+
+    keys = ("action_low=-1", "action_high=1", *TINY_SIZES)
+    trained = run_train(tmp_path / "run", table("a.csv", 0, "obs_pulse", "obs_fever"), *keys).out
+    shutil.copytree(trained / "release", tmp_path / "published")
+    later = table("b.csv", 1, "obs_fever", "obs_age", "obs_pulse")
+    command(capsys, "ledger", later, "cap=2")
+    judging_keys = ("estimate", f"run={tmp_path / 'published'}", later, f"out={tmp_path / 'out'}")
+    assert main([*judging_keys, "privacy.epsilon=3"]) != 0
+    assert "cap" in capsys.readouterr().err
+    command(capsys, *judging_keys, "privacy.epsilon=1")
+    assert command(capsys, "ledger", later)["epsilon"] == 1
+
+
+@pytest.mark.parametrize("name", ["train", "estimate", "audit", "report", "compare", "queries"])
+def test_nothing_is_written_into_a_release(name, run, logs, capsys):
+    later = f"dataset={logs / 'few-1.csv'}"
+    own = {"train": ["dataset=demo-50"], "audit": ["dataset=demo-50"], "compare": [f"runs={run}"]}
+    keys = own.get(name, [f"run={run}", *[later] * (name == "estimate")])
+    before = set((run / "release").rglob("*"))
+    assert main([name, *keys, f"out={run / 'release' / 'inner'}"]) != 0
+    assert "inside the release" in capsys.readouterr().err
+    assert set((run / "release").rglob("*")) == before
+
+
 @pytest.mark.parametrize("method", SIZES)
 def test_units_set_aside_fit_in_the_one_epsilon(method, logs, tmp_path, capsys, monkeypatch):
     counts, judge, plan = [], judging.judge, estimating.WorldStage.plan
@@ -89,7 +128,11 @@ def test_units_set_aside_fit_in_the_one_epsilon(method, logs, tmp_path, capsys, 
     assert 15 < counts[1] < 60
     assert command(capsys, "train", "resume=true", keys[-1]) == found
     ledger = pdmbrl.LedgerConfig(run=str(tmp_path / "run"))
-    assert pdmbrl.read_ledger(ledger).epsilon == 1
+    spent = pdmbrl.read_ledger(ledger)
+    assert (spent.epsilon, len(spent.non_private_runs)) == (1, 2 * (method == "mopo"))
+    if method == "bc":
+        again = command(capsys, "estimate", f"run={tmp_path / 'run'}", "privacy.delta=1e-9")
+        assert "delta = 1e-05" in " ".join(again["details"]["caveats"])
     if method == "private":
         variant = run_train(tmp_path / "variant", f"from={tmp_path / 'run'}", *TINY_POLICY).out
         again = command(capsys, "estimate", f"run=['{tmp_path / 'run'}','{variant}']")

@@ -23,7 +23,7 @@ from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
 from pdmbrl.rewards.labelling.pages import labelling_pages
 from pdmbrl.rewards.labelling.scenes import scene_of
 from pdmbrl.runs.files import write_atomically
-from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.folder import RunFolder, refuse_inside_release
 from pdmbrl.tasks.step_functions import StepFunction
 
 PAGE_FILE = "label.html"
@@ -70,6 +70,7 @@ def make_queries(
     """
     QueriesConfig.require(config)
     out = Path(config.out).expanduser()
+    refuse_inside_release(out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
     world = open_simulator(config.run, config.env, dynamics, termination_fn=termination_fn)
