@@ -9,6 +9,7 @@ from pdmbrl.auditing.membership import Roc, attack, roc_png
 from pdmbrl.auditing.preferences import audit_preferences
 from pdmbrl.auditing.training import audit_training
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.reward import RewardPrivacy
@@ -24,7 +25,7 @@ from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.methods import UNITS
 from pdmbrl.runs.files import explained_write_errors, write_atomically, write_json
-from pdmbrl.runs.folder import RunFolder, refuse_inside_release
+from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import free_folder
 from pdmbrl.tasks.own_env import EnvSource
 from pdmbrl.tasks.step_functions import StepFunction

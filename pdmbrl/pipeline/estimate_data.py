@@ -17,6 +17,7 @@ from pdmbrl.data.trajectories.checks import check_for_training
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.data.trajectories.memory import rereadable
 from pdmbrl.data.trajectories.overlap import shares_records
 from pdmbrl.estimates.aside import Coins
 from pdmbrl.models.loading import read_guarantee
@@ -54,6 +55,7 @@ class EstimateData:
             raise UserError(f"Add dataset=FILE, with logs that {first.folder.path} was not trained on.")
         if config.dataset is None and given is None and first.start and first.start.facts.get("in_memory"):
             raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
+        given = rereadable(given)
         data = read_data(_reading(config, first, given), given)
         readings = {fingerprint(each): each for each in (*_as_the_holder_reads(config, first, given), data)}
         # Runs that are judged together were mostly trained on one file, which is then read once.
@@ -68,8 +70,7 @@ class EstimateData:
         refuse_unlisted_actions(records.data, first.policy.schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)
-        # Where the holder already keeps a ledger, with perhaps a cap, that is the one to charge.
-        known = min(readings, key=lambda name: not Ledger(name).path.exists())
+        known = _ledger_to_charge(list(readings), data, _implied_roles(config, first, given))
         return cls(records, known, partitions(readings[known]), content_digest(data), toss is not None)
 
 
@@ -94,17 +95,37 @@ def _reading(config: EstimateConfig, run: JudgedRun, data: DataSource | None) ->
     return InspectConfig(**keys)
 
 
+def _implied_roles(config: EstimateConfig, run: JudgedRun, data: DataSource | None) -> set[str]:
+    """Those whose columns a release has chosen, and not the user. A ledger follows that choice."""
+    named = {"obs", "action"} & (_reading(config, run, data).columns or {}).keys()
+    return set() if run.start else named - (config.columns or {}).keys()
+
+
 def _as_the_holder_reads(
     config: EstimateConfig, run: JudgedRun, data: DataSource | None
 ) -> list[Trajectories]:
-    """Without the choice and order of columns that a release implies, since a ledger follows those."""
-    reading = _reading(config, run, data)
-    implied = ({"obs", "action"} & (reading.columns or {}).keys()) - (config.columns or {}).keys()
-    if implied and not run.start:
+    """Without the implied roles, where it can be read so."""
+    if implied := _implied_roles(config, run, data):
+        reading = _reading(config, run, data)
         columns = {role: names for role, names in (reading.columns or {}).items() if role not in implied}
         with suppress(UserError):
             return [read_data(replace(reading, columns=columns), data)]
     return []
+
+
+def _ledger_to_charge(fingerprints: list[str], data: Trajectories, implied: set[str]) -> str:
+    """Of those of the data's readings: the one with a cap, or else the first that is in use."""
+    keys = " and ".join(f"columns.{role}" for role in sorted(implied, reverse=True))
+    capped = [name for name in fingerprints if Ledger(name).read().cap < math.inf]
+    if len(capped) > 1:
+        raise UserError(f"{data.source} has caps for two choices of its columns. Say which with {keys}.")
+    in_use = [name for name in fingerprints if Ledger(name).path.exists()]
+    if implied and not in_use:
+        warn(
+            f"The release chose the columns of {data.source}, and this begins a new ledger for them. If you "
+            f"keep one for other columns or another order, its cap holds only when you give the same {keys}."
+        )
+    return [*capped, *in_use, *fingerprints][0]
 
 
 def _columns_of(schema: Schema) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import ReportConfig
 from pdmbrl.config.ledger import LedgerConfig
@@ -12,7 +13,7 @@ from pdmbrl.pipeline.ledger import read_ledger
 from pdmbrl.reports.found_estimates import find_estimates
 from pdmbrl.reports.page.rendering import DatasetTotal, render
 from pdmbrl.runs.files import write_atomically
-from pdmbrl.runs.folder import RunFolder, refuse_inside_release
+from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.origins import own_origin
 
 _FILE = "report.html"

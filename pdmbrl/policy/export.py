@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.export import ExportConfig
 from pdmbrl.models.loading import load_policy, read_guarantee
@@ -88,6 +89,7 @@ def _destination(config: ExportConfig, folder: RunFolder) -> Path:
     if config.out is None:
         refuse_links(default.parent, default)  # It may have come with a stranger's run.
     out = default if config.out is None else Path(config.out).expanduser()
+    refuse_inside_release(out)
     for format_name, suffixes in _SUFFIXES.items():
         if out.suffix in suffixes and format_name != config.format:
             raise UserError(

@@ -10,6 +10,7 @@ from pathlib import Path
 from scipy import stats
 
 from pdmbrl.common.console import warn
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.compare import CompareConfig
 from pdmbrl.config.evaluate import EvaluateConfig
@@ -23,7 +24,6 @@ from pdmbrl.reports.found_runs import DataSource, FoundRun, find_runs
 from pdmbrl.reports.kept_evaluations import KeptEvaluations
 from pdmbrl.runs.checksums import file_digest
 from pdmbrl.runs.files import refuse_links, write_atomically
-from pdmbrl.runs.folder import refuse_inside_release
 from pdmbrl.tasks.task import Task
 
 DataMean = Callable[[DataSource], float | None]

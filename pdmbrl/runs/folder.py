@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from pydantic import ConfigDict
 
 from pdmbrl.common.console import warn
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.runs import checksums, files, limits, ownership
@@ -314,17 +315,6 @@ class RunFolder:
             with files.explained_read_errors(path), explained_damage(path), path.open("rb") as file:
                 read_header(file)
         return path
-
-
-def refuse_inside_release(out: Path) -> None:
-    """Whatever lies in a release would be published with it."""
-    for place in (resolved := out.resolve(), *resolved.parents):
-        is_unfinished = place.name == "release" and os.path.lexists(place.parent / _IDENTITY)
-        if is_unfinished or all(os.path.lexists(place / name) for name in (FORMAT_FILE, "privacy.json")):
-            raise UserError(
-                f"{out} is inside the release {place}, which holds only what its run made. "
-                "Choose another `out`."
-            )
 
 
 def _markers(path: Path) -> list[tuple[Path, Path]]:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.score import ScoreConfig
 from pdmbrl.data.preferences.exchanges import Exchanges, read_exchanges
@@ -14,6 +15,8 @@ def score(config: ScoreConfig) -> list[float]:
     """One score for each row, in order."""
     ScoreConfig.require(config)
     out = None if config.out is None else Path(config.out).expanduser()
+    if out is not None:
+        refuse_inside_release(out)
     if out is not None and out.exists():
         raise UserError(f"{out} exists, and is never overwritten. Choose another `out`.")
     exchanges = (

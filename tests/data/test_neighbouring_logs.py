@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.load import load_trajectories
@@ -254,3 +255,40 @@ def test_a_stray_quote_does_not_swallow_the_next_owner(note, tmp_path):
     (tmp_path / "log.csv").write_text(f'user,obs,action,note\nann,1,0.5,{note}\nbo,2,0.5,5"\n')
     with pytest.raises(UserError, match="stray quote"):
         load_trajectories(tmp_path / "log.csv")
+
+
+def test_the_first_records_keys_do_not_decide_the_others():
+    def read(observations, infos):
+        rows = len(observations)
+        arrays = {"actions": np.ones((rows, 1)), "timeouts": np.arange(rows) % 2 == 1}
+        return load_trajectories(arrays | {"observations": observations, "infos": infos})
+
+    full, owners = (
+        [{"hr": row, "lactate": -row} for row in range(8)],
+        [{"user": row // 4} for row in range(8)],
+    )
+    assert read(full, owners).owners.tolist() == [0, 0, 1, 1]
+    with pytest.raises(UserError, match="user"):
+        read(full, [{}, {}, *owners[2:]])
+    with pytest.raises(UserError, match="lactate"):
+        read([{"hr": 0}, {"hr": 1}, *full[2:]], owners)
+
+
+def test_padding_that_repeats_a_flagged_row_adds_no_transition():
+    def read(lengths):
+        rng, pieces = np.random.default_rng(0), []
+        for length in lengths:
+            piece = {"observations": rng.normal(size=(length, 2)), "actions": rng.normal(size=(length, 1))}
+            piece["timeouts"] = np.arange(length) == length - 1
+            widths = [(0, max(lengths) - length), (0, 0)]
+            pieces.append({key: np.pad(part, widths[: part.ndim], "edge") for key, part in piece.items()})
+        return load_trajectories({key: np.stack([piece[key] for piece in pieces]) for key in pieces[0]})
+
+    np.testing.assert_array_equal(read([6] * 8 + [7]).has_next[:48], read([6] * 8).has_next)
+
+
+def test_owners_in_a_float64_tensor_stay_apart():
+    arrays = {"observations": np.arange(16.0)[:, None], "actions": np.ones((16, 1))}
+    owners = 1e8 + torch.arange(8, dtype=torch.float64).repeat_interleave(2)
+    data = load_trajectories(arrays | {"timeouts": np.arange(16) % 2 == 1, "user": owners})
+    assert len(set(data.owners)) == 8

@@ -5,6 +5,7 @@ import shutil
 
 import dp_accounting as dp
 import numpy as np
+import pyarrow.csv
 import pytest
 
 import pdmbrl
@@ -100,14 +101,23 @@ def test_a_bare_release_is_held_to_the_cap_of_a_file_with_other_columns(tmp_path
     judging_keys = ("estimate", f"run={tmp_path / 'published'}", later, f"out={tmp_path / 'out'}")
     assert main([*judging_keys, "privacy.epsilon=3"]) != 0
     assert "cap" in capsys.readouterr().err
+    once = pyarrow.csv.open_csv(tmp_path / "b.csv")
+    privacy = pdmbrl.TrainPrivacyConfig(epsilon=3)
+    with pytest.raises(UserError, match="cap"):
+        pdmbrl.estimate(
+            pdmbrl.EstimateConfig(tmp_path / "published", privacy=privacy, out=tmp_path / "o"), data=once
+        )
     command(capsys, *judging_keys, "privacy.epsilon=1")
     assert command(capsys, "ledger", later)["epsilon"] == 1
 
 
-@pytest.mark.parametrize("name", ["train", "estimate", "audit", "report", "compare", "queries"])
+@pytest.mark.parametrize(
+    "name", ["train", "estimate", "audit", "report", "compare", "queries", "export", "collect"]
+)
 def test_nothing_is_written_into_a_release(name, run, logs, capsys):
     later = f"dataset={logs / 'few-1.csv'}"
     own = {"train": ["dataset=demo-50"], "audit": ["dataset=demo-50"], "compare": [f"runs={run}"]}
+    own["collect"] = ["env=Pendulum-v1", "episodes=1"]
     keys = own.get(name, [f"run={run}", *[later] * (name == "estimate")])
     before = set((run / "release").rglob("*"))
     assert main([name, *keys, f"out={run / 'release' / 'inner'}"]) != 0

@@ -13,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import NDArray
 
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Trajectories, row_blocks
 from pdmbrl.data.trajectories.hdf5 import BOUND_KEYS
@@ -26,6 +27,7 @@ FORMAT_OF_SUFFIX = {".hdf5": "d4rl", ".h5": "d4rl", ".npz": "npz", ".csv": "csv"
 def check_destination(path: str | Path, format: str = "auto") -> tuple[Path, str]:
     """The path and the format that `write_dataset` would use, if it could write there."""
     path = Path(path).expanduser()
+    refuse_inside_release(path)
     if format == "auto":
         format = FORMAT_OF_SUFFIX.get(path.suffix.lower(), "") if path.suffix else "minari"
     if format not in _WRITERS:

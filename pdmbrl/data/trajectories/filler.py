@@ -125,7 +125,19 @@ def _padding(steps: Steps, rows: Rows, layout: Layout) -> tuple[Flags, Flags]:
     if layout.after_end is None:
         _refuse_episodes_that_go_on(steps, rows, late)
     lacks_action = np.isnan(steps.values["action"][:, 0]) & ~rows.blank
-    return padding | late, late & (~rows.idle | (rows.ends & lacks_action))
+    observed = late & (~rows.idle | (rows.ends & lacks_action))
+    # Padding can repeat the flagged row, and whether there is any depends on the other episodes' lengths.
+    places = np.flatnonzero(observed)
+    repeats = [
+        _are_same(steps.values[role][places], steps.values[role][places - 1]) for role in ("obs", "action")
+    ]
+    observed[places[np.logical_and(*repeats)]] = False
+    return padding | late, observed
+
+
+def _are_same(rows: Floats, others: Floats) -> Flags:
+    same: Flags = np.isclose(rows, others, rtol=0, atol=0, equal_nan=True).all(1)
+    return same
 
 
 def _refuse_episodes_that_go_on(steps: Steps, rows: Rows, late: Flags) -> None:

@@ -40,6 +40,13 @@ def is_episode_list(data: object) -> bool:
     return isinstance(data, Iterable) and not isinstance(data, bytes) and not hasattr(data, "shape")
 
 
+def rereadable(data: Any) -> Any:
+    """`data` itself, or what it holds if reading would use it up."""
+    if _is_arrow(data) and not _is_a(data, "polars", "DataFrame"):
+        return pa.table(data)
+    return list(data) if isinstance(data, Iterator) else data
+
+
 def read_memory_table(data: Any, layout: Layout) -> Steps:
     return read_table(table_from_arrow(_arrow_table(data), SOURCE, layout.reading), layout)
 
@@ -67,7 +74,8 @@ def as_array(value: Any) -> NDArray[Any]:
     """Numbers as an array. Anything else, such as names or ragged lists, gives an array of objects."""
     if _is_a(value, "torch", "Tensor"):
         tensor = value.detach().cpu()
-        return np.asarray((tensor.float() if tensor.is_floating_point() else tensor).numpy())
+        is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        return np.asarray((tensor.float() if is_narrow else tensor).numpy())
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         return np.where(value.mask, np.nan, value.data)
     if hasattr(value, "__array__"):
@@ -120,7 +128,9 @@ def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]
     if len(path) > MAX_DEPTH:
         raise UserError(f"{SOURCE} is nested deeper than the limit of {MAX_DEPTH}. Flatten it.")
     if _are_records(value):
-        value = {key: [record.get(key) for record in value] for key in value[0]}
+        # Every record's keys count, or the first would decide how the others are read.
+        keys = dict.fromkeys(key for record in value for key in record)
+        value = {key: [record.get(key) for record in value] for key in keys}
     elif isinstance(value, np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}
     if isinstance(value, Mapping):

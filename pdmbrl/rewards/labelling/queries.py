@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
+from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.limits import check_bytes
@@ -23,7 +24,7 @@ from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
 from pdmbrl.rewards.labelling.pages import labelling_pages
 from pdmbrl.rewards.labelling.scenes import scene_of
 from pdmbrl.runs.files import write_atomically
-from pdmbrl.runs.folder import RunFolder, refuse_inside_release
+from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.step_functions import StepFunction
 
 PAGE_FILE = "label.html"
