@@ -25,6 +25,7 @@ from pdmbrl.config.train import PolicyConfig as PolicyConfig
 from pdmbrl.config.train import PriorConfig as PriorConfig
 from pdmbrl.config.train import PrivacyConfig as PrivacyConfig
 from pdmbrl.config.train import PublicConfig as PublicConfig
+from pdmbrl.config.train import StartConfig as StartConfig
 from pdmbrl.config.train import TrainConfig as TrainConfig
 from pdmbrl.config.train import TrainPrivacyConfig as TrainPrivacyConfig
 from pdmbrl.data.collecting.collect import Collected as Collected

@@ -20,6 +20,7 @@ from pdmbrl.config.train import (
     PriorConfig,
     PrivacyConfig,
     PublicConfig,
+    StartConfig,
     TrainConfig,
     TrainPrivacyConfig,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "RewardConfig",
     "RewardPrivacy",
     "ScoreConfig",
+    "StartConfig",
     "TextConfig",
     "TrainConfig",
     "TrainPrivacyConfig",

@@ -133,6 +133,22 @@ class PriorConfig(NetworkConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
+class StartConfig(Checked):
+    """The `start.` keys: the model of first states, which is learned where there is no environment."""
+
+    _prefix = "start."
+
+    share: Positive | None = None
+    """Its part of the budget, relative to the other mechanisms', in 1/sigma^2."""
+    rounds: Rounds | None = None
+    """Rounds of DP-FedAvg, T."""
+    sampling_rate: Share | None = None
+    """The chance q that a unit takes part in a round."""
+    learning_rate: Positive | None = None
+    """The server's learning rate."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class PublicConfig(Checked):
     """The `public.` keys: what the dynamics learn from first, at no cost in epsilon, and unprotected."""
 
@@ -269,3 +285,4 @@ class TrainConfig(SchemaKeys):
     prior: PriorConfig = PriorConfig()
     policy: PolicyConfig = PolicyConfig()
     public: PublicConfig = PublicConfig()
+    start: StartConfig = StartConfig()

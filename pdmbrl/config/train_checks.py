@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.train import ModelConfig, PriorConfig, PublicConfig, TrainConfig
+from pdmbrl.config.train import ModelConfig, PriorConfig, PublicConfig, StartConfig, TrainConfig
 
 
 def check_settings(config: TrainConfig) -> None:
@@ -31,6 +31,10 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
     yield (
         config.from_run is not None and (config.model != ModelConfig() or config.prior != PriorConfig()),
         "from reuses a finished world model, so model.* and prior.* cannot change. Leave them out.",
+    )
+    yield (
+        config.from_run is not None and config.start != StartConfig(),
+        "from reuses a finished world model, so start.* cannot change. Leave it out.",
     )
     yield (
         config.from_run is not None

@@ -10,7 +10,7 @@ class Cloning(Method):
     name = "bc"
     learns_dynamics = False
     takes = ("prior.*", "privacy.epsilon")
-    ignores = ("public.*", "model.*", "policy.*", "policy.anchor", "task_size", "reward_formula")
+    ignores = ("public.*", "model.*", "start.*", "policy.*", "policy.anchor", "task_size", "reward_formula")
 
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
         return WorldRecipe(

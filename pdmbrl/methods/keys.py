@@ -23,8 +23,8 @@ _NAMED_ALONE = ("policy.anchor",)
 def optional_keys(config: TrainConfig) -> list[str]:
     """The keys that are set, among those that not every method uses."""
     default = TrainConfig()
-    groups = {"model": config.model, "prior": config.prior, "policy": config.policy, "public": config.public}
-    keys = [f"{group}.{key}" for group, settings in groups.items() for key in chosen(settings)]
+    groups = ("model", "prior", "start", "policy", "public")
+    keys = [f"{group}.{key}" for group in groups for key in chosen(getattr(config, group))]
     keys += [
         key
         for key in ("stage", "reward", "reward_formula", "task_size")

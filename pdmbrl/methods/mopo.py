@@ -64,6 +64,7 @@ class Mopo(Method):
     )
     ignores = (
         "public.*",
+        "start.*",
         "privacy.epsilon",
     )
     learners = ("sac",)

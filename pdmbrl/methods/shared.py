@@ -10,7 +10,7 @@ from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
 WHITENING_SHARE = 0.04
 # What the scalers and the whitening leave, where there are units enough.
 NETWORKS_SHARE = 0.93
-MODEL_BASED_KEYS = ("model.*", "policy.*", "stage", "reward", "reward_formula", "task_size")
+MODEL_BASED_KEYS = ("model.*", "start.*", "policy.*", "stage", "reward", "reward_formula", "task_size")
 OWN_PARTS = ("dynamics", "learner", "reward_fn", "termination_fn")
 SHORT_HORIZON = 300
 

@@ -9,7 +9,14 @@ from typing import Any
 from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.console import warn
 from pdmbrl.config.recipe import WorldRecipe
-from pdmbrl.config.train import ModelConfig, PriorConfig, PublicConfig, TrainConfig, TrainPrivacyConfig
+from pdmbrl.config.train import (
+    ModelConfig,
+    PriorConfig,
+    PublicConfig,
+    StartConfig,
+    TrainConfig,
+    TrainPrivacyConfig,
+)
 from pdmbrl.methods import method_named, recipes
 from pdmbrl.methods.keys import warn_of_network_keys, warn_unused
 from pdmbrl.methods.method import Method
@@ -53,6 +60,7 @@ class WorldStage:
     public: PublicConfig = field(default_factory=PublicConfig)
     sources: PublicSources = field(default_factory=PublicSources)
     formula: str | None = None
+    start: StartConfig = field(default_factory=StartConfig)
     further: tuple[Request, ...] = ()
     """Mechanisms that the caller runs afterwards, within the same budget."""
 
@@ -74,6 +82,8 @@ class WorldStage:
         problem = replace(problem, has_formula=config.reward_formula is not None)
         stage = cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)
         stage = replace(stage, formula=config.reward_formula if method.learns_dynamics else None)
+        if "start.*" in method.takes:
+            stage = replace(stage, start=config.start)
         if sources is None:
             return stage
         return replace(
@@ -86,6 +96,8 @@ class WorldStage:
         self.method.check_sizes(recipe, self.problem, self.model)
         warn_of_network_keys("model", keys, recipe.model)
         warn_of_network_keys("prior", keys, recipe.prior)
+        if recipe.start is None:
+            warn_unused("A task with an environment", [f"start.{key}" for key in recipes.chosen(self.start)])
         if self.own.dynamics is not None:
             warn_unused(
                 "A network of your own", [key for key in ("model.hidden", "model.draws") if key in keys]
@@ -101,9 +113,10 @@ class WorldStage:
         """For `count`, the noised number of units."""
         cohort = Cohort(count, self.privacy.epsilon, self.privacy.noise_multiplier)
         own_dynamics = self.own.dynamics is not None
-        return recipes.world_recipe(
+        recipe = recipes.world_recipe(
             self.method, self.problem, cohort, self.model, self.prior, own_dynamics, self.public
         )
+        return replace(recipe, start=recipe.start and replace(recipe.start, **recipes.chosen(self.start)))
 
     def plan(self, records: Records, folder: RunFolder | None = None) -> tuple[WorldFitter, Guarantee]:
         """Release the count and divide the budget, or take both from the checkpoint in `folder`."""

@@ -25,7 +25,7 @@ _NOT_SETTINGS = {
 }
 # What a run that reuses a model takes from the run that fitted it.
 _INHERITED = (
-    *("dataset", "columns", "encoding", "date_format", "model", "prior", "public", "from_run"),
+    *("dataset", "columns", "encoding", "date_format", "model", "prior", "start", "public", "from_run"),
     *("action_values", "categories", "periods", "history"),
 )
 

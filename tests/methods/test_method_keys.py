@@ -11,7 +11,8 @@ from pdmbrl.config.train import LearnerName, MethodName
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import KEYS_OF_EVERY_LEARNER
 from pdmbrl.policy.learners import learner_named
-from tests.tiny_runs import TINY_POLICY, run_train, train_tiny
+from tests.made_tables import CUSTOMER_KEYS, customer_rows, write_rows
+from tests.tiny_runs import TINY_POLICY, TINY_SIZES, run_train, train_tiny
 
 
 def settings(run):
@@ -54,3 +55,13 @@ def test_task_size_chooses_the_recipe_and_a_reused_model_keeps_it(tmp_path):
     assert [settings(run)["policy"]["algorithm"] for run in (small, large, reused)] == ["sac", "ppo", "ppo"]
     assert settings(small)["prior"]["share"] < 0.1 < 0.5 < settings(large)["prior"]["share"]
     assert settings(reused)["policy"]["ceiling"] is None
+
+
+def test_start_keys_reach_the_mechanism_or_earn_a_warning(tmp_path, capsys):
+    keys = ("start.rounds=7", "start.sampling_rate=0.5", *TINY_SIZES)
+    table = write_rows(tmp_path / "customers.csv", customer_rows(150, 0))
+    events = run_train(tmp_path / "log", f"dataset={table}", *CUSTOMER_KEYS, *keys).guarantee.events
+    assert [(event.rounds, event.sampling_rate) for event in events if event.name == "start"] == [(7, 0.5)]
+    assert "start.rounds" not in capsys.readouterr().err
+    run_train(tmp_path / "demo", "dataset=demo-50", *keys)
+    assert "does not use start.rounds" in " ".join(capsys.readouterr().err.split())
