@@ -120,12 +120,9 @@ class SacKernel:
         return _Pass(forward.address(), forward.outputs.data_ptr())
 
     def _descent(self, adam: Adam, lengths: list[int], groups: int = 1) -> _Descent:
-        arrays = (
-            (c_int64 * len(lengths))(*lengths),
-            (c_void_p * len(lengths))(*(self._floats(groups * length) for length in lengths)),
-        )
-        self._kept.append(arrays)
+        sizes = (c_int64 * len(lengths))(*lengths)
+        gradients = (c_void_p * len(lengths))(*(self._floats(groups * length) for length in lengths))
+        self._kept += [sizes, gradients]
         tensors = (adam.weights, *(adam.state[name] for name in ("mean", "square", "steps")))
-        return _Descent(
-            len(lengths), groups, *map(ctypes.addressof, arrays), *(tensor.data_ptr() for tensor in tensors)
-        )
+        addresses = (ctypes.addressof(sizes), ctypes.addressof(gradients), *(t.data_ptr() for t in tensors))
+        return _Descent(len(lengths), groups, *addresses)

@@ -136,8 +136,7 @@ def _padding(steps: Steps, rows: Rows, layout: Layout) -> tuple[Flags, Flags]:
 
 
 def _are_same(rows: Floats, others: Floats) -> Flags:
-    same: Flags = np.isclose(rows, others, rtol=0, atol=0, equal_nan=True).all(1)
-    return same
+    return np.asarray(np.isclose(rows, others, rtol=0, atol=0, equal_nan=True).all(1))
 
 
 def _refuse_episodes_that_go_on(steps: Steps, rows: Rows, late: Flags) -> None:
