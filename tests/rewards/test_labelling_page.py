@@ -194,6 +194,16 @@ def test_people_who_share_a_computer_are_told_apart_as_the_reward_does(context, 
     assert log_in(page, "\u200b ").is_visible("#login")
 
 
+def test_switching_before_a_pair_has_settled_raises_no_error(context, made):
+    page, errors = opened(context, made), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.evaluate("""async () => {
+        for (const id of ["skip", "switch"]) document.getElementById(id).click();
+        await new Promise((done) => setTimeout(done, 500));
+    }""")
+    assert (errors, page.is_visible("#login")) == ([], True)
+
+
 def test_on_a_phone_both_sides_play_beside_the_buttons(context, made):
     page = opened(context, made)
     page.set_viewport_size(PHONE)

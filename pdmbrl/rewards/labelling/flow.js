@@ -94,6 +94,7 @@ function logIn(event) {
 
 function switchLabeller() {
   if (labeller.unsaved && !confirm(`${labeller.name} has labels that are not yet saved. Switch all the same?`)) return;
+  clearTimeout(settling);
   labeller = player.pair = null;
   byId("work").hidden = true;
   byId("welcome").hidden = false;
