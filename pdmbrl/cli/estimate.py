@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from pdmbrl.cli.command import Command, Outcome
 from pdmbrl.config.estimate import EstimateConfig
-from pdmbrl.models.judgement import surest_gain
 
 if TYPE_CHECKING:
     from pdmbrl.pipeline.estimating import EstimateResult
@@ -18,6 +17,8 @@ def run(config: EstimateConfig) -> Outcome:
 
 
 def fields_of(result: "EstimateResult") -> dict[str, Any]:
+    from pdmbrl.models.judgement import surest_gain
+
     best = surest_gain(result.runs)
     guarantee = {key: value for key, value in result.guarantee.to_json().items() if key != "events"}
     runs = [judgement.model_dump() for judgement in result.runs]

@@ -22,7 +22,7 @@ _SWEEP_FLAGS = {"-m", "--multirun"}
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
     if arguments is None:
-        # Torch and SciPy make a million lasting objects. Searching those for garbage costs over a second.
+        # Torch and SciPy make many lasting objects, and searching those for garbage slows start and exit.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
