@@ -49,7 +49,10 @@ _RUNNING_SAC = replace(
     sampling="mean",
     model_noise=0.6,
     penalty="pairwise",
-    penalty_weight=1.0,
+    # Against the logs' own uncertainty and spread of reward, so that one weight suits slow and fast logs.
+    penalty_units="relative",
+    penalty_weight=2.0,
+    halt=3.0,
 )
 # Where a fall is possible, the policy otherwise finds a gait that stays up in the model alone.
 _CAUTIOUS_SAC = replace(FASTER_SAC, updates=100_000, rollouts=500, logged_share=0.5, cloning_weight=20.0)
