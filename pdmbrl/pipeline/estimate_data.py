@@ -56,8 +56,11 @@ class EstimateData:
         if config.dataset is None and given is None and first.start and first.start.facts.get("in_memory"):
             raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
         given = rereadable(given)
-        data = read_data(_reading(config, first, given), given)
-        readings = {fingerprint(each): each for each in (*_as_the_holder_reads(config, first, given), data)}
+        reading = _reading(config, first, given)
+        data, implied = read_data(reading, given), _implied_roles(reading, config, first)
+        readings = {
+            fingerprint(each): each for each in (*_as_the_holder_reads(reading, implied, given), data)
+        }
         # Runs that are judged together were mostly trained on one file, which is then read once.
         overlaps = cache(partial(_overlaps, data))
         coins = {_aside_by(run, data, list(readings), overlaps) for run in runs}
@@ -70,7 +73,7 @@ class EstimateData:
         refuse_unlisted_actions(records.data, first.policy.schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)
-        known = _ledger_to_charge(list(readings), data, _implied_roles(config, first, given))
+        known = _ledger_to_charge(list(readings), data, implied)
         return cls(records, known, partitions(readings[known]), content_digest(data), toss is not None)
 
 
@@ -95,18 +98,17 @@ def _reading(config: EstimateConfig, run: JudgedRun, data: DataSource | None) ->
     return InspectConfig(**keys)
 
 
-def _implied_roles(config: EstimateConfig, run: JudgedRun, data: DataSource | None) -> set[str]:
+def _implied_roles(reading: InspectConfig, config: EstimateConfig, run: JudgedRun) -> set[str]:
     """Those whose columns a release has chosen, and not the user. A ledger follows that choice."""
-    named = {"obs", "action"} & (_reading(config, run, data).columns or {}).keys()
+    named = {"obs", "action"} & (reading.columns or {}).keys()
     return set() if run.start else named - (config.columns or {}).keys()
 
 
 def _as_the_holder_reads(
-    config: EstimateConfig, run: JudgedRun, data: DataSource | None
+    reading: InspectConfig, implied: set[str], data: DataSource | None
 ) -> list[Trajectories]:
     """Without the implied roles, where it can be read so."""
-    if implied := _implied_roles(config, run, data):
-        reading = _reading(config, run, data)
+    if implied:
         columns = {role: names for role, names in (reading.columns or {}).items() if role not in implied}
         with suppress(UserError):
             return [read_data(replace(reading, columns=columns), data)]

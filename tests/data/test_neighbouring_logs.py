@@ -274,14 +274,15 @@ def test_the_first_records_keys_do_not_decide_the_others():
         read([{"hr": 0}, {"hr": 1}, *full[2:]], owners)
 
 
-def test_padding_that_repeats_a_flagged_row_adds_no_transition():
+@pytest.mark.parametrize("filling", [{"mode": "edge"}, {"constant_values": -1}, {"constant_values": 999}])
+def test_padding_on_which_a_flag_stays_set_adds_no_transition(filling):
     def read(lengths):
         rng, pieces = np.random.default_rng(0), []
         for length in lengths:
             piece = {"observations": rng.normal(size=(length, 2)), "actions": rng.normal(size=(length, 1))}
             piece["timeouts"] = np.arange(length) == length - 1
             widths = [(0, max(lengths) - length), (0, 0)]
-            pieces.append({key: np.pad(part, widths[: part.ndim], "edge") for key, part in piece.items()})
+            pieces.append({key: np.pad(part, widths[: part.ndim], **filling) for key, part in piece.items()})
         return load_trajectories({key: np.stack([piece[key] for piece in pieces]) for key in pieces[0]})
 
     np.testing.assert_array_equal(read([6] * 8 + [7]).has_next[:48], read([6] * 8).has_next)

@@ -124,6 +124,9 @@ def _padding(steps: Steps, rows: Rows, layout: Layout) -> tuple[Flags, Flags]:
     late = rows.after(flagged) & ~padding
     if layout.after_end is None:
         _refuse_episodes_that_go_on(steps, rows, late)
+    if steps.stacked:
+        # Any filling could pass for an observation, and the longest episode decides whether there is any.
+        return padding | late, np.zeros_like(padding)
     lacks_action = np.isnan(steps.values["action"][:, 0]) & ~rows.blank
     observed = late & (~rows.idle | (rows.ends & lacks_action))
     # Padding can repeat the flagged row, and whether there is any depends on the other episodes' lengths.

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.limits import check_bytes, check_columns
 from pdmbrl.data.tables.table import table_from_arrow
 from pdmbrl.data.trajectories.arrays import read_fields
 from pdmbrl.data.trajectories.episode_lists import Episode, read_episodes
@@ -42,7 +43,7 @@ def is_episode_list(data: object) -> bool:
 
 def rereadable(data: Any) -> Any:
     """`data` itself, or what it holds if reading would use it up."""
-    if _is_arrow(data) and not _is_a(data, "polars", "DataFrame"):
+    if _is_arrow(data) and not any(_is_a(data, library, "DataFrame") for library in ("pandas", "polars")):
         return pa.table(data)
     return list(data) if isinstance(data, Iterator) else data
 
@@ -130,6 +131,8 @@ def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]
     if _are_records(value):
         # Every record's keys count, or the first would decide how the others are read.
         keys = dict.fromkeys(key for record in value for key in record)
+        check_columns(SOURCE, len(keys))
+        check_bytes(SOURCE, 8 * len(keys) * len(value), "a cell for every key in every record")
         value = {key: [record.get(key) for record in value] for key in keys}
     elif isinstance(value, np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}
