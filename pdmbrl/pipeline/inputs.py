@@ -16,6 +16,7 @@ from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.columns import declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.problems import task_for
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
@@ -53,7 +54,7 @@ def load_dataset(
 ) -> Dataset:
     """`given` and `env` are the data and the environment that a Python caller passed.
 
-    A run of the first `edition` goes on with the data as it read it, with no gaps in time.
+    A run of the first `edition` goes on with the data as it read it, with no gaps in time or resets.
     """
     if edition == 1:
         config = replace(config, columns={"interval": "none"} | (config.columns or {}))
@@ -66,7 +67,7 @@ def load_dataset(
         raise UserError(
             f"{data.source} has no rewards, so prior.keep cannot rank its episodes. Leave it out."
         )
-    data = _without_replaced_rewards(data, config)
+    data = _without_replaced_rewards(data if edition == 1 else without_resets(data, task), config)
     schema = declared_schema(config, data, task)
     if config.reward_formula is not None:
         Formula(config.reward_formula, schema)

@@ -16,6 +16,7 @@ from pdmbrl.data.trajectories.overlap import shares_records
 from pdmbrl.methods import method_named
 from pdmbrl.pipeline.columns import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import Dataset
+from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
 from pdmbrl.world.public import PublicSources
@@ -28,7 +29,9 @@ def read_public(config: TrainConfig, dataset: Dataset) -> PublicSources | None:
         return None
     return PublicSources(
         None if public.env is None else _simulator(public.env, private, schema),
-        None if public.dataset is None else _logs(public.dataset, config, private, schema),
+        None
+        if public.dataset is None
+        else without_resets(_logs(public.dataset, config, private, schema), dataset.task),
     )
 
 

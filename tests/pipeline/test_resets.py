@@ -1,0 +1,53 @@
+"""Logs that store a fresh first state as a fall's next observation."""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import pdmbrl
+from pdmbrl.pipeline.aside import split_digest
+from pdmbrl.pipeline.inputs import load_dataset
+
+CONFIG = pdmbrl.TrainConfig(env="CartPole-v1")
+
+
+@pytest.fixture(scope="module")
+def logs():
+    env, rng, steps = gym.make("CartPole-v1"), np.random.default_rng(0), []
+    for seed in range(6):
+        seen, fell = env.reset(seed=seed)[0], False
+        while not fell:
+            action = rng.integers(2)
+            reached, reward, fell, *_ = env.step(action)
+            steps.append((seen, action, reward, reached, fell))
+            seen = reached
+    names = ("observations", "actions", "rewards", "next_observations", "terminals")
+    return pdmbrl.load_trajectories(dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True)))
+
+
+@pytest.fixture
+def with_resets(logs):
+    following = logs.next_observations.copy()
+    following[logs.last_rows[:4]] = logs.observations[logs.offsets[1:5]]
+    return replace(logs, next_observations=following)
+
+
+def test_a_true_fall_is_learned_from(logs):
+    assert load_dataset(CONFIG, logs).records.data.has_next.all()
+
+
+def test_a_fresh_first_state_is_not_and_nothing_of_it_stays(with_resets, capsys):
+    given = with_resets.next_observations.copy()
+    read, resets = load_dataset(CONFIG, with_resets).records.data, with_resets.last_rows[:4]
+    np.testing.assert_array_equal(np.flatnonzero(~read.has_next), resets)
+    np.testing.assert_array_equal(read.next_observations[resets], read.observations[resets])
+    np.testing.assert_array_equal(read.terminated, with_resets.terminated)
+    np.testing.assert_array_equal(with_resets.next_observations, given)
+    assert "4 episodes terminate" in capsys.readouterr().err
+    assert split_digest(read) == split_digest(with_resets)
+
+
+def test_a_run_of_the_first_release_goes_on_with_the_data_as_it_read_it(with_resets):
+    assert load_dataset(CONFIG, with_resets, edition=1).records.data.has_next.all()
