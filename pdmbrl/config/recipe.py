@@ -117,6 +117,15 @@ class ColumnsRecipe:
 
 
 @dataclass(frozen=True)
+class SteadyingRecipe:
+    """The networks of `world.steadying`, and the share for its two votes."""
+
+    risk: NetworkRecipe
+    slope: NetworkRecipe
+    votes_share: float
+
+
+@dataclass(frozen=True)
 class WorldRecipe:
     """The parts of a private world model. A share is a relative part of the budget, in 1/sigma^2."""
 
@@ -133,3 +142,4 @@ class WorldRecipe:
     columns: ColumnsRecipe = ColumnsRecipe()
     samples: bool = False
     """Whether the model draws what is truly uncertain, and its batches follow the episodes' length."""
+    steadying: SteadyingRecipe | None = None

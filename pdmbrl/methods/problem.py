@@ -34,6 +34,7 @@ class Problem:
     length_ratio: float = 1.0
     slowness: float | None = None
     measured_error: ModelError | None = None
+    is_steadied: bool = False
 
     @cached_property
     def columns(self) -> Schema:

@@ -5,11 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, WorldRecipe
-from pdmbrl.config.train import ModelConfig, NetworkConfig, PolicyConfig, PriorConfig, PublicConfig
+from pdmbrl.config.train import (
+    ModelConfig,
+    NetworkConfig,
+    PolicyConfig,
+    PriorConfig,
+    PublicConfig,
+    StartConfig,
+)
 from pdmbrl.methods import shared
 from pdmbrl.methods.columns import columns_recipe
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.methods.steadying import with_steadying
 
 _LEARNING_RATES = {"natural": 0.1, "adam": 0.02, "sgd": 1.0}
 
@@ -27,8 +35,12 @@ def world_recipe(
     prior: PriorConfig,
     own_dynamics: bool = False,
     public: PublicConfig | None = None,
+    start: StartConfig | None = None,
 ) -> WorldRecipe:
     recipe = method.world_recipe(problem, cohort)
+    # Whoever sets the dynamics' rounds or share gets just those.
+    if method.measures_error and not (chosen(model) or own_dynamics):
+        recipe = with_steadying(recipe, problem, cohort)
     recipe = replace(
         recipe,
         model=recipe.model and _overridden(recipe.model, model, is_dense=not own_dynamics),
@@ -48,8 +60,12 @@ def world_recipe(
     if not method.learns_dynamics:
         # The episodes' length is then measured, so that no more rows are drawn from a unit than it has.
         return replace(recipe, samples=True)
-    if method.edition == 1:
-        return shared.with_first_episode_models(recipe, problem, cohort)
+    models = shared.with_first_episode_models if method.edition == 1 else _with_episode_models
+    recipe = models(recipe, problem, cohort)
+    return replace(recipe, start=recipe.start and replace(recipe.start, **chosen(start or StartConfig())))
+
+
+def _with_episode_models(recipe: WorldRecipe, problem: Problem, cohort: Cohort) -> WorldRecipe:
     learns_endings = not problem.knows_termination or problem.columns.outcome is not None
     return replace(
         recipe,

@@ -14,6 +14,8 @@ _CLEAR_ACTION_GAIN, _ANY_ACTION_GAIN = 1.3, 1.02
 _LARGEST_ERROR, _LEAST_ACTION_GAIN = 0.125, 1.1
 # To avert a fall, a coarser model will do.
 _LARGEST_ERROR_WHERE_IT_MAY_FALL = 0.3
+# But only a fine one does that better than the logs' own evidence.
+_LARGEST_ERROR_BESIDE_STEADYING = 0.04
 # Their prior does nothing, which is better than what a policy learns in a coarser model.
 _LARGEST_ERROR_ON_RANDOM_LOGS = 0.25
 # Where the prior falls much sooner than the logs did, a policy would learn to avert falls that are not real.
@@ -42,6 +44,7 @@ def model_can_help(problem: Problem) -> bool:
     if problem.length_ratio < _LEAST_LENGTH_RATIO:
         return False
     largest = _LARGEST_ERROR_WHERE_IT_MAY_FALL if problem.may_terminate else _LARGEST_ERROR
+    largest = _LARGEST_ERROR_BESIDE_STEADYING if problem.is_steadied else largest
     return error.mean + 2 * error.mean_noise < largest and error.action_gain > _LEAST_ACTION_GAIN
 
 

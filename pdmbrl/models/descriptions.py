@@ -209,7 +209,9 @@ class WorldDescription(Stored):
     spaces: SpacesDescription
     horizon: Annotated[int, Field(ge=0, le=limits.MAX_HORIZON)]
     action_power: float
-    parts: dict[Literal["dynamics", "prior", "start", "termination", "ending"], NetworkDescription]
+    parts: dict[
+        Literal["dynamics", "prior", "start", "termination", "ending", "steadying"], NetworkDescription
+    ]
     own_dynamics: ModuleDescription | None = None
     state_space: bool = False
     needs_termination_fn: bool = False
@@ -229,6 +231,8 @@ class WorldDescription(Stored):
             raise ValueError("its members do not form that many draws")
         if self.error and len(self.error.columns) != self.spaces.observation_dim + self.spaces.has_reward:
             raise ValueError("its error is not stated for each column")
+        if "steadying" in self.parts and "prior" not in self.parts:
+            raise ValueError("it corrects a prior that it does not have")
         if "dynamics" not in self.parts and self.own_dynamics is None:
             return self
         if self.horizon == 0:
@@ -248,6 +252,7 @@ class WorldDescription(Stored):
             "start": (1, COMPONENTS * (1 + 2 * observations)),
             "termination": (observations, 1),
             "ending": (widths.state + widths.action, 2),
+            "steadying": (widths.state, 2 * widths.choices),
         }
         if "termination" in self.parts and schema and not schema.is_plain:
             raise ValueError("its termination model does not suit its columns")
@@ -259,6 +264,8 @@ class WorldDescription(Stored):
             shapes[f"effects.{number}.noise"] = (3,)
         if self.mixes_chance:
             shapes["chance_mixing"] = (observations, observations)
+        if "steadying" in self.parts:
+            shapes["steadying.reach"] = ()
         if "ending" in self.parts:
             shapes |= {"ending.offsets": (2,), "ending.reward.centre": (1,), "ending.reward.scale": (1,)}
         shapes |= {"targets.centre": (targets,), "targets.scale": (targets,)}

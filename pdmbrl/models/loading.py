@@ -31,6 +31,7 @@ from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.models.state_space import StateSpace
 from pdmbrl.models.stated_privacy import PRIVACY_FILE, StatedGuarantee
+from pdmbrl.models.steadying import Steadying
 from pdmbrl.models.weights import check_not_zeroed, check_tensors
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
@@ -79,6 +80,7 @@ class StoredWorld:
             "start": StartModel,
             "termination": TerminationModel,
             "ending": EndingModel,
+            "steadying": Steadying,
         }
         for name, network in description.parts.items():
             setattr(world, name, parts[name](_network(network)))

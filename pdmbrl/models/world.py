@@ -20,6 +20,7 @@ from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import Scaler
 from pdmbrl.models.spaces import Spaces as Spaces
 from pdmbrl.models.state_space import StateSpace
+from pdmbrl.models.steadying import Steadying
 from pdmbrl.nets.modules import EnsembleModule
 from pdmbrl.runs.folder import WORLD_MODEL_FILE as WORLD_MODEL_FILE
 from pdmbrl.tasks.formula import Formula
@@ -27,7 +28,7 @@ from pdmbrl.tasks.step_functions import CheckedFunction
 from pdmbrl.tasks.task import Task
 
 TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
-NETWORK_PARTS = ("dynamics", "prior", "start", "termination", "ending")
+NETWORK_PARTS = ("dynamics", "prior", "start", "termination", "ending", "steadying")
 
 
 class Step(NamedTuple):
@@ -64,6 +65,7 @@ class WorldModel(nn.Module):
         self.start: StartModel | None = None
         self.termination: TerminationModel | None = None
         self.ending: EndingModel | None = None
+        self.steadying: Steadying | None = None
         self.categories = Categories(schema.category_slots) if schema.categories else None
         self.effects = nn.ModuleList()
         # Of an environment with no id, which whoever opens the release cannot create.

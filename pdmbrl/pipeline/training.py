@@ -32,7 +32,7 @@ from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import charged, enter_finished
 from pdmbrl.reports.curves import learning_curve_png
-from pdmbrl.reports.model_findings import advice_finding, columns_finding, model_findings
+from pdmbrl.reports.model_findings import advice_finding, columns_finding, model_findings, steadying_finding
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
@@ -197,12 +197,16 @@ def _release(
         if names := own.names(POLICY_PARTS):
             settings["own_parts"] = settings.get("own_parts", {}) | names
     advised = advised_policy(world) if stage and recipe is None and world.effects else None
-    falls_back = stage is not None and recipe is None and advised is None
+    steadying = world.steadying if stage and recipe is None else None
+    falls_back = stage is not None and recipe is None and advised is None and steadying is None
     settings["falls_back_to_prior"] = falls_back
     findings = model_findings(world, falls_back) if settings.get("trust_share") else []
     if advised:
         settings["advised_share"] = round(advised.changed_share, 3)
         findings.append(advice_finding(advised.changed_share))
+    if steadying:
+        settings["steadied_by"] = round(float(steadying.reach), 3)
+        findings.append(steadying_finding(float(steadying.reach)))
     if world.spaces.columns:
         findings.append(columns_finding(world.schema, settings.get("reward_formula")))
     result = TrainResult(folder.path, guarantee, statement(guarantee, *findings))
@@ -217,6 +221,10 @@ def _release(
     is_clone = world.dynamics is None or falls_back
     policy = Policy(world.observations, world.actions, None, world.prior) if is_clone else None
     policy = advised.policy if advised else policy
+    if steadying:
+        policy = Policy(
+            world.observations, world.actions, steadying.network, world.prior, float(steadying.reach)
+        )
     if stage and recipe:
         records = inputs.dataset.records if inputs.dataset and not stage.method.private else None
         policy = stage.run(

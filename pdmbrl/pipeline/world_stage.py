@@ -113,10 +113,9 @@ class WorldStage:
         """For `count`, the noised number of units."""
         cohort = Cohort(count, self.privacy.epsilon, self.privacy.noise_multiplier)
         own_dynamics = self.own.dynamics is not None
-        recipe = recipes.world_recipe(
-            self.method, self.problem, cohort, self.model, self.prior, own_dynamics, self.public
+        return recipes.world_recipe(
+            self.method, self.problem, cohort, self.model, self.prior, own_dynamics, self.public, self.start
         )
-        return replace(recipe, start=recipe.start and replace(recipe.start, **recipes.chosen(self.start)))
 
     def plan(self, records: Records, folder: RunFolder | None = None) -> tuple[WorldFitter, Guarantee]:
         """Release the count and divide the budget, or take both from the checkpoint in `folder`."""

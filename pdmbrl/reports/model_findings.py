@@ -29,6 +29,15 @@ def advice_finding(changed_share: float) -> str:
     )
 
 
+def steadying_finding(reach: float) -> str:
+    return (
+        "That is too coarse to foresee a fall, so the policy was not learned in the model. Nearly every "
+        "logged episode ends in one, and the policy is the private clone of the logged behaviour, moved "
+        f"toward the logged actions that put it off. No action moves by more than {reach / 2:.1%} of its "
+        "range. It assumes that nothing unlogged drove the logged actions."
+    )
+
+
 def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
     """Paragraphs for the statement. They follow from released values alone."""
     if (error := world.error) is None:

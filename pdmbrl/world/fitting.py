@@ -40,6 +40,7 @@ from pdmbrl.world.requests import NETWORK_STAGES as NETWORK_STAGES
 from pdmbrl.world.requests import requests as requests
 from pdmbrl.world.returns import step_rewards
 from pdmbrl.world.scaling import chance_mixing
+from pdmbrl.world.steadying import SteadyingFitter, warm_ups
 from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
 
 
@@ -147,20 +148,35 @@ class WorldFitter:
         if "action_effects" in self.plans:
             self._measure_effects(records, world, survey, formula)
         if world.dynamics and recipe.model:
-            self._fit_dynamics(records, world, recipe.model)
+            unspent = None if self._steady(records, world) else recipe.steadying
+            self._fit_dynamics(records, world, recipe.model, warm_ups(unspent, recipe.model))
             self._calibrate(records, world)
         return world
 
     def pretrain(self, world: WorldModel, recipe: PretrainingRecipe) -> None:
         pretrain(world, self.public, recipe, Journal(self.folder, "pretraining"), self.seed)
 
-    def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
+    def _steady(self, records: Records, world: WorldModel) -> bool:
+        """Says whether it used its rounds."""
+        if (recipe := self.recipe.steadying) is None:
+            return False
+        fitter = SteadyingFitter(
+            recipe, world, records, self.mechanisms, self.trainer, self.folder, self.seed
+        )
+        if is_called_for := fitter.is_called_for():
+            world.steadying = fitter.fit()
+        return is_called_for
+
+    def _fit_dynamics(
+        self, records: Records, world: WorldModel, recipe: NetworkRecipe, before: dict[str, NetworkRecipe]
+    ) -> None:
+        """`before` holds other plans whose rounds the dynamics take first."""
         if pretraining := self.recipe.pretraining:
             self.pretrain(world, pretraining)
         held_out = trust.held_out_rows(records) if self.recipe.trust_share else None
-        self._train(
-            "dynamics", recipe, world, objectives.dynamics_objective(world, records, recipe, held_out)
-        )
+        objective = objectives.dynamics_objective(world, records, recipe, held_out)
+        for name, stage in (before | {"dynamics": recipe}).items():
+            self._train(name, stage, world, objective, part="dynamics")
         if recipe.draws:
             _replace_by_draws(world, recipe.draws, self.seed)
         if held_out is None:

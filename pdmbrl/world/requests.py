@@ -5,7 +5,7 @@ from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS
 from pdmbrl.tasks.schema import Schema
 
-NETWORK_STAGES = ("dynamics", "prior", "start", "termination")
+NETWORK_STAGES = ("dynamics", "prior", "start", "termination", "fall_risk", "steadying")
 CODE_ROUNDS, CLUSTERING_ROUNDS, ERROR_ROUNDS, WIDENING_ROUNDS = 2, 13, 2, 3
 
 
@@ -17,7 +17,8 @@ def partitions(schema: Schema) -> tuple[bool, bool]:
 def requests(recipe: WorldRecipe) -> list[Request]:
     """Every Gaussian mechanism that `WorldFitter` runs for `recipe`."""
     ends, columns = recipe.termination or recipe.ending, recipe.columns
-    tables = columns.effect_tables
+    tables, steadying = columns.effect_tables, recipe.steadying
+    votes_share = steadying.votes_share if steadying else 0.0
     statistics = [
         Request("scale_search", 0.6 * recipe.statistics_share, rounds=SEARCH_ROUNDS),
         Request("scale_moments", 0.4 * recipe.statistics_share, rounds=MOMENT_ROUNDS),
@@ -36,8 +37,11 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("cells", columns.cells_share, rounds=CLUSTERING_ROUNDS),
         Request("state_values", 0.17 * columns.effects_share, rounds=1 + 4 * tables),
         Request("action_effects", 0.83 * columns.effects_share, rounds=tables),
+        Request("falls", 0.15 * votes_share),
+        Request("steadying_check", 0.85 * votes_share),
     ]
-    networks = (recipe.model, recipe.prior, recipe.start, ends)
+    steadiers = (steadying.risk, steadying.slope) if steadying else (None, None)
+    networks = (recipe.model, recipe.prior, recipe.start, ends, *steadiers)
     return [request for request in statistics if request.share] + [
         Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
         for name, network in zip(NETWORK_STAGES, networks, strict=True)

@@ -51,10 +51,10 @@ def measure_error(
         sizes = errors.mean(1)
         steered = ~world.external_targets.cpu().numpy()
         gains = blind_errors[:, steered].sum(1) / errors[:, steered].sum(1)
-        votes = [_vote(sizes, *_ERROR_OCTAVES), _vote(np.nan_to_num(gains, nan=1.0), *_GAIN_OCTAVES)]
+        votes = [vote(sizes, *_ERROR_OCTAVES), vote(np.nan_to_num(gains, nan=1.0), *_GAIN_OCTAVES)]
     if world.may_terminate:
         lengths = np.bincount(records.row_units) / np.bincount(records.episode_units)
-        votes.append(_vote(lengths[np.diff(units.offsets) > 0], *_LENGTH_OCTAVES))
+        votes.append(vote(lengths[np.diff(units.offsets) > 0], *_LENGTH_OCTAVES))
     bound = math.sqrt(1 + len(votes))
     voters, size_vote, gain_vote, *length_vote = means.ask(
         [np.stack([np.ones(len(sizes)), *votes], 1)], bound
@@ -65,15 +65,15 @@ def measure_error(
     # A very short unit may have no row held out. Where noise cannot tell, all are taken to have one.
     voters = 1.0 if voters > 1 - 2 * noise else float(voters)
     # Clipping too low would hide error, where clipping too high only adds noise that is stated.
-    typical = _tally((size_vote + 2 * noise) / voters, *_ERROR_OCTAVES)
+    typical = tally((size_vote + 2 * noise) / voters, *_ERROR_OCTAVES)
     column_bound = _LARGEST_RATIO * math.sqrt(errors.shape[1])
     ratios = np.clip(means.ask([errors / typical], column_bound) / voters, 0.0, column_bound)
     return ModelError(
         columns=[_published(typical * ratio) for ratio in ratios],
         column_noise=_published(typical * means.deviation(column_bound) / voters),
-        action_gain=_published(_tally(gain_vote / voters, *_GAIN_OCTAVES)),
+        action_gain=_published(tally(gain_vote / voters, *_GAIN_OCTAVES)),
         action_gain_noise=_published(_GAIN_OCTAVES[1] * noise / voters),
-        logged_length=_published(_tally(length_vote[0] / voters, *_LENGTH_OCTAVES)) if length_vote else None,
+        logged_length=_published(tally(length_vote[0] / voters, *_LENGTH_OCTAVES)) if length_vote else None,
     )
 
 
@@ -89,11 +89,11 @@ def _unit_errors(world: WorldModel, records: Records, rows: Indices) -> Floats:
     return by_unit
 
 
-def _vote(values: Floats, middle: float, half_width: float) -> Floats:
+def vote(values: Floats, middle: float, half_width: float) -> Floats:
     return np.clip((np.log2(values) - middle) / half_width, -1.0, 1.0)
 
 
-def _tally(vote: float, middle: float, half_width: float) -> float:
+def tally(vote: float, middle: float, half_width: float) -> float:
     return float(2 ** (middle + half_width * np.clip(vote, -1.0, 1.0)))
 
 

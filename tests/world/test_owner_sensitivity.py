@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
+from pdmbrl.config.recipe import NetworkRecipe, SteadyingRecipe, WorldRecipe
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.privacy.fedavg import FedAvg
@@ -16,6 +16,7 @@ from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.statistics import NoisedMeans
 from pdmbrl.world.fitting import WorldFitter, requests
 from pdmbrl.world.records import Records
+from pdmbrl.world.steadying import SteadyingFitter
 from tests.made_tasks import walk
 from tests.references import SameForEveryUnit
 
@@ -29,6 +30,7 @@ RECIPE = WorldRecipe(
     start=NETWORK,
     termination=NETWORK,
     trust_share=1.0,
+    steadying=SteadyingRecipe(NETWORK, NETWORK, 1.0),
 )
 LOCAL_RECIPE = replace(
     RECIPE, model=replace(NETWORK, members=2, local_epochs=1, batch_size=64, loss="likelihood", rounds=1)
@@ -36,6 +38,7 @@ LOCAL_RECIPE = replace(
 MECHANISMS = {
     *("scale_search", "scale_moments", "whitening", "episode_length", "termination_rate", "return_quantile"),
     *("dynamics", "prior", "start", "termination", "model_error"),
+    *("falls", "fall_risk", "steadying", "steadying_check"),
 }
 
 
@@ -53,6 +56,7 @@ def fit(
 ) -> tuple[Transcript, WorldModel]:
     """Fit with all units sampled. Every query is computed on `data`, but answered as in `replayed`."""
     heard, ask, noised_sum = Transcript(), NoisedMeans.ask, FedAvg.noised_sum
+    is_called_for = SteadyingFitter.is_called_for
 
     def no_noise(plan: GaussianPlan, shape: tuple[int, ...], sensitivity: float, _: object) -> np.ndarray:
         heard.names.append(plan.name)
@@ -73,6 +77,8 @@ def fit(
         patch.setattr(Randomness, "generator", lambda *_: SameForEveryUnit())
         patch.setattr(NoisedMeans, "ask", lambda *given: answer(ask(*given) * OWNERS) / OWNERS)
         patch.setattr(FedAvg, "noised_sum", lambda *given: torch.tensor(answer(noised_sum(*given).numpy())))
+        # Asked, and then overruled, since most of these walks do not fall.
+        patch.setattr(SteadyingFitter, "is_called_for", lambda fitter: is_called_for(fitter) or True)
         fitter = WorldFitter(recipe, plans, OWNERS)
         world = fitter.fit(Records(data), fitter.initial_world(Spaces(2, (-1.0,), (1.0,))))
     assert Counter(heard.names) == {name: plan.rounds for name, plan in plans.items()}
