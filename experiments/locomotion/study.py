@@ -55,8 +55,9 @@ VARIANTS = {
     ),
     "private-1": Variant("privacy.epsilon=1", (*EVERY_SET, LARGE_SET)),
     "bc-1": Variant("method=bc privacy.epsilon=1"),
-    "sac": Variant("policy.algorithm=sac", seeds=1, model_of="private"),
-    "value-penalty": Variant("policy.penalty=value", seeds=1, model_of="private"),
+    "sac": Variant("policy.algorithm=sac", (*HALFCHEETAH[:2], *TERMINATING), seeds=1, model_of="private"),
+    "ppo": Variant("policy.algorithm=ppo", HALFCHEETAH[2:], model_of="private"),
+    "value-penalty": Variant("policy.penalty=value", HALFCHEETAH[::2], seeds=1, model_of="private"),
     "noiseless": Variant("privacy.epsilon=inf", seeds=1),
     "mopo": Variant("method=mopo", seeds=1),
     "mobile": Variant("method=mobile", TERMINATING, seeds=1),
@@ -84,7 +85,7 @@ def figures(run: Path, fresh: Path) -> dict[str, float]:
         return found
     if error := settings.get("model_error"):
         found["measured_error"] = round(statistics.fmean(error["columns"]), 4)
-    found["falls_back"] = int(settings["falls_back_to_prior"])
+    found["falls_back"] = int(settings["policy"] is None)
     return found | measure(run, pdmbrl.load_trajectories(fresh))
 
 

@@ -24,7 +24,12 @@ def growth(cohort: Cohort, share: float, usual_share: float) -> float:
 
 
 def grown(
-    recipe: NetworkRecipe, cohort: Cohort, units_per_round: int, factor: float, ends: tuple[int, int]
+    recipe: NetworkRecipe,
+    cohort: Cohort,
+    units_per_round: int,
+    factor: float,
+    ends: tuple[int, int],
+    least_hidden: tuple[int, ...] = (),
 ) -> NetworkRecipe:
     """`recipe`, which has two hidden layers, for that `factor` of `growth`. `ends`: its inputs and outputs.
 
@@ -34,6 +39,7 @@ def grown(
     depth = 3 if factor >= _DEEP_FROM else 2
     width = recipe.hidden[0] * max(factor, 0.1) ** 0.3 / math.sqrt(depth - 1)
     hidden = (16 * max(1, round(width / 16)),) * depth
+    hidden = max(hidden, least_hidden, key=sum)
     longer = math.sqrt(max(factor, 1.0))
     rounds, units = 10 * round(recipe.rounds * longer / 10), units_per_round * longer**1.2
     weights = recipe.members * sum(a * b for a, b in pairwise((ends[0], *hidden, ends[1])))

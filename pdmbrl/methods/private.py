@@ -18,6 +18,9 @@ _WIDTH_FOR_CHANCE = 3.0
 # other keeps that from passing for an action's effect.
 _UNIT_SHARE = 0.85
 _PRIOR_SHARES = (0.1, 0.85)
+_SHORT_PRETRAINING, _LONG_PRETRAINING = PretrainingRecipe(12_000, 200_000), PretrainingRecipe(50_000, 400_000)
+# Public steps are free, so they pay for a deep network, if there is budget enough to correct it.
+_PRETRAINED_HIDDEN, _SHARE_TO_CORRECT_IT = (128, 128, 128), 0.5
 
 
 class Private(Method):
@@ -33,19 +36,21 @@ class Private(Method):
             model, prior = _discrete_networks(problem, cohort, self.measures_effects(problem))
         else:
             model, prior = (_small_networks if problem.is_small else _large_networks)(problem, cohort)
+        pretraining = _LONG_PRETRAINING if len(model.hidden) > 2 else _SHORT_PRETRAINING
         return WorldRecipe(
             shared.statistics_share(problem, cohort),
             shared.WHITENING_SHARE,
             model,
             prior,
             trust_share=_TRUST_SHARE,
-            pretraining=PretrainingRecipe(12_000, 200_000) if problem.has_public else None,
+            pretraining=pretraining if problem.has_public else None,
         )
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         if algorithm != "sac" and trust.is_mostly_chance(problem):
             return trust.ppo_from_scratch(problem)
-        is_ppo = (algorithm or ("sac" if problem.is_small and not problem.is_discrete else "ppo")) == "ppo"
+        is_from_scratch = (problem.is_small or problem.random_behaviour) and not problem.is_discrete
+        is_ppo = (algorithm or ("sac" if is_from_scratch else "ppo")) == "ppo"
         return trust.residual_ppo(problem) if is_ppo else trust.sac(problem)
 
     def model_can_help(self, problem: Problem) -> bool:
@@ -124,7 +129,10 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
     )
     factor = growth(cohort, model.share, _USUAL_MODEL_SHARE)
     # A pre-trained network knows much that no noise had to be outweighed for, so it does not shrink.
-    model = grown(model, cohort, 80, max(factor, problem.has_public), problem.dynamics_sizes)
+    least_hidden: tuple[int, ...] = ()
+    if problem.has_public and model.share >= _SHARE_TO_CORRECT_IT:
+        model, least_hidden = replace(model, learning_rate=0.04), _PRETRAINED_HIDDEN
+    model = grown(model, cohort, 80, max(factor, problem.has_public), problem.dynamics_sizes, least_hidden)
     return model, shared.grown_clone(problem, cohort, prior_share)
 
 

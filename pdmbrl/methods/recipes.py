@@ -76,7 +76,11 @@ def _with_episode_models(recipe: WorldRecipe, problem: Problem, cohort: Cohort) 
 
 
 def policy_recipe(method: Method, problem: Problem, policy: PolicyConfig) -> PolicyRecipe:
-    recipe = replace(method.policy_recipe(problem, policy.algorithm), **chosen(policy))
+    algorithm: str | None = policy.algorithm
+    if chosen(policy) and problem.random_behaviour:
+        # The keys were meant for the learner that was due before the logs proved random.
+        algorithm = method.policy_recipe(replace(problem, random_behaviour=False), algorithm).algorithm
+    recipe = replace(method.policy_recipe(problem, algorithm), **chosen(policy))
     return replace(recipe, ceiling=None) if recipe.ceiling == math.inf else recipe
 
 

@@ -26,6 +26,7 @@ _ERROR_OF_CHANCE = 0.12
 _ERROR_OF_A_GUESS = 0.7
 # A fall can be set in motion long before it happens, and a small mistake is enough.
 _FALL_FACTOR = 4
+_LEAST_ANCHOR, _COARSEST_FOR_BOLDNESS = 0.02, 0.7
 
 
 def model_can_help(problem: Problem) -> bool:
@@ -64,6 +65,7 @@ def sac(problem: Problem) -> PolicyRecipe:
     ppo = residual_ppo(problem)
     return replace(
         recipe,
+        updates=2 * recipe.updates if problem.random_behaviour else recipe.updates,
         # SAC weighs it against returns, where PPO weighs it against standardised advantages.
         anchor=ppo.anchor if problem.random_behaviour else round(25 * ppo.anchor, 1),
         discount=ppo.discount,
@@ -129,7 +131,7 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
         penalty_weight=round(_within(0.5, coarseness, 1.0) * (0.5 if problem.may_terminate else 1.5), 2),
         halt=3.0,
         # Past the usual error, what a policy can gain from the model's faults rises steeply.
-        anchor=round(_within(0.02, 1.4 * max(coarseness**1.5, coarseness**4), 10.0), 2),
+        anchor=round(_within(_LEAST_ANCHOR, 1.4 * max(coarseness**1.5, coarseness**4), 10.0), 2),
         model_noise=round(_within(0.1, 0.2 * coarseness * caution**0.5, 0.5), 2),
     )
     if problem.is_discrete:
@@ -147,7 +149,7 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
         wandered_starts=0.5,
     )
     if not problem.random_behaviour:
-        return recipe
+        return _bolder(recipe, coarseness)
     # No prior is worth keeping to. But random logs never hold an action for long, so the model cannot know
     # what that does.
     return replace(
@@ -157,6 +159,23 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
         penalty_weight=round(recipe.penalty_weight / 10, 2),
         persistence_weight=20.0,
         exploration=0.3,
+    )
+
+
+def _bolder(recipe: PolicyRecipe, coarseness: float) -> PolicyRecipe:
+    """A fine model repays a search to the end, over fewer steps. In a coarser one that finds its faults."""
+    boldness = _within(0.0, (_COARSEST_FOR_BOLDNESS - coarseness) / 0.15, 1.0)
+    if not boldness:
+        return recipe
+    foresight = round((1 - 0.45 * boldness) / (1 - recipe.discount))
+    return replace(
+        recipe,
+        updates=32 * round(recipe.updates * (1 + boldness) / 32),
+        actor_learning_rate=round(recipe.actor_learning_rate * (1 + 3 * boldness), 4),
+        exploration=round(recipe.exploration * (1 - 0.5 * boldness), 2),
+        anchor=max(_LEAST_ANCHOR, round(recipe.anchor * (1 - 0.6 * boldness), 2)),
+        discount=round(1 - 1 / foresight, 3),
+        rollout_length=min(recipe.rollout_length, round(1.6 * foresight)),
     )
 
 

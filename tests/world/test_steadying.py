@@ -19,6 +19,7 @@ from pdmbrl.world.requests import requests
 HORIZON, DRIFT, SCATTER = 100, 0.03, 0.3
 # The first action pushes toward the cliff, the second away from it, and the third does nothing.
 PUSH = np.array([0.2, -0.2, 0.0])
+SMALL_MODEL = {"hidden": (8,), "rounds": 10, "batch_size": 16, "curvature": "gaussian"}
 
 
 def slide(episodes, push=PUSH, drift=DRIFT, act=None, seed=0):
@@ -47,7 +48,10 @@ def train(out, data, **keys):
         prior=pdmbrl.PriorConfig(hidden=(8,), rounds=60, batch_size=32),
         **keys,
     )
-    return pdmbrl.train(config, data=data, termination_fn=lambda _, __, reached: reached[:, 0] > 1)
+    with pytest.MonkeyPatch.context() as patch:
+        # A `model.*` key would turn steadying off.
+        patch.setattr("pdmbrl.methods.private.grown", lambda model, *_: replace(model, **SMALL_MODEL))
+        return pdmbrl.train(config, data=data, termination_fn=lambda _, __, reached: reached[:, 0] > 1)
 
 
 def world_of(run):
@@ -67,7 +71,7 @@ def test_the_policy_leans_away_from_the_cliff_and_lasts_longer_than_its_prior(st
         return world.prior_actions(torch.tensor(observations)).numpy()
 
     moved = policy.predict(seen)[0] - prior(seen)
-    assert moved.mean(0)[0] < -0.02 and moved.mean(0)[1] > 0.02 and abs(moved.mean(0)[2]) < 0.02
+    np.testing.assert_allclose(moved.mean(0), -0.03 * np.sign(PUSH), atol=0.015)
     assert np.abs(moved).max() < SCATTER / 6
     lengths = [slide(300, act=act, seed=2).lengths.mean() for act in (prior, lambda o: policy.predict(o)[0])]
     assert lengths[1] > 1.3 * lengths[0]
@@ -84,7 +88,7 @@ def test_the_release_says_what_its_policy_rests_on_and_charges_it(steadied):
 
 
 @pytest.mark.parametrize("stage", ["falls", "fall_risk", "steadying", "steadying_check"])
-def test_a_run_that_stops_within_it_resumes_to_the_same_correction(steadied, tmp_path, stage):
+def test_a_run_that_stops_within_it_resumes_to_the_same_correction(steadied, tmp_path, monkeypatch, stage):
     save, found = Journal.save, []
 
     def stop(journal, *arguments):
@@ -96,11 +100,12 @@ def test_a_run_that_stops_within_it_resumes_to_the_same_correction(steadied, tmp
         found.append(world.steadying)
         raise KeyboardInterrupt
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "save", stop)
+    monkeypatch.setattr(Journal, "save", stop)
+    with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "run", slide(1000))
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pdmbrl.world.fitting.WorldFitter._fit_dynamics", stop_at_the_dynamics)
+    monkeypatch.undo()
+    monkeypatch.setattr("pdmbrl.world.fitting.WorldFitter._fit_dynamics", stop_at_the_dynamics)
+    with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "run", slide(1000), resume=True)
     torch.testing.assert_close(found[0].state_dict(), world_of(steadied).steadying.state_dict())
 
@@ -134,7 +139,7 @@ def test_it_takes_budget_from_the_dynamics_alone_and_only_where_it_may_help():
         return {request.name: request.share for request in requests(recipe)}
 
     with_it, without = shares(), shares(rounds=100)
-    assert "steadying" in with_it and "steadying" not in without
+    assert "steadying" in with_it.keys() - without.keys()
     assert with_it["prior"] == without["prior"]
     assert sum(with_it.values()) == pytest.approx(sum(without.values()))
     assert "steadying" not in shares(epsilon=1.0)
