@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.state import section
 from pdmbrl.models.actions import action_coder
@@ -30,7 +31,7 @@ from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.models.state_space import StateSpace
-from pdmbrl.models.stated_privacy import PRIVACY_FILE, StatedGuarantee
+from pdmbrl.models.stated_privacy import StatedGuarantee
 from pdmbrl.models.steadying import Steadying
 from pdmbrl.models.weights import check_not_zeroed, check_tensors
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces, WorldModel

@@ -9,8 +9,6 @@ from pdmbrl.config.limits import MAX_ROUNDS
 from pdmbrl.runs.limits import MAX_EVENTS
 from pdmbrl.runs.stored import Stored, Text
 
-PRIVACY_FILE = "privacy.json"
-
 Epsilon = Annotated[
     float,
     Field(ge=0, allow_inf_nan=True),

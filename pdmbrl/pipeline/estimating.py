@@ -7,6 +7,7 @@ from typing import Literal
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import note
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import EstimateConfig
 from pdmbrl.config.train import TrainConfig
@@ -15,7 +16,6 @@ from pdmbrl.estimates import judging
 from pdmbrl.estimates.assessment import Queries
 from pdmbrl.models.judgement import ESTIMATE_FILE, Judgement, StatedEstimate, surest_gain
 from pdmbrl.models.loading import STATEMENT_FILE
-from pdmbrl.models.stated_privacy import PRIVACY_FILE
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.estimate_data import EstimateData
 from pdmbrl.pipeline.inputs import Dataset

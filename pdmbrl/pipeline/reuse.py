@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import MethodName, TrainConfig, TrainPrivacyConfig
 from pdmbrl.models.loading import check_same_env, load_reward_model, provenance_problem
@@ -137,7 +138,7 @@ class LearnedReward:
     def read(cls, run: str, spaces: Spaces) -> "LearnedReward":
         model = load_reward_model(run)
         model.check_controls(spaces.observation_dim, spaces.action_dim)
-        return cls(run, model, Guarantee.from_json(RunFolder.open(run).read_json("privacy.json")))
+        return cls(run, model, Guarantee.from_json(RunFolder.open(run).read_json(PRIVACY_FILE)))
 
     def digest(self) -> str:
         return digest(b"".join(tensor.numpy().tobytes() for tensor in self.model.state_dict().values()))

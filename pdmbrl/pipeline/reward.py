@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import note
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.load import load_preferences
@@ -124,7 +125,7 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
             note(f"Resuming {folder.path}.")
         label = str(folder.path.resolve())
         if folder.has(REWARD_FILE):
-            spent = Guarantee.from_json(folder.read_json("privacy.json"))
+            spent = Guarantee.from_json(folder.read_json(PRIVACY_FILE))
             enter_finished(Ledger(name), folder.run_id, label, spent, groupings)
             if cut_from:
                 enter_finished(Ledger(cut_from), *_exposure_names(folder), _EXPOSURE, {})
@@ -140,7 +141,7 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
                 pairs = pairs.encode(folder) if isinstance(pairs, PendingPairs) else pairs
                 with deferred_interrupts():
                     _release(folder, config, method, _fit(pairs, config, folder, charge, exposure))
-    model, guarantee = load_reward_model(folder.path), Guarantee.from_json(folder.read_json("privacy.json"))
+    model, guarantee = load_reward_model(folder.path), Guarantee.from_json(folder.read_json(PRIVACY_FILE))
     return RewardResult(folder.path, model, guarantee, statement(guarantee), *counts, files)
 
 

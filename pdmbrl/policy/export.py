@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
-from pdmbrl.common.destinations import refuse_inside_release
+from pdmbrl.common.destinations import PRIVACY_FILE, refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.export import ExportConfig
 from pdmbrl.models.loading import load_policy, read_guarantee
@@ -51,7 +51,7 @@ def export_policy(config: ExportConfig) -> ExportResult:
     out = _destination(config, folder)
     prefix = "" if out.stem == "policy" else f"{out.stem}."
     beside = {
-        out.with_name(prefix + name): folder.read_bytes(name) for name in ("statement.txt", "privacy.json")
+        out.with_name(prefix + name): folder.read_bytes(name) for name in ("statement.txt", PRIVACY_FILE)
     }
     schema = policy.schema
     columns = {"inputs": schema.state_names, "outputs": [column.name for column in schema.actions]}

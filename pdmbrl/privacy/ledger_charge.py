@@ -17,6 +17,7 @@ from typing import Any
 
 from torch import Tensor
 
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.privacy.draws import watched_draws
 from pdmbrl.privacy.guarantee import Guarantee
@@ -171,7 +172,7 @@ class _GuardedFolder(RunFolder):
         saved = super().load_checkpoint(name)
         if saved is None:
             # The folder's own traces tell too, which matters to a ledger that did not follow the run.
-            if any((self.tensorboard / name).glob("*")) or self.has("privacy.json"):
+            if any((self.tensorboard / name).glob("*")) or self.has(PRIVACY_FILE):
                 raise self.charge.refusal(name)
             self.charge.check_unbegun(name)
             return None

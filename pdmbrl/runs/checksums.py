@@ -8,10 +8,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from pdmbrl.common.destinations import FORMAT_FILE
 from pdmbrl.runs import files, limits
 from pdmbrl.runs.stored import Stored, explained_damage
-
-FORMAT_FILE = "format.json"
 
 # No part of a name starts with a dot, so none leads out of the release.
 _NAME_PATTERN = r"^\w[\w.-]*(/\w[\w.-]*)*$"

@@ -16,11 +16,11 @@ from filelock import FileLock, Timeout
 from pydantic import ConfigDict
 
 from pdmbrl.common.console import warn
-from pdmbrl.common.destinations import refuse_inside_release
+from pdmbrl.common.destinations import FORMAT_FILE, RUN_IDENTITY, refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.runs import checksums, files, limits, ownership
-from pdmbrl.runs.checksums import FORMAT_FILE, Checksums
+from pdmbrl.runs.checksums import Checksums
 from pdmbrl.runs.stored import Stored, explained_damage
 from pdmbrl.runs.tensors import Meta, Tensors, decode, encode, read_header
 
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 WORLD_MODEL_FILE = "world_model.safetensors"
 
-_IDENTITY = Path("sensitive", "run.json")
 _LOCK = Path("sensitive", "lock")
 _PARTS = ("release", "sensitive", "tensorboard")
 _RUN_ID = re.compile(r"[0-9a-f]{16}")
@@ -80,7 +79,7 @@ class RunFolder:
         with folder.lock():
             cls.refuse_if_used(path)  # Another process may have come and gone meanwhile.
             identity = {"format_version": FORMAT_VERSION, "run_id": secrets.token_hex(8)}
-            files.write_json(path / _IDENTITY, identity)
+            files.write_json(path / RUN_IDENTITY, identity)
         return folder
 
     @classmethod
@@ -103,7 +102,7 @@ class RunFolder:
     def is_used(path: str | Path) -> bool:
         """Whether `path` holds anything to lose. A run that stopped before its first checkpoint does not."""
         path = Path(path).expanduser()
-        bookkeeping = (path / _IDENTITY, path / _LOCK)
+        bookkeeping = (path / RUN_IDENTITY, path / _LOCK)
         return path.is_file() or any(
             not entry.is_dir() and entry not in bookkeeping and entry.suffix != files.PARTIAL_SUFFIX
             for entry in path.rglob("*")
@@ -137,7 +136,7 @@ class RunFolder:
     @property
     def run_id(self) -> str:
         """The run's random name in the ledger."""
-        path = self.path / _IDENTITY
+        path = self.path / RUN_IDENTITY
         if not os.path.lexists(path):
             raise UserError(
                 f"{self.path} is a published release, which no ledger knows. Give the run's own folder."
@@ -172,7 +171,7 @@ class RunFolder:
 
     def is_own(self) -> bool:
         """Whether the user began this run, with the settings that it holds now."""
-        start = self.saved_settings() if os.path.lexists(self.path / _IDENTITY) else None
+        start = self.saved_settings() if os.path.lexists(self.path / RUN_IDENTITY) else None
         return start is not None and ownership.made_here(self.run_id, start.digest)
 
     @contextmanager
@@ -321,7 +320,7 @@ def _markers(path: Path) -> list[tuple[Path, Path]]:
     """The files that mark `path` as a run, each with the place of the release in that case."""
     return [
         (path / "release" / FORMAT_FILE, path / "release"),
-        (path / _IDENTITY, path / "release"),
+        (path / RUN_IDENTITY, path / "release"),
         (path / FORMAT_FILE, path),
     ]
 

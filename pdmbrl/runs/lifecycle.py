@@ -19,6 +19,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError, as_user_error
 from pdmbrl.runs.files import check_plain_file, explained_write_errors, read_json, to_json
 from pdmbrl.runs.folder import WORLD_MODEL_FILE, RunFolder
@@ -211,7 +212,7 @@ def publish(folder: RunFolder, privacy: Mapping[str, Any], statement: str, files
 
     The guarantee goes out first, so that no weights ever stand in release/ without it.
     """
-    folder.publish_json("privacy.json", privacy)
+    folder.publish_json(PRIVACY_FILE, privacy)
     folder.publish_text("statement.txt", f"{statement.rstrip()}\n")
     for name, content in files.items():
         if isinstance(content, bytes):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pdmbrl.common.compute import choose_compute
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.align import AlignConfig
 from pdmbrl.data.messages import Text
@@ -62,7 +63,7 @@ def align(config: AlignConfig) -> AlignResult:
     prompts = read_prompts(config.prompts, config.encoding)
     reward = load_text_reward(config.reward, config.encoder, config.device, config.precision)
     source = RunFolder.open(config.reward)
-    privacy, statement = source.read_json("privacy.json"), _carried_statement(source)
+    privacy, statement = source.read_json(PRIVACY_FILE), _carried_statement(source)
     language = LanguageModel.load(config.model, compute)
     prompts = language.usable_prompts(prompts, config.max_new_tokens)
     if config.method != "best_of_n":

@@ -6,8 +6,10 @@ from itertools import pairwise
 import pytest
 
 from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.config.train import PolicyConfig
 from pdmbrl.methods import method_named
 from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.methods.recipes import policy_recipe
 from pdmbrl.models.model_error import ModelError
 
 PRIVATE, CLONING = method_named("private"), method_named("bc")
@@ -45,6 +47,12 @@ def test_on_random_logs_a_worse_model_shortens_the_policys_foresight() -> None:
     assert worse.rollout_length < better.rollout_length
 
 
+def test_random_logs_get_sac_unless_keys_were_given_for_ppo() -> None:
+    problem = measured(replace(LARGE, random_behaviour=True), 0.1)
+    settings = PolicyConfig(), PolicyConfig(exploration=0.4), PolicyConfig(algorithm="sac", updates=10)
+    assert [policy_recipe(PRIVATE, problem, each).algorithm for each in settings] == ["sac", "ppo", "sac"]
+
+
 @pytest.mark.parametrize(
     ("problem", "helps"),
     [
@@ -53,6 +61,8 @@ def test_on_random_logs_a_worse_model_shortens_the_policys_foresight() -> None:
         (measured(replace(LARGE, may_terminate=True), 0.2), True),
         (measured(replace(LARGE, may_terminate=True), 0.5), False),
         (measured(replace(LARGE, may_terminate=True, length_ratio=0.2), 0.1), False),
+        (measured(replace(LARGE, may_terminate=True, is_steadied=True), 0.1), False),
+        (measured(replace(LARGE, may_terminate=True, is_steadied=True), 0.02), True),
         (measured(LARGE, 0.1, gain=1.0), False),
         (measured(replace(LARGE, random_behaviour=True), 0.2), True),
         (measured(replace(LARGE, random_behaviour=True), 0.5), False),
@@ -79,8 +89,9 @@ def test_more_units_buy_larger_samples_more_rounds_and_more_weights(problem: Pro
 
 @pytest.mark.parametrize("epsilon", [0.01, 1.0, 8.0, float("inf")])
 @pytest.mark.parametrize("count", [1.0, 1e3, 1e7])
-def test_no_cohort_asks_for_unbounded_work(count: float, epsilon: float) -> None:
-    model = PRIVATE.world_recipe(LARGE, Cohort(count, epsilon)).model
+@pytest.mark.parametrize("has_public", [False, True])
+def test_no_cohort_asks_for_unbounded_work(count: float, epsilon: float, has_public: bool) -> None:
+    model = PRIVATE.world_recipe(replace(LARGE, has_public=has_public), Cohort(count, epsilon)).model
     assert weights(model) * model.rounds * model.sampling_rate * count * model.batch_size < 4e12
     assert model.share > 0
 

@@ -128,18 +128,7 @@ def _padding(steps: Steps, rows: Rows, layout: Layout) -> tuple[Flags, Flags]:
         # Any filling could pass for an observation, and the longest episode decides whether there is any.
         return padding | late, np.zeros_like(padding)
     lacks_action = np.isnan(steps.values["action"][:, 0]) & ~rows.blank
-    observed = late & (~rows.idle | (rows.ends & lacks_action))
-    # Padding can repeat the flagged row, and whether there is any depends on the other episodes' lengths.
-    places = np.flatnonzero(observed)
-    repeats = [
-        _are_same(steps.values[role][places], steps.values[role][places - 1]) for role in ("obs", "action")
-    ]
-    observed[places[np.logical_and(*repeats)]] = False
-    return padding | late, observed
-
-
-def _are_same(rows: Floats, others: Floats) -> Flags:
-    return np.asarray(np.isclose(rows, others, rtol=0, atol=0, equal_nan=True).all(1))
+    return padding | late, late & (~(rows.idle | rows.flagged) | (rows.ends & lacks_action))
 
 
 def _refuse_episodes_that_go_on(steps: Steps, rows: Rows, late: Flags) -> None:
