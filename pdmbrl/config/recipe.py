@@ -118,10 +118,18 @@ class ColumnsRecipe:
 
 @dataclass(frozen=True)
 class SteadyingRecipe:
-    """The networks of `world.steadying`, and the share for its two votes."""
+    """For `world.steadying`. Its networks take rounds from the dynamics, and so their share and sampling."""
 
     risk: NetworkRecipe
     slope: NetworkRecipe
+    votes_share: float
+
+
+@dataclass(frozen=True)
+class SelectingRecipe:
+    """For `world.selecting`. The prior takes further rounds from the dynamics, as in `SteadyingRecipe`."""
+
+    prior: NetworkRecipe
     votes_share: float
 
 
@@ -143,3 +151,4 @@ class WorldRecipe:
     samples: bool = False
     """Whether the model draws what is truly uncertain, and its batches follow the episodes' length."""
     steadying: SteadyingRecipe | None = None
+    selecting: SelectingRecipe | None = None

@@ -28,6 +28,8 @@ class Problem:
     schema: Schema | None = None
     """Left out, the columns are plain numbers."""
     has_formula: bool = False
+    needs_model: bool = False
+    """Whether the user's own keys, learner or reward will have the policy learn in the model."""
     # Known once the world model is released. See `models.wandering`.
     random_behaviour: bool = False
     model_error: float = 0.0

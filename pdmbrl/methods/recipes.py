@@ -15,9 +15,9 @@ from pdmbrl.config.train import (
 )
 from pdmbrl.methods import shared
 from pdmbrl.methods.columns import columns_recipe
+from pdmbrl.methods.lending import with_lending
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
-from pdmbrl.methods.steadying import with_steadying
 
 _LEARNING_RATES = {"natural": 0.1, "adam": 0.02, "sgd": 1.0}
 
@@ -38,15 +38,15 @@ def world_recipe(
     start: StartConfig | None = None,
 ) -> WorldRecipe:
     recipe = method.world_recipe(problem, cohort)
-    # Whoever sets the dynamics' rounds or share gets just those.
-    if method.measures_error and not (chosen(model) or own_dynamics):
-        recipe = with_steadying(recipe, problem, cohort)
     recipe = replace(
         recipe,
         model=recipe.model and _overridden(recipe.model, model, is_dense=not own_dynamics),
         prior=recipe.prior and _overridden(recipe.prior, prior),
         horizon=problem.horizon,
     )
+    # Whoever chooses the dynamics, or what is learned in them, gets all of their rounds.
+    if method.measures_error and not (chosen(model) or own_dynamics or problem.needs_model):
+        recipe = with_lending(recipe, problem, cohort)
     if (pretraining := recipe.pretraining) and public:
         steps, updates = public.steps or pretraining.simulator_steps, public.updates or pretraining.updates
         recipe = replace(recipe, pretraining=replace(pretraining, simulator_steps=steps, updates=updates))

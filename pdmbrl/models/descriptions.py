@@ -219,6 +219,7 @@ class WorldDescription(Stored):
     error: ModelError | None = None
     samples: bool = False
     mixes_chance: bool = False
+    is_selective: bool = False
     effects: Annotated[list[CellsDescription], Field(max_length=4)] = Field(default_factory=list)
     guarantee: StatedGuarantee
     settings: TrainingSettings
@@ -231,8 +232,10 @@ class WorldDescription(Stored):
             raise ValueError("its members do not form that many draws")
         if self.error and len(self.error.columns) != self.spaces.observation_dim + self.spaces.has_reward:
             raise ValueError("its error is not stated for each column")
-        if "steadying" in self.parts and "prior" not in self.parts:
-            raise ValueError("it corrects a prior that it does not have")
+        if steadying := self.parts.get("steadying"):
+            is_discrete = self.spaces.columns is not None and self.spaces.columns.action_groups
+            if "prior" not in self.parts or is_discrete or steadying.members != 1:
+                raise ValueError("its steadying is not one correction to a prior of continuous actions")
         if "dynamics" not in self.parts and self.own_dynamics is None:
             return self
         if self.horizon == 0:

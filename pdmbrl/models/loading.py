@@ -32,7 +32,7 @@ from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.models.state_space import StateSpace
 from pdmbrl.models.stated_privacy import StatedGuarantee
-from pdmbrl.models.steadying import Steadying
+from pdmbrl.models.steadying import LARGEST_REACH, Steadying
 from pdmbrl.models.weights import check_not_zeroed, check_tensors
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
@@ -65,6 +65,8 @@ class StoredWorld:
         description = WorldDescription.model_validate(meta)
         check_tensors(tensors, description.tensor_shapes())
         _check_action_bounds(tensors, description)
+        if not 0 <= tensors.get("steadying.reach", torch.zeros(())) <= LARGEST_REACH:
+            raise ValueError(f"its steadying's reach is not between 0 and {LARGEST_REACH}")
         return cls(content, tensors, meta, description)
 
     def build(self, dynamics: ModuleFactory | None) -> WorldModel:
@@ -98,6 +100,7 @@ class StoredWorld:
         world.load_state_dict(self.tensors)
         world.action_power, world.error = description.action_power, description.error
         world.needs_termination_fn, world.samples = description.needs_termination_fn, description.samples
+        world.is_selective = description.is_selective
         world.use_formula(description.settings.reward_formula)
         return world
 

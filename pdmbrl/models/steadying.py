@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 from pdmbrl.nets.mlp import EnsembleMLP
 
+# In half-ranges of an action.
+LARGEST_REACH = 0.125
+
 
 class Steadying(nn.Module):
     """`network` is an actor as `Policy` takes it, whose residual action is at most `reach` half-ranges."""

@@ -66,6 +66,8 @@ class WorldModel(nn.Module):
         self.termination: TerminationModel | None = None
         self.ending: EndingModel | None = None
         self.steadying: Steadying | None = None
+        # Whether the prior clones the better episodes, and not all.
+        self.is_selective = False
         self.categories = Categories(schema.category_slots) if schema.categories else None
         self.effects = nn.ModuleList()
         # Of an environment with no id, which whoever opens the release cannot create.
@@ -305,6 +307,7 @@ class WorldModel(nn.Module):
             "state_space": self.state_space is not None,
             "needs_termination_fn": self.needs_termination_fn,
             "samples": self.samples,
+            "is_selective": self.is_selective,
             "mixes_chance": self.chance_mixing is not None,
         }
         optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}

@@ -26,6 +26,7 @@ from pdmbrl.pipeline.columns import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.tasks.schema import Column, Schema
@@ -69,7 +70,7 @@ class EstimateData:
         check_for_training(data, None, needs_transitions=False)
         if first.unit == "user" and data.owners is None:
             warn(f"{first.folder.path} protects owners, but {data.source} names none. Set columns.user.")
-        records = Records(_in_order(data, first.policy.schema))
+        records = Records(without_resets(_in_order(data, first.policy.schema), first.world.spaces.task()))
         refuse_unlisted_actions(records.data, first.policy.schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)

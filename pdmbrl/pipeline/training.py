@@ -32,7 +32,13 @@ from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import charged, enter_finished
 from pdmbrl.reports.curves import learning_curve_png
-from pdmbrl.reports.model_findings import advice_finding, columns_finding, model_findings, steadying_finding
+from pdmbrl.reports.model_findings import (
+    SELECTING_FINDING,
+    advice_finding,
+    columns_finding,
+    model_findings,
+    steadying_finding,
+)
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
@@ -40,8 +46,8 @@ from pdmbrl.runs.journal import History, Journal
 from pdmbrl.runs.lifecycle import Lifecycle, Start, publish
 from pdmbrl.tasks.own_env import EnvSource
 from pdmbrl.tasks.step_functions import StepFunction
-from pdmbrl.world.fitting import NETWORK_STAGES
 from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.world.requests import LENT_STAGES, NETWORK_STAGES
 
 
 @dataclass(frozen=True)
@@ -204,6 +210,9 @@ def _release(
     if advised:
         settings["advised_share"] = round(advised.changed_share, 3)
         findings.append(advice_finding(advised.changed_share))
+    if world.is_selective:
+        settings["clones_better_episodes"] = True
+        findings.append(SELECTING_FINDING)
     if steadying:
         settings["steadied_by"] = round(float(steadying.reach), 3)
         findings.append(steadying_finding(float(steadying.reach)))
@@ -231,7 +240,7 @@ def _release(
             world, recipe, reward.model if reward else None, records, Journal(folder, "policy")
         )
     history: History = {}
-    for name in ("policy", *NETWORK_STAGES):
+    for name in ("policy", *NETWORK_STAGES, *LENT_STAGES):
         history |= Journal(folder, name).history()
     folder.publish_bytes("learning_curve.png", learning_curve_png(history))
     if policy is not None:

@@ -79,7 +79,8 @@ class WorldStage:
         problem = problem_of(dataset.spaces, horizon, task is not None, own_termination, config.task_size)
         compute = choose_compute(config.device, config.precision)
         method = method_named(config.method, edition)
-        problem = replace(problem, has_formula=config.reward_formula is not None)
+        needs_model = bool(recipes.chosen(config.policy) or config.reward or own.reward_fn or own.learner)
+        problem = replace(problem, has_formula=config.reward_formula is not None, needs_model=needs_model)
         stage = cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)
         stage = replace(stage, formula=config.reward_formula if method.learns_dynamics else None)
         if "start.*" in method.takes:

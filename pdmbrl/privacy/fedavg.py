@@ -36,6 +36,10 @@ class FedAvg:
     server: Server = Server()
     randomness: Randomness = Randomness()
     dtype: torch.dtype = torch.float32
+    rounds: range | None = None
+    """Those of the plan that `fit` runs, where networks share it. No two may be given the same round."""
+    label: str | None = None
+    """For logs and messages, in place of the plan's name."""
 
     @torch.no_grad()
     def clipped_sum(
@@ -70,26 +74,28 @@ class FedAvg:
 
         Returns the weights as they were at evenly spaced late rounds, [snapshots, weights], the last first.
         """
-        journal = journal or Journal(None, self.plan.name)
+        name = self.label or self.plan.name
+        journal, own = (
+            journal or Journal(None, name),
+            range(self.plan.rounds) if self.rounds is None else self.rounds,
+        )
         optimiser = OPTIMISERS[self.server.optimiser](network, objective.probes)
         objective = replace(objective, roots=optimiser.roots)
         kept = network.weights.repeat(snapshots, 1)
-        kept_after = [
-            self.plan.rounds * (1 - _SNAPSHOT_SPAN * place / snapshots) for place in range(snapshots)
-        ]
+        kept_after = [len(own) * (1 - _SNAPSHOT_SPAN * place / snapshots) for place in range(snapshots)]
         state = {"weights": network.weights, "snapshots": kept, **optimiser.state()}
         done = 0
         if saved := journal.restore():
             done = saved[0]
             load_into(state, saved[1])
             self._refuse_divergence(network, done)
-        if done == self.plan.rounds:
+        if done == len(own):
             return kept
-        for index in track(range(done, self.plan.rounds), self.plan.name, self.plan.rounds - done):
-            update = self.noised_sum(network, objective, index) / (
+        for index in track(range(done, len(own)), name, len(own) - done):
+            update = self.noised_sum(network, objective, own[index]) / (
                 self.plan.sampling_rate * self.noised_count
             )
-            rate = self.server.learning_rate * (1 - index / self.plan.rounds if self.server.decay else 1)
+            rate = self.server.learning_rate * (1 - index / len(own) if self.server.decay else 1)
             if self.server.weight_decay:
                 network.weights.mul_(1 - rate * self.server.weight_decay)
             optimiser.step(update, rate, index)
@@ -97,9 +103,9 @@ class FedAvg:
                 if index + 1 == math.ceil(rounds):
                     kept[place] = network.weights
             if (index + 1) % _LOG_EVERY == 0:
-                journal.log(index + 1, {f"{self.plan.name}/noised_update_norm": float(update.norm())})
+                journal.log(index + 1, {f"{name}/noised_update_norm": float(update.norm())})
             # A divergence is reported, so it is saved first: a resumed run must not draw those rounds again.
-            if index + 1 == self.plan.rounds or journal.due() or _has_diverged(network):
+            if index + 1 == len(own) or journal.due() or _has_diverged(network):
                 journal.save(index + 1, state, {})
                 self._refuse_divergence(network, index + 1)
         return kept
@@ -107,8 +113,8 @@ class FedAvg:
     def _refuse_divergence(self, network: Network, rounds: int) -> None:
         if _has_diverged(network):
             raise UserError(
-                f"The {self.plan.name} network diverged in round {rounds}. Lower its learning_rate, "
-                "or raise its sampling_rate or privacy.epsilon, in a new run."
+                f"The {self.label or self.plan.name} network diverged in round {rounds}. Lower its "
+                "learning_rate, or raise its sampling_rate or privacy.epsilon, in a new run."
             )
 
 

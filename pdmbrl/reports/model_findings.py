@@ -5,6 +5,11 @@ from pdmbrl.models.world import WorldModel
 from pdmbrl.tasks.schema import Column, Schema
 
 _MOST_NAMED = 12
+SELECTING_FINDING = (
+    "The logged episodes differ widely in their rewards, so the clone is of the better ones: it acts as one "
+    "would that beats three quarters of the others. Most of the model's budget went to that. For a finer "
+    "model, train with any model.* key."
+)
 
 
 def columns_finding(schema: Schema, formula: str | None) -> str:
@@ -31,7 +36,7 @@ def advice_finding(changed_share: float) -> str:
 
 def steadying_finding(reach: float) -> str:
     return (
-        "That is too coarse to foresee a fall, so the policy was not learned in the model. Nearly every "
+        "The model cannot be relied on to foresee a fall, so the policy was not learned in it. Nearly every "
         "logged episode ends in one, and the policy is the private clone of the logged behaviour, moved "
         f"toward the logged actions that put it off. No action moves by more than {reach / 2:.1%} of its "
         "range. It assumes that nothing unlogged drove the logged actions."

@@ -32,6 +32,7 @@ from pdmbrl.tasks.task import Task
 from pdmbrl.world import objectives, settling, trust
 from pdmbrl.world.coding import coded
 from pdmbrl.world.evidence import Evidence
+from pdmbrl.world.lending import Lender
 from pdmbrl.world.lengths import calibrate_endings
 from pdmbrl.world.probes import fitted_probes
 from pdmbrl.world.public import PublicSources, pretrain
@@ -40,7 +41,8 @@ from pdmbrl.world.requests import NETWORK_STAGES as NETWORK_STAGES
 from pdmbrl.world.requests import requests as requests
 from pdmbrl.world.returns import step_rewards
 from pdmbrl.world.scaling import chance_mixing
-from pdmbrl.world.steadying import SteadyingFitter, warm_ups
+from pdmbrl.world.selecting import fit_selective_prior, good_worth
+from pdmbrl.world.steadying import SteadyingFitter
 from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
 
 
@@ -142,41 +144,40 @@ class WorldFitter:
             ending = replace(ending, batch_size=rows_worth_drawing(world, ending.batch_size))
             objective = objectives.ending_objective(world, records, ending.batch_size)
             self._train("termination", ending, world, objective, part="ending")
+        lender = Lender(self.trainer, self.folder)
         if world.prior and recipe.prior:
-            objective = objectives.prior_objective(world, records, survey.least_return)
-            self._train("prior", recipe.prior, world, objective)
+            self._fit_prior(records, world, survey, lender)
         if "action_effects" in self.plans:
             self._measure_effects(records, world, survey, formula)
         if world.dynamics and recipe.model:
-            unspent = None if self._steady(records, world) else recipe.steadying
-            self._fit_dynamics(records, world, recipe.model, warm_ups(unspent, recipe.model))
+            self._fit_dynamics(records, world, recipe.model, lender.lent)
             self._calibrate(records, world)
         return world
 
     def pretrain(self, world: WorldModel, recipe: PretrainingRecipe) -> None:
         pretrain(world, self.public, recipe, Journal(self.folder, "pretraining"), self.seed)
 
-    def _steady(self, records: Records, world: WorldModel) -> bool:
-        """Says whether it used its rounds."""
-        if (recipe := self.recipe.steadying) is None:
-            return False
-        fitter = SteadyingFitter(
-            recipe, world, records, self.mechanisms, self.trainer, self.folder, self.seed
-        )
-        if is_called_for := fitter.is_called_for():
-            world.steadying = fitter.fit()
-        return is_called_for
+    def _fit_prior(self, records: Records, world: WorldModel, survey: Survey, lender: Lender) -> None:
+        """With some of the dynamics' rounds, if the logs call for that."""
+        recipe, good = self.recipe, None
+        assert recipe.prior is not None
+        if recipe.selecting:
+            good = good_worth(world, records, self.mechanisms, Journal(self.folder, "mixture"))
+        if good is None:
+            objective = objectives.prior_objective(world, records, survey.least_return)
+            self._train("prior", recipe.prior, world, objective)
+        else:
+            fit_selective_prior(world, records, recipe, good, lender)
+        if recipe.steadying:
+            fitter = SteadyingFitter(recipe.steadying, world, records, self.mechanisms, lender, self.seed)
+            world.steadying = fitter.fit() if fitter.is_called_for() else None
 
-    def _fit_dynamics(
-        self, records: Records, world: WorldModel, recipe: NetworkRecipe, before: dict[str, NetworkRecipe]
-    ) -> None:
-        """`before` holds other plans whose rounds the dynamics take first."""
+    def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe, lent: int) -> None:
         if pretraining := self.recipe.pretraining:
             self.pretrain(world, pretraining)
         held_out = trust.held_out_rows(records) if self.recipe.trust_share else None
         objective = objectives.dynamics_objective(world, records, recipe, held_out)
-        for name, stage in (before | {"dynamics": recipe}).items():
-            self._train(name, stage, world, objective, part="dynamics")
+        self._train("dynamics", recipe, world, objective, lent=lent)
         if recipe.draws:
             _replace_by_draws(world, recipe.draws, self.seed)
         if held_out is None:
@@ -244,12 +245,14 @@ class WorldFitter:
         world: WorldModel,
         objective: Objective,
         part: str | None = None,
+        lent: int = 0,
     ) -> None:
-        """By the plan `name`, the `part` of the world that has that name unless another is given."""
+        """By the rounds of the plan `name` after those `lent`, the `part` of the world, or its namesake."""
         module, journal = getattr(world, part or name), Journal(self.folder, name)
         if not recipe.local_epochs:
             recipe = replace(recipe, batch_size=rows_worth_drawing(world, recipe.batch_size))
-        snapshots = self.trainer(name, recipe).fit(module.network, objective, journal, recipe.snapshots)
+        trainer = replace(self.trainer(name, recipe), rounds=range(lent, self.plans[name].rounds))
+        snapshots = trainer.fit(module.network, objective, journal, recipe.snapshots)
         module.network = module.network.stacked(snapshots)
 
 

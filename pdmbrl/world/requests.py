@@ -5,7 +5,8 @@ from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS
 from pdmbrl.tasks.schema import Schema
 
-NETWORK_STAGES = ("dynamics", "prior", "start", "termination", "fall_risk", "steadying")
+NETWORK_STAGES = ("dynamics", "prior", "start", "termination")
+LENT_STAGES = ("fall_risk", "steadying", "selecting")
 CODE_ROUNDS, CLUSTERING_ROUNDS, ERROR_ROUNDS, WIDENING_ROUNDS = 2, 13, 2, 3
 
 
@@ -17,8 +18,10 @@ def partitions(schema: Schema) -> tuple[bool, bool]:
 def requests(recipe: WorldRecipe) -> list[Request]:
     """Every Gaussian mechanism that `WorldFitter` runs for `recipe`."""
     ends, columns = recipe.termination or recipe.ending, recipe.columns
-    tables, steadying = columns.effect_tables, recipe.steadying
-    votes_share = steadying.votes_share if steadying else 0.0
+    tables = columns.effect_tables
+    steadying, selecting = (
+        part.votes_share if part else 0.0 for part in (recipe.steadying, recipe.selecting)
+    )
     statistics = [
         Request("scale_search", 0.6 * recipe.statistics_share, rounds=SEARCH_ROUNDS),
         Request("scale_moments", 0.4 * recipe.statistics_share, rounds=MOMENT_ROUNDS),
@@ -37,11 +40,12 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("cells", columns.cells_share, rounds=CLUSTERING_ROUNDS),
         Request("state_values", 0.17 * columns.effects_share, rounds=1 + 4 * tables),
         Request("action_effects", 0.83 * columns.effects_share, rounds=tables),
-        Request("falls", 0.15 * votes_share),
-        Request("steadying_check", 0.85 * votes_share),
+        Request("falls", 0.15 * steadying),
+        Request("steadying_check", 0.85 * steadying),
+        Request("mixture", 0.15 * selecting),
+        Request("good_episodes", 0.85 * selecting, rounds=7),
     ]
-    steadiers = (steadying.risk, steadying.slope) if steadying else (None, None)
-    networks = (recipe.model, recipe.prior, recipe.start, ends, *steadiers)
+    networks = (recipe.model, recipe.prior, recipe.start, ends)
     return [request for request in statistics if request.share] + [
         Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
         for name, network in zip(NETWORK_STAGES, networks, strict=True)

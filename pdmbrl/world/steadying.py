@@ -7,8 +7,7 @@ slope is a natural policy gradient (Kakade, 2001), along which one short step is
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,15 +16,14 @@ from torch import Tensor
 
 from pdmbrl.config.recipe import NetworkRecipe, SteadyingRecipe
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
-from pdmbrl.models.steadying import Steadying
+from pdmbrl.models.steadying import LARGEST_REACH, Steadying
 from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.statistics import Floats, NoisedMeans
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import Objective
-from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
+from pdmbrl.world.lending import Lender
 from pdmbrl.world.records import Gather, Records, drawn_rows, on_device
 from pdmbrl.world.returns import returns_to_go
 from pdmbrl.world.survey import Mechanisms
@@ -51,19 +49,18 @@ _BLOCK_ROWS = 16_384
 
 @dataclass(frozen=True)
 class SteadyingFitter:
-    """For a `world` whose scalers and prior are fitted. Each step resumes from its checkpoint in `folder`."""
+    """For a `world` whose scalers and prior are fitted. Each step resumes from its checkpoint."""
 
     recipe: SteadyingRecipe
     world: WorldModel
     records: Records
     mechanisms: Mechanisms
-    trainer: Callable[[str, NetworkRecipe], FedAvg]
-    folder: RunFolder | None
+    lender: Lender
     seed: int
 
     def is_called_for(self) -> bool:
         """Whether nearly every episode ends in a fall, where staying up would have paid."""
-        journal, world = Journal(self.folder, "falls"), self.world
+        journal, world = Journal(self.lender.folder, "falls"), self.world
         if saved := journal.restore():
             share: float = saved[2]["share"]
         else:
@@ -87,7 +84,7 @@ class SteadyingFitter:
                 records.steps(~held_out), self._departures(self._advantages(risks, _TRACE)), _slope_gradient
             ),
         )
-        journal = Journal(self.folder, "steadying_check")
+        journal = Journal(self.lender.folder, "steadying_check")
         if saved := journal.restore():
             sizes = saved[2]
         else:
@@ -103,7 +100,7 @@ class SteadyingFitter:
             return None
         assert self.world.prior is not None
         actor = _as_actor(slope, self.world.prior.whitening, _GAIN / sizes["slope"])
-        return Steadying(actor, _REACH * sizes["scatter"]).to(self.world.device)
+        return Steadying(actor, min(_REACH * sizes["scatter"], LARGEST_REACH)).to(self.world.device)
 
     @cached_property
     def _decisions(self) -> Gather:
@@ -156,14 +153,8 @@ class SteadyingFitter:
         network = EnsembleMLP(1, sizes, "silu", torch.Generator().manual_seed(self.seed)).to(
             self.world.device
         )
-        self.trainer(name, recipe).fit(network, objective, Journal(self.folder, name))
+        self.lender.train(name, network, recipe, objective)
         return network
-
-
-def warm_ups(recipe: SteadyingRecipe | None, model: NetworkRecipe) -> dict[str, NetworkRecipe]:
-    """By plan: how the dynamics use the rounds of a steadying that is not called for."""
-    opening = replace(model, decay=False, snapshots=1)
-    return {"fall_risk": opening, "steadying": opening} if recipe else {}
 
 
 def _size(values: Tensor) -> Tensor:
@@ -218,5 +209,7 @@ def _as_actor(slope: EnsembleMLP, whitening: Tensor, gain: float) -> EnsembleMLP
     layers[0][0].copy_(whitening @ layers[0][0])
     for part in layers[-1]:
         part.mul_(gain)
+    # No weight is left at zero, which a release without checksums takes for damage.
+    layers[-1][0][..., size:] = 1e-9
     layers[-1][1][..., size:] = LOG_DEVIATION_RANGE[0]
     return actor

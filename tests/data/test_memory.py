@@ -138,3 +138,8 @@ def test_large_ids_stay_apart_beside_any_other():
     users = [2**60, 2**60 + 1, 0.5]
     data = load_trajectories({"obs": [1.0] * 3, "action": [0.5] * 3, "episode": [0, 1, 2], "user": users})
     assert data.owners.tolist() == [0, 1, 2]
+
+
+def test_records_whose_keys_all_differ_are_refused_quickly():
+    with pytest.raises(UserError, match="too many columns"):
+        load_trajectories({"observations": [{f"key{n}": 0.0} for n in range(60_000)], "actions": [0.0]})

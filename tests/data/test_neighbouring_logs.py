@@ -288,6 +288,24 @@ def test_padding_on_which_a_flag_stays_set_adds_no_transition(filling):
     np.testing.assert_array_equal(read([6] * 8 + [7]).has_next[:48], read([6] * 8).has_next)
 
 
+@pytest.mark.parametrize(
+    ("action", "flag", "keys"), [(np.nan, True, None), (-1, False, {"after_end": "drop"})]
+)
+def test_padding_in_a_list_of_episodes_adds_no_transition(action, flag, keys):
+    def read(lengths):
+        rng, episodes = np.random.default_rng(0), []
+        for length in lengths:
+            rest = max(lengths) - length
+            observations = np.vstack([rng.normal(size=(length, 2)), np.full((rest, 2), -1)])
+            actions = np.append(rng.normal(size=length), [action] * rest)
+            flags = np.append(np.arange(length) == length - 1, [flag] * rest).astype(bool)
+            episodes.append({"observations": observations, "actions": actions, "timeouts": flags})
+        return load_trajectories(episodes, keys)
+
+    lengths = [9, 9, 9, 9, 5, 6]
+    np.testing.assert_array_equal(read([*lengths, 10]).has_next[: sum(lengths)], read(lengths).has_next)
+
+
 def test_owners_in_a_float64_tensor_stay_apart():
     arrays = {"observations": np.arange(16.0)[:, None], "actions": np.ones((16, 1))}
     owners = 1e8 + torch.arange(8, dtype=torch.float64).repeat_interleave(2)

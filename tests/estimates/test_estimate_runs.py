@@ -112,12 +112,13 @@ def test_a_bare_release_is_held_to_the_cap_of_a_file_with_other_columns(tmp_path
 
 
 @pytest.mark.parametrize(
-    "name", ["train", "estimate", "audit", "report", "compare", "queries", "export", "collect"]
+    "name", ["train", "estimate", "audit", "report", "compare", "queries", "export", "collect", "score"]
 )
 def test_nothing_is_written_into_a_release(name, run, logs, capsys):
     later = f"dataset={logs / 'few-1.csv'}"
     own = {"train": ["dataset=demo-50"], "audit": ["dataset=demo-50"], "compare": [f"runs={run}"]}
     own["collect"] = ["env=Pendulum-v1", "episodes=1"]
+    own["score"] = [f"reward={run}", later]
     keys = own.get(name, [f"run={run}", *[later] * (name == "estimate")])
     before = set((run / "release").rglob("*"))
     assert main([name, *keys, f"out={run / 'release' / 'inner'}"]) != 0

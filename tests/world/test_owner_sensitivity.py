@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from pdmbrl.config.recipe import NetworkRecipe, SteadyingRecipe, WorldRecipe
+from pdmbrl.config.recipe import NetworkRecipe, SelectingRecipe, SteadyingRecipe, WorldRecipe
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.privacy.fedavg import FedAvg
@@ -30,7 +30,12 @@ RECIPE = WorldRecipe(
     start=NETWORK,
     termination=NETWORK,
     trust_share=1.0,
+)
+LENDING_RECIPE = replace(
+    RECIPE,
+    model=replace(RECIPE.model, rounds=12),
     steadying=SteadyingRecipe(NETWORK, NETWORK, 1.0),
+    selecting=SelectingRecipe(NETWORK, 1.0),
 )
 LOCAL_RECIPE = replace(
     RECIPE, model=replace(NETWORK, members=2, local_epochs=1, batch_size=64, loss="likelihood", rounds=1)
@@ -38,8 +43,8 @@ LOCAL_RECIPE = replace(
 MECHANISMS = {
     *("scale_search", "scale_moments", "whitening", "episode_length", "termination_rate", "return_quantile"),
     *("dynamics", "prior", "start", "termination", "model_error"),
-    *("falls", "fall_risk", "steadying", "steadying_check"),
 }
+LENDING_MECHANISMS = {"falls", "steadying_check", "mixture", "good_episodes"}
 
 
 @dataclass
@@ -79,6 +84,7 @@ def fit(
         patch.setattr(FedAvg, "noised_sum", lambda *given: torch.tensor(answer(noised_sum(*given).numpy())))
         # Asked, and then overruled, since most of these walks do not fall.
         patch.setattr(SteadyingFitter, "is_called_for", lambda fitter: is_called_for(fitter) or True)
+        patch.setattr("pdmbrl.world.selecting._MOST_SPREAD_WITHIN", 2.0)
         fitter = WorldFitter(recipe, plans, OWNERS)
         world = fitter.fit(Records(data), fitter.initial_world(Spaces(2, (-1.0,), (1.0,))))
     assert Counter(heard.names) == {name: plan.rounds for name, plan in plans.items()}
@@ -94,7 +100,9 @@ def with_owner(data: Trajectories, own: Trajectories) -> Trajectories:
     )
 
 
-@pytest.mark.parametrize("recipe", [RECIPE, LOCAL_RECIPE], ids=["one gradient", "local epochs"])
+@pytest.mark.parametrize(
+    "recipe", [RECIPE, LOCAL_RECIPE, LENDING_RECIPE], ids=["one gradient", "local epochs", "lending"]
+)
 @pytest.mark.parametrize("size", [1.0, 1e6, np.nan])
 def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(
     recipe: WorldRecipe, size: float
@@ -108,8 +116,8 @@ def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(
     before, world = fit(data, recipe, None)
     after, larger_world = fit(larger, recipe, before)
     assert (after.names, after.sensitivities) == (before.names, before.sensitivities)
-    moves = dict.fromkeys(MECHANISMS, 0.0)
-    assert set(before.names) == MECHANISMS
+    moves = dict.fromkeys(MECHANISMS | LENDING_MECHANISMS if recipe.steadying else MECHANISMS, 0.0)
+    assert set(before.names) == moves.keys()
     for name, bound, old, new in zip(
         before.names, before.sensitivities, before.sums, after.sums, strict=True
     ):

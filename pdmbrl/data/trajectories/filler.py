@@ -124,11 +124,11 @@ def _padding(steps: Steps, rows: Rows, layout: Layout) -> tuple[Flags, Flags]:
     late = rows.after(flagged) & ~padding
     if layout.after_end is None:
         _refuse_episodes_that_go_on(steps, rows, late)
-    if steps.stacked:
+    if steps.stacked or layout.after_end == "drop":
         # Any filling could pass for an observation, and the longest episode decides whether there is any.
         return padding | late, np.zeros_like(padding)
     lacks_action = np.isnan(steps.values["action"][:, 0]) & ~rows.blank
-    return padding | late, late & (~(rows.idle | rows.flagged) | (rows.ends & lacks_action))
+    return padding | late, late & ~rows.flagged & (~rows.idle | (rows.ends & lacks_action))
 
 
 def _refuse_episodes_that_go_on(steps: Steps, rows: Rows, late: Flags) -> None:

@@ -1,4 +1,4 @@
-"""Steadying the prior, on a task where the way to put off a fall is known."""
+"""Steadying and selecting, on tasks where the better action is known, and the rounds that they borrow."""
 
 import json
 from dataclasses import replace
@@ -11,15 +11,18 @@ import pdmbrl
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.methods import method_named, recipes
 from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.models.loading import StoredWorld
+from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
+from pdmbrl.runs.tensors import decode, encode
 from pdmbrl.world.released import ReleasedWorld
 from pdmbrl.world.requests import requests
 
 HORIZON, DRIFT, SCATTER = 100, 0.03, 0.3
 # The first action pushes toward the cliff, the second away from it, and the third does nothing.
 PUSH = np.array([0.2, -0.2, 0.0])
-SMALL_MODEL = {"hidden": (8,), "rounds": 10, "batch_size": 16, "curvature": "gaussian"}
+SMALL_MODEL = {"hidden": (8,), "rounds": 200, "batch_size": 16, "curvature": "gaussian"}
 
 
 def slide(episodes, push=PUSH, drift=DRIFT, act=None, seed=0):
@@ -37,21 +40,25 @@ def slide(episodes, push=PUSH, drift=DRIFT, act=None, seed=0):
     return Trajectories(seen, actions, flags.astype(np.float32), reached, flags, fallen[kept], offsets)
 
 
-def train(out, data, **keys):
+def falls(observations, actions, reached):
+    return reached[:, 0] > 1
+
+
+def train(out, data, termination_fn=falls, **keys):
+    bounds = {} if "env" in keys else {"action_low": -1.0, "action_high": 1.0}
     config = pdmbrl.TrainConfig(
         out=str(out),
         task_size="large",
         horizon=HORIZON,
-        action_low=-1.0,
-        action_high=1.0,
+        **bounds,
         privacy=pdmbrl.TrainPrivacyConfig(epsilon=8.0, noise_seed=0),
         prior=pdmbrl.PriorConfig(hidden=(8,), rounds=60, batch_size=32),
         **keys,
     )
     with pytest.MonkeyPatch.context() as patch:
-        # A `model.*` key would turn steadying off.
+        # A `model.*` key would turn lending off.
         patch.setattr("pdmbrl.methods.private.grown", lambda model, *_: replace(model, **SMALL_MODEL))
-        return pdmbrl.train(config, data=data, termination_fn=lambda _, __, reached: reached[:, 0] > 1)
+        return pdmbrl.train(config, data=data, termination_fn=termination_fn)
 
 
 def world_of(run):
@@ -61,6 +68,20 @@ def world_of(run):
 @pytest.fixture(scope="module")
 def steadied(tmp_path_factory):
     return train(tmp_path_factory.mktemp("steadied") / "run", slide(1000))
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """The size of the network that took each round of the dynamics' plan, in the order of the queries."""
+    taken, noised_sum = [], FedAvg.noised_sum
+
+    def record(trainer, network, objective, index):
+        if trainer.plan.name == "dynamics":
+            taken.append((index, network.sizes[-1]))
+        return noised_sum(trainer, network, objective, index)
+
+    monkeypatch.setattr(FedAvg, "noised_sum", record)
+    return taken
 
 
 def test_the_policy_leans_away_from_the_cliff_and_lasts_longer_than_its_prior(steadied):
@@ -81,10 +102,8 @@ def test_the_release_says_what_its_policy_rests_on_and_charges_it(steadied):
     settings = json.loads((steadied.out / "release" / "config.json").read_text())
     assert settings["steadied_by"] == pytest.approx(SCATTER / 8, rel=0.25)
     assert (settings["falls_back_to_prior"], settings["policy"]) == (False, None)
-    assert "not learned in the model" in " ".join(steadied.statement.split())
-    assert {"falls", "fall_risk", "steadying", "steadying_check"} < {
-        e.name for e in steadied.guarantee.events
-    }
+    assert "was not learned in it" in " ".join(steadied.statement.split())
+    assert {"falls", "steadying_check"} < {e.name for e in steadied.guarantee.events}
 
 
 @pytest.mark.parametrize("stage", ["falls", "fall_risk", "steadying", "steadying_check"])
@@ -110,8 +129,16 @@ def test_a_run_that_stops_within_it_resumes_to_the_same_correction(steadied, tmp
     torch.testing.assert_close(found[0].state_dict(), world_of(steadied).steadying.state_dict())
 
 
-def test_actions_that_do_nothing_earn_no_correction(tmp_path):
+def test_actions_that_do_nothing_earn_no_correction_and_no_round_is_used_twice(tmp_path, rounds):
     assert world_of(train(tmp_path / "run", slide(1000, push=0 * PUSH), stage="model")).steadying is None
+    assert rounds == list(enumerate([1] * 60 + [3] * 120 + [6] * 20))
+
+
+@pytest.mark.parametrize("reach", [-0.5, 1e30])
+def test_a_strangers_correction_of_another_size_is_refused(steadied, reach):
+    tensors, meta = decode((steadied.out / "release" / "world_model.safetensors").read_bytes())
+    with pytest.raises(ValueError, match="reach"):
+        StoredWorld.decode(encode(tensors | {"steadying.reach": torch.tensor(reach)}, meta))
 
 
 @pytest.mark.parametrize(
@@ -119,29 +146,45 @@ def test_actions_that_do_nothing_earn_no_correction(tmp_path):
     [slide(1000, drift=0.005), replace(slide(1000), rewards=-slide(1000).rewards)],
     ids=["many episodes last", "ending soon pays"],
 )
-def test_the_dynamics_take_its_rounds_where_it_is_not_called_for(tmp_path, data):
-    run = train(tmp_path / "run", data, stage="model")
-    world, folder = world_of(run), RunFolder.open(run.out)
-    assert world.steadying is None
-    for stage in ("fall_risk", "steadying"):
-        assert (
-            folder.load_checkpoint(stage)[0]["weights"].shape
-            == folder.load_checkpoint("dynamics")[0]["weights"].shape
-        )
+def test_the_dynamics_keep_their_rounds_where_steadying_is_not_called_for(tmp_path, data, rounds):
+    assert world_of(train(tmp_path / "run", data, stage="model")).steadying is None
+    assert rounds == list(enumerate([6] * 200))
 
 
-def test_it_takes_budget_from_the_dynamics_alone_and_only_where_it_may_help():
+def habits(levels):
+    """Pendulum's spaces. Each episode keeps to one of the `levels` of action, and earns it as its reward."""
+    rng, shape = np.random.default_rng(0), (1000, 20, 1)
+    actions = rng.choice(levels, (1000, 1, 1)) + 0.1 * rng.normal(size=shape)
+    return {"observations": rng.normal(size=(1000, 21, 3)), "actions": actions, "rewards": actions[..., 0]}
+
+
+@pytest.mark.parametrize(("levels", "expected", "lent"), [([-1, 0, 1], 1.0, 130), ([0.5], 0.5, 0)])
+def test_mixed_logs_give_a_clone_of_the_better_behaviour(tmp_path, rounds, levels, expected, lent):
+    run = train(tmp_path / "run", habits(levels), None, env="Pendulum-v1", stage="model")
+    actions = world_of(run).prior_actions(torch.randn(200, 3, generator=torch.Generator().manual_seed(0)))
+    assert float(actions.mean()) == pytest.approx(expected, abs=0.15)
+    assert rounds == list(enumerate([1] * lent + [8] * (200 - lent)))
+    assert ("the better ones" in " ".join(run.statement.split())) == bool(lent)
+
+
+def test_rounds_are_lent_only_where_the_model_would_not_be_used():
     hopper = Problem(11, 3, True, has_env=True, knows_termination=True, may_terminate=True, horizon=1000)
+    cheetah = replace(hopper, may_terminate=False)
 
-    def shares(problem=hopper, epsilon=8.0, **model):
+    def recipe(problem, epsilon=8.0, count=1000, **model):
         settings = pdmbrl.ModelConfig(**model), pdmbrl.PriorConfig()
-        recipe = recipes.world_recipe(method_named("private"), problem, Cohort(1000, epsilon), *settings)
-        return {request.name: request.share for request in requests(recipe)}
+        return recipes.world_recipe(method_named("private"), problem, Cohort(count, epsilon), *settings)
 
-    with_it, without = shares(), shares(rounds=100)
-    assert "steadying" in with_it.keys() - without.keys()
-    assert with_it["prior"] == without["prior"]
-    assert sum(with_it.values()) == pytest.approx(sum(without.values()))
-    assert "steadying" not in shares(epsilon=1.0)
-    for change in ({"may_terminate": False}, {"has_reward": False}, {"task_size": "small"}):
-        assert "steadying" not in shares(replace(hopper, **change))
+    def total(found):
+        return sum(request.share for request in requests(found))
+
+    for problem, part in ((hopper, "steadying"), (cheetah, "selecting")):
+        assert getattr(recipe(problem), part) is not None
+        assert total(recipe(problem)) == pytest.approx(total(recipe(problem, rounds=100)))
+        changes = ({"needs_model": True}, {"has_reward": False}, {"task_size": "small"})
+        others = [recipe(replace(problem, **change)) for change in changes]
+        for other in (recipe(problem, rounds=100), recipe(problem, epsilon=1.0), *others):
+            assert getattr(other, part) is None
+    assert (
+        recipe(cheetah, count=10_000).selecting is recipe(replace(cheetah, has_public=True)).selecting is None
+    )
