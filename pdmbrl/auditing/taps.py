@@ -137,7 +137,8 @@ class _FedAvg(FedAvg):
             sampled, total = self._summed[0]
             return answer, Round(total, self._in_sensitivities(answer), sampled, len(objective.units))
 
-        is_probed = index in (0, self.plan.rounds // 2, self.plan.rounds - 1)
+        own = self.own_rounds
+        is_probed = index in (own[0], own[len(own) // 2], own[-1])
         return self.listener.answer(self.plan.name, ask, exact if is_probed else None)
 
     def _in_sensitivities(self, total: Tensor) -> Floats:

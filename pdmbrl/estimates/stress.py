@@ -125,7 +125,9 @@ def stress_test(
     if any(not column.external for column in world.schema.categories.values()):
         # A replay draws these afresh, and no lean reaches them.
         below, above = (math.hypot(side, _OF_THE_SPREAD_BY_CATEGORIES * spread) for side in (below, above))
-    allowance = Allowance(below, above, _OF_THE_GAIN, beyond)
+    # No lean reaches the effect of the prior's own actions, and a selective one's are not the logged ones.
+    relative = math.hypot(_OF_THE_GAIN, _LEAN_OF_EFFECTS * world.is_selective)
+    allowance = Allowance(below, above, relative, beyond)
     if not _LIKE_LENGTHS[0] < length_ratio(world) < _LIKE_LENGTHS[1]:
         # A model that misjudges how long the logged behaviour lasts cannot say that a policy lasts longer.
         allowance = Allowance(max(below, above), max(below, above), 1.0, beyond, can_decide=False)

@@ -11,7 +11,7 @@ _RISK = NetworkRecipe(0.0, (32, 32), 60, 0.0, 128, optimiser="natural", learning
 _SLOPE = replace(_RISK, hidden=(16, 16), rounds=120, batch_size=256, learning_rate=0.07)
 # With more signal, or with pre-training, a model of mixed logs is fine enough to learn in.
 _MOST_SIGNAL_FOR_SELECTING = 1.5 * USUAL_SIGNAL
-_SELECTING_PART, _SELECTING_RATE = 0.65, 0.08
+_SELECTING_PART, _SELECTING_PACE = 0.65, 2 / 3
 
 
 def with_lending(recipe: WorldRecipe, problem: Problem, cohort: Cohort) -> WorldRecipe:
@@ -27,5 +27,6 @@ def with_lending(recipe: WorldRecipe, problem: Problem, cohort: Cohort) -> World
     if problem.has_public or prior.keep < 1 or cohort.signal_to_noise > _MOST_SIGNAL_FOR_SELECTING:
         return recipe
     rounds = round(_SELECTING_PART * model.rounds)
-    network = replace(prior, share=0.0, sampling_rate=0.0, rounds=rounds, learning_rate=_SELECTING_RATE)
+    rate = round(_SELECTING_PACE * prior.learning_rate, 6)
+    network = replace(prior, share=0.0, sampling_rate=0.0, rounds=rounds, learning_rate=rate)
     return replace(lending, selecting=SelectingRecipe(network, _VOTES_SHARE))

@@ -100,7 +100,7 @@ class StoredWorld:
         world.load_state_dict(self.tensors)
         world.action_power, world.error = description.action_power, description.error
         world.needs_termination_fn, world.samples = description.needs_termination_fn, description.samples
-        world.is_selective = description.is_selective
+        world.is_selective, world.lent_rounds = description.is_selective, description.lent_rounds
         world.use_formula(description.settings.reward_formula)
         return world
 

@@ -68,6 +68,8 @@ class WorldModel(nn.Module):
         self.steadying: Steadying | None = None
         # Whether the prior clones the better episodes, and not all.
         self.is_selective = False
+        # Of those planned for the dynamics, that went to the prior.
+        self.lent_rounds = 0
         self.categories = Categories(schema.category_slots) if schema.categories else None
         self.effects = nn.ModuleList()
         # Of an environment with no id, which whoever opens the release cannot create.
@@ -315,6 +317,8 @@ class WorldModel(nn.Module):
             optional["own_dynamics"] = parts.pop("dynamics")
         if self.dynamics is not None and self.dynamics.draws > 1:
             optional["draws"] = self.dynamics.draws
+        if self.lent_rounds:
+            optional["lent_rounds"] = self.lent_rounds
         if self.effects:
             optional["effects"] = [table.get_submodule("cells").description() for table in self.effects]  # type: ignore[operator]
         if self.error is not None:

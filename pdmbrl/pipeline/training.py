@@ -33,9 +33,9 @@ from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import charged, enter_finished
 from pdmbrl.reports.curves import learning_curve_png
 from pdmbrl.reports.model_findings import (
-    SELECTING_FINDING,
     advice_finding,
     columns_finding,
+    lending_finding,
     model_findings,
     steadying_finding,
 )
@@ -210,9 +210,9 @@ def _release(
     if advised:
         settings["advised_share"] = round(advised.changed_share, 3)
         findings.append(advice_finding(advised.changed_share))
-    if world.is_selective:
-        settings["clones_better_episodes"] = True
-        findings.append(SELECTING_FINDING)
+    if world.lent_rounds:
+        settings |= {"lent_rounds": world.lent_rounds, "clones_better_episodes": world.is_selective}
+        findings.append(lending_finding(world))
     if steadying:
         settings["steadied_by"] = round(float(steadying.reach), 3)
         findings.append(steadying_finding(float(steadying.reach)))

@@ -41,6 +41,10 @@ class FedAvg:
     label: str | None = None
     """For logs and messages, in place of the plan's name."""
 
+    @property
+    def own_rounds(self) -> range:
+        return range(self.plan.rounds) if self.rounds is None else self.rounds
+
     @torch.no_grad()
     def clipped_sum(
         self, network: Network, objective: Objective, sampled: Indices, rng: np.random.Generator
@@ -75,10 +79,8 @@ class FedAvg:
         Returns the weights as they were at evenly spaced late rounds, [snapshots, weights], the last first.
         """
         name = self.label or self.plan.name
-        journal, own = (
-            journal or Journal(None, name),
-            range(self.plan.rounds) if self.rounds is None else self.rounds,
-        )
+        journal, own = journal or Journal(None, name), self.own_rounds
+        span = {"rounds": [own.start, own.stop]}
         optimiser = OPTIMISERS[self.server.optimiser](network, objective.probes)
         objective = replace(objective, roots=optimiser.roots)
         kept = network.weights.repeat(snapshots, 1)
@@ -86,6 +88,8 @@ class FedAvg:
         state = {"weights": network.weights, "snapshots": kept, **optimiser.state()}
         done = 0
         if saved := journal.restore():
+            if saved[2] and saved[2] != span:
+                raise UserError("This run was begun by another version of pdmbrl. Finish it with that one.")
             done = saved[0]
             load_into(state, saved[1])
             self._refuse_divergence(network, done)
@@ -106,16 +110,16 @@ class FedAvg:
                 journal.log(index + 1, {f"{name}/noised_update_norm": float(update.norm())})
             # A divergence is reported, so it is saved first: a resumed run must not draw those rounds again.
             if index + 1 == len(own) or journal.due() or _has_diverged(network):
-                journal.save(index + 1, state, {})
+                journal.save(index + 1, state, span)
                 self._refuse_divergence(network, index + 1)
         return kept
 
     def _refuse_divergence(self, network: Network, rounds: int) -> None:
         if _has_diverged(network):
-            raise UserError(
-                f"The {self.label or self.plan.name} network diverged in round {rounds}. Lower its "
-                "learning_rate, or raise its sampling_rate or privacy.epsilon, in a new run."
-            )
+            remedy = "Lower its learning_rate, or raise its sampling_rate or privacy.epsilon"
+            remedy = "Set model.rounds, so that none go to it" if self.label else remedy
+            name = self.label or self.plan.name
+            raise UserError(f"The {name} network diverged in round {rounds}. {remedy}, in a new run.")
 
 
 def _has_diverged(network: Network) -> bool:

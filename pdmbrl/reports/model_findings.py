@@ -5,11 +5,6 @@ from pdmbrl.models.world import WorldModel
 from pdmbrl.tasks.schema import Column, Schema
 
 _MOST_NAMED = 12
-SELECTING_FINDING = (
-    "The logged episodes differ widely in their rewards, so the clone is of the better ones: it acts as one "
-    "would that beats three quarters of the others. Most of the model's budget went to that. For a finer "
-    "model, train with any model.* key."
-)
 
 
 def columns_finding(schema: Schema, formula: str | None) -> str:
@@ -34,12 +29,26 @@ def advice_finding(changed_share: float) -> str:
     )
 
 
+def lending_finding(world: WorldModel) -> str:
+    use = "Nearly every logged episode ends in a fall, so they went to learning which actions put that off."
+    if world.is_selective:
+        use = (
+            "The logged episodes differ widely in their rewards, so they went to the clone, which acts as an "
+            "episode would that beats three quarters of the others. That assumes that the actions, and "
+            "nothing unlogged, made those episodes better."
+        )
+    return (
+        f"The model gave up {world.lent_rounds:,} of its rounds of training. {use} For a finer model, train "
+        "with any model.* key."
+    )
+
+
 def steadying_finding(reach: float) -> str:
     return (
-        "The model cannot be relied on to foresee a fall, so the policy was not learned in it. Nearly every "
-        "logged episode ends in one, and the policy is the private clone of the logged behaviour, moved "
-        f"toward the logged actions that put it off. No action moves by more than {reach / 2:.1%} of its "
-        "range. It assumes that nothing unlogged drove the logged actions."
+        "The model cannot be relied on to foresee a fall, so the policy was not learned in it. It is the "
+        "private clone of the logged behaviour, moved toward the logged actions that put a fall off. "
+        f"No action moves by more than {reach / 2:.1%} of its range. It assumes that nothing "
+        "unlogged drove the logged actions."
     )
 
 
@@ -65,9 +74,10 @@ def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
         "the policy's return."
     ]
     if falls_back:
+        cloned = "its better episodes" if world.is_selective else "that behaviour, unchanged"
         findings.append(
             "That is too coarse to improve on the logged behaviour, so the policy is the private clone of "
-            "that behaviour, unchanged. More data or a larger epsilon would help, and so would public.env or "
+            f"{cloned}. More data or a larger epsilon would help, and so would public.env or "
             "public.dataset. To learn in this model all the same, reuse it with from=RUN and any policy.* "
             "key."
         )

@@ -150,7 +150,8 @@ class WorldFitter:
         if "action_effects" in self.plans:
             self._measure_effects(records, world, survey, formula)
         if world.dynamics and recipe.model:
-            self._fit_dynamics(records, world, recipe.model, lender.lent)
+            world.lent_rounds = lender.lent
+            self._fit_dynamics(records, world, recipe.model)
             self._calibrate(records, world)
         return world
 
@@ -172,12 +173,12 @@ class WorldFitter:
             fitter = SteadyingFitter(recipe.steadying, world, records, self.mechanisms, lender, self.seed)
             world.steadying = fitter.fit() if fitter.is_called_for() else None
 
-    def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe, lent: int) -> None:
+    def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
         if pretraining := self.recipe.pretraining:
             self.pretrain(world, pretraining)
         held_out = trust.held_out_rows(records) if self.recipe.trust_share else None
         objective = objectives.dynamics_objective(world, records, recipe, held_out)
-        self._train("dynamics", recipe, world, objective, lent=lent)
+        self._train("dynamics", recipe, world, objective, lent=world.lent_rounds)
         if recipe.draws:
             _replace_by_draws(world, recipe.draws, self.seed)
         if held_out is None:

@@ -62,15 +62,15 @@ class SteadyingFitter:
         """Whether nearly every episode ends in a fall, where staying up would have paid."""
         journal, world = Journal(self.lender.folder, "falls"), self.world
         if saved := journal.restore():
-            share: float = saved[2]["share"]
-        else:
-            units, data = self.records.episode_units, self.records.data
-            own_shares = np.bincount(units, data.terminated[data.last_rows]) / np.bincount(units)
-            share = float(self.mechanisms.means("falls").ask([own_shares[:, None]], 1.0)[0])
-            journal.save(0, {}, {"share": share})
+            return bool(saved[2]["is_called_for"])
+        units, data = self.records.episode_units, self.records.data
+        own_shares = np.bincount(units, data.terminated[data.last_rows]) / np.bincount(units)
+        share = float(self.mechanisms.means("falls").ask([own_shares[:, None]], 1.0)[0])
         usual_reward = float(world.targets.centre[-1])
         is_goal = world.ending is not None and float(world.ending.reward.centre) > _GOAL_REWARD * usual_reward
-        return share >= _LEAST_FALLING_SHARE and usual_reward > 0 and not is_goal
+        is_called_for = share >= _LEAST_FALLING_SHARE and usual_reward > 0 and not is_goal
+        journal.save(0, {}, {"is_called_for": is_called_for})
+        return is_called_for
 
     def fit(self) -> Steadying | None:
         """None unless, on steps that it was not fitted to, the correction goes with longer episodes."""

@@ -289,7 +289,8 @@ def test_padding_on_which_a_flag_stays_set_adds_no_transition(filling):
 
 
 @pytest.mark.parametrize(
-    ("action", "flag", "keys"), [(np.nan, True, None), (-1, False, {"after_end": "drop"})]
+    ("action", "flag", "keys"),
+    [(np.nan, True, None), (np.nan, False, None), (-1, False, {"after_end": "drop"})],
 )
 def test_padding_in_a_list_of_episodes_adds_no_transition(action, flag, keys):
     def read(lengths):

@@ -118,7 +118,7 @@ def test_nothing_is_written_into_a_release(name, run, logs, capsys):
     later = f"dataset={logs / 'few-1.csv'}"
     own = {"train": ["dataset=demo-50"], "audit": ["dataset=demo-50"], "compare": [f"runs={run}"]}
     own["collect"] = ["env=Pendulum-v1", "episodes=1"]
-    own["score"] = [f"reward={run}", later]
+    own["score"] = [f"reward={run}", "response=yes"]
     keys = own.get(name, [f"run={run}", *[later] * (name == "estimate")])
     before = set((run / "release").rglob("*"))
     assert main([name, *keys, f"out={run / 'release' / 'inner'}"]) != 0

@@ -102,6 +102,7 @@ def test_the_release_says_what_its_policy_rests_on_and_charges_it(steadied):
     settings = json.loads((steadied.out / "release" / "config.json").read_text())
     assert settings["steadied_by"] == pytest.approx(SCATTER / 8, rel=0.25)
     assert (settings["falls_back_to_prior"], settings["policy"]) == (False, None)
+    assert settings["lent_rounds"] == 180
     assert "was not learned in it" in " ".join(steadied.statement.split())
     assert {"falls", "steadying_check"} < {e.name for e in steadied.guarantee.events}
 
@@ -164,7 +165,7 @@ def test_mixed_logs_give_a_clone_of_the_better_behaviour(tmp_path, rounds, level
     actions = world_of(run).prior_actions(torch.randn(200, 3, generator=torch.Generator().manual_seed(0)))
     assert float(actions.mean()) == pytest.approx(expected, abs=0.15)
     assert rounds == list(enumerate([1] * lent + [8] * (200 - lent)))
-    assert ("the better ones" in " ".join(run.statement.split())) == bool(lent)
+    assert ("beats three quarters" in " ".join(run.statement.split())) == bool(lent)
 
 
 def test_rounds_are_lent_only_where_the_model_would_not_be_used():

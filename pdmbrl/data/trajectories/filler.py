@@ -63,7 +63,7 @@ class Filler:
 
 
 def find_filler(steps: Steps, rows: Rows, layout: Layout) -> Filler:
-    padding, observed = _padding(steps, rows, layout)
+    padding = _padding(steps, rows, layout)
     if layout.reset_rows == "drop":
         padding |= rows.firsts & rows.no_reward & ~(rows.flagged & ~rows.ends)
     firsts = ~padding & (rows.firsts | on_previous_row(padding))
@@ -80,7 +80,7 @@ def find_filler(steps: Steps, rows: Rows, layout: Layout) -> Filler:
     elif layout.last_row is None:
         final |= lasts & ~stored_next & (rows.flagged & steps.follows_rlds() | _usually_missing(steps, lasts))
     dropped = padding | final | (dummy_action & stored_next)
-    return Filler(dropped, observed | final, final & ~firsts, late_action & ~lasts, late_reward & ~lasts)
+    return Filler(dropped, final, final & ~firsts, late_action & ~lasts, late_reward & ~lasts)
 
 
 def remove_filler(steps: Steps, filler: Filler) -> None:
@@ -105,30 +105,26 @@ def remove_filler(steps: Steps, filler: Filler) -> None:
     steps.keep(~filler.dropped)
 
 
-def _padding(steps: Steps, rows: Rows, layout: Layout) -> tuple[Flags, Flags]:
-    """The rows outside their episode, and those of them that hold a true observation."""
+def _padding(steps: Steps, rows: Rows, layout: Layout) -> Flags:
+    """The rows outside their episode. None counts as an observation: any filling could pass for one."""
     padding = ~steps.values["valid"] if "valid" in steps.values else np.zeros(len(steps), dtype=bool)
     if padding.any() and (holes := padding & rows.after(~padding) & rows.before(~padding)).any():
         raise steps.error(
             "valid", holes.argmax(), "leaves out a row inside an episode. Start a new one there"
         )
     if layout.after_end in ("keep", "new"):
-        return padding, np.zeros_like(padding)
+        return padding
     if rows.blank.any() and (layout.after_end == "drop" or (steps.stacked and "valid" not in steps.values)):
         has_begun, goes_on = rows.after(~rows.blank), rows.before(~rows.blank)
         outside = ~(has_begun & goes_on) if layout.after_end == "drop" else has_begun & ~goes_on
         padding |= rows.blank & outside
     flagged = rows.flagged & ~padding
     if not (flagged & ~rows.ends).any():
-        return padding, np.zeros_like(padding)
+        return padding
     late = rows.after(flagged) & ~padding
     if layout.after_end is None:
         _refuse_episodes_that_go_on(steps, rows, late)
-    if steps.stacked or layout.after_end == "drop":
-        # Any filling could pass for an observation, and the longest episode decides whether there is any.
-        return padding | late, np.zeros_like(padding)
-    lacks_action = np.isnan(steps.values["action"][:, 0]) & ~rows.blank
-    return padding | late, late & ~rows.flagged & (~rows.idle | (rows.ends & lacks_action))
+    return padding | late
 
 
 def _refuse_episodes_that_go_on(steps: Steps, rows: Rows, late: Flags) -> None:

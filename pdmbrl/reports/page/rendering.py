@@ -107,6 +107,10 @@ def _behaviour(folder: RunFolder, settings: TrainingSettings) -> list[ActionComp
     if not folder.has(POLICY_FILE):
         return "This run stopped at the world model, and has no policy."
     policy = load_policy(folder.path)
+    if getattr(settings, "clones_better_episodes", False):
+        return (
+            "The policy rests on a clone of the better logged episodes, and no clone of them all is released."
+        )
     if policy.actor is None and policy.advice is None:
         return "The policy is a clone of the logged behaviour: it takes the action that the logs usually do."
     if "dynamics" in settings.own_parts:
