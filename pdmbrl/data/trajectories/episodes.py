@@ -65,7 +65,7 @@ def _filler(steps: Steps, ends: Flags, layout: Layout) -> Filler | None:
 def _add_next_observations(steps: Steps, ends: Flags, filler: Filler | None) -> None:
     """Where none is stored, take the following row's if it is of the same episode, or repeat this one."""
     values, stored = steps.values, steps.stored_next()
-    continued = ~ends if filler is None else ~ends & on_next_row(~filler.dropped | filler.observed)
+    continued = ~ends if filler is None else ~ends & on_next_row(~filler.dropped | filler.final)
     values["has_next"] = stored | continued
     if "next_obs" not in values:
         values["next_obs"] = np.empty_like(values["obs"])

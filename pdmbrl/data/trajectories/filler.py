@@ -54,10 +54,8 @@ class Filler:
     """[N] booleans for the rows to leave out, and for those that take a value from the row after them."""
 
     dropped: Flags
-    observed: Flags
-    """Dropped rows whose observation truly follows the row before."""
     final: Flags
-    """Observed rows whose flags belong to the row before."""
+    """Dropped rows whose observation follows the row before, and whose flags belong to that."""
     late_action: Flags
     late_reward: Flags
 
@@ -80,7 +78,7 @@ def find_filler(steps: Steps, rows: Rows, layout: Layout) -> Filler:
     elif layout.last_row is None:
         final |= lasts & ~stored_next & (rows.flagged & steps.follows_rlds() | _usually_missing(steps, lasts))
     dropped = padding | final | (dummy_action & stored_next)
-    return Filler(dropped, final, final & ~firsts, late_action & ~lasts, late_reward & ~lasts)
+    return Filler(dropped, final & ~firsts, late_action & ~lasts, late_reward & ~lasts)
 
 
 def remove_filler(steps: Steps, filler: Filler) -> None:
