@@ -84,7 +84,7 @@ def plot() -> None:
 if __name__ == "__main__":
     for variants in (
         ("bc", "private", "public", "simulator-alone"),
-        ("bc-1", "private-1", "sac", "value-penalty", "noiseless"),
+        ("bc-1", "private-1", "sac", "ppo", "value-penalty", "noiseless"),
     ):
         print(table({variant: returns(variant) for variant in variants}), end="\n\n")
     baselines = {name: returns(name) for name in ("mopo", "mobile")}
