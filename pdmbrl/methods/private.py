@@ -128,10 +128,10 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
         weight_decay=0.0 if problem.has_public else 0.02,
     )
     factor = growth(cohort, model.share, _USUAL_MODEL_SHARE)
-    # A pre-trained network knows much that no noise had to be outweighed for, so it does not shrink.
     least_hidden: tuple[int, ...] = ()
     if problem.has_public and model.share >= _SHARE_TO_CORRECT_IT:
         model, least_hidden = replace(model, learning_rate=0.04), _PRETRAINED_HIDDEN
+    # A pre-trained network knows much that no noise had to be outweighed for, so it does not shrink.
     model = grown(model, cohort, 80, max(factor, problem.has_public), problem.dynamics_sizes, least_hidden)
     return model, shared.grown_clone(problem, cohort, prior_share)
 

@@ -37,7 +37,6 @@ from pdmbrl.world.lengths import calibrate_endings
 from pdmbrl.world.probes import fitted_probes
 from pdmbrl.world.public import PublicSources, pretrain
 from pdmbrl.world.records import Records, rows_worth_drawing
-from pdmbrl.world.requests import NETWORK_STAGES as NETWORK_STAGES
 from pdmbrl.world.requests import requests as requests
 from pdmbrl.world.returns import step_rewards
 from pdmbrl.world.scaling import chance_mixing

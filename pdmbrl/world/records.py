@@ -55,6 +55,10 @@ class Records:
         assert returns is not None
         return returns
 
+    def unit_means(self, values: np.ndarray) -> NDArray[np.float64]:
+        """[episodes] -> [count]: the mean over each unit's own episodes."""
+        return np.bincount(self.episode_units, values) / np.bincount(self.episode_units)
+
     def of_units(self, units: NDArray[np.bool_]) -> "Records":
         """Only those of the `units` [count] that are set."""
         data, episodes = self.data, units[self.episode_units]

@@ -34,11 +34,12 @@ def good_worth(world: WorldModel, records: Records, mechanisms: Mechanisms, jour
     if saved := journal.restore():
         good: float | None = saved[2]["good"]
         return good
-    (worths, within), units, good = _episode_rewards(world, records), records.episode_units, None
-    own_within = np.bincount(units, within) / np.bincount(units)
-    if mechanisms.means("mixture").ask([own_within[:, None]], 1.0)[0] < _MOST_SPREAD_WITHIN:
+    (worths, within), good = _episode_rewards(world, records), None
+    if mechanisms.means("mixture").ask([records.unit_means(within)[:, None]], 1.0)[0] < _MOST_SPREAD_WITHIN:
         span = (-_FURTHEST_WORTH, _FURTHEST_WORTH)
-        good = quantile(worths, units, _GOOD_QUANTILE, span, mechanisms.means("good_episodes"))
+        good = quantile(
+            worths, records.episode_units, _GOOD_QUANTILE, span, mechanisms.means("good_episodes")
+        )
     journal.save(0, {}, {"good": good})
     return good
 

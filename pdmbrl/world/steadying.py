@@ -63,8 +63,8 @@ class SteadyingFitter:
         journal, world = Journal(self.lender.folder, "falls"), self.world
         if saved := journal.restore():
             return bool(saved[2]["is_called_for"])
-        units, data = self.records.episode_units, self.records.data
-        own_shares = np.bincount(units, data.terminated[data.last_rows]) / np.bincount(units)
+        data = self.records.data
+        own_shares = self.records.unit_means(data.terminated[data.last_rows])
         share = float(self.mechanisms.means("falls").ask([own_shares[:, None]], 1.0)[0])
         usual_reward = float(world.targets.centre[-1])
         is_goal = world.ending is not None and float(world.ending.reward.centre) > _GOAL_REWARD * usual_reward
