@@ -72,6 +72,16 @@ class EnsembleMLP(nn.Module):
         )
         return kept
 
+    def resized(self, inputs: int, outputs: int) -> "EnsembleMLP":
+        """A copy that has lost its last inputs or outputs, or has further ones with weights of zero."""
+        copy = EnsembleMLP(self.members, (inputs, *self.sizes[1:-1], outputs), self.activation)
+        copy.to(self.weights.device)
+        for own, given in zip(copy.layers(copy.weights), self.layers(self.weights), strict=True):
+            for part, values in zip(own, given, strict=True):
+                rows, columns = map(min, part.shape[1:], values.shape[1:])
+                part[:, :rows, :columns] = values[:, :rows, :columns]
+        return copy
+
     def forward(self, inputs: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """[rows, in] or [members, rows, in] -> float32 [members, rows, out].
 

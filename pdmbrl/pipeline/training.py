@@ -1,53 +1,38 @@
-"""`pdmbrl train`: the order of a run's stages, and of what it writes."""
+"""`pdmbrl train`: the order of a run's stages."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pdmbrl.common.compute import choose_compute, exact_float32
-from pdmbrl.common.console import note
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.config.train_checks import check_settings
 from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_learner
-from pdmbrl.models.policy import POLICY_FILE, Policy
-from pdmbrl.models.world import WORLD_MODEL_FILE
+from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.aside import training_part, units_aside
 from pdmbrl.pipeline.estimating import EstimateResult, estimate_aside
 from pdmbrl.pipeline.inputs import Dataset
-from pdmbrl.pipeline.own_parts import POLICY_PARTS, OwnParts, ask_for_again
+from pdmbrl.pipeline.own_parts import OwnParts, ask_for_again
 from pdmbrl.pipeline.policy_stage import PolicyStage, chosen_learner
 from pdmbrl.pipeline.problems import problem_of
+from pdmbrl.pipeline.releasing import release
 from pdmbrl.pipeline.resuming import TRAINING, edition_of
 from pdmbrl.pipeline.reuse import inherited
 from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand
 from pdmbrl.pipeline.world_stage import WorldStage
-from pdmbrl.policy.advice import advised_policy
 from pdmbrl.policy.learner import Learner
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import charged, enter_finished
-from pdmbrl.reports.curves import learning_curve_png
-from pdmbrl.reports.model_findings import (
-    advice_finding,
-    columns_finding,
-    lending_finding,
-    model_findings,
-    steadying_finding,
-)
-from pdmbrl.reports.statement import statement
-from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
-from pdmbrl.runs.journal import History, Journal
-from pdmbrl.runs.lifecycle import Lifecycle, Start, publish
+from pdmbrl.runs.lifecycle import Lifecycle, Start
 from pdmbrl.tasks.own_env import EnvSource
 from pdmbrl.tasks.step_functions import StepFunction
-from pdmbrl.world.released import ReleasedWorld
-from pdmbrl.world.requests import LENT_STAGES, NETWORK_STAGES
 
 
 @dataclass(frozen=True)
@@ -135,7 +120,7 @@ def train(
         settings: dict[str, Any] = {"seed": config.seed, "reuses_model": config.from_run is not None}
         if released.world.dynamics and (config.reward_formula or "reward_formula" in released.settings):
             settings["reward_formula"] = config.reward_formula
-        result = _release(released, policy_stage, inputs, own, settings, folder)
+        result = TrainResult(folder.path, *release(released, policy_stage, inputs, own, settings, folder))
     if aside and folder.has(POLICY_FILE):
         return replace(result, estimate=estimate_aside(config, folder, own, whole))
     return result
@@ -178,71 +163,3 @@ def _sensitive_facts(method: str, dataset: Dataset | None) -> dict[str, Any]:
     """For `compare`. Only a method that is not private keeps anything about the data."""
     returns = dataset.records.data.returns() if dataset and not method_named(method).private else None
     return {} if returns is None else {"data_mean_return": float(returns.mean())}
-
-
-def _release(
-    released: ReleasedWorld,
-    stage: PolicyStage | None,
-    inputs: TrainInputs,
-    own: OwnParts,
-    settings: dict[str, Any],
-    folder: RunFolder,
-) -> TrainResult:
-    """Publish the world model with its guarantee and the `settings`, then learn and publish the policy."""
-    world, reward = released.world, inputs.reward
-    guarantee = reward.joined_with(released) if reward else released.guarantee
-    settings = released.settings | settings | {"learned_reward": reward is not None, "policy": None}
-    recipe = None
-    if stage:
-        world.to(stage.compute.device).products = stage.compute.dtype
-        world.use_functions(own.reward_fn, own.termination_fn)
-        has_new_formula = settings.get("reward_formula") != released.settings.get("reward_formula")
-        recipe = stage.recipe(world, own_reward=bool(reward or own.reward_fn or has_new_formula))
-        guarantee = own.stated_in(guarantee, POLICY_PARTS)
-        settings["policy"] = recipe and asdict(recipe)
-        if names := own.names(POLICY_PARTS):
-            settings["own_parts"] = settings.get("own_parts", {}) | names
-    advised = advised_policy(world) if stage and recipe is None and world.effects else None
-    steadying = world.steadying if stage and recipe is None else None
-    falls_back = stage is not None and recipe is None and advised is None and steadying is None
-    settings["falls_back_to_prior"] = falls_back
-    findings = model_findings(world, falls_back) if settings.get("trust_share") else []
-    if advised:
-        settings["advised_share"] = round(advised.changed_share, 3)
-        findings.append(advice_finding(advised.changed_share))
-    if world.lent_rounds:
-        settings |= {"lent_rounds": world.lent_rounds, "clones_better_episodes": world.is_selective}
-        findings.append(lending_finding(world))
-    if steadying:
-        settings["steadied_by"] = round(float(steadying.reach), 3)
-        findings.append(steadying_finding(float(steadying.reach)))
-    if world.spaces.columns:
-        findings.append(columns_finding(world.schema, settings.get("reward_formula")))
-    result = TrainResult(folder.path, guarantee, statement(guarantee, *findings))
-    if folder.has(POLICY_FILE):
-        note(f"The run in {folder.path} is finished already.")
-        return result
-    if guarantee.reasons != released.guarantee.reasons and (ledger := Ledger.of_run(folder.run_id)):
-        ledger.record(folder.run_id, guarantee)  # The reward's segments void what the model's entry says.
-    files = {"config.json": settings, WORLD_MODEL_FILE: released.content}
-    publish(folder, guarantee.to_json(), result.statement, files)
-
-    is_clone = world.dynamics is None or falls_back
-    policy = Policy(world.observations, world.actions, None, world.prior) if is_clone else None
-    policy = advised.policy if advised else policy
-    if steadying:
-        policy = Policy(
-            world.observations, world.actions, steadying.network, world.prior, float(steadying.reach)
-        )
-    if stage and recipe:
-        records = inputs.dataset.records if inputs.dataset and not stage.method.private else None
-        policy = stage.run(
-            world, recipe, reward.model if reward else None, records, Journal(folder, "policy")
-        )
-    history: History = {}
-    for name in ("policy", *NETWORK_STAGES, *LENT_STAGES):
-        history |= Journal(folder, name).history()
-    folder.publish_bytes("learning_curve.png", learning_curve_png(history))
-    if policy is not None:
-        folder.publish_tensors(POLICY_FILE, policy.state_dict(), policy.description())
-    return result

@@ -40,7 +40,7 @@ from pdmbrl.world.records import Records, rows_worth_drawing
 from pdmbrl.world.requests import requests as requests
 from pdmbrl.world.returns import step_rewards
 from pdmbrl.world.scaling import chance_mixing
-from pdmbrl.world.selecting import fit_selective_prior, good_worth
+from pdmbrl.world.selecting import episode_leads, fit_selective_prior
 from pdmbrl.world.steadying import SteadyingFitter
 from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
 
@@ -159,15 +159,15 @@ class WorldFitter:
 
     def _fit_prior(self, records: Records, world: WorldModel, survey: Survey, lender: Lender) -> None:
         """With some of the dynamics' rounds, if the logs call for that."""
-        recipe, good = self.recipe, None
+        recipe, leads = self.recipe, None
         assert recipe.prior is not None
         if recipe.selecting:
-            good = good_worth(world, records, self.mechanisms, Journal(self.folder, "mixture"))
-        if good is None:
+            leads = episode_leads(world, records, self.mechanisms, Journal(self.folder, "mixture"))
+        if leads is None:
             objective = objectives.prior_objective(world, records, survey.least_return)
             self._train("prior", recipe.prior, world, objective)
         else:
-            fit_selective_prior(world, records, recipe, good, lender)
+            fit_selective_prior(world, records, recipe, leads, lender)
         if recipe.steadying:
             fitter = SteadyingFitter(recipe.steadying, world, records, self.mechanisms, lender, self.seed)
             world.steadying = fitter.fit() if fitter.is_called_for() else None

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from pdmbrl.config.recipe import WorldRecipe
 from pdmbrl.models.world import WorldModel
-from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.statistics import Floats, quantile
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import Objective
@@ -29,42 +28,42 @@ _GOOD_QUANTILE = 0.75
 _FURTHEST_WORTH = 3.0
 
 
-def good_worth(world: WorldModel, records: Records, mechanisms: Mechanisms, journal: Journal) -> float | None:
-    """A good episode's mean reward, standardised. None unless the logs are so mixed."""
-    if saved := journal.restore():
-        good: float | None = saved[2]["good"]
-        return good
+def episode_leads(
+    world: WorldModel, records: Records, mechanisms: Mechanisms, journal: Journal
+) -> Floats | None:
+    """[episodes]: each one's standardised mean reward, less a good one's. None unless the logs are mixed."""
     (worths, within), good = _episode_rewards(world, records), None
-    if mechanisms.means("mixture").ask([records.unit_means(within)[:, None]], 1.0)[0] < _MOST_SPREAD_WITHIN:
-        span = (-_FURTHEST_WORTH, _FURTHEST_WORTH)
-        good = quantile(
-            worths, records.episode_units, _GOOD_QUANTILE, span, mechanisms.means("good_episodes")
-        )
-    journal.save(0, {}, {"good": good})
-    return good
+    if saved := journal.restore():
+        good = saved[2]["good"]
+    else:
+        spread_within = mechanisms.means("mixture").ask([records.unit_means(within)[:, None]], 1.0)[0]
+        if spread_within < _MOST_SPREAD_WITHIN:
+            span, search = (-_FURTHEST_WORTH, _FURTHEST_WORTH), mechanisms.means("good_episodes")
+            good = quantile(worths, records.episode_units, _GOOD_QUANTILE, span, search)
+        journal.save(0, {}, {"good": good})
+    return None if good is None else worths - good
 
 
 def fit_selective_prior(
-    world: WorldModel, records: Records, recipe: WorldRecipe, good: float, lender: Lender
+    world: WorldModel, records: Records, recipe: WorldRecipe, leads: Floats, lender: Lender
 ) -> None:
-    """In place, on the prior's own rounds and then on lent ones."""
+    """In place, on the prior's own rounds and then on lent ones. `leads` are the `episode_leads`."""
     assert world.prior is not None
     assert recipe.prior is not None
     assert recipe.selecting is not None
-    cloning = prior_objective(world, records, None)
-    leads = np.repeat(_episode_rewards(world, records)[0] - good, records.data.lengths)
+    cloning, by_row = prior_objective(world, records, None), np.repeat(leads, records.data.lengths)
 
     def gather(rows: Indices) -> tuple[Tensor, Tensor]:
         inputs, choices = cloning.gather(rows)
-        return torch.cat([inputs, on_device(leads[rows], world).float()[..., None]], -1), choices
+        return torch.cat([inputs, on_device(by_row[rows], world).float()[..., None]], -1), choices
 
-    inputs = world.prior.network.sizes[0]
-    conditioned = _with_inputs(world.prior.network, inputs + 1)
+    inputs, *_, outputs = world.prior.network.sizes
+    conditioned = world.prior.network.resized(inputs + 1, outputs)
     objective = Objective(cloning.units, gather, cloning.gradient)
     lender.trainer("prior", recipe.prior).fit(conditioned, objective, Journal(lender.folder, "prior"))
     lender.train("selecting", conditioned, recipe.selecting.prior, objective)
     # A good episode's lead is 0, so that input adds nothing.
-    world.prior.network = _with_inputs(conditioned, inputs)
+    world.prior.network = conditioned.resized(inputs, outputs)
     world.is_selective = True
 
 
@@ -77,14 +76,3 @@ def _episode_rewards(world: WorldModel, records: Records) -> tuple[Floats, Float
     )
     means, squares = (np.add.reduceat(rewards**power, data.offsets[:-1]) / data.lengths for power in (1, 2))
     return means.clip(-_FURTHEST_WORTH, _FURTHEST_WORTH), 1 - means**2 / np.maximum(squares, 1e-12)
-
-
-def _with_inputs(network: EnsembleMLP, inputs: int) -> EnsembleMLP:
-    """A copy that has lost its last inputs, or has further ones that it ignores."""
-    copy = EnsembleMLP(network.members, (inputs, *network.sizes[1:]), network.activation)
-    copy.to(network.weights.device)
-    for own, given in zip(copy.layers(copy.weights), network.layers(network.weights), strict=True):
-        for part, values in zip(own, given, strict=True):
-            rows = min(part.shape[1], values.shape[1])
-            part[:, :rows] = values[:, :rows]
-    return copy

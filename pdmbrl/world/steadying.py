@@ -200,12 +200,9 @@ def _checked_sizes(votes: Floats, means: NoisedMeans) -> dict[str, float]:
 
 def _as_actor(slope: EnsembleMLP, whitening: Tensor, gain: float) -> EnsembleMLP:
     """The `slope` times the `gain`, from states that are not whitened, with the least deviation."""
-    *inner, size = slope.sizes
-    actor = EnsembleMLP(1, (*inner, 2 * size), slope.activation).to(whitening.device)
+    size = slope.sizes[-1]
+    actor = slope.resized(slope.sizes[0], 2 * size)
     layers = actor.layers(actor.weights)
-    for own, given in zip(layers, slope.layers(slope.weights), strict=True):
-        for part, values in zip(own, given, strict=True):
-            part[..., : values.shape[-1]] = values
     layers[0][0].copy_(whitening @ layers[0][0])
     for part in layers[-1]:
         part.mul_(gain)
