@@ -8,7 +8,10 @@ import pytest
 
 import pdmbrl
 from pdmbrl.pipeline.aside import split_digest
+from pdmbrl.pipeline.estimate_data import EstimateData
 from pdmbrl.pipeline.inputs import load_dataset
+from pdmbrl.pipeline.judged_runs import JudgedRun
+from pdmbrl.pipeline.own_parts import OwnParts
 
 CONFIG = pdmbrl.TrainConfig(env="CartPole-v1")
 
@@ -47,6 +50,13 @@ def test_a_fresh_first_state_is_not_and_nothing_of_it_stays(with_resets, capsys)
     np.testing.assert_array_equal(with_resets.next_observations, given)
     assert "4 episodes terminate" in capsys.readouterr().err
     assert split_digest(read) == split_digest(with_resets)
+
+
+def test_an_estimate_leaves_it_out_too(logs, with_resets, tmp_path):
+    config = replace(CONFIG, method="bc", out=str(tmp_path), prior=pdmbrl.PriorConfig(rounds=1))
+    run = pdmbrl.train(config, data=replace(logs, observations=logs.observations / 2)).out
+    read = EstimateData.read(pdmbrl.EstimateConfig(run), [JudgedRun.open(run, None, OwnParts())], with_resets)
+    np.testing.assert_array_equal(np.flatnonzero(~read.records.data.has_next), with_resets.last_rows[:4])
 
 
 def test_a_run_of_the_first_release_goes_on_with_the_data_as_it_read_it(with_resets):

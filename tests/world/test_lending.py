@@ -9,7 +9,7 @@ import torch
 
 import pdmbrl
 from pdmbrl.data.trajectories.dataset import Trajectories
-from pdmbrl.methods import method_named, recipes
+from pdmbrl.methods import lending, method_named, recipes
 from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.models.loading import StoredWorld
 from pdmbrl.privacy.fedavg import FedAvg
@@ -44,9 +44,9 @@ def falls(observations, actions, reached):
     return reached[:, 0] > 1
 
 
-def train(out, data, termination_fn=falls, **keys):
+def train(out, data, termination_fn=falls, command=(pdmbrl.train, pdmbrl.TrainConfig), **keys):
     bounds = {} if "env" in keys else {"action_low": -1.0, "action_high": 1.0}
-    config = pdmbrl.TrainConfig(
+    config = command[1](
         out=str(out),
         task_size="large",
         horizon=HORIZON,
@@ -58,7 +58,7 @@ def train(out, data, termination_fn=falls, **keys):
     with pytest.MonkeyPatch.context() as patch:
         # A `model.*` key would turn lending off.
         patch.setattr("pdmbrl.methods.private.grown", lambda model, *_: replace(model, **SMALL_MODEL))
-        return pdmbrl.train(config, data=data, termination_fn=termination_fn)
+        return command[0](config, data=data, termination_fn=termination_fn)
 
 
 def world_of(run):
@@ -128,6 +128,34 @@ def test_a_run_that_stops_within_it_resumes_to_the_same_correction(steadied, tmp
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "run", slide(1000), resume=True)
     torch.testing.assert_close(found[0].state_dict(), world_of(steadied).steadying.state_dict())
+
+
+def test_a_resumed_run_never_takes_rounds_that_another_network_had(tmp_path, monkeypatch, rounds):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("pdmbrl.world.trust.measure_error", stop)
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path / "run", slide(1000), stage="model")
+    # As if a later recipe lent fewer rounds.
+    monkeypatch.setattr(lending, "_SLOPE", replace(lending._SLOPE, rounds=100))
+    with pytest.raises(pdmbrl.UserError, match="another version"):
+        train(tmp_path / "run", slide(1000), stage="model", resume=True)
+    assert [index for index, _ in rounds] == list(range(200))
+
+
+@pytest.mark.parametrize("faulty", [None, "steadying"])
+def test_the_audit_probes_a_network_whose_rounds_lie_between_others(tmp_path, monkeypatch, faulty):
+    honest = FedAvg.clipped_sum
+
+    def clipped_sum(trainer, *arguments):
+        return honest(trainer, *arguments) * (20 if faulty and trainer.label == faulty else 1)
+
+    monkeypatch.setattr(FedAvg, "clipped_sum", clipped_sum)
+    command, keys = (pdmbrl.audit, pdmbrl.AuditConfig), {"membership": False, "canaries": 100}
+    findings = " ".join(train(tmp_path, slide(1000), command=command, **keys).findings)
+    assert "One unit moves `dynamics` by 20" in findings if faulty else not findings
 
 
 def test_actions_that_do_nothing_earn_no_correction_and_no_round_is_used_twice(tmp_path, rounds):
