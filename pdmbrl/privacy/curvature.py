@@ -17,6 +17,8 @@ _PROBES = 1024
 _GAUSSIAN_DAMPINGS = (0.03, 0.5)
 # Probes that resemble the records show which directions are truly faint, so those can be lifted further.
 _CLOSE_DAMPINGS = (0.003, 0.1)
+# Below a layer that has fallen silent, as where there is nothing to learn, steps would grow without end.
+_LEAST_EIGENVALUE = 1e-6
 _DRAW_DAMPINGS, _DRAW_DISTANCE = (1e-4, 0.1), 0.05
 _LARGEST_BIAS, _MOST_SHRINKS = 0.01, 20
 
@@ -29,6 +31,14 @@ def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> 
     if probes is None:
         return _inverse_roots(network, seed, None, _PROBES, _GAUSSIAN_DAMPINGS)
     return _inverse_roots(network, seed, probes, _PROBES, _CLOSE_DAMPINGS)
+
+
+def made_up_inputs(network: Network, seed: int, probes: Probes | None, count: int) -> Tensor:
+    """[count, in], on the network's device: the `probes`, or else Gaussian."""
+    if probes:
+        return probes.inputs(count, seed).to(network.weights.device)
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(count, network.sizes[0], generator=generator).to(network.weights.device)
 
 
 def draws_around(network: EnsembleMLP, probes: Probes, pairs: int, seed: int) -> Tensor:
@@ -72,7 +82,7 @@ def _inverse_roots(
 
 def _inverse_root(samples: Tensor, damping: float) -> Tensor:
     values, vectors = torch.linalg.eigh((samples.mT @ samples).double() / samples.shape[1])
-    values = values.clamp(min=0) + damping * values.mean(1, keepdim=True) + 1e-12
+    values = values.clamp(min=0) + damping * values.mean(1, keepdim=True) + _LEAST_EIGENVALUE
     root: Tensor = (vectors * values[:, None].rsqrt()) @ vectors.mT
     return root.float()
 

@@ -12,6 +12,8 @@ from pdmbrl.privacy.clipping import Layer
 from pdmbrl.privacy.updates import Network, Probes
 
 _ROUNDS_PER_CURVATURE = 8
+# A step may move the outputs by this many times its rate. Past that it is cut, again and again.
+_TRUST_RADIUS, _CUT, _MOST_CUTS, _WATCHED_INPUTS = 2.0, 0.6, 20, 256
 
 
 @dataclass(frozen=True)
@@ -59,21 +61,43 @@ class Natural(Sgd):
         self.network, self._probes = network, probes
         self.roots = curvature.inverse_roots(network, 0, probes)
         self._momentum = torch.zeros_like(network.weights)
+        self._watched = curvature.made_up_inputs(network, 0, probes, _WATCHED_INPUTS)
 
     def state(self) -> dict[str, Tensor]:
         roots = [root for pair in self.roots for root in pair]
-        return {"momentum": self._momentum, **{f"root.{index}": root for index, root in enumerate(roots)}}
+        state = {"momentum": self._momentum, **{f"root.{index}": root for index, root in enumerate(roots)}}
+        # Gaussian inputs never change.
+        return state | {"watched": self._watched} if self._probes else state
 
     def step(self, update: Tensor, rate: float, index: int) -> None:
         # A step of fixed length is stable however much of the update is noise.
         update = update * (self.network.members**0.5 / update.norm().clamp(min=1e-12))
         curvature.to_weights(self.network.layers(update), self.roots)
-        self.network.weights.sub_(self._momentum.lerp_(update, 0.5), alpha=rate)
+        self._momentum.lerp_(update, 0.5)
+        self._trusted_step(rate)
         if (index + 1) % _ROUNDS_PER_CURVATURE == 0:
             latest = curvature.inverse_roots(self.network, index + 1, self._probes)
             for pair, fresh in zip(self.roots, latest, strict=True):
                 for root, value in zip(pair, fresh, strict=True):
                     root.copy_(value)
+            if self._probes:
+                self._watched.copy_(self._probes.inputs(_WATCHED_INPUTS, index + 1))
+
+    def _trusted_step(self, rate: float) -> None:
+        """The curvature holds near the weights alone. With little noise, the layers' steps pull together and
+        leave that region, and steps of fixed length never find back.
+        """
+        start, before = self.network.weights.clone(), self._watched_outputs()
+        for _ in range(_MOST_CUTS):
+            torch.sub(start, self._momentum, alpha=rate, out=self.network.weights)
+            if (self._watched_outputs() - before).square().mean().sqrt() <= _TRUST_RADIUS * rate:
+                return
+            self._momentum.mul_(_CUT)
+
+    def _watched_outputs(self) -> Tensor:
+        network = self.network
+        outputs = network.run(network.layers(network.weights), self._watched, torch.float32).outputs
+        return outputs[..., : self._probes.outputs if self._probes else None].clone()
 
 
 OPTIMISERS = {"sgd": Sgd, "adam": ServerAdam, "natural": Natural}
