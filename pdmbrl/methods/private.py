@@ -133,6 +133,9 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
         model, least_hidden = replace(model, learning_rate=0.04), _PRETRAINED_HIDDEN
     # A pre-trained network knows much that no noise had to be outweighed for, so it does not shrink.
     model = grown(model, cohort, 80, max(factor, problem.has_public), problem.dynamics_sizes, least_hidden)
+    if not problem.has_public:
+        # Larger rounds make a little more of the budget, and a small network has the time for them.
+        model = replace(model, sampling_rate=max(model.sampling_rate, cohort.sampling_rate(160)))
     return model, shared.grown_clone(problem, cohort, prior_share)
 
 

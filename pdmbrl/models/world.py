@@ -66,7 +66,7 @@ class WorldModel(nn.Module):
         self.termination: TerminationModel | None = None
         self.ending: EndingModel | None = None
         self.steadying: Steadying | None = None
-        # Whether the prior clones the better episodes, and not all.
+        # Whether the prior clones one of several logged behaviours.
         self.is_selective = False
         # Of those planned for the dynamics, that went to the prior.
         self.lent_rounds = 0

@@ -18,6 +18,7 @@ from pdmbrl.reports.model_findings import (
     columns_finding,
     lending_finding,
     model_findings,
+    selecting_finding,
     steadying_finding,
 )
 from pdmbrl.reports.statement import statement
@@ -61,8 +62,8 @@ def release(
         if names := own.names(POLICY_PARTS):
             settings["own_parts"] = settings.get("own_parts", {}) | names
     settings |= {"falls_back_to_prior": basis.falls_back, **basis.settings}
-    if world.lent_rounds:
-        settings |= {"lent_rounds": world.lent_rounds, "clones_better_episodes": world.is_selective}
+    if world.lent_rounds or world.is_selective:
+        settings |= {"lent_rounds": world.lent_rounds, "clones_one_behaviour": world.is_selective}
     stated = statement(guarantee, *_findings(world, basis, settings))
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
@@ -103,6 +104,8 @@ def _without_learning(world: WorldModel) -> _Basis:
 
 def _findings(world: WorldModel, basis: _Basis, settings: dict[str, Any]) -> list[str]:
     findings = model_findings(world, basis.falls_back) if settings.get("trust_share") else []
+    if world.is_selective:
+        findings.append(selecting_finding())
     if world.lent_rounds:
         findings.append(lending_finding(world))
     findings += basis.findings

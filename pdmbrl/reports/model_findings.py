@@ -29,17 +29,23 @@ def advice_finding(changed_share: float) -> str:
     )
 
 
-def lending_finding(world: WorldModel) -> str:
-    use = "Nearly every logged episode ends in a fall, so they went to learning which actions put that off."
-    if world.is_selective:
-        use = (
-            "The logged episodes differ widely in their rewards, so they went to the clone, which acts as an "
-            "episode would that beats three quarters of the others. That assumes that the actions, and "
-            "nothing unlogged, made those episodes better."
-        )
+def selecting_finding() -> str:
     return (
-        f"The model gave up {world.lent_rounds:,} of its rounds of training. {use} For a finer model, train "
-        "with any model.* key."
+        "The logs mix behaviours that no one clone fits, so the clone follows one of them: the one whose "
+        "closely cloned episodes most often had a high return. That assumes that the actions, and nothing "
+        "unlogged, made those episodes better."
+    )
+
+
+def lending_finding(world: WorldModel) -> str:
+    use = (
+        "the clone"
+        if world.is_selective
+        else "learning which actions put off the fall that ends most episodes"
+    )
+    return (
+        f"The model gave up {world.lent_rounds:,} of its rounds of training, which went to {use}. For a "
+        "finer model, train with any model.* key."
     )
 
 
@@ -74,7 +80,7 @@ def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
         "the policy's return."
     ]
     if falls_back:
-        cloned = "its better episodes" if world.is_selective else "that behaviour, unchanged"
+        cloned = "one of its kinds" if world.is_selective else "that behaviour, unchanged"
         findings.append(
             "That is too coarse to improve on the logged behaviour, so the policy is the private clone of "
             f"{cloned}. More data or a larger epsilon would help, and so would public.env or "

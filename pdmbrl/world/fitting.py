@@ -40,7 +40,7 @@ from pdmbrl.world.records import Records, rows_worth_drawing
 from pdmbrl.world.requests import requests as requests
 from pdmbrl.world.returns import step_rewards
 from pdmbrl.world.scaling import chance_mixing
-from pdmbrl.world.selecting import episode_leads, fit_selective_prior
+from pdmbrl.world.selecting import Selector
 from pdmbrl.world.steadying import SteadyingFitter
 from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
 
@@ -159,16 +159,16 @@ class WorldFitter:
 
     def _fit_prior(self, records: Records, world: WorldModel, survey: Survey, lender: Lender) -> None:
         """With some of the dynamics' rounds, if the logs call for that."""
-        recipe, leads = self.recipe, None
+        recipe = self.recipe
         assert recipe.prior is not None
         if recipe.selecting:
-            leads = episode_leads(world, records, self.mechanisms, Journal(self.folder, "mixture"))
-        if leads is None:
+            own = replace(recipe.prior, batch_size=rows_worth_drawing(world, recipe.prior.batch_size))
+            Selector(recipe.selecting, world, records, self.mechanisms, lender, self.seed).fit_prior(own)
+        else:
             objective = objectives.prior_objective(world, records, survey.least_return)
             self._train("prior", recipe.prior, world, objective)
-        else:
-            fit_selective_prior(world, records, recipe, leads, lender)
-        if recipe.steadying:
+        # Actions depart from a selective prior by their behaviour, and not by chance.
+        if recipe.steadying and not world.is_selective:
             fitter = SteadyingFitter(recipe.steadying, world, records, self.mechanisms, lender, self.seed)
             world.steadying = fitter.fit() if fitter.is_called_for() else None
 

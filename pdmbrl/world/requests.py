@@ -43,7 +43,9 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("falls", 0.15 * steadying),
         Request("steadying_check", 0.85 * steadying),
         Request("mixture", 0.15 * selecting),
-        Request("good_episodes", 0.85 * selecting, rounds=7),
+        Request("close_clones", 0.2 * selecting, rounds=7),
+        Request("good_episodes", 0.25 * selecting, rounds=12),
+        Request("behaviours", 0.4 * selecting),
     ]
     networks = (recipe.model, recipe.prior, recipe.start, ends)
     return [request for request in statistics if request.share] + [

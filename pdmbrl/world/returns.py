@@ -15,6 +15,8 @@ from pdmbrl.world.records import Records
 from pdmbrl.world.requests import WIDENING_ROUNDS
 from pdmbrl.world.scaling import Scales
 
+# Of the arcsinh of a return, in spreads of reward. Twelve halvings resolve any return to about one percent.
+RETURN_SPAN = (-16.0, 16.0)
 _LONGEST_UNDISCOUNTED, _FURTHEST_SIGHT = 100, 20
 _MOST_OCTAVES = 14
 # In spreads.

@@ -1,78 +1,156 @@
-"""Turning the prior toward the better episodes, where the logs mix behaviours of very different worth.
+"""Telling the logs' behaviours apart, and cloning the one that is both good and closely cloned.
 
-One clone of several behaviours does none of them well, and cloning the best episodes alone wastes most units.
-So the prior learns from all of them with each episode's worth as a further input, which is then fixed at that
-of a good episode (Emmons et al., 2022).
+One clone of several behaviours does none of them well. So the prior learns with a further input, a code, and
+each unit teaches the code under which the network already fits it best. That is hard EM for a mixture of
+experts, with the layers shared. In the end the input is fixed: at one code, if they prove to differ.
 """
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pdmbrl.config.recipe import WorldRecipe
+from pdmbrl.config.recipe import NetworkRecipe, SelectingRecipe
 from pdmbrl.models.world import WorldModel
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.statistics import Floats, quantile
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.runs.journal import Journal
 from pdmbrl.world.lending import Lender
 from pdmbrl.world.objectives import prior_objective
-from pdmbrl.world.records import Records, on_device
+from pdmbrl.world.records import Records, drawn_rows
+from pdmbrl.world.returns import RETURN_SPAN
 from pdmbrl.world.survey import Mechanisms
 
-# Under one behaviour, most of the rewards' spread lies within episodes.
-_MOST_SPREAD_WITHIN = 0.54
-# Too few units show the very best episodes for a private network to learn them.
-_GOOD_QUANTILE = 0.75
-# In spreads of the reward.
-_FURTHEST_WORTH = 3.0
+# Spare codes keep two behaviours from having to share one.
+_CODES, _CODE_SIZE = 8, 2.0
+# Until the codes differ, this much of a miss is forgiven the one that a unit's mean state points to.
+_HEAD_START = 0.007
+_ROWS_TO_ASSIGN, _ROWS_TO_JUDGE = 32, 128
+# The logs are mixed unless one code fits this share of the units nearly as well as their own.
+_LEAST_COMMON_SHARE, _NEARLY = 0.85, 1.1
+# The shares of units that count as closely cloned, and of episodes that count as good.
+_CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.2, 0.3, (-9.0, 1.0)
+_COUNT_WEIGHT, _CLEAR_OF_NOISE = 0.5, 3.5
 
 
-def episode_leads(
-    world: WorldModel, records: Records, mechanisms: Mechanisms, journal: Journal
-) -> Floats | None:
-    """[episodes]: each one's standardised mean reward, less a good one's. None unless the logs are mixed."""
-    (worths, within), good = _episode_rewards(world, records), None
-    if saved := journal.restore():
-        good = saved[2]["good"]
-    else:
-        spread_within = mechanisms.means("mixture").ask([records.unit_means(within)[:, None]], 1.0)[0]
-        if spread_within < _MOST_SPREAD_WITHIN:
-            span, search = (-_FURTHEST_WORTH, _FURTHEST_WORTH), mechanisms.means("good_episodes")
-            good = quantile(worths, records.episode_units, _GOOD_QUANTILE, span, search)
-        journal.save(0, {}, {"good": good})
-    return None if good is None else worths - good
+@dataclass(frozen=True)
+class Selector:
+    """For a `world` whose scalers are fitted. Each step resumes from its checkpoint."""
+
+    recipe: SelectingRecipe
+    world: WorldModel
+    records: Records
+    mechanisms: Mechanisms
+    lender: Lender
+    seed: int
+
+    def fit_prior(self, own: NetworkRecipe) -> None:
+        """In place, on the prior's `own` rounds, and on lent ones too if the logs prove mixed."""
+        assert self.world.prior is not None
+        objective = Objective(self._cloning.units, self._coded_examples, self._cloning.gradient)
+        self.lender.trainer("prior", own).fit(self._network, objective, Journal(self.lender.folder, "prior"))
+        self.world.is_selective = self._is_mixed()
+        if self.world.is_selective and self.recipe.prior.rounds:
+            self.lender.train("selecting", self._network, self.recipe.prior, objective)
+        self.world.prior.network = _fixed_at(self._network, self._blend())
+
+    @cached_property
+    def _cloning(self) -> Objective:
+        return prior_objective(self.world, self.records, None)
+
+    @cached_property
+    def _network(self) -> EnsembleMLP:
+        assert self.world.prior is not None
+        inputs, *_, outputs = self.world.prior.network.sizes
+        return self.world.prior.network.resized(inputs + _CODES, outputs)
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        """[states, codes], of length one."""
+        generator = torch.Generator().manual_seed(self.seed)
+        directions = torch.randn(self.world.schema.state_width, _CODES, generator=generator)
+        return (directions / directions.norm(dim=0)).to(self.world.device)
+
+    def _misses(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[units, rows, ...] -> [units, codes]: the mean distance of each code's actions from the logged."""
+        codes = torch.arange(_CODES, device=states.device).expand(len(states), -1)
+        inputs = _with_codes(states[:, None].expand(-1, _CODES, -1, -1), codes)
+        outputs = self._network(inputs.flatten(0, 2), torch.float32)[0].unflatten(0, inputs.shape[:3])
+        return (outputs.tanh() - actions[:, None]).abs().mean((2, 3))
+
+    def _coded_examples(self, rows: Indices) -> tuple[Tensor, Tensor]:
+        states, actions = self._cloning.gather(rows)
+        some = slice(None, None, max(1, rows.shape[1] // _ROWS_TO_ASSIGN))
+        pointed_to = torch.nn.functional.one_hot((states.mean(1) @ self._directions).argmax(1), _CODES)
+        misses = self._misses(states[:, some], actions[:, some]) - _HEAD_START * pointed_to
+        return _with_codes(states, misses.argmin(1)), actions
+
+    def _unit_misses(self, stage: str) -> Floats:
+        """[count, codes]. Sensitive."""
+        rng = self.mechanisms.randomness.generator(f"{stage}_rows")
+        blocks = drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng)
+        misses = torch.cat([self._misses(*self._cloning.gather(rows)) for rows in blocks])
+        found: Floats = misses.nan_to_num(2.0).clamp(min=1e-6).double().cpu().numpy()
+        return found
+
+    def _is_mixed(self) -> bool:
+        journal = Journal(self.lender.folder, "mixture")
+        if saved := journal.restore():
+            return bool(saved[2]["is_mixed"])
+        misses, means = self._unit_misses("mixture"), self.mechanisms.means("mixture")
+        fits = misses <= _NEARLY * misses.min(1, keepdims=True)
+        shares = means.ask([fits.astype(np.float64)], bound := math.sqrt(_CODES))
+        is_mixed = bool(shares.max() + 2 * means.deviation(bound) < _LEAST_COMMON_SHARE)
+        journal.save(0, {}, {"is_mixed": is_mixed})
+        return is_mixed
+
+    def _blend(self) -> list[float]:
+        """Each code's weight: by its use, or in mixed logs all on the one with the most `_merits`."""
+        journal = Journal(self.lender.folder, "behaviours")
+        if saved := journal.restore():
+            return list(saved[2]["blend"])
+        misses, tallies = self._unit_misses("behaviours"), self.mechanisms.tallies("behaviours")
+        units, bound = np.arange(len(misses)), math.hypot(_COUNT_WEIGHT, 1)
+        votes = np.column_stack([np.full(len(units), _COUNT_WEIGHT), self._merits(misses.min(1))])
+        counts, merits = tallies.ask(units, misses.argmin(1), votes, _CODES, bound).T
+        is_used = (counts > _CLEAR_OF_NOISE * tallies.deviation(bound)) | (counts == counts.max())
+        if self.world.is_selective:
+            weights = np.eye(_CODES)[np.where(is_used, merits, -np.inf).argmax()]
+        else:
+            weights = is_used * np.maximum(counts, 1.0)
+        blend: list[float] = (weights / weights.sum()).round(3).tolist()
+        journal.save(0, {}, {"blend": blend})
+        return blend
+
+    def _merits(self, misses: Floats) -> Floats:
+        """[count], within 1. Only where the clone is close does a unit's return say what the clone earns."""
+        records, means, octaves = self.records, self.mechanisms.means, np.log2(misses)
+        close = quantile(octaves, np.arange(len(misses)), _CLOSE_SHARE, _MISS_OCTAVES, means("close_clones"))
+        data, scale = records.data, float(self.world.targets.scale[-1])
+        # An episode that is cut short would have gone on as it went.
+        ends = data.terminated[data.last_rows]
+        worths = np.arcsinh(records.returns * np.where(ends, 1, self.world.horizon / data.lengths) / scale)
+        good = quantile(worths, records.episode_units, 1 - _GOOD_SHARE, RETURN_SPAN, means("good_episodes"))
+        leads = (records.unit_means(worths > good) - _GOOD_SHARE) / (1 - _GOOD_SHARE)
+        merits: Floats = leads / (1 + 2 ** (8 * (octaves - close)))
+        return merits
 
 
-def fit_selective_prior(
-    world: WorldModel, records: Records, recipe: WorldRecipe, leads: Floats, lender: Lender
-) -> None:
-    """In place, on the prior's own rounds and then on lent ones. `leads` are the `episode_leads`."""
-    assert world.prior is not None
-    assert recipe.prior is not None
-    assert recipe.selecting is not None
-    cloning, by_row = prior_objective(world, records, None), np.repeat(leads, records.data.lengths)
-
-    def gather(rows: Indices) -> tuple[Tensor, Tensor]:
-        inputs, choices = cloning.gather(rows)
-        return torch.cat([inputs, on_device(by_row[rows], world).float()[..., None]], -1), choices
-
-    inputs, *_, outputs = world.prior.network.sizes
-    conditioned = world.prior.network.resized(inputs + 1, outputs)
-    objective = Objective(cloning.units, gather, cloning.gradient)
-    lender.trainer("prior", recipe.prior).fit(conditioned, objective, Journal(lender.folder, "prior"))
-    lender.train("selecting", conditioned, recipe.selecting.prior, objective)
-    # A good episode's lead is 0, so that input adds nothing.
-    world.prior.network = conditioned.resized(inputs, outputs)
-    world.is_selective = True
+def _with_codes(states: Tensor, codes: Tensor) -> Tensor:
+    """[..., rows, states] and [...] -> [..., rows, states + codes]"""
+    marks = _CODE_SIZE * torch.nn.functional.one_hot(codes, _CODES)
+    return torch.cat([states, marks[..., None, :].expand(*states.shape[:-1], -1)], -1)
 
 
-def _episode_rewards(world: WorldModel, records: Records) -> tuple[Floats, Floats]:
-    """[episodes]: the standardised rewards' mean, and the share of their mean square that is variance."""
-    data = records.data
-    assert data.rewards is not None
-    rewards = (data.rewards.astype(np.float64) - float(world.targets.centre[-1])) / float(
-        world.targets.scale[-1]
-    )
-    means, squares = (np.add.reduceat(rewards**power, data.offsets[:-1]) / data.lengths for power in (1, 2))
-    return means.clip(-_FURTHEST_WORTH, _FURTHEST_WORTH), 1 - means**2 / np.maximum(squares, 1e-12)
+def _fixed_at(network: EnsembleMLP, blend: list[float]) -> EnsembleMLP:
+    """Without the codes as inputs: the part of that `blend` of them goes into the first biases."""
+    states = network.sizes[0] - _CODES
+    fixed = network.resized(states, network.sizes[-1])
+    of_codes = network.layers(network.weights)[0][0][:, states:]
+    fixed.layers(fixed.weights)[0][1].add_(of_codes.new_tensor([[blend]]) @ of_codes, alpha=_CODE_SIZE)
+    return fixed

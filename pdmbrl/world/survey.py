@@ -18,7 +18,15 @@ from pdmbrl.tasks.formula import Formula
 from pdmbrl.world import lengths, objectives
 from pdmbrl.world.category_codes import fit_categories
 from pdmbrl.world.records import Records
-from pdmbrl.world.returns import ReturnScale, discount_for, returns_to_go, step_rewards, typical_rows, widened
+from pdmbrl.world.returns import (
+    RETURN_SPAN,
+    ReturnScale,
+    discount_for,
+    returns_to_go,
+    step_rewards,
+    typical_rows,
+    widened,
+)
 from pdmbrl.world.scaling import Scales, fit_scalers, fit_whitening
 
 ScalerFit = Callable[[Sequence[Floats]], Scales]
@@ -136,8 +144,7 @@ def _least_return(
     if "return_quantile" not in mechanisms.plans or recipe.prior is None:
         return None
     scale, search = float(world.targets.scale[-1]), mechanisms.means("return_quantile")
-    # On this scale the search resolves returns of either sign and any size to about one percent.
     values = np.arcsinh(records.returns / scale)
     return scale * math.sinh(
-        quantile(values, records.episode_units, 1 - recipe.prior.keep, (-16, 16), search)
+        quantile(values, records.episode_units, 1 - recipe.prior.keep, RETURN_SPAN, search)
     )

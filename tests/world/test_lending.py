@@ -180,20 +180,59 @@ def test_the_dynamics_keep_their_rounds_where_steadying_is_not_called_for(tmp_pa
     assert rounds == list(enumerate([6] * 200))
 
 
-def habits(levels):
-    """Pendulum's spaces. Each episode keeps to one of the `levels` of action, and earns it as its reward."""
-    rng, shape = np.random.default_rng(0), (1000, 20, 1)
-    actions = rng.choice(levels, (1000, 1, 1)) + 0.1 * rng.normal(size=shape)
-    return {"observations": rng.normal(size=(1000, 21, 3)), "actions": actions, "rewards": actions[..., 0]}
+def habits(slopes, earnings, wiggles):
+    """Pendulum's spaces. Each episode follows one behaviour, which has its own reward for every step.
+
+    Its action is its slope times the first observation, plus its wiggle times a wave that no clone learns.
+    """
+    rng = np.random.default_rng(0)
+    seen, kinds = rng.uniform(-1, 1, (1000, 41, 3)), rng.integers(len(slopes), size=(1000, 1))
+    slope, earning, wiggle = (np.array(part)[kinds] for part in (slopes, earnings, wiggles))
+    noise = rng.uniform(0.02, 0.2, (1000, 1)) * rng.normal(size=(1000, 40))
+    actions = slope * seen[:, :-1, 0] + wiggle * np.sin(90 * seen[:, :-1, 1]) + noise
+    return {
+        "observations": seen,
+        "actions": actions[..., None],
+        "rewards": earning + rng.normal(size=(1000, 40)),
+    }
 
 
-@pytest.mark.parametrize(("levels", "expected", "lent"), [([-1, 0, 1], 1.0, 130), ([0.5], 0.5, 0)])
-def test_mixed_logs_give_a_clone_of_the_better_behaviour(tmp_path, rounds, levels, expected, lent):
-    run = train(tmp_path / "run", habits(levels), None, env="Pendulum-v1", stage="model")
-    actions = world_of(run).prior_actions(torch.randn(200, 3, generator=torch.Generator().manual_seed(0)))
-    assert float(actions.mean()) == pytest.approx(expected, abs=0.15)
+@pytest.mark.parametrize(
+    ("behaviours", "slope", "lent"),
+    [
+        (([-1.2, 0, 1.2], [0, 1, 2], [0, 0, 0]), 1.2, 160),
+        (([-1.2, 0, 1.2], [2, 0, 2], [0, 0, 0.6]), -1.2, 160),
+        (([0.5], [1], [0]), 0.5, 0),
+    ],
+    ids=["the best of three", "of two good ones, that which can be cloned", "one behaviour"],
+)
+def test_mixed_logs_give_a_clone_of_one_good_behaviour(tmp_path, rounds, behaviours, slope, lent):
+    run = train(tmp_path / "run", habits(*behaviours), None, env="Pendulum-v1", stage="model")
+    seen = 2 * torch.rand(200, 3, generator=torch.Generator().manual_seed(0)) - 1
+    assert (world_of(run).prior_actions(seen)[:, 0] - slope * seen[:, 0]).abs().mean() < 0.15
     assert rounds == list(enumerate([1] * lent + [8] * (200 - lent)))
-    assert ("beats three quarters" in " ".join(run.statement.split())) == bool(lent)
+    assert ("follows one of them" in " ".join(run.statement.split())) == bool(lent)
+
+
+@pytest.mark.parametrize("stage", ["prior", "mixture", "selecting", "behaviours"])
+def test_a_run_that_stops_while_it_selects_resumes_to_the_same_clone(tmp_path, monkeypatch, stage):
+    logs, save, found = habits([-1.2, 1.2], [0, 1], [0, 0]), Journal.save, []
+
+    def stop(journal, *arguments):
+        save(journal, *arguments)
+        if journal._stage == stage:
+            raise KeyboardInterrupt
+
+    def stop_at_the_dynamics(_, __, world, *rest):
+        found.append((world.prior.state_dict(), world.lent_rounds))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pdmbrl.world.fitting.WorldFitter._fit_dynamics", stop_at_the_dynamics)
+    for out, saving, resume in (("whole", save, False), ("cut", stop, False), ("cut", save, True)):
+        monkeypatch.setattr(Journal, "save", saving)
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path / out, logs, None, env="Pendulum-v1", resume=resume)
+    torch.testing.assert_close(*found)
 
 
 def test_rounds_are_lent_only_where_the_model_would_not_be_used():
@@ -214,6 +253,4 @@ def test_rounds_are_lent_only_where_the_model_would_not_be_used():
         others = [recipe(replace(problem, **change)) for change in changes]
         for other in (recipe(problem, rounds=100), recipe(problem, epsilon=1.0), *others):
             assert getattr(other, part) is None
-    assert (
-        recipe(cheetah, count=10_000).selecting is recipe(replace(cheetah, has_public=True)).selecting is None
-    )
+    assert recipe(cheetah, count=10_000).selecting.prior.rounds == 0

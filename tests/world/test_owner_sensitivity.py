@@ -44,7 +44,7 @@ MECHANISMS = {
     *("scale_search", "scale_moments", "whitening", "episode_length", "termination_rate", "return_quantile"),
     *("dynamics", "prior", "start", "termination", "model_error"),
 }
-LENDING_MECHANISMS = {"falls", "steadying_check", "mixture", "good_episodes"}
+LENDING_MECHANISMS = {"falls", "steadying_check", "mixture", "close_clones", "good_episodes", "behaviours"}
 
 
 @dataclass
