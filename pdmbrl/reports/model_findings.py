@@ -31,9 +31,9 @@ def advice_finding(changed_share: float) -> str:
 
 def selecting_finding() -> str:
     return (
-        "The logs mix behaviours that no one clone fits, so the clone follows one of them: the one whose "
-        "closely cloned episodes most often had a high return. That assumes that the actions, and nothing "
-        "unlogged, made those episodes better."
+        "The logged units fall into groups that act differently, and the clone follows one of them: the one "
+        "with the largest surplus of high returns, where closely cloned episodes count most. That assumes "
+        "that the actions, and nothing unlogged, made those episodes better."
     )
 
 
@@ -45,7 +45,7 @@ def lending_finding(world: WorldModel) -> str:
     )
     return (
         f"The model gave up {world.lent_rounds:,} of its rounds of training, which went to {use}. For a "
-        "finer model, train with any model.* key."
+        "finer model without that, train with any model.* key."
     )
 
 

@@ -149,7 +149,7 @@ class WorldFitter:
         if "action_effects" in self.plans:
             self._measure_effects(records, world, survey, formula)
         if world.dynamics and recipe.model:
-            world.lent_rounds = lender.lent
+            world.lent_rounds = lender.close()
             self._fit_dynamics(records, world, recipe.model)
             self._calibrate(records, world)
         return world
@@ -161,9 +161,13 @@ class WorldFitter:
         """With some of the dynamics' rounds, if the logs call for that."""
         recipe = self.recipe
         assert recipe.prior is not None
-        if recipe.selecting:
-            own = replace(recipe.prior, batch_size=rows_worth_drawing(world, recipe.prior.batch_size))
-            Selector(recipe.selecting, world, records, self.mechanisms, lender, self.seed).fit_prior(own)
+        selector = recipe.selecting and Selector(
+            recipe.selecting, world, records, self.mechanisms, lender, self.seed
+        )
+        if selector and selector.is_called_for():
+            selector.fit_prior(
+                replace(recipe.prior, batch_size=rows_worth_drawing(world, recipe.prior.batch_size))
+            )
         else:
             objective = objectives.prior_objective(world, records, survey.least_return)
             self._train("prior", recipe.prior, world, objective)

@@ -1,14 +1,16 @@
 """Rounds of the dynamics' plan that train another network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import NetworkRecipe
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
+from pdmbrl.world.requests import LENT_STAGES
 
 
 @dataclass
@@ -18,9 +20,17 @@ class Lender:
     trainer: Callable[[str, NetworkRecipe], FedAvg]
     folder: RunFolder | None
     lent: int = 0
+    borrowers: list[str] = field(default_factory=list)
 
     def train(self, name: str, network: EnsembleMLP, recipe: NetworkRecipe, objective: Objective) -> None:
         """In place, on the next `recipe.rounds`. It resumes from the checkpoint `name`."""
         rounds, self.lent = range(self.lent, self.lent + recipe.rounds), self.lent + recipe.rounds
         trainer = replace(self.trainer("dynamics", recipe), rounds=rounds, label=name)
         trainer.fit(network, objective, Journal(self.folder, name))
+        self.borrowers.append(name)
+
+    def close(self) -> int:
+        """The number of rounds that were lent. The dynamics may have all the others."""
+        if any(Journal(self.folder, name).restore() for name in LENT_STAGES if name not in self.borrowers):
+            raise UserError("This run was begun by another version of pdmbrl. Finish it with that one.")
+        return self.lent

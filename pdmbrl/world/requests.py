@@ -42,9 +42,10 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("action_effects", 0.83 * columns.effects_share, rounds=tables),
         Request("falls", 0.15 * steadying),
         Request("steadying_check", 0.85 * steadying),
+        Request("overlap", 0.05 * selecting),
         Request("mixture", 0.15 * selecting),
         Request("close_clones", 0.2 * selecting, rounds=7),
-        Request("good_episodes", 0.25 * selecting, rounds=12),
+        Request("good_episodes", 0.2 * selecting, rounds=12),
         Request("behaviours", 0.4 * selecting),
     ]
     networks = (recipe.model, recipe.prior, recipe.start, ends)

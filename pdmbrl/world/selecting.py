@@ -6,6 +6,7 @@ experts, with the layers shared. In the end the input is fixed: at one code, if 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,15 +27,19 @@ from pdmbrl.world.records import Records, drawn_rows
 from pdmbrl.world.returns import RETURN_SPAN
 from pdmbrl.world.survey import Mechanisms
 
+# Where units keep to states of their own, as patients do, the codes would stand for those.
+_MOST_SPREAD_BETWEEN = 0.4
 # Spare codes keep two behaviours from having to share one.
 _CODES, _CODE_SIZE = 8, 2.0
-# Until the codes differ, this much of a miss is forgiven the one that a unit's mean state points to.
+# To make the codes differ, this much of a miss is forgiven the one that a unit's mean state points to.
 _HEAD_START = 0.007
 _ROWS_TO_ASSIGN, _ROWS_TO_JUDGE = 32, 128
 # The logs are mixed unless one code fits this share of the units nearly as well as their own.
-_LEAST_COMMON_SHARE, _NEARLY = 0.85, 1.1
+_LEAST_COMMON_SHARE, _NEARLY, _NEGLIGIBLE_MISS = 0.85, 1.1, 0.02
 # The shares of units that count as closely cloned, and of episodes that count as good.
 _CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.2, 0.3, (-9.0, 1.0)
+# What a unit counts for if it is not closely cloned, and the lead of a return that is only just good.
+_LEAST_WEIGHT, _TIED_LEAD = 0.2, 0.15
 _COUNT_WEIGHT, _CLEAR_OF_NOISE = 0.5, 3.5
 
 
@@ -48,6 +53,22 @@ class Selector:
     mechanisms: Mechanisms
     lender: Lender
     seed: int
+
+    def is_called_for(self) -> bool:
+        """Whether the units pass through much the same states."""
+        journal = Journal(self.lender.folder, "overlap")
+        if saved := journal.restore():
+            return bool(saved[2]["is_called_for"])
+        shares = [
+            states.mean(1).square().sum(1) / states.square().sum(2).mean(1)
+            for states, _ in self._judged_examples("overlap")
+        ]
+        between = self.mechanisms.means("overlap").ask(
+            [torch.cat(shares)[:, None].double().cpu().numpy()], 1.0
+        )
+        is_called_for = bool(between[0] < _MOST_SPREAD_BETWEEN)
+        journal.save(0, {}, {"is_called_for": is_called_for})
+        return is_called_for
 
     def fit_prior(self, own: NetworkRecipe) -> None:
         """In place, on the prior's `own` rounds, and on lent ones too if the logs prove mixed."""
@@ -90,11 +111,14 @@ class Selector:
         misses = self._misses(states[:, some], actions[:, some]) - _HEAD_START * pointed_to
         return _with_codes(states, misses.argmin(1)), actions
 
+    def _judged_examples(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every unit's states and actions, in blocks [units, rows, ...]."""
+        rng = self.mechanisms.randomness.generator(f"{stage}_rows")
+        return map(self._cloning.gather, drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng))
+
     def _unit_misses(self, stage: str) -> Floats:
         """[count, codes]. Sensitive."""
-        rng = self.mechanisms.randomness.generator(f"{stage}_rows")
-        blocks = drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng)
-        misses = torch.cat([self._misses(*self._cloning.gather(rows)) for rows in blocks])
+        misses = torch.cat([self._misses(*examples) for examples in self._judged_examples(stage)])
         found: Floats = misses.nan_to_num(2.0).clamp(min=1e-6).double().cpu().numpy()
         return found
 
@@ -103,7 +127,7 @@ class Selector:
         if saved := journal.restore():
             return bool(saved[2]["is_mixed"])
         misses, means = self._unit_misses("mixture"), self.mechanisms.means("mixture")
-        fits = misses <= _NEARLY * misses.min(1, keepdims=True)
+        fits = misses <= _NEARLY * misses.min(1, keepdims=True) + _NEGLIGIBLE_MISS
         shares = means.ask([fits.astype(np.float64)], bound := math.sqrt(_CODES))
         is_mixed = bool(shares.max() + 2 * means.deviation(bound) < _LEAST_COMMON_SHARE)
         journal.save(0, {}, {"is_mixed": is_mixed})
@@ -128,16 +152,19 @@ class Selector:
         return blend
 
     def _merits(self, misses: Floats) -> Floats:
-        """[count], within 1. Only where the clone is close does a unit's return say what the clone earns."""
+        """[count], within 1. A unit's return says most of what the clone earns where the clone is close."""
         records, means, octaves = self.records, self.mechanisms.means, np.log2(misses)
         close = quantile(octaves, np.arange(len(misses)), _CLOSE_SHARE, _MISS_OCTAVES, means("close_clones"))
         data, scale = records.data, float(self.world.targets.scale[-1])
         # An episode that is cut short would have gone on as it went.
         ends = data.terminated[data.last_rows]
         worths = np.arcsinh(records.returns * np.where(ends, 1, self.world.horizon / data.lengths) / scale)
-        good = quantile(worths, records.episode_units, 1 - _GOOD_SHARE, RETURN_SPAN, means("good_episodes"))
-        leads = (records.unit_means(worths > good) - _GOOD_SHARE) / (1 - _GOOD_SHARE)
-        merits: Floats = leads / (1 + 2 ** (8 * (octaves - close)))
+        search = means("good_episodes")
+        good = quantile(worths, records.episode_units, 1 - _GOOD_SHARE, RETURN_SPAN, search)
+        is_tied = np.abs(worths - good) < np.ptp(RETURN_SPAN) / 2**search.plan.rounds
+        leads = np.where(is_tied, _TIED_LEAD, ((worths > good) - _GOOD_SHARE) / (1 - _GOOD_SHARE))
+        weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) / (1 + 2 ** (8 * (octaves - close)))
+        merits: Floats = weights * records.unit_means(leads)
         return merits
 
 

@@ -180,7 +180,7 @@ def test_the_dynamics_keep_their_rounds_where_steadying_is_not_called_for(tmp_pa
     assert rounds == list(enumerate([6] * 200))
 
 
-def habits(slopes, earnings, wiggles):
+def habits(slopes, earnings, wiggles, luck=1.0):
     """Pendulum's spaces. Each episode follows one behaviour, which has its own reward for every step.
 
     Its action is its slope times the first observation, plus its wiggle times a wave that no clone learns.
@@ -193,7 +193,7 @@ def habits(slopes, earnings, wiggles):
     return {
         "observations": seen,
         "actions": actions[..., None],
-        "rewards": earning + rng.normal(size=(1000, 40)),
+        "rewards": earning + luck * rng.normal(size=(1000, 40)),
     }
 
 
@@ -202,9 +202,17 @@ def habits(slopes, earnings, wiggles):
     [
         (([-1.2, 0, 1.2], [0, 1, 2], [0, 0, 0]), 1.2, 160),
         (([-1.2, 0, 1.2], [2, 0, 2], [0, 0, 0.6]), -1.2, 160),
+        (([-1.2, 0, 1.2], [1, -3, 2], [0, 0.7, 0.5]), 1.2, 160),
+        (([-1.2, 1.2], [0.3, 1], [0.4, 0], 0.0), 1.2, 160),
         (([0.5], [1], [0]), 0.5, 0),
     ],
-    ids=["the best of three", "of two good ones, that which can be cloned", "one behaviour"],
+    ids=[
+        "the best of three",
+        "of two good ones, that which can be cloned",
+        "the best, though a middling one is cloned better",
+        "returns that tie",
+        "one behaviour",
+    ],
 )
 def test_mixed_logs_give_a_clone_of_one_good_behaviour(tmp_path, rounds, behaviours, slope, lent):
     run = train(tmp_path / "run", habits(*behaviours), None, env="Pendulum-v1", stage="model")
@@ -212,6 +220,32 @@ def test_mixed_logs_give_a_clone_of_one_good_behaviour(tmp_path, rounds, behavio
     assert (world_of(run).prior_actions(seen)[:, 0] - slope * seen[:, 0]).abs().mean() < 0.15
     assert rounds == list(enumerate([1] * lent + [8] * (200 - lent)))
     assert ("follows one of them" in " ".join(run.statement.split())) == bool(lent)
+
+
+def test_units_that_keep_to_their_own_states_are_not_taken_for_behaviours(tmp_path):
+    rng = np.random.default_rng(0)
+    seen = rng.uniform(-1, 1, (1000, 1, 3)) + 0.1 * rng.normal(size=(1000, 41, 3))
+    actions = np.sin(2 * seen[:, :-1, :1]) + 0.02 * rng.normal(size=(1000, 40, 1))
+    logs = {"observations": seen, "actions": actions, "rewards": seen[:, :-1, 0]}
+    world = world_of(train(tmp_path, logs, None, env="Pendulum-v1", stage="model"))
+    assert (world.is_selective, world.lent_rounds) == (False, 0)
+    cloned = world.prior_actions(torch.tensor(seen[:, 0], dtype=torch.float32)).numpy()
+    assert np.abs(cloned - actions[:, 0]).mean() < 0.15
+
+
+def test_rounds_that_an_earlier_recipe_lent_do_not_go_to_the_dynamics(tmp_path, monkeypatch, rounds):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    logs = habits([-1.2, 1.2], [0, 1], [0, 0])
+    with monkeypatch.context() as patch:
+        patch.setattr("pdmbrl.world.fitting.WorldFitter._fit_dynamics", stop)
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path, logs, None, env="Pendulum-v1")
+    monkeypatch.setattr(lending, "_MOST_SIGNAL_FOR_BORROWING", 0)
+    with pytest.raises(pdmbrl.UserError, match="another version"):
+        train(tmp_path, logs, None, env="Pendulum-v1", resume=True)
+    assert len(rounds) == 160
 
 
 @pytest.mark.parametrize("stage", ["prior", "mixture", "selecting", "behaviours"])

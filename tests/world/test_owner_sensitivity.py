@@ -14,6 +14,7 @@ from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.statistics import NoisedMeans
+from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.world.fitting import WorldFitter, requests
 from pdmbrl.world.records import Records
 from pdmbrl.world.steadying import SteadyingFitter
@@ -44,7 +45,15 @@ MECHANISMS = {
     *("scale_search", "scale_moments", "whitening", "episode_length", "termination_rate", "return_quantile"),
     *("dynamics", "prior", "start", "termination", "model_error"),
 }
-LENDING_MECHANISMS = {"falls", "steadying_check", "mixture", "close_clones", "good_episodes", "behaviours"}
+LENDING_MECHANISMS = {
+    "falls",
+    "steadying_check",
+    "overlap",
+    "mixture",
+    "close_clones",
+    "good_episodes",
+    "behaviours",
+}
 
 
 @dataclass
@@ -61,7 +70,7 @@ def fit(
 ) -> tuple[Transcript, WorldModel]:
     """Fit with all units sampled. Every query is computed on `data`, but answered as in `replayed`."""
     heard, ask, noised_sum = Transcript(), NoisedMeans.ask, FedAvg.noised_sum
-    is_called_for = SteadyingFitter.is_called_for
+    is_called_for, tally = SteadyingFitter.is_called_for, NoisedTallies.ask
 
     def no_noise(plan: GaussianPlan, shape: tuple[int, ...], sensitivity: float, _: object) -> np.ndarray:
         heard.names.append(plan.name)
@@ -81,10 +90,12 @@ def fit(
         patch.setattr(GaussianPlan, "sample", lambda _, population, rng: np.arange(population))
         patch.setattr(Randomness, "generator", lambda *_: SameForEveryUnit())
         patch.setattr(NoisedMeans, "ask", lambda *given: answer(ask(*given) * OWNERS) / OWNERS)
+        patch.setattr(NoisedTallies, "ask", lambda *given: answer(tally(*given)))
         patch.setattr(FedAvg, "noised_sum", lambda *given: torch.tensor(answer(noised_sum(*given).numpy())))
         # Asked, and then overruled, since most of these walks do not fall.
         patch.setattr(SteadyingFitter, "is_called_for", lambda fitter: is_called_for(fitter) or True)
-        patch.setattr("pdmbrl.world.selecting._MOST_SPREAD_WITHIN", 2.0)
+        patch.setattr("pdmbrl.world.selecting._MOST_SPREAD_BETWEEN", 2.0)
+        patch.setattr("pdmbrl.world.selecting._LEAST_COMMON_SHARE", -1.0)
         fitter = WorldFitter(recipe, plans, OWNERS)
         world = fitter.fit(Records(data), fitter.initial_world(Spaces(2, (-1.0,), (1.0,))))
     assert Counter(heard.names) == {name: plan.rounds for name, plan in plans.items()}
