@@ -44,7 +44,7 @@ def appraise(world: WorldModel) -> tuple[bool, float]:
     """
     generator = torch.Generator(world.device).manual_seed(0)
     observations, actions = wander(world, 64, 64, generator)
-    explained = float(world.actions(world.prior_actions(observations)).square().median())
+    explained = float(world.actions(world.prior_actions(observations)).square().mean(1).median())
     error = world.step(observations, actions, generator).deviations.mean((0, 2)).median()
     return explained < 0.1 * world.action_power, float(error)
 

@@ -95,14 +95,14 @@ class Selector:
         """[states, codes], of length one."""
         generator = torch.Generator().manual_seed(self.seed)
         directions = torch.randn(self.world.schema.state_width, _CODES, generator=generator)
-        return (directions / directions.norm(dim=0)).to(self.world.device)
+        return torch.nn.functional.normalize(directions, dim=0).to(self.world.device)
 
     def _misses(self, states: Tensor, actions: Tensor) -> Tensor:
         """[units, rows, ...] -> [units, codes]: the mean distance of each code's actions from the logged."""
         codes = torch.arange(_CODES, device=states.device).expand(len(states), -1)
         inputs = _with_codes(states[:, None].expand(-1, _CODES, -1, -1), codes)
         outputs = self._network(inputs.flatten(0, 2), torch.float32)[0].unflatten(0, inputs.shape[:3])
-        return (outputs.tanh() - actions[:, None]).abs().mean((2, 3))
+        return torch.mean((outputs.tanh() - actions[:, None]).abs(), (2, 3))
 
     def _coded_examples(self, rows: Indices) -> tuple[Tensor, Tensor]:
         states, actions = self._cloning.gather(rows)
