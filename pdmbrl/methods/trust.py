@@ -165,6 +165,9 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
 def _bolder(recipe: PolicyRecipe, coarseness: float) -> PolicyRecipe:
     """A fine model repays a search to the end, over fewer steps. In a coarser one that finds its faults."""
     boldness = _within(0.0, (_COARSEST_FOR_BOLDNESS - coarseness) / 0.15, 1.0)
+    # A coarser model hides how near to toppling a gait is, unless noise pushes it there.
+    noise = max(recipe.model_noise, (1 - boldness) * min(0.5, 0.6 * coarseness))
+    recipe = replace(recipe, model_noise=round(noise, 2))
     if not boldness:
         return recipe
     foresight = round((1 - 0.45 * boldness) / (1 - recipe.discount))

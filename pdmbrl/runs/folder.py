@@ -224,6 +224,9 @@ class RunFolder:
         files.write_atomically(main, data)
         files.write_atomically(spare, data)
 
+    def has_checkpoint(self, name: str) -> bool:
+        return any(map(os.path.lexists, self._checkpoint_paths(name)))
+
     def load_checkpoint(self, name: str) -> tuple[Tensors, Meta] | None:
         """The checkpoint of that name, or None if there never was one."""
         payload = self._checkpoint_payload(name)

@@ -31,6 +31,6 @@ class Lender:
 
     def close(self) -> int:
         """The number of rounds that were lent. The dynamics may have all the others."""
-        if any(Journal(self.folder, name).restore() for name in LENT_STAGES if name not in self.borrowers):
+        if self.folder and any(map(self.folder.has_checkpoint, {*LENT_STAGES} - {*self.borrowers})):
             raise UserError("This run was begun by another version of pdmbrl. Finish it with that one.")
         return self.lent
