@@ -136,7 +136,9 @@ def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(
         assert move <= 1 + 1e-9, name
         moves[name] = max(moves[name], move)
     if size == 1:
-        assert min(moves.values()) > 0.01, moves
+        # The mean state of 500 walks is near the centre, so this owner's vote on that is small.
+        assert moves.pop("overlap", 1.0) > 0.01
+        assert min(moves.values()) > 0.1, moves
     # Given the same answers the release is the same, so the data reaches it by no other way.
     assert larger_world.description() == world.description()
     torch.testing.assert_close(larger_world.state_dict(), world.state_dict(), rtol=0, atol=0)
