@@ -13,6 +13,10 @@ class UserError(ValueError):
         return printable(super().__str__())  # It may quote a stranger's file.
 
 
+def begun_by_another_version(run: object = "This run") -> UserError:
+    return UserError(f"{run} was begun by another version of pdmbrl. Finish it with that one.")
+
+
 @contextmanager
 def as_user_error(message: Callable[[Exception], str], caught: type[Exception] = Exception) -> Iterator[None]:
     """Explain a `caught` error by `message`, with it attached as the cause. A `UserError` passes as it is."""

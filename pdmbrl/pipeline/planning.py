@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pdmbrl.common.errors import UserError
+from pdmbrl.common.errors import begun_by_another_version
 from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.events import Event
 from pdmbrl.runs.folder import RunFolder
@@ -18,7 +18,7 @@ def plan_budget(
     if saved and folder:
         budget.charge(*map(Event.from_json, saved[1]["events"]))
         if set(budget.plans()) != {request.name for request in requests}:
-            raise UserError(f"{folder.path} was begun by another version of pdmbrl. Finish it with that one.")
+            raise begun_by_another_version(folder.path)
         return count
     budget.divide(requests)
     if folder:

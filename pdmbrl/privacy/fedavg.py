@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.common.console import track
-from pdmbrl.common.errors import UserError
+from pdmbrl.common.errors import UserError, begun_by_another_version
 from pdmbrl.common.state import load_into
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.plans import GaussianPlan
@@ -89,7 +89,7 @@ class FedAvg:
         done = 0
         if saved := journal.restore():
             if saved[2] and saved[2] != span:
-                raise UserError("This run was begun by another version of pdmbrl. Finish it with that one.")
+                raise begun_by_another_version()
             done = saved[0]
             load_into(state, saved[1])
             self._refuse_divergence(network, done)

@@ -234,11 +234,10 @@ class RunFolder:
             return None if payload is None else decode(payload)
 
     def _checkpoint_payload(self, name: str) -> bytes | None:
-        main, spare = self._checkpoint_paths(name)
-        copies = [path for path in (main, spare) if os.path.lexists(path)]
-        if not copies:
+        if not self.has_checkpoint(name):
             return None
-        for path in copies:
+        main, spare = self._checkpoint_paths(name)
+        for path in filter(os.path.lexists, (main, spare)):
             files.check_plain_file(self.path, path, limits.MAX_TEXT_BYTES if name in _STARTS else math.inf)
         if (payload := _verified_payload(main)) is not None:
             return payload

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,13 @@ class Journal:
         # Written anew, since a crash may have come between the checkpoint and its log.
         write_atomically(self._event_file(self._folder), _as_events(self._saved))
         return stored["step"], tensors, stored["meta"]
+
+    def once(self, ask: Callable[[], Meta]) -> Meta:
+        """What `ask` answers, or answered before a resume. So its noise is drawn once."""
+        if saved := self.restore():
+            return saved[2]
+        self.save(0, {}, answer := ask())
+        return answer
 
     def log(self, step: int, values: Mapping[str, float]) -> None:
         self._unsaved += [(tag, step, float(value)) for tag, value in values.items()]

@@ -159,21 +159,17 @@ class WorldFitter:
 
     def _fit_prior(self, records: Records, world: WorldModel, survey: Survey, lender: Lender) -> None:
         """With some of the dynamics' rounds, if the logs call for that."""
-        recipe = self.recipe
+        recipe, borrower = self.recipe, (world, records, self.mechanisms, lender, self.seed)
         assert recipe.prior is not None
-        selector = recipe.selecting and Selector(
-            recipe.selecting, world, records, self.mechanisms, lender, self.seed
-        )
+        objective = objectives.prior_objective(world, records, survey.least_return)
+        selector = recipe.selecting and Selector(*borrower, recipe.selecting, objective)
         if selector and selector.is_called_for():
-            selector.fit_prior(
-                replace(recipe.prior, batch_size=rows_worth_drawing(world, recipe.prior.batch_size))
-            )
+            selector.fit_prior(_drawing_enough(recipe.prior, world))
         else:
-            objective = objectives.prior_objective(world, records, survey.least_return)
             self._train("prior", recipe.prior, world, objective)
         # Actions depart from a selective prior by their behaviour, and not by chance.
         if recipe.steadying and not world.is_selective:
-            fitter = SteadyingFitter(recipe.steadying, world, records, self.mechanisms, lender, self.seed)
+            fitter = SteadyingFitter(*borrower, recipe.steadying)
             world.steadying = fitter.fit() if fitter.is_called_for() else None
 
     def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
@@ -253,15 +249,20 @@ class WorldFitter:
     ) -> None:
         """By the rounds of the plan `name` after those `lent`, the `part` of the world, or its namesake."""
         module, journal = getattr(world, part or name), Journal(self.folder, name)
-        if not recipe.local_epochs:
-            recipe = replace(recipe, batch_size=rows_worth_drawing(world, recipe.batch_size))
-        trainer = replace(self.trainer(name, recipe), rounds=range(lent, self.plans[name].rounds))
+        trainer = self.trainer(name, _drawing_enough(recipe, world))
+        trainer = replace(trainer, rounds=range(lent, self.plans[name].rounds))
         snapshots = trainer.fit(module.network, objective, journal, recipe.snapshots)
         module.network = module.network.stacked(snapshots)
 
 
 def coded_records(records: Records, world: WorldModel) -> Records:
     return Records(coded(records.data, world.observations))
+
+
+def _drawing_enough(recipe: NetworkRecipe, world: WorldModel) -> NetworkRecipe:
+    if recipe.local_epochs:
+        return recipe
+    return replace(recipe, batch_size=rows_worth_drawing(world, recipe.batch_size))
 
 
 def _replace_by_draws(world: WorldModel, pairs: int, seed: int) -> None:

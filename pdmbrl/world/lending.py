@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from pdmbrl.common.errors import UserError
+from pdmbrl.common.errors import begun_by_another_version
 from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
+from pdmbrl.runs.tensors import Meta
+from pdmbrl.world.records import Records
 from pdmbrl.world.requests import LENT_STAGES
+from pdmbrl.world.survey import Mechanisms
 
 
 @dataclass
@@ -32,5 +36,19 @@ class Lender:
     def close(self) -> int:
         """The number of rounds that were lent. The dynamics may have all the others."""
         if self.folder and any(map(self.folder.has_checkpoint, {*LENT_STAGES} - {*self.borrowers})):
-            raise UserError("This run was begun by another version of pdmbrl. Finish it with that one.")
+            raise begun_by_another_version()
         return self.lent
+
+
+@dataclass(frozen=True)
+class Borrower:
+    """A stage that may train on lent rounds, in a `world` whose scalers are fitted."""
+
+    world: WorldModel
+    records: Records
+    mechanisms: Mechanisms
+    lender: Lender
+    seed: int
+
+    def once(self, checkpoint: str, ask: Callable[[], Meta]) -> Meta:
+        return Journal(self.lender.folder, checkpoint).once(ask)

@@ -15,17 +15,14 @@ import torch
 from torch import Tensor
 
 from pdmbrl.config.recipe import NetworkRecipe, SelectingRecipe
-from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.statistics import Floats, quantile
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.runs.journal import Journal
-from pdmbrl.world.lending import Lender
-from pdmbrl.world.objectives import prior_objective
-from pdmbrl.world.records import Records, drawn_rows
+from pdmbrl.world.lending import Borrower
+from pdmbrl.world.records import drawn_rows
 from pdmbrl.world.returns import RETURN_SPAN
-from pdmbrl.world.survey import Mechanisms
 
 # Where units keep to states of their own, as patients do, the codes would stand for those.
 _MOST_SPREAD_BETWEEN = 0.4
@@ -44,45 +41,27 @@ _COUNT_WEIGHT, _CLEAR_OF_NOISE = 0.5, 3.5
 
 
 @dataclass(frozen=True)
-class Selector:
-    """For a `world` whose scalers are fitted. Each step resumes from its checkpoint."""
+class Selector(Borrower):
+    """Each step resumes from its checkpoint."""
 
     recipe: SelectingRecipe
-    world: WorldModel
-    records: Records
-    mechanisms: Mechanisms
-    lender: Lender
-    seed: int
+    cloning: Objective
+    """The prior's objective."""
 
     def is_called_for(self) -> bool:
         """Whether the units pass through much the same states."""
-        journal = Journal(self.lender.folder, "overlap")
-        if saved := journal.restore():
-            return bool(saved[2]["is_called_for"])
-        shares = [
-            states.mean(1).square().sum(1) / states.square().sum(2).mean(1)
-            for states, _ in self._judged_examples("overlap")
-        ]
-        between = self.mechanisms.means("overlap").ask(
-            [torch.cat(shares)[:, None].double().cpu().numpy()], 1.0
-        )
-        is_called_for = bool(between[0] < _MOST_SPREAD_BETWEEN)
-        journal.save(0, {}, {"is_called_for": is_called_for})
-        return is_called_for
+        return bool(self.once("overlap", lambda: {"is_called_for": self._states_overlap()})["is_called_for"])
 
     def fit_prior(self, own: NetworkRecipe) -> None:
         """In place, on the prior's `own` rounds, and on lent ones too if the logs prove mixed."""
         assert self.world.prior is not None
-        objective = Objective(self._cloning.units, self._coded_examples, self._cloning.gradient)
+        objective = Objective(self.cloning.units, self._coded_examples, self.cloning.gradient)
         self.lender.trainer("prior", own).fit(self._network, objective, Journal(self.lender.folder, "prior"))
-        self.world.is_selective = self._is_mixed()
+        self.world.is_selective = self.once("mixture", lambda: {"is_mixed": self._is_mixed()})["is_mixed"]
         if self.world.is_selective and self.recipe.prior.rounds:
             self.lender.train("selecting", self._network, self.recipe.prior, objective)
-        self.world.prior.network = _fixed_at(self._network, self._blend())
-
-    @cached_property
-    def _cloning(self) -> Objective:
-        return prior_objective(self.world, self.records, None)
+        blend = self.once("behaviours", lambda: {"blend": self._blend()})["blend"]
+        self.world.prior.network = _fixed_at(self._network, blend)
 
     @cached_property
     def _network(self) -> EnsembleMLP:
@@ -105,7 +84,7 @@ class Selector:
         return torch.mean((outputs.tanh() - actions[:, None]).abs(), (2, 3))
 
     def _coded_examples(self, rows: Indices) -> tuple[Tensor, Tensor]:
-        states, actions = self._cloning.gather(rows)
+        states, actions = self.cloning.gather(rows)
         some = slice(None, None, max(1, rows.shape[1] // _ROWS_TO_ASSIGN))
         pointed_to = torch.nn.functional.one_hot((states.mean(1) @ self._directions).argmax(1), _CODES)
         misses = self._misses(states[:, some], actions[:, some]) - _HEAD_START * pointed_to
@@ -114,7 +93,7 @@ class Selector:
     def _judged_examples(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Every unit's states and actions, in blocks [units, rows, ...]."""
         rng = self.mechanisms.randomness.generator(f"{stage}_rows")
-        return map(self._cloning.gather, drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng))
+        return map(self.cloning.gather, drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng))
 
     def _unit_misses(self, stage: str) -> Floats:
         """[count, codes]. Sensitive."""
@@ -122,22 +101,22 @@ class Selector:
         found: Floats = misses.nan_to_num(2.0).clamp(min=1e-6).double().cpu().numpy()
         return found
 
+    def _states_overlap(self) -> bool:
+        shares = [
+            states.mean(1).square().sum(1) / states.square().sum(2).mean(1)
+            for states, _ in self._judged_examples("overlap")
+        ]
+        votes = torch.cat(shares)[:, None].double().cpu().numpy()
+        return bool(self.mechanisms.means("overlap").ask([votes], 1.0)[0] < _MOST_SPREAD_BETWEEN)
+
     def _is_mixed(self) -> bool:
-        journal = Journal(self.lender.folder, "mixture")
-        if saved := journal.restore():
-            return bool(saved[2]["is_mixed"])
         misses, means = self._unit_misses("mixture"), self.mechanisms.means("mixture")
         fits = misses <= _NEARLY * misses.min(1, keepdims=True) + _NEGLIGIBLE_MISS
         shares = means.ask([fits.astype(np.float64)], bound := math.sqrt(_CODES))
-        is_mixed = bool(shares.max() + 2 * means.deviation(bound) < _LEAST_COMMON_SHARE)
-        journal.save(0, {}, {"is_mixed": is_mixed})
-        return is_mixed
+        return bool(shares.max() + 2 * means.deviation(bound) < _LEAST_COMMON_SHARE)
 
     def _blend(self) -> list[float]:
         """Each code's weight: by its use, or in mixed logs all on the one with the most `_merits`."""
-        journal = Journal(self.lender.folder, "behaviours")
-        if saved := journal.restore():
-            return list(saved[2]["blend"])
         misses, tallies = self._unit_misses("behaviours"), self.mechanisms.tallies("behaviours")
         units, bound = np.arange(len(misses)), math.hypot(_COUNT_WEIGHT, 1)
         votes = np.column_stack([np.full(len(units), _COUNT_WEIGHT), self._merits(misses.min(1))])
@@ -148,7 +127,6 @@ class Selector:
         else:
             weights = is_used * np.maximum(counts, 1.0)
         blend: list[float] = (weights / weights.sum()).round(3).tolist()
-        journal.save(0, {}, {"blend": blend})
         return blend
 
     def _merits(self, misses: Floats) -> Floats:

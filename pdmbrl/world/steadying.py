@@ -12,21 +12,19 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pdmbrl.config.recipe import NetworkRecipe, SteadyingRecipe
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
 from pdmbrl.models.steadying import LARGEST_REACH, Steadying
-from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.statistics import Floats, NoisedMeans
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import Objective
-from pdmbrl.runs.journal import Journal
-from pdmbrl.world.lending import Lender
-from pdmbrl.world.records import Gather, Records, drawn_rows, on_device
+from pdmbrl.world.lending import Borrower
+from pdmbrl.world.records import Gather, drawn_rows, on_device
 from pdmbrl.world.returns import returns_to_go
-from pdmbrl.world.survey import Mechanisms
 from pdmbrl.world.trust import held_out_rows, tally, vote
 
 # Where some logged episodes last, the falls come from the logs' own scatter, which a clone does not share.
@@ -48,29 +46,14 @@ _BLOCK_ROWS = 16_384
 
 
 @dataclass(frozen=True)
-class SteadyingFitter:
-    """For a `world` whose scalers and prior are fitted. Each step resumes from its checkpoint."""
+class SteadyingFitter(Borrower):
+    """For a world whose prior is fitted too. Each step resumes from its checkpoint."""
 
     recipe: SteadyingRecipe
-    world: WorldModel
-    records: Records
-    mechanisms: Mechanisms
-    lender: Lender
-    seed: int
 
     def is_called_for(self) -> bool:
         """Whether nearly every episode ends in a fall, where staying up would have paid."""
-        journal, world = Journal(self.lender.folder, "falls"), self.world
-        if saved := journal.restore():
-            return bool(saved[2]["is_called_for"])
-        data = self.records.data
-        own_shares = self.records.unit_means(data.terminated[data.last_rows])
-        share = float(self.mechanisms.means("falls").ask([own_shares[:, None]], 1.0)[0])
-        usual_reward = float(world.targets.centre[-1])
-        is_goal = world.ending is not None and float(world.ending.reward.centre) > _GOAL_REWARD * usual_reward
-        is_called_for = share >= _LEAST_FALLING_SHARE and usual_reward > 0 and not is_goal
-        journal.save(0, {}, {"is_called_for": is_called_for})
-        return is_called_for
+        return bool(self.once("falls", lambda: {"is_called_for": self._falls_are_usual()})["is_called_for"])
 
     def fit(self) -> Steadying | None:
         """None unless, on steps that it was not fitted to, the correction goes with longer episodes."""
@@ -84,23 +67,28 @@ class SteadyingFitter:
                 records.steps(~held_out), self._departures(self._advantages(risks, _TRACE)), _slope_gradient
             ),
         )
-        journal = Journal(self.lender.folder, "steadying_check")
-        if saved := journal.restore():
-            sizes = saved[2]
-        else:
-            # By whole returns, so that no fault of the risks' network can pass for an action's effect.
-            gather = self._departures(self._advantages(risks, math.inf))
-            blocks = drawn_rows(
-                records.steps(held_out), _CHECKED_ROWS, self.mechanisms.randomness.generator("steadying_rows")
-            )
-            votes = np.concatenate([_votes(slope, gather, rows) for rows in blocks])
-            sizes = _checked_sizes(votes, self.mechanisms.means("steadying_check"))
-            journal.save(0, {}, sizes)
+        sizes = self.once("steadying_check", lambda: self._check(slope, risks, held_out))
         if not sizes:
             return None
         assert self.world.prior is not None
         actor = _as_actor(slope, self.world.prior.whitening, _GAIN / sizes["slope"])
         return Steadying(actor, min(_REACH * sizes["scatter"], LARGEST_REACH)).to(self.world.device)
+
+    def _falls_are_usual(self) -> bool:
+        data, world = self.records.data, self.world
+        own_shares = self.records.unit_means(data.terminated[data.last_rows])
+        share = float(self.mechanisms.means("falls").ask([own_shares[:, None]], 1.0)[0])
+        usual_reward = float(world.targets.centre[-1])
+        is_goal = world.ending is not None and float(world.ending.reward.centre) > _GOAL_REWARD * usual_reward
+        return share >= _LEAST_FALLING_SHARE and usual_reward > 0 and not is_goal
+
+    def _check(self, slope: EnsembleMLP, risks: Floats, held_out: NDArray[np.bool_]) -> dict[str, float]:
+        # By whole returns, so that no fault of the risks' network can pass for an action's effect.
+        gather = self._departures(self._advantages(risks, math.inf))
+        rng = self.mechanisms.randomness.generator("steadying_rows")
+        blocks = drawn_rows(self.records.steps(held_out), _CHECKED_ROWS, rng)
+        votes = np.concatenate([_votes(slope, gather, rows) for rows in blocks])
+        return _checked_sizes(votes, self.mechanisms.means("steadying_check"))
 
     @cached_property
     def _decisions(self) -> Gather:

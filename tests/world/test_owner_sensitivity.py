@@ -32,12 +32,10 @@ RECIPE = WorldRecipe(
     termination=NETWORK,
     trust_share=1.0,
 )
-LENDING_RECIPE = replace(
-    RECIPE,
-    model=replace(RECIPE.model, rounds=12),
-    steadying=SteadyingRecipe(NETWORK, NETWORK, 1.0),
-    selecting=SelectingRecipe(NETWORK, 1.0),
+SELECTING_RECIPE = replace(
+    RECIPE, model=replace(RECIPE.model, rounds=12), selecting=SelectingRecipe(NETWORK, 1.0)
 )
+STEADYING_RECIPE = replace(SELECTING_RECIPE, steadying=SteadyingRecipe(NETWORK, NETWORK, 1.0))
 LOCAL_RECIPE = replace(
     RECIPE, model=replace(NETWORK, members=2, local_epochs=1, batch_size=64, loss="likelihood", rounds=1)
 )
@@ -45,14 +43,12 @@ MECHANISMS = {
     *("scale_search", "scale_moments", "whitening", "episode_length", "termination_rate", "return_quantile"),
     *("dynamics", "prior", "start", "termination", "model_error"),
 }
-LENDING_MECHANISMS = {
-    "falls",
-    "steadying_check",
-    "overlap",
-    "mixture",
-    "close_clones",
-    "good_episodes",
-    "behaviours",
+SELECTING_MECHANISMS = MECHANISMS | {"overlap", "mixture", "close_clones", "good_episodes", "behaviours"}
+CASES = {
+    "one gradient": (RECIPE, MECHANISMS, 0),
+    "local epochs": (LOCAL_RECIPE, MECHANISMS, 0),
+    "selecting": (SELECTING_RECIPE, SELECTING_MECHANISMS, 3),
+    "steadying": (STEADYING_RECIPE, SELECTING_MECHANISMS | {"falls", "steadying_check"}, 6),
 }
 
 
@@ -95,7 +91,8 @@ def fit(
         # Asked, and then overruled, since most of these walks do not fall.
         patch.setattr(SteadyingFitter, "is_called_for", lambda fitter: is_called_for(fitter) or True)
         patch.setattr("pdmbrl.world.selecting._MOST_SPREAD_BETWEEN", 2.0)
-        patch.setattr("pdmbrl.world.selecting._LEAST_COMMON_SHARE", -1.0)
+        # Only logs that are not mixed are steadied.
+        patch.setattr("pdmbrl.world.selecting._LEAST_COMMON_SHARE", -1.0 if recipe.steadying else 9.0)
         fitter = WorldFitter(recipe, plans, OWNERS)
         world = fitter.fit(Records(data), fitter.initial_world(Spaces(2, (-1.0,), (1.0,))))
     assert Counter(heard.names) == {name: plan.rounds for name, plan in plans.items()}
@@ -111,12 +108,10 @@ def with_owner(data: Trajectories, own: Trajectories) -> Trajectories:
     )
 
 
-@pytest.mark.parametrize(
-    "recipe", [RECIPE, LOCAL_RECIPE, LENDING_RECIPE], ids=["one gradient", "local epochs", "lending"]
-)
+@pytest.mark.parametrize(("recipe", "mechanisms", "lent_rounds"), CASES.values(), ids=CASES)
 @pytest.mark.parametrize("size", [1.0, 1e6, np.nan])
 def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(
-    recipe: WorldRecipe, size: float
+    recipe: WorldRecipe, mechanisms: set[str], lent_rounds: int, size: float
 ) -> None:
     data = replace(walk(3 * OWNERS), owners=np.arange(3 * OWNERS) % OWNERS)
     own = walk(500, horizon=12, seed=1)
@@ -127,7 +122,8 @@ def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(
     before, world = fit(data, recipe, None)
     after, larger_world = fit(larger, recipe, before)
     assert (after.names, after.sensitivities) == (before.names, before.sensitivities)
-    moves = dict.fromkeys(MECHANISMS | LENDING_MECHANISMS if recipe.steadying else MECHANISMS, 0.0)
+    assert world.lent_rounds == lent_rounds
+    moves = dict.fromkeys(mechanisms, 0.0)
     assert set(before.names) == moves.keys()
     for name, bound, old, new in zip(
         before.names, before.sensitivities, before.sums, after.sums, strict=True
