@@ -157,12 +157,14 @@ class TappedFitter(WorldFitter):
     def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
         return _FedAvg(**vars(super().trainer(name, network)), listener=self.listener)
 
-    def pretrain(self, world: WorldModel, recipe: PretrainingRecipe) -> None:
+    def pretrain(self, world: WorldModel, recipe: PretrainingRecipe) -> Tensor | None:
         """It is handed no record, and is slow, so it runs once."""
+        dynamics = world.dynamics
+        assert dynamics is not None
 
-        def ask() -> tuple[dict[str, Tensor], Round]:
-            WorldFitter.pretrain(self, world, recipe)
-            return world.dynamics.state_dict() if world.dynamics else {}, Round()
+        def ask() -> tuple[tuple[Tensor | None, dict[str, Tensor]], Round]:
+            return (WorldFitter.pretrain(self, world, recipe), dynamics.state_dict()), Round()
 
-        assert world.dynamics is not None
-        world.dynamics.load_state_dict(self.listener.answer("pretraining", ask))
+        explored, weights = self.listener.answer("pretraining", ask)
+        dynamics.load_state_dict(weights)
+        return explored

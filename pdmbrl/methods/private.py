@@ -19,6 +19,7 @@ _WIDTH_FOR_CHANCE = 3.0
 _UNIT_SHARE = 0.85
 _PRIOR_SHARES = (0.1, 0.85)
 _SHORT_PRETRAINING, _LONG_PRETRAINING = PretrainingRecipe(12_000, 200_000), PretrainingRecipe(50_000, 400_000)
+_EXPLORATIONS = 3
 # Public steps are free, so they pay for a deep network, if there is budget enough to correct it.
 _PRETRAINED_HIDDEN, _SHARE_TO_CORRECT_IT = (128, 128, 128), 0.5
 
@@ -37,6 +38,8 @@ class Private(Method):
         else:
             model, prior = (_small_networks if problem.is_small else _large_networks)(problem, cohort)
         pretraining = _LONG_PRETRAINING if len(model.hidden) > 2 else _SHORT_PRETRAINING
+        if _is_worth_exploring(problem):
+            pretraining = replace(pretraining, explorations=_EXPLORATIONS)
         return WorldRecipe(
             shared.statistics_share(problem, cohort),
             shared.WHITENING_SHARE,
@@ -49,7 +52,8 @@ class Private(Method):
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         if algorithm != "sac" and trust.is_mostly_chance(problem):
             return trust.ppo_from_scratch(problem)
-        is_from_scratch = (problem.is_small or problem.random_behaviour) and not problem.is_discrete
+        is_unguided = problem.random_behaviour and not problem.is_explored
+        is_from_scratch = (problem.is_small or is_unguided) and not problem.is_discrete
         is_ppo = (algorithm or ("sac" if is_from_scratch else "ppo")) == "ppo"
         return trust.residual_ppo(problem) if is_ppo else trust.sac(problem)
 
@@ -60,6 +64,12 @@ class Private(Method):
         # An environment of plain numbers is as good as always one of physics, which a network learns well.
         may_be_chance = not problem.has_env or bool(problem.columns.categories)
         return problem.is_discrete and may_be_chance and (problem.has_reward or problem.has_formula)
+
+
+def _is_worth_exploring(problem: Problem) -> bool:
+    """Noise on the prior's actions covers a small task already."""
+    is_rewarded = problem.has_reward or problem.has_formula
+    return problem.has_simulator and is_rewarded and not (problem.is_small or problem.is_discrete)
 
 
 def smallest_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:

@@ -25,6 +25,7 @@ class Problem:
     task_size: str = "auto"
     has_public: bool = False
     """Whether there is a public simulator, or public logs, to pre-train on."""
+    has_simulator: bool = False
     schema: Schema | None = None
     """Left out, the columns are plain numbers."""
     has_formula: bool = False
@@ -37,6 +38,7 @@ class Problem:
     slowness: float | None = None
     measured_error: ModelError | None = None
     is_steadied: bool = False
+    is_explored: bool = False
 
     @cached_property
     def columns(self) -> Schema:

@@ -26,6 +26,8 @@ _ERROR_OF_CHANCE = 0.12
 _ERROR_OF_A_GUESS = 0.7
 # A fall can be set in motion long before it happens, and a small mistake is enough.
 _FALL_FACTOR = 4
+# Random logs never hold an action for long, so the model cannot know what that does.
+_PERSISTENCE_WEIGHT = 20.0
 _LEAST_ANCHOR, _COARSEST_FOR_BOLDNESS = 0.02, 0.7
 
 
@@ -76,7 +78,7 @@ def sac(problem: Problem) -> PolicyRecipe:
         model_noise=ppo.model_noise,
         rollout_length=ppo.rollout_length,
         wandered_starts=ppo.wandered_starts,
-        persistence_weight=ppo.persistence_weight,
+        persistence_weight=_PERSISTENCE_WEIGHT * problem.random_behaviour,
     )
 
 
@@ -150,15 +152,27 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
     )
     if not problem.random_behaviour:
         return _bolder(recipe, coarseness)
-    # No prior is worth keeping to. But random logs never hold an action for long, so the model cannot know
-    # what that does.
+    # No prior is worth keeping to.
+    penalty_weight = round(recipe.penalty_weight / 10, 2)
+    recipe = replace(recipe, updates=6400, anchor=0.005, exploration=0.3, penalty_weight=penalty_weight)
+    if not problem.is_explored:
+        return replace(recipe, persistence_weight=_PERSISTENCE_WEIGHT)
+    # The model holds far beyond the logs, but roughly, as the simulator does.
+    return replace(recipe, actor_learning_rate=3e-3, halt=6.0, model_noise=max(recipe.model_noise, 0.3))
+
+
+def exploring_ppo(problem: Problem) -> PolicyRecipe:
+    """Bolder than the final policy will be, since the simulator corrects whatever fault it finds."""
+    recipe = residual_ppo(replace(problem, is_explored=True))
     return replace(
         recipe,
-        updates=6400,
-        anchor=0.005,
-        penalty_weight=round(recipe.penalty_weight / 10, 2),
-        persistence_weight=20.0,
-        exploration=0.3,
+        updates=3200,
+        actor_learning_rate=3e-3,
+        discount=max(recipe.discount, 0.97),
+        rollout_length=max(recipe.rollout_length, min(100, problem.horizon or USUAL_HORIZON)),
+        anchor=min(recipe.anchor, 0.1),
+        penalty_weight=round(recipe.penalty_weight / 3, 2),
+        halt=5.0,
     )
 
 

@@ -220,6 +220,7 @@ class WorldDescription(Stored):
     samples: bool = False
     mixes_chance: bool = False
     is_selective: bool = False
+    is_explored: bool = False
     lent_rounds: Annotated[int, Field(ge=0, le=limits.MAX_ROUNDS)] = 0
     effects: Annotated[list[CellsDescription], Field(max_length=4)] = Field(default_factory=list)
     guarantee: StatedGuarantee

@@ -101,6 +101,7 @@ class StoredWorld:
         world.action_power, world.error = description.action_power, description.error
         world.needs_termination_fn, world.samples = description.needs_termination_fn, description.samples
         world.is_selective, world.lent_rounds = description.is_selective, description.lent_rounds
+        world.is_explored = description.is_explored
         world.use_formula(description.settings.reward_formula)
         return world
 

@@ -68,6 +68,8 @@ class WorldModel(nn.Module):
         self.steadying: Steadying | None = None
         # Whether the prior clones one of several logged behaviours.
         self.is_selective = False
+        # Whether the dynamics were pre-trained where learned policies go.
+        self.is_explored = False
         # Of those planned for the dynamics, that went to the prior.
         self.lent_rounds = 0
         self.categories = Categories(schema.category_slots) if schema.categories else None
@@ -310,6 +312,7 @@ class WorldModel(nn.Module):
             "needs_termination_fn": self.needs_termination_fn,
             "samples": self.samples,
             "is_selective": self.is_selective,
+            "is_explored": self.is_explored,
             "mixes_chance": self.chance_mixing is not None,
         }
         optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from pdmbrl.common.compute import Compute, choose_compute
@@ -22,6 +22,7 @@ from pdmbrl.methods.keys import warn_of_network_keys, warn_unused
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.models.world import Spaces
+from pdmbrl.pipeline.exploring import learn_explorer
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
 from pdmbrl.pipeline.planning import plan_budget
@@ -87,9 +88,9 @@ class WorldStage:
             stage = replace(stage, start=config.start)
         if sources is None:
             return stage
-        return replace(
-            stage, problem=replace(problem, has_public=True), public=config.public, sources=sources
-        )
+        problem = replace(problem, has_public=True, has_simulator=sources.simulator is not None)
+        sources = replace(sources, explore=partial(learn_explorer, problem, compute))
+        return replace(stage, problem=problem, public=config.public, sources=sources)
 
     def check(self, keys: Collection[str], units: int) -> None:
         """Before any budget is claimed: warn of `keys` that would have no effect, and of too few `units`."""

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch import Tensor
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import NetworkRecipe, PretrainingRecipe, WorldRecipe
@@ -23,7 +24,7 @@ from pdmbrl.privacy.fedavg import FedAvg, Server
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.selection import NoisedNames
-from pdmbrl.privacy.updates import LocalTraining, Objective
+from pdmbrl.privacy.updates import LocalTraining, Objective, Probes
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.tasks.formula import Formula
@@ -154,8 +155,8 @@ class WorldFitter:
             self._calibrate(records, world)
         return world
 
-    def pretrain(self, world: WorldModel, recipe: PretrainingRecipe) -> None:
-        pretrain(world, self.public, recipe, Journal(self.folder, "pretraining"), self.seed)
+    def pretrain(self, world: WorldModel, recipe: PretrainingRecipe) -> Tensor | None:
+        return pretrain(world, self.public, recipe, self.folder, self.seed)
 
     def _fit_prior(self, records: Records, world: WorldModel, survey: Survey, lender: Lender) -> None:
         """With some of the dynamics' rounds, if the logs call for that."""
@@ -173,13 +174,13 @@ class WorldFitter:
             world.steadying = fitter.fit() if fitter.is_called_for() else None
 
     def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
-        if pretraining := self.recipe.pretraining:
-            self.pretrain(world, pretraining)
+        explored = self.pretrain(world, self.recipe.pretraining) if self.recipe.pretraining else None
+        world.is_explored = explored is not None
         held_out = trust.held_out_rows(records) if self.recipe.trust_share else None
-        objective = objectives.dynamics_objective(world, records, recipe, held_out)
+        objective = objectives.dynamics_objective(world, records, recipe, held_out, explored)
         self._train("dynamics", recipe, world, objective, lent=world.lent_rounds)
         if recipe.draws:
-            _replace_by_draws(world, recipe.draws, self.seed)
+            _replace_by_draws(world, fitted_probes(world, explored), recipe.draws, self.seed)
         if held_out is None:
             return
         journal = Journal(self.folder, "model_error")
@@ -265,10 +266,10 @@ def _drawing_enough(recipe: NetworkRecipe, world: WorldModel) -> NetworkRecipe:
     return replace(recipe, batch_size=rows_worth_drawing(world, recipe.batch_size))
 
 
-def _replace_by_draws(world: WorldModel, pairs: int, seed: int) -> None:
+def _replace_by_draws(world: WorldModel, probes: Probes, pairs: int, seed: int) -> None:
     """An ensemble for the price of one network, where members trained side by side would split the budget."""
     assert world.dynamics is not None
     network = world.dynamics.network
     assert isinstance(network, EnsembleMLP)
-    world.dynamics.network = network.stacked(draws_around(network, fitted_probes(world), pairs, seed))
+    world.dynamics.network = network.stacked(draws_around(network, probes, pairs, seed))
     world.dynamics.draws = pairs

@@ -44,9 +44,13 @@ def _favouring_edges(records: Records, keep: NDArray[np.bool_] | None) -> Units:
 
 
 def dynamics_objective(
-    world: WorldModel, records: Records, recipe: NetworkRecipe, held_out: NDArray[np.bool_] | None = None
+    world: WorldModel,
+    records: Records,
+    recipe: NetworkRecipe,
+    held_out: NDArray[np.bool_] | None = None,
+    explored: Tensor | None = None,
 ) -> Objective:
-    """On every step that shows where it led, but those `held_out` [rows]."""
+    """On every step that shows where it led, but those `held_out` [rows]. `explored` joins the probes."""
     keep = records.teaching_rows if held_out is None else records.teaching_rows & ~held_out
     unit_share = recipe.unit_share * (
         world.horizon >= _LONG_EPISODE and not (world.ending or recipe.local_epochs)
@@ -55,7 +59,7 @@ def dynamics_objective(
         _favouring_edges(records, keep),
         records.transitions(world),
         dynamics_gradient(world, recipe.loss, recipe.huber_width, unit_share),
-        probes=training_probes(world) if recipe.curvature == "rollouts" else None,
+        probes=training_probes(world, explored) if recipe.curvature == "rollouts" else None,
     )
 
 

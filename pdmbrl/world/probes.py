@@ -1,5 +1,6 @@
 """Stand-ins for the data, as inputs to the dynamics. They are made from noised values, and from no record."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -12,16 +13,31 @@ from pdmbrl.privacy.updates import Probes
 _SETTLING_STEPS, _WANDERING_STEPS = 12, 256
 # In spreads from the centre.
 _FURTHEST = 4.0
+_EXPLORED_SHARE = 0.4
 
 
-def training_probes(world: WorldModel) -> Probes:
+def training_probes(world: WorldModel, explored: Tensor | None = None) -> Probes:
     """Broad ones, for a model that is still learning. Its own long rollouts would miss most of the data."""
-    return Probes(partial(_settled, world), world.spaces.target_dim)
+    return Probes(_mixed(partial(_settled, world), explored), world.spaces.target_dim)
 
 
-def fitted_probes(world: WorldModel) -> Probes:
+def fitted_probes(world: WorldModel, explored: Tensor | None = None) -> Probes:
     """Narrow ones: where the noised prior goes in the fitted model."""
-    return Probes(partial(_wandered, world), world.spaces.target_dim)
+    return Probes(_mixed(partial(_wandered, world), explored), world.spaces.target_dim)
+
+
+def _mixed(make: Callable[[int, int], Tensor], explored: Tensor | None) -> Callable[[int, int], Tensor]:
+    """With some inputs `explored` in a simulator, so that noise does not undo what was learned there."""
+    if explored is None:
+        return make
+
+    def inputs(count: int, seed: int) -> Tensor:
+        found, generator = make(count, seed), torch.Generator().manual_seed(seed)
+        places = torch.randperm(count, generator=generator)[: int(_EXPLORED_SHARE * count)]
+        found[places] = explored[torch.randint(len(explored), places.shape, generator=generator)]
+        return found
+
+    return inputs
 
 
 def _settled(world: WorldModel, count: int, seed: int) -> Tensor:

@@ -1,0 +1,110 @@
+"""Pre-training where learned policies go in a public simulator."""
+
+import json
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pdmbrl
+from pdmbrl.methods.trust import exploring_ppo
+from pdmbrl.world import objectives, public
+from tests.rough_simulators import Cart
+from tests.tiny_runs import TINY_PRIOR, run_train
+
+CART = (
+    *(
+        "env=tests.rough_simulators:Cart-v0",
+        "public.env=tests.rough_simulators:WeakCart-v0",
+        "task_size=large",
+    ),
+    *("privacy.epsilon=8", "privacy.noise_seed=1", "model.hidden=[32,32]", "prior.hidden=[8]"),
+    *("model.sampling_rate=1", "prior.sampling_rate=1", "model.batch_size=16", "prior.batch_size=16"),
+)
+LEARNING = (
+    *("prior.rounds=30", "model.rounds=30", "public.steps=25600", "public.updates=2000"),
+    *("policy.updates=640", "policy.rollouts=128", "policy.batch_size=256"),
+)
+BRIEF = (*TINY_PRIOR, "model.rounds=9", "public.steps=256", "public.updates=40", "stage=model")
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    cart, rng, rows = Cart(), np.random.default_rng(0), []
+    for seed in range(500):
+        speed = cart.reset(seed=seed)[0]
+        for action in rng.uniform(-1, 1, (Cart.STEPS, 1)):
+            reached, reward, *_ = cart.step(action)
+            rows.append((speed, action, reward, reached))
+            speed = reached
+    names = ("observations", "actions", "rewards", "next_observations")
+    ends = np.arange(1, len(rows) + 1) % Cart.STEPS == 0
+    path = tmp_path_factory.mktemp("cart") / "random.npz"
+    columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+    np.savez(path, **columns, timeouts=ends, terminals=np.zeros_like(ends))
+    return f"dataset={path}"
+
+
+def shrink_explorers(monkeypatch, updates, rollouts):
+    sizes = {"updates": updates, "rollouts": rollouts, "batch_size": 2 * rollouts}
+    monkeypatch.setattr(
+        "pdmbrl.pipeline.exploring.exploring_ppo", lambda problem: replace(exploring_ppo(problem), **sizes)
+    )
+
+
+@pytest.fixture(autouse=True)
+def tiny_explorers(monkeypatch):
+    shrink_explorers(monkeypatch, 64, 8)
+
+
+def released(run: Path, name: str) -> dict:
+    return json.loads((run / "release" / name).read_text())
+
+
+def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, logs, monkeypatch):
+    shrink_explorers(monkeypatch, 640, 64)
+    earned, simulate = [], public.simulate
+
+    def watched(*given):
+        earned.append((steps := simulate(*given)).rewards.mean())
+        return steps
+
+    monkeypatch.setattr(public, "simulate", watched)
+    explored = run_train(tmp_path / "explored", logs, *CART, *LEARNING).out
+    monkeypatch.setattr("pdmbrl.methods.private._EXPLORATIONS", 0)
+    plain = run_train(tmp_path / "plain", logs, *CART, *LEARNING).out
+
+    # At full thrust the limit is reached after 18 steps, so a policy can earn 92% of this.
+    most = Cart.LIMIT * Cart.STEPS
+    returns = [pdmbrl.evaluate(pdmbrl.EvaluateConfig(run, 5)).mean_return / most for run in (explored, plain)]
+    assert returns[0] > 0.5 > returns[1]
+    assert min(earned[1:4]) > 0.5 * Cart.LIMIT > 0.1 * Cart.LIMIT > earned[0]
+    assert released(explored, "privacy.json")["events"] == released(plain, "privacy.json")["events"]
+
+
+@pytest.mark.parametrize("stopped_in", ["simulate", "fine-tuning"])
+def test_a_stopped_run_resumes_to_the_same_model(tmp_path, logs, monkeypatch, stopped_in):
+    unbroken = run_train(tmp_path / "unbroken", logs, *CART, *BRIEF).out
+    owner, name = (objectives, "dynamics_objective") if stopped_in == "fine-tuning" else (public, stopped_in)
+    original, calls = getattr(owner, name), []
+
+    def interrupting(*given):
+        calls.append(name)
+        if len(calls) == (1 if owner is objectives else 3):
+            os.kill(os.getpid(), signal.SIGINT)
+        return original(*given)
+
+    monkeypatch.setattr(owner, name, interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        run_train(tmp_path / "run", logs, *CART, *BRIEF)
+    resumed = pdmbrl.train(pdmbrl.saved_config(tmp_path / "run")).out
+    models = [(run / "release" / "world_model.safetensors").read_bytes() for run in (resumed, unbroken)]
+    assert models[0] == models[1]
+
+
+def test_the_least_pretraining_still_runs(tmp_path, logs):
+    run = run_train(tmp_path / "run", logs, *CART, *BRIEF, "public.updates=1", "public.steps=1").out
+    assert released(run, "config.json")["pretraining"]["explorations"] == 3
