@@ -44,7 +44,7 @@ class PretrainingRecipe:
     batch_size: int = 256
     learning_rate: float = 4e-3
     explorations: int = 0
-    """Times that a policy is learned in the model so far, and then drives the simulator."""
+    """On random logs, times that a policy is learned in the model so far, and then drives the simulator."""
 
 
 @dataclass(frozen=True)

@@ -163,14 +163,12 @@ def residual_ppo(problem: Problem) -> PolicyRecipe:
 
 def exploring_ppo(problem: Problem) -> PolicyRecipe:
     """Bolder than the final policy will be, since the simulator corrects whatever fault it finds."""
-    recipe = residual_ppo(replace(problem, is_explored=True))
+    recipe = residual_ppo(replace(problem, random_behaviour=True, is_explored=True))
     return replace(
         recipe,
         updates=3200,
-        actor_learning_rate=3e-3,
         discount=max(recipe.discount, 0.97),
         rollout_length=max(recipe.rollout_length, min(100, problem.horizon or USUAL_HORIZON)),
-        anchor=min(recipe.anchor, 0.1),
         penalty_weight=round(recipe.penalty_weight / 3, 2),
         halt=5.0,
     )

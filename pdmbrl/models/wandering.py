@@ -37,6 +37,12 @@ def action_noise(world: WorldModel, observations: Tensor) -> float:
     return max(0.25, max(0.0, min(world.action_power, 1.0) - explained) ** 0.5)
 
 
+def explains_little(world: WorldModel, observations: Tensor) -> bool:
+    """Whether the prior accounts for hardly any of the logged actions, judged at `observations`."""
+    explained = float(world.actions(world.prior_actions(observations)).square().mean(1).median())
+    return explained < 0.1 * world.action_power
+
+
 def appraise(world: WorldModel) -> tuple[bool, float]:
     """Whether the prior explains little of the logged actions, and the error that the dynamics expect.
 
@@ -44,9 +50,8 @@ def appraise(world: WorldModel) -> tuple[bool, float]:
     """
     generator = torch.Generator(world.device).manual_seed(0)
     observations, actions = wander(world, 64, 64, generator)
-    explained = float(world.actions(world.prior_actions(observations)).square().mean(1).median())
     error = world.step(observations, actions, generator).deviations.mean((0, 2)).median()
-    return explained < 0.1 * world.action_power, float(error)
+    return explains_little(world, observations), float(error)
 
 
 def length_ratio(world: WorldModel) -> float:

@@ -6,7 +6,6 @@ from pdmbrl.common.compute import Compute
 from pdmbrl.methods.problem import Problem
 from pdmbrl.methods.trust import exploring_ppo
 from pdmbrl.models.policy import Policy
-from pdmbrl.models.wandering import appraise
 from pdmbrl.models.world import WorldModel
 from pdmbrl.policy.learners import learner_named
 from pdmbrl.policy.rewards import reward_scale
@@ -18,6 +17,6 @@ def learn_explorer(
     problem: Problem, compute: Compute, world: WorldModel, journal: Journal, seed: int
 ) -> Policy:
     """In dynamics that have seen public steps alone."""
-    recipe = exploring_ppo(replace(problem, horizon=world.horizon, random_behaviour=appraise(world)[0]))
+    recipe = exploring_ppo(replace(problem, horizon=world.horizon))
     learner, reward = learner_named(recipe.algorithm), reward_scale(world, seed)
     return train_policy(world, learner, recipe, reward, compute, seed, journal, is_watched=False)

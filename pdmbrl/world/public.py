@@ -1,7 +1,7 @@
 """Pre-training the dynamics on a public simulator and public logs. Nothing here reads a private record."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,20 +13,21 @@ from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.config.recipe import PretrainingRecipe
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.models.policy import Policy
+from pdmbrl.models.wandering import explains_little
 from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.adam import Adam
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.tasks.task import Task
 from pdmbrl.world.coding import coded
-from pdmbrl.world.examples import dynamics_gradient, examples
+from pdmbrl.world.examples import dynamics_gradient, examples, on_device
 from pdmbrl.world.simulating import noised_explorer, noised_prior, simulate
 
 _UPDATES_PER_CHECK, _HUBER_WIDTH, _MOST_LOGGED_STEPS = 500, 0.2, 2_000_000
 # The share of the updates that comes before the last exploration, and of those over which the rate falls to
 # nothing before each, so that the explorer learns in a model that has settled.
 _EXPLORING_SHARE, _SETTLING_SHARE = 0.54, 0.03
-_KEPT_INPUTS = 16_384
+_KEPT_INPUTS, _TRIAL_STEPS = 16_384, 4096
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ def pretrain(
         load_into(state, saved[1])
         if done == recipe.updates:
             return saved[1]["explored"].to(world.device) if "explored" in saved[1] else None
+    if recipe.explorations and not _logs_are_random(world, sources, recipe, seed):
+        # The policy will stay near the prior, and so near the prior's steps.
+        recipe = replace(recipe, explorations=0)
     found = _examples(world, coded(sources.logs, world.observations)) if sources.logs else []
     loss_gradient = dynamics_gradient(world, "huber", _HUBER_WIDTH)
     gradient = torch.zeros_like(network.weights)
@@ -76,6 +80,14 @@ def pretrain(
             if last == end or journal.due():
                 journal.save(last, state, {})
     return state.get("explored")
+
+
+def _logs_are_random(world: WorldModel, sources: PublicSources, recipe: PretrainingRecipe, seed: int) -> bool:
+    """By the prior alone, which pre-training leaves as it is, so that a resumed run finds the same."""
+    assert sources.simulator is not None
+    count = min(_TRIAL_STEPS, recipe.simulator_steps)
+    steps = simulate(world, sources.simulator, noised_prior(world, seed), count, seed)
+    return explains_little(world, on_device(steps.observations, world))
 
 
 def _phase_edges(recipe: PretrainingRecipe) -> list[int]:

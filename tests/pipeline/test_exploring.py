@@ -31,21 +31,24 @@ LEARNING = (
 BRIEF = (*TINY_PRIOR, "model.rounds=9", "public.steps=256", "public.updates=40", "stage=model")
 
 
-@pytest.fixture(scope="module")
-def logs(tmp_path_factory):
+def write_logs(path: Path, least_thrust: float) -> str:
     cart, rng, rows = Cart(), np.random.default_rng(0), []
     for seed in range(500):
         speed = cart.reset(seed=seed)[0]
-        for action in rng.uniform(-1, 1, (Cart.STEPS, 1)):
+        for action in rng.uniform(least_thrust, 1, (Cart.STEPS, 1)):
             reached, reward, *_ = cart.step(action)
             rows.append((speed, action, reward, reached))
             speed = reached
     names = ("observations", "actions", "rewards", "next_observations")
     ends = np.arange(1, len(rows) + 1) % Cart.STEPS == 0
-    path = tmp_path_factory.mktemp("cart") / "random.npz"
     columns = dict(zip(names, zip(*rows, strict=True), strict=True))
     np.savez(path, **columns, timeouts=ends, terminals=np.zeros_like(ends))
     return f"dataset={path}"
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    return write_logs(tmp_path_factory.mktemp("cart") / "random.npz", -1)
 
 
 def shrink_explorers(monkeypatch, updates, rollouts):
@@ -81,7 +84,7 @@ def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, l
     most = Cart.LIMIT * Cart.STEPS
     returns = [pdmbrl.evaluate(pdmbrl.EvaluateConfig(run, 5)).mean_return / most for run in (explored, plain)]
     assert returns[0] > 0.5 > returns[1]
-    assert min(earned[1:4]) > 0.5 * Cart.LIMIT > 0.1 * Cart.LIMIT > earned[0]
+    assert min(earned[2:5]) > 0.5 * Cart.LIMIT > 0.1 * Cart.LIMIT > max(earned[:2])
     assert released(explored, "privacy.json")["events"] == released(plain, "privacy.json")["events"]
 
 
@@ -93,7 +96,7 @@ def test_a_stopped_run_resumes_to_the_same_model(tmp_path, logs, monkeypatch, st
 
     def interrupting(*given):
         calls.append(name)
-        if len(calls) == (1 if owner is objectives else 3):
+        if len(calls) == (1 if owner is objectives else 4):
             os.kill(os.getpid(), signal.SIGINT)
         return original(*given)
 
@@ -103,6 +106,13 @@ def test_a_stopped_run_resumes_to_the_same_model(tmp_path, logs, monkeypatch, st
     resumed = pdmbrl.train(pdmbrl.saved_config(tmp_path / "run")).out
     models = [(run / "release" / "world_model.safetensors").read_bytes() for run in (resumed, unbroken)]
     assert models[0] == models[1]
+
+
+def test_logs_of_a_policy_are_not_explored_beyond(tmp_path, monkeypatch):
+    monkeypatch.setattr(public, "noised_explorer", lambda *_: pytest.fail("An explorer drove the simulator."))
+    driven = write_logs(tmp_path / "driven.npz", 0.5)
+    run = run_train(tmp_path / "run", driven, *CART, *BRIEF, "prior.rounds=30").out
+    assert released(run, "config.json")["pretraining"]["explorations"] == 3
 
 
 def test_the_least_pretraining_still_runs(tmp_path, logs):
