@@ -69,7 +69,7 @@ class Private(Method):
 def _is_worth_exploring(problem: Problem) -> bool:
     """Noise on the prior's actions covers a small task already."""
     is_rewarded = problem.has_reward or problem.has_formula
-    return problem.has_simulator and is_rewarded and not (problem.is_small or problem.is_discrete)
+    return problem.can_explore and is_rewarded and not (problem.is_small or problem.is_discrete)
 
 
 def smallest_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:

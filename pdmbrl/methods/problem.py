@@ -25,7 +25,8 @@ class Problem:
     task_size: str = "auto"
     has_public: bool = False
     """Whether there is a public simulator, or public logs, to pre-train on."""
-    has_simulator: bool = False
+    can_explore: bool = False
+    """Whether there is a public simulator, and the model alone says what a policy earns and when it ends."""
     schema: Schema | None = None
     """Left out, the columns are plain numbers."""
     has_formula: bool = False

@@ -1,5 +1,6 @@
 """Policies that show pre-training where in a public simulator a learned policy will go."""
 
+from copy import copy
 from dataclasses import replace
 
 from pdmbrl.common.compute import Compute
@@ -14,9 +15,11 @@ from pdmbrl.runs.journal import Journal
 
 
 def learn_explorer(
-    problem: Problem, compute: Compute, world: WorldModel, journal: Journal, seed: int
+    problem: Problem, compute: Compute, formula: str | None, world: WorldModel, journal: Journal, seed: int
 ) -> Policy:
     """In dynamics that have seen public steps alone."""
+    world = copy(world)
+    world.use_formula(formula)
     recipe = exploring_ppo(replace(problem, horizon=world.horizon))
     learner, reward = learner_named(recipe.algorithm), reward_scale(world, seed)
     return train_policy(world, learner, recipe, reward, compute, seed, journal, is_watched=False)

@@ -71,7 +71,8 @@ class PolicyStage:
             has_formula=world.formula is not None or world.reward_fn is not None,
             slowness=slowness(world),
             length_ratio=length_ratio(world),
-            is_explored=world.is_explored,
+            # The explorers went where the run's first reward led.
+            is_explored=world.is_explored and not own_reward,
             is_steadied=world.steadying is not None,
         )
         is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None and not own_reward

@@ -88,8 +88,9 @@ class WorldStage:
             stage = replace(stage, start=config.start)
         if sources is None:
             return stage
-        problem = replace(problem, has_public=True, has_simulator=sources.simulator is not None)
-        sources = replace(sources, explore=partial(learn_explorer, problem, compute))
+        can_explore = not (sources.simulator is None or config.reward or own.reward_fn or own_termination)
+        problem = replace(problem, has_public=True, can_explore=can_explore)
+        sources = replace(sources, explore=partial(learn_explorer, problem, compute, stage.formula))
         return replace(stage, problem=problem, public=config.public, sources=sources)
 
     def check(self, keys: Collection[str], units: int) -> None:
@@ -174,6 +175,8 @@ class WorldStage:
         )
         world.needs_termination_fn = self.own.termination_fn is not None
         settings = self._settings(spaces, guarantee) | asdict(fitter.recipe) | fitted
+        if settings.get("pretraining") and not world.is_explored:
+            settings["pretraining"]["explorations"] = 0
         if world.error is not None:
             settings["model_error"] = world.error.model_dump()
         meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}

@@ -43,7 +43,7 @@ def pretrain(
 ) -> Tensor | None:
     """Fit the dynamics in place. The world's scalers and prior are noised already, so this is free.
 
-    Returns a sample of the inputs [rows, in], if explorers took them beyond the states of the logs.
+    Returns a sample of the simulated inputs [rows, in], if explorers took them beyond the states of the logs.
     """
     assert world.dynamics is not None
     network, journal = world.dynamics.network, Journal(folder, "pretraining")
@@ -58,6 +58,7 @@ def pretrain(
         # The policy will stay near the prior, and so near the prior's steps.
         recipe = replace(recipe, explorations=0)
     found = _examples(world, coded(sources.logs, world.observations)) if sources.logs else []
+    logged = sum(len(inputs) for inputs, _ in found)
     loss_gradient = dynamics_gradient(world, "huber", _HUBER_WIDTH)
     gradient = torch.zeros_like(network.weights)
     layers, gradient_layers = network.layers(network.weights), network.layers(gradient)
@@ -67,7 +68,7 @@ def pretrain(
         inputs, targets = map(torch.cat, zip(*found, strict=True))
         found = [(inputs, targets)]
         if phase and end == recipe.updates:
-            rows = np.random.default_rng(seed).integers(len(inputs), size=_KEPT_INPUTS)
+            rows = np.random.default_rng(seed).integers(logged, len(inputs), size=_KEPT_INPUTS)
             state["explored"] = inputs[torch.from_numpy(rows).to(world.device)]
         for first in track(range(max(start, done), end, _UPDATES_PER_CHECK), "pre-training"):
             rng, last = np.random.default_rng([seed, first]), min(first + _UPDATES_PER_CHECK, end)

@@ -88,6 +88,29 @@ def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, l
     assert released(explored, "privacy.json")["events"] == released(plain, "privacy.json")["events"]
 
 
+def test_explorers_follow_a_reward_formula(tmp_path, logs, monkeypatch):
+    shrink_explorers(monkeypatch, 640, 64)
+    speeds, simulate = [], public.simulate
+
+    def watched(*given):
+        speeds.append((steps := simulate(*given)).next_observations.mean())
+        return steps
+
+    monkeypatch.setattr(public, "simulate", watched)
+    backwards = ("reward_formula=-next.obs_0", "prior.rounds=30", "public.steps=25600", "public.updates=2000")
+    run_train(tmp_path / "run", logs, *CART, *BRIEF, *backwards)
+    assert max(speeds[2:5]) < -0.5 * Cart.LIMIT
+
+
+def test_a_policy_for_another_reward_does_not_rely_on_the_explorers(tmp_path, logs):
+    model = run_train(tmp_path / "model", logs, *CART, *BRIEF, "model.rounds=30").out
+    brief = (f"from={model}", "policy.algorithm=ppo", "policy.updates=4", "policy.rollouts=8")
+    same = run_train(tmp_path / "same", *brief).out
+    other = run_train(tmp_path / "other", *brief, "reward_formula=-next.obs_0").out
+    weights = [released(run, "config.json")["policy"]["persistence_weight"] for run in (same, other)]
+    assert weights[0] == 0 < weights[1]
+
+
 @pytest.mark.parametrize("stopped_in", ["simulate", "fine-tuning"])
 def test_a_stopped_run_resumes_to_the_same_model(tmp_path, logs, monkeypatch, stopped_in):
     unbroken = run_train(tmp_path / "unbroken", logs, *CART, *BRIEF).out
@@ -112,7 +135,7 @@ def test_logs_of_a_policy_are_not_explored_beyond(tmp_path, monkeypatch):
     monkeypatch.setattr(public, "noised_explorer", lambda *_: pytest.fail("An explorer drove the simulator."))
     driven = write_logs(tmp_path / "driven.npz", 0.5)
     run = run_train(tmp_path / "run", driven, *CART, *BRIEF, "prior.rounds=30").out
-    assert released(run, "config.json")["pretraining"]["explorations"] == 3
+    assert released(run, "config.json")["pretraining"]["explorations"] == 0
 
 
 def test_the_least_pretraining_still_runs(tmp_path, logs):
