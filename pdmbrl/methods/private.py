@@ -6,7 +6,7 @@ from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe,
 from pdmbrl.methods import shared, trust
 from pdmbrl.methods.growth import USUAL_SIGNAL, grown, growth
 from pdmbrl.methods.method import Method
-from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
 
 _TRUST_SHARE = 0.02
 _USUAL_MODEL_SHARE, _USUAL_PRIOR_SHARE = 0.6, 0.31
@@ -20,6 +20,7 @@ _UNIT_SHARE = 0.85
 _PRIOR_SHARES = (0.1, 0.85)
 _SHORT_PRETRAINING, _LONG_PRETRAINING = PretrainingRecipe(12_000, 200_000), PretrainingRecipe(50_000, 400_000)
 _EXPLORATIONS = 3
+_MANY_ROWS = 512
 # Public steps are free, so they pay for a deep network, if there is budget enough to correct it.
 _PRETRAINED_HIDDEN, _SHARE_TO_CORRECT_IT = (128, 128, 128), 0.5
 
@@ -129,14 +130,17 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
         draws=4,
         rounds=360,
         sampling_rate=cohort.sampling_rate(80),
-        batch_size=512,
+        # The more of an episode's rows, the less of a unit's norm is the chance of their draw.
+        batch_size=_MANY_ROWS * (2 if (problem.horizon or USUAL_HORIZON) > _MANY_ROWS else 1),
         optimiser="natural",
         curvature="rollouts",
-        huber_width=0.2,
-        # Small steps keep what pre-training has learned.
-        learning_rate=0.06 if problem.has_public else 0.15,
-        weight_decay=0.0 if problem.has_public else 0.02,
+        huber_width=0.12,
+        learning_rate=0.13,
+        weight_decay=0.02,
     )
+    if problem.has_public:
+        # Small steps keep what pre-training has learned.
+        model = replace(model, learning_rate=0.06, weight_decay=0.0, huber_width=0.2, batch_size=_MANY_ROWS)
     factor = growth(cohort, model.share, _USUAL_MODEL_SHARE)
     least_hidden: tuple[int, ...] = ()
     if problem.has_public and model.share >= _SHARE_TO_CORRECT_IT:

@@ -177,14 +177,17 @@ def exploring_ppo(problem: Problem) -> PolicyRecipe:
 def _bolder(recipe: PolicyRecipe, coarseness: float) -> PolicyRecipe:
     """A fine model repays a search to the end, over fewer steps. In a coarser one that finds its faults."""
     boldness = _within(0.0, (_COARSEST_FOR_BOLDNESS - coarseness) / 0.15, 1.0)
-    # A coarser model hides how near to toppling a gait is, unless noise pushes it there.
-    noise = max(recipe.model_noise, (1 - boldness) * min(0.5, 0.6 * coarseness))
+    # A model hides how near to toppling a gait is, unless noise pushes it there.
+    noise = max(recipe.model_noise, min(0.5, 0.6 * coarseness))
     recipe = replace(recipe, model_noise=round(noise, 2))
     if not boldness:
         return recipe
     foresight = round((1 - 0.45 * boldness) / (1 - recipe.discount))
+    # The further the search goes, the more it must keep to where the model is sure.
+    wary_penalty = max(recipe.penalty_weight, min(1.5, 3 * coarseness))
     return replace(
         recipe,
+        penalty_weight=round(boldness * wary_penalty + (1 - boldness) * recipe.penalty_weight, 2),
         updates=32 * round(recipe.updates * (1 + boldness) / 32),
         actor_learning_rate=round(recipe.actor_learning_rate * (1 + 3 * boldness), 4),
         exploration=round(recipe.exploration * (1 - 0.5 * boldness), 2),

@@ -40,6 +40,19 @@ def test_a_worse_model_is_trusted_less(algorithm: str, may_terminate: bool) -> N
     assert all(recipe.ceiling is None and recipe.anchor > 0 for recipe in recipes)
 
 
+@pytest.mark.parametrize("error", [0.045, 0.055, 0.062])
+def test_a_bolder_search_is_held_by_a_higher_penalty_and_keeps_its_noise(error: float) -> None:
+    bold, timid = (PRIVATE.policy_recipe(measured(LARGE, each), None) for each in (error, 0.07))
+    assert bold.updates > timid.updates
+    assert bold.penalty_weight > timid.penalty_weight
+    assert bold.model_noise / error == pytest.approx(timid.model_noise / 0.07, rel=0.03)
+
+
+def test_short_episodes_are_not_drawn_from_as_often_as_long_ones() -> None:
+    short, long = (PRIVATE.world_recipe(replace(LARGE, horizon=n), Cohort(1000, 8.0)) for n in (200, 1000))
+    assert short.model.batch_size < 1000 <= long.model.batch_size
+
+
 def test_on_random_logs_a_worse_model_shortens_the_policys_foresight() -> None:
     problem = replace(LARGE, random_behaviour=True)
     better, worse = (PRIVATE.policy_recipe(measured(problem, error), None) for error in (0.05, 0.2))
