@@ -50,7 +50,8 @@ VARIANTS = {
     "public": Variant("privacy.epsilon=8 public.env={simulator}"),
     # One vanishing step leaves the model as pre-training made it. With an anchor, a policy is learned.
     "simulator-alone": Variant(
-        "privacy.epsilon=8 public.env={simulator} model.rounds=1 model.learning_rate=1e-9 policy.anchor=0.3",
+        "privacy.epsilon=8 public.env={simulator} model.rounds=1 model.learning_rate=1e-9 "
+        "policy.anchor={anchor}",
         seeds=1,
     ),
     "private-1": Variant("privacy.epsilon=1", (*EVERY_SET, LARGE_SET)),
@@ -106,7 +107,9 @@ def main() -> None:
             if variant.model_of
             else [f"dataset={arguments.data / data}.hdf5", f"env={task}-v5"]
         )
-        settings = variant.settings.format(simulator=arguments.simulator.format(task)).split()
+        # The clone of random logs is not worth keeping to.
+        anchor = 0.005 if data.endswith("random") else 0.3
+        settings = variant.settings.format(simulator=arguments.simulator.format(task), anchor=anchor).split()
         run = work / f"{name}-seed{seed}"
         cost = train(run, [*source, *settings, f"seed={seed}"])
         fresh = arguments.data / f"{data.removesuffix('-10000')}-fresh.hdf5"
