@@ -140,7 +140,7 @@ def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, Ne
     )
     if problem.has_public:
         # Small steps keep what pre-training has learned.
-        model = replace(model, learning_rate=0.06, weight_decay=0.0, huber_width=0.2, batch_size=_MANY_ROWS)
+        model = replace(model, learning_rate=0.06, weight_decay=0.0)
     factor = growth(cohort, model.share, _USUAL_MODEL_SHARE)
     least_hidden: tuple[int, ...] = ()
     if problem.has_public and model.share >= _SHARE_TO_CORRECT_IT:
