@@ -45,6 +45,9 @@ from pdmbrl.world.selecting import Selector
 from pdmbrl.world.steadying import SteadyingFitter
 from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
 
+# Random logs cannot repair what noise undoes where the explorers went.
+_STEP_AFTER_EXPLORING = 0.2
+
 
 @dataclass(frozen=True)
 class WorldFitter:
@@ -176,6 +179,8 @@ class WorldFitter:
     def _fit_dynamics(self, records: Records, world: WorldModel, recipe: NetworkRecipe) -> None:
         explored = self.pretrain(world, self.recipe.pretraining) if self.recipe.pretraining else None
         world.is_explored = explored is not None
+        if world.is_explored:
+            recipe = replace(recipe, learning_rate=_STEP_AFTER_EXPLORING * recipe.learning_rate)
         held_out = trust.held_out_rows(records) if self.recipe.trust_share else None
         objective = objectives.dynamics_objective(world, records, recipe, held_out, explored)
         self._train("dynamics", recipe, world, objective, lent=world.lent_rounds)

@@ -11,6 +11,7 @@ import pytest
 
 import pdmbrl
 from pdmbrl.methods.trust import exploring_ppo
+from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.world import objectives, public
 from tests.rough_simulators import Cart
 from tests.tiny_runs import TINY_PRIOR, run_train
@@ -141,3 +142,17 @@ def test_logs_of_a_policy_are_not_explored_beyond(tmp_path, monkeypatch):
 def test_the_least_pretraining_still_runs(tmp_path, logs):
     run = run_train(tmp_path / "run", logs, *CART, *BRIEF, "public.updates=1", "public.steps=1").out
     assert released(run, "config.json")["pretraining"]["explorations"] == 3
+
+
+@pytest.mark.parametrize(("explorations", "rate"), [(0, 0.05), (3, 0.01)])
+def test_fine_tuning_takes_smaller_steps_after_explorers(tmp_path, logs, monkeypatch, explorations, rate):
+    rates, fit = [], FedAvg.fit
+
+    def watched(trainer, *given):
+        rates.append(trainer.server.learning_rate)
+        return fit(trainer, *given)
+
+    monkeypatch.setattr(FedAvg, "fit", watched)
+    monkeypatch.setattr("pdmbrl.methods.private._EXPLORATIONS", explorations)
+    run_train(tmp_path / "run", logs, *CART, *BRIEF, "model.learning_rate=0.05")
+    assert rates[-1] == pytest.approx(rate)
