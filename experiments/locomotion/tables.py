@@ -76,7 +76,12 @@ def plot() -> None:
             axes.axhline(statistics.fmean(clones), color="grey", linestyle="--", label="bc")
         axes.set(title=data.replace("-", " "), xscale="log", xlabel="one-step squared error", ylabel="return")
         axes.tick_params(labelbottom=True)
-    panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center")
+    entries = {
+        label: handle
+        for axes in panels
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    panels[-1].legend(entries.values(), entries.keys(), loc="center")
     panels[-1].axis("off")
     figure.savefig(PLOT, dpi=90)
 
