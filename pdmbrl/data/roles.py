@@ -27,6 +27,7 @@ SPELLINGS = {
     "step": "step steps step_id step_index timestep timesteps time_step",
     "user": "user users user_id user_ids userid owner owners owner_id owner_ids",
     "outcome": "",
+    "propensity": "",
 }
 # Other libraries' names (RLlib, LeRobot, RLDS). They fill a role only where no spelling above does.
 BORROWED_SPELLINGS = {

@@ -47,7 +47,6 @@ def training_part(dataset: Dataset, aside: dict[str, Any] | None) -> Dataset:
 
 def split_digest(data: Trajectories) -> str:
     """Changes with the units and with their order, which the coins follow."""
-    # Training leaves out some rewards and next observations that an estimate reads.
-    return content_digest(
-        replace(data, rewards=None, next_observations=data.observations, has_next=data.terminated)
-    )
+    # Training leaves out some rewards, propensities and next observations that an estimate reads.
+    bare = replace(data, rewards=None, propensities=None)
+    return content_digest(replace(bare, next_observations=data.observations, has_next=data.terminated))

@@ -42,7 +42,7 @@ class Dataset:
 def content_digest(data: Trajectories) -> str:
     digest = hashlib.sha256()
     columns = (data.observations, data.actions, data.rewards, data.next_observations, data.terminated)
-    for column in (*columns, data.has_next, data.offsets, data.owners):
+    for column in (*columns, data.has_next, data.offsets, data.owners, data.propensities):
         for rows in row_blocks(0 if column is None else len(column), data.observation_dim):
             assert column is not None
             digest.update(column[rows].tobytes())

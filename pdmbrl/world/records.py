@@ -71,6 +71,7 @@ class Records:
             next_observations=data.next_observations[rows],
             has_next=data.has_next[rows],
             terminated=data.terminated[rows],
+            propensities=None if data.propensities is None else data.propensities[rows],
             offsets=np.append(0, np.cumsum(data.lengths[episodes])),
             owners=None if data.owners is None else np.unique(data.owners[episodes], return_inverse=True)[1],
         )

@@ -14,7 +14,14 @@ from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episod
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.numbering import order_by_episode, stated_ends
-from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, FLAG_ROLES, NUMBER_ROLES, Steps, ends_from_lengths
+from pdmbrl.data.trajectories.steps import (
+    BOOLEAN_ROLES,
+    FLAG_ROLES,
+    NUMBER_ROLES,
+    SCALAR_ROLES,
+    Steps,
+    ends_from_lengths,
+)
 from pdmbrl.data.trajectories.vectorised import AXES_HINT, refuse_time_major, separate_environments
 
 Parts: TypeAlias = dict[str, list[Field]]
@@ -198,7 +205,7 @@ def _read_numbers(steps: Steps, parts: Parts, axes: str | None, shape: tuple[int
     else:
         field.require_shape(len(steps), field.width, like)
         values["obs"] = joined_floats(parts["obs"])
-    for role, width in (("next_obs", total_width(parts["obs"])), ("reward", 1), ("outcome", 1)):
+    for role, width in ({"next_obs": total_width(parts["obs"])} | dict.fromkeys(SCALAR_ROLES, 1)).items():
         if role in parts:
             first, *others = parts[role]
             first.require_shape(len(steps), width - total_width(others), like)

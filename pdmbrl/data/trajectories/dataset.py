@@ -43,6 +43,8 @@ class Trajectories:
         spellings: for each column that was read as a category, by its name: what its numbers stand for.
         outcome: the column whose value was added to the reward of each episode's last row.
         step_rewards: whether the data has rewards besides that.
+        propensities: [N] the logged chance of the action that was taken, or its density if it is continuous.
+            Each is above 0. None unless `columns.propensity` names them.
     """
 
     observations: Floats
@@ -68,6 +70,7 @@ class Trajectories:
     spellings: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
     outcome: str | None = None
     step_rewards: bool = True
+    propensities: Floats | None = None
 
     @property
     def steps(self) -> int:

@@ -17,6 +17,7 @@ from pdmbrl.data.trajectories.steps import (
     BOOLEAN_ROLES,
     FLAG_ROLES,
     NUMBER_ROLES,
+    SCALAR_ROLES,
     Steps,
     Values,
     ends_from_lengths,
@@ -114,7 +115,7 @@ def _unfilled(
     names: Mapping[str, Sequence[str]], steps: int, observation_dim: int, action_dim: int
 ) -> Values:
     widths = {"obs": observation_dim, "next_obs": observation_dim, "action": action_dim}
-    widths |= {"reward": 1, "outcome": 1}
+    widths |= dict.fromkeys(SCALAR_ROLES, 1)
     values: Values = {"stored_next": np.zeros(steps, dtype=bool)}
     for role in {*names, "next_obs"} - {"start", "episode", "step"}:
         shape = (steps, widths[role]) if role in NUMBER_ROLES else (steps,)
@@ -132,6 +133,10 @@ def _read_episode(
     for role, (field, *others) in parts.items():
         if role == "outcome" and field.as_rows().rows == 1:
             own[role][:] = joined_floats([field.as_rows()])
+            continue
+        if role == "propensity" and field.rows == steps + 1:  # The first of Gymnasium's infos is the reset's.
+            field.require_shape(steps + 1, 1, like)
+            own[role][:] = joined_floats([field])[1:]
             continue
         if role in NUMBER_ROLES:
             rows = steps + (has_final and role == "obs")

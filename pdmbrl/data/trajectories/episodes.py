@@ -14,6 +14,7 @@ from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.outcomes import spread_outcomes, with_outcomes
 from pdmbrl.data.trajectories.steps import (
     FLAG_ROLES,
+    NOT_A_PROPENSITY,
     Steps,
     codes_by_appearance,
     last_of_runs,
@@ -76,7 +77,7 @@ def _add_next_observations(steps: Steps, ends: Flags, filler: Filler | None) -> 
 
 
 def _refuse_missing_values(steps: Steps) -> None:
-    for role in (role for role in ("action", "reward") if role in steps.values):
+    for role in (role for role in ("action", "reward", "propensity") if role in steps.values):
         for rows in row_blocks(*steps.values[role].shape):
             if not (missing := np.isnan(steps.values[role][rows])).any():
                 continue
@@ -84,6 +85,8 @@ def _refuse_missing_values(steps: Steps) -> None:
             if steps.missing is not None:
                 raise steps.missing(role, steps.stored_row(row))
             raise steps.error(role, row, not_finite(np.nan, column))
+    if "propensity" in steps.values and (impossible := steps.values["propensity"][:, 0] <= 0).any():
+        raise steps.error("propensity", impossible.argmax(), NOT_A_PROPENSITY)
 
 
 def _warn_of_gaps(steps: Steps, gaps: Flags) -> None:
@@ -122,6 +125,7 @@ def _trajectories(steps: Steps, ends: Flags) -> Trajectories:
         spellings=steps.spellings,
         outcome=steps.names["outcome"][0] if "outcome" in values else None,
         step_rewards="reward" in values or "outcome" not in values,
+        propensities=values["propensity"][:, 0] if "propensity" in values else None,
     )
 
 

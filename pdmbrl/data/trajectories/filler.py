@@ -84,7 +84,8 @@ def find_filler(steps: Steps, rows: Rows, layout: Layout) -> Filler:
 def remove_filler(steps: Steps, filler: Filler) -> None:
     """Move each late value, and each final row's flags, to the step that it belongs to. Drop the filler."""
     values = steps.values
-    for role, late in (("action", filler.late_action), ("reward", filler.late_reward)):
+    late_rows = {"action": filler.late_action, "propensity": filler.late_action, "reward": filler.late_reward}
+    for role, late in late_rows.items():
         if role in values and len(moved := np.flatnonzero(late)):
             for part in row_blocks(len(moved), values[role].shape[1]):
                 values[role][moved[part]] = values[role][moved[part] + 1]

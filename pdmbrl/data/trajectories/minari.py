@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_characters, check_shape, check_unpacked
-from pdmbrl.data.roles import ABSENT, listed, role_of_key
-from pdmbrl.data.trajectories.array_roles import plain_role
+from pdmbrl.data.roles import listed
 from pdmbrl.data.trajectories.dataset import Floats
 from pdmbrl.data.trajectories.episode_lists import Episode, join_episodes
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.hdf5_files import MAX_DEPTH, field_at, leaf_paths, open_hdf5
 from pdmbrl.data.trajectories.labels import as_text
-from pdmbrl.data.trajectories.layout import LAYOUT_KEYS, Layout
+from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.minari_infos import annotation_roles, arrow_info, arrow_info_paths
 from pdmbrl.data.trajectories.steps import Steps
 from pdmbrl.tasks.env_spec import own_settings, reference_returns
 
@@ -140,7 +140,7 @@ def _read_episodes(
         return leaves[name].flattened(stored, episode.steps or 0) if name in leaves else stored
 
     names = {role: [leaf.path for leaf in group] for role, group in spaces.items()}
-    names |= _FIXED_NAMES | _owner_name(source, episodes, layout)
+    names |= _FIXED_NAMES | annotation_roles(source, episodes, layout)
     steps = join_episodes(source, [replace(e, field=partial(field, e)) for e in episodes], names)
     boxes = [leaf.space for leaf in spaces["action"] if leaf.space["type"] == "Box"]
     discrete = len(boxes) < len(spaces["action"]) or any("float" not in box["dtype"] for box in boxes)
@@ -174,28 +174,19 @@ def _bounds(boxes: list[Mapping[str, Any]]) -> tuple[Floats, Floats] | None:
     return (low, high) if np.isfinite([low, high]).all() else None
 
 
-def _owner_name(source: str, episodes: list[Episode], layout: Layout) -> dict[str, list[str]]:
-    """The entry of each episode's metadata that names its owner, the only role that can be mapped here."""
-    if others := [key for key in layout.keys_given() if key in LAYOUT_KEYS or role_of_key(key) != "user"]:
-        raise UserError(f"{source} is a Minari dataset, whose fields are fixed. Remove columns.{others[0]}.")
-    usual = sorted(key for key in {key for e in episodes for key in e.names} if plain_role(key, {}) == "user")
-    key = next(iter([*map("".join, layout.columns.values()), *usual]), ABSENT)
-    if key == ABSENT:
-        return {}
-    if lacking := next((episode for episode in episodes if key not in episode.names), None):
-        raise UserError(f"{source}: the metadata of episode {lacking.label} has no {key!r}. Add its owner.")
-    return {"user": [key]}
-
-
 def _hdf5_episodes(source: str, file: h5py.File) -> dict[int, Episode]:
     def episode(number: int) -> Episode:
         def field(name: str) -> Field:
             return field_at(source, file, f"episode_{number}/{name}")
 
-        return Episode(str(number), tuple(file[f"episode_{number}"].attrs), field, field("rewards").rows)
+        names = (*file[f"episode_{number}"].attrs, *infos[number])
+        return Episode(str(number), names, field, field("rewards").rows)
 
-    matches = (re.match(r"episode_([0-9]{1,18})(/|$)", path) for path in leaf_paths(source, file))
-    return {number: episode(number) for number in {int(match[1]) for match in matches if match}}
+    infos: dict[int, list[str]] = {}
+    for path in leaf_paths(source, file):
+        if match := re.fullmatch(r"episode_([0-9]{1,18})(?:/(infos/.+)|/.*)?", path):
+            infos.setdefault(int(match[1]), []).extend(filter(None, [match[2]]))
+    return {number: episode(number) for number in infos}
 
 
 def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Episode]:
@@ -225,16 +216,18 @@ def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Ep
         attributes = _json(source, folder / str(number) / METADATA_NAME)
 
         def field(name: str) -> Field:
-            stored = (
-                np.array(attributes[name], object)
-                if name in attributes
-                else _arrow_array(table(number), name)
-            )
+            if name in attributes:
+                stored = np.array(attributes[name], object)
+            elif name.startswith("infos/"):
+                stored = arrow_info(source, files(number), name, file_bytes)
+            else:
+                stored = _arrow_array(table(number), name)
             return replace(Field.of(source, f"{number}/{name}", stored), file_bytes=file_bytes)
 
         if not (stored := files(number)).files:
             raise UserError(f"{source}: episode {number} has no data. Copy or download the dataset again.")
-        return Episode(str(number), tuple(attributes), field, max(0, stored.count_rows() - 1))
+        names = (*attributes, *arrow_info_paths(stored.schema))
+        return Episode(str(number), names, field, max(0, stored.count_rows() - 1))
 
     return {int(path.name): episode(int(path.name)) for path in folder.iterdir() if path.name.isdecimal()}
 

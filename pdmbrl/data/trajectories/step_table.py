@@ -20,7 +20,7 @@ from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.named_values import NamedValues
 from pdmbrl.data.trajectories.numbering import order_by_episode
-from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, NUMBER_ROLES, Steps, Values
+from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, NUMBER_ROLES, SCALAR_ROLES, Steps, Values
 from pdmbrl.data.trajectories.vectorised import separate_environments
 
 _KEY_FOR_NAMES = {
@@ -155,7 +155,7 @@ def _read_columns(table: Table, names: Mapping[str, Sequence[str]], numbers: _Nu
         widths = {
             role: values[like].shape[1] for role, like in (("obs",) * 2, ("action",) * 2, ("next_obs", "obs"))
         }
-        for role, width in (widths | {"reward": 1, "outcome": 1}).items():
+        for role, width in (widths | dict.fromkeys(SCALAR_ROLES, 1)).items():
             if role in batch and batch[role].shape[1] != width:
                 problem = f"starts a {role} of {batch[role].shape[1]} values, where {width} were expected"
                 raise cells.error(names[role][0], 0, f"{problem}. Check for missing columns")

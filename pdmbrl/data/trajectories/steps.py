@@ -13,9 +13,11 @@ from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 
 Values: TypeAlias = dict[str, NDArray[Any]]
 
-NUMBER_ROLES = ("obs", "action", "reward", "next_obs", "outcome")
+SCALAR_ROLES = ("reward", "outcome", "propensity")
+NUMBER_ROLES = ("obs", "action", "next_obs", *SCALAR_ROLES)
 FLAG_ROLES = ("terminated", "truncated", "done")
 BOOLEAN_ROLES = (*FLAG_ROLES, "start", "valid")
+NOT_A_PROPENSITY = "is not above 0. Store the chance of the action that was taken, and not its logarithm"
 
 
 @dataclass

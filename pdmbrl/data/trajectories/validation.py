@@ -10,7 +10,7 @@ from pdmbrl.data.limits import check_shape
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, Trajectories, row_blocks
 from pdmbrl.data.trajectories.fields import Field, not_finite
 from pdmbrl.data.trajectories.memory import as_array
-from pdmbrl.data.trajectories.steps import codes_by_appearance
+from pdmbrl.data.trajectories.steps import NOT_A_PROPENSITY, codes_by_appearance
 from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
 
 
@@ -39,6 +39,7 @@ def validated(data: Trajectories) -> Trajectories:
         owners=None if owners is None else codes_by_appearance(owners),
         action_bounds=None if data.action_bounds is None else _bounds(data, actions.width),
         discrete_actions=bool(data.discrete_actions) or actions.dtype.kind in "biu",
+        propensities=None if data.propensities is None else _propensities(data, steps),
     )
 
 
@@ -59,6 +60,13 @@ def _floats(data: Trajectories, name: str, steps: int, width: int, missing: bool
             row, column = np.argwhere(wrong)[0] + (rows.start, 0)
             raise field.error(not_finite(numbers[row, column], column), row)
     return numbers
+
+
+def _propensities(data: Trajectories, steps: int) -> Floats:
+    propensities = _floats(data, "propensities", steps, 1)[:, 0]
+    if (impossible := propensities <= 0).any():
+        raise _field(data, "propensities").error(NOT_A_PROPENSITY, impossible.argmax())
+    return propensities
 
 
 def _offsets(field: Field, steps: int) -> Integers:
