@@ -18,6 +18,7 @@ import ours
 import peers
 import psutil
 import torch
+from busy import against_other_work
 from work import LARGE, LOCAL, SMALL
 
 from pdmbrl.common.compute import has_bfloat16_unit
@@ -126,6 +127,7 @@ if __name__ == "__main__":
         "peers": against_peers,
         "arithmetic": against_arithmetic,
         "compiler": against_compiler,
+        "busy": against_other_work,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)

@@ -9,6 +9,7 @@ from pdmbrl.auditing.membership import Roc, attack, roc_png
 from pdmbrl.auditing.preferences import audit_preferences
 from pdmbrl.auditing.training import audit_training
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.audit import AuditConfig
@@ -63,6 +64,7 @@ class AuditResult:
     mu_found: float | None = None
 
 
+@shared_cores()
 @exact_float32()
 def audit(
     config: AuditConfig,

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import note
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import EstimateConfig
@@ -73,6 +74,7 @@ class EstimateResult:
     """The verdicts, their assumptions and the guarantee, in plain words."""
 
 
+@shared_cores()
 @exact_float32()
 def estimate(
     config: EstimateConfig,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import ReportConfig
@@ -28,6 +29,7 @@ class ReportResult:
     """False if it shows the ledger, or anything that is not private."""
 
 
+@shared_cores()
 @exact_float32()
 def report(config: ReportConfig) -> ReportResult:
     """Write one self-contained HTML page on a run. It reads no data, and costs no epsilon.

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import note
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
@@ -92,7 +93,7 @@ class RewardResult:
     files: tuple[Path, ...] = ()
 
 
-@exact_float32()
+@shared_cores()
 @exact_float32()
 def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None = None) -> RewardResult:
     """Learn a reward from `pairs`, or else from the file `config.preferences`, as a run in `config.out`.

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pdmbrl.common.compute import choose_compute, exact_float32
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.config.train_checks import check_settings
 from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
@@ -48,6 +49,7 @@ class TrainResult:
     """With `estimate=True`: the policy, judged on the units that were set aside."""
 
 
+@shared_cores()
 @exact_float32()
 def train(
     config: TrainConfig,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import track, warn
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.config.evaluate import EvaluateConfig
 from pdmbrl.models.loading import SETTINGS_FILE, load_policy, open_simulator, read_training_settings
@@ -50,6 +51,7 @@ class Evaluation:
     """D4RL's score, where the task has reference returns."""
 
 
+@shared_cores()
 @exact_float32()
 def evaluate(
     config: EvaluateConfig,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pdmbrl.common.compute import choose_compute
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.align import AlignConfig
@@ -52,6 +53,7 @@ class AlignResult:
     summary: dict[str, float]
 
 
+@shared_cores()
 def align(config: AlignConfig) -> AlignResult:
     """Release a LoRA adapter, or each prompt's best response, under the reward's guarantee."""
     AlignConfig.require(config)

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.score import ScoreConfig
@@ -11,6 +12,7 @@ from pdmbrl.runs.files import write_atomically
 from pdmbrl.text.reward import load_text_reward
 
 
+@shared_cores()
 def score(config: ScoreConfig) -> list[float]:
     """One score for each row, in order."""
     ScoreConfig.require(config)

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from pdmbrl.common.console import track
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.collect import CollectConfig
 from pdmbrl.data.collecting import agents
@@ -31,6 +32,7 @@ class Collected:
     mean_return: float
 
 
+@shared_cores()
 def collect(config: CollectConfig) -> Collected:
     """Record `config.episodes` and write them to `config.out`. Raises `UserError` on a user's mistake."""
     _check_settings(config)

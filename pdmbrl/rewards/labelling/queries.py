@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
+from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.queries import QueriesConfig
@@ -45,6 +46,7 @@ class QueriesResult:
     """`page`, and any further ones over which the pairs are split to keep each small enough to send."""
 
 
+@shared_cores()
 @exact_float32()
 def make_queries(
     config: QueriesConfig,
