@@ -47,8 +47,11 @@ def working_in(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def fresh_copy() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as scratch, working_in(observing.copy_stored(Path(scratch, "v1"))):
+def fresh_copy(stored: Path = STORED) -> Iterator[None]:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        working_in(observing.copy_stored(Path(scratch, "copy"), stored)),
+    ):
         yield
 
 
@@ -149,9 +152,9 @@ def write_runs() -> None:
 
 
 def rename_working_folder(folder: Path) -> None:
-    for path in [*folder.glob("home/ledger/*.json"), *folder.glob("*/*/sensitive/*.json")]:
+    for path in filter(Path.is_file, [*folder.glob("home/**/*"), *folder.glob("**/sensitive/*.json")]):
         path.write_text(path.read_text().replace(str(folder), NEUTRAL_FOLDER))
-    for path in folder.glob("*/*/sensitive/*.checkpoint"):
+    for path in folder.glob("**/sensitive/*.checkpoint"):
         if str(folder).encode() in path.read_bytes():
             run = RunFolder.open(path.parents[1])
             tensors, meta = run.load_checkpoint(path.stem)

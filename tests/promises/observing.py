@@ -37,10 +37,10 @@ def read_json(path: str | Path) -> Any:
     return json.loads(Path(path).read_text(encoding="utf-8"))
 
 
-def copy_stored(destination: Path) -> Path:
+def copy_stored(destination: Path, stored: Path = STORED) -> Path:
     """With what git does not keep: empty folders, and the mode of sensitive/."""
-    shutil.copytree(STORED, destination)
-    for sensitive in list(destination.glob("*/*/sensitive")):
+    shutil.copytree(stored, destination)
+    for sensitive in list(destination.rglob("sensitive")):
         sensitive.chmod(0o700)
         for name in ("release", "tensorboard"):
             sensitive.with_name(name).mkdir(exist_ok=True)
