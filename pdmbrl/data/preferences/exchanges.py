@@ -9,9 +9,10 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.messages import Text, checked_text, parsed_cell
 from pdmbrl.data.roles import normalise
 from pdmbrl.data.tables.decoding import explained, text_file
+from pdmbrl.data.tables.kinds import kind_of
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.tables.records import certain_text, holds_json, json_records
-from pdmbrl.data.tables.table import is_parquet, open_table
+from pdmbrl.data.tables.table import open_table
 
 _SPELLINGS = {"prompt": ("prompt",), "response": ("response", "completion")}
 
@@ -35,11 +36,12 @@ class Exchanges:
 
 
 def read_exchanges(path: str | Path, encoding: str | None = None) -> Exchanges:
-    """From a CSV, Parquet or JSON file. A line of a .txt file, or a bare JSON value, is a row's `prompt`."""
+    """From a table or a JSON file. A line of a .txt file, or a bare JSON value, is a row's `prompt`."""
     path = Path(path).expanduser()
     with explained(str(path)):
-        file = None if is_parquet(path) else text_file(path, encoding)
-        if file and path.name.lower().endswith((".txt", ".txt.gz")):
+        is_lines = path.name.lower().endswith((".txt", ".txt.gz"))
+        file = text_file(path, encoding) if is_lines or kind_of(path) == "text" else None
+        if file and is_lines:
             # Not splitlines(), which also breaks at separators that a text may hold.
             rows: list[Any] = [line for line in certain_text(file).split("\n") if line.strip()]
         elif file and holds_json(file):

@@ -1,4 +1,4 @@
-"""CSV, Parquet, JSON Lines and NPZ files behind one interface of named columns."""
+"""Tables, JSON Lines and NPZ files behind one interface of named columns."""
 
 import json
 import math
@@ -22,9 +22,10 @@ from pdmbrl.data.preferences.pairs import Floats, Names
 from pdmbrl.data.roles import ColumnMapping, Roles, assign_roles, header_test
 from pdmbrl.data.tables.cells import BLANKS, Cells
 from pdmbrl.data.tables.decoding import TextFile, explained, text_file
-from pdmbrl.data.tables.reading import Reading
+from pdmbrl.data.tables.kinds import kind_of
+from pdmbrl.data.tables.reading import READING_KEYS, Reading
 from pdmbrl.data.tables.records import embedded_json, holds_json, json_records
-from pdmbrl.data.tables.table import is_parquet, open_table
+from pdmbrl.data.tables.table import open_table
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.npz import archive_field
 
@@ -56,17 +57,17 @@ def open_source(
     path: Path, columns: ColumnMapping | None, reading: Reading
 ) -> Iterator[tuple[Source, Roles]]:
     """A file's columns, and their roles. The format is told from the content, whatever the file is called."""
+    reading = reading.with_keys(columns or {})
+    columns = {key: value for key, value in (columns or {}).items() if key not in READING_KEYS}
 
     def with_roles(source: Source) -> tuple[Source, Roles]:
         return source, assign_roles(str(path), source.names, columns, "column", PREFERENCES)
 
     with explained(str(path)):
-        with path.open("rb") as file:
-            is_archive = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
-        if is_archive:
+        if (kind := kind_of(path)) == "npz":
             with open_archive(path) as archive:
                 yield with_roles(_Arrays(str(path), archive))
-        elif not is_parquet(path) and holds_json(text := text_file(path, reading.encoding)):
+        elif kind == "text" and holds_json(text := text_file(path, reading.encoding)):
             yield with_roles(_Records(text))
         else:
             table = open_table(path, header_test(columns, PREFERENCES), reading)

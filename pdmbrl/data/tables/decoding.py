@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +32,7 @@ class TextFile:
     """Whether letters outside ASCII may be wrong: nothing in a file tells one code page from another."""
 
     def open(self) -> TextIO:
-        return io.TextIOWrapper(_open_bytes(self.path), self.encoding)
+        return io.TextIOWrapper(open_bytes(self.path), self.encoding)
 
     def chunks(self) -> Iterator[str]:
         """The whole text in pieces, up to the limits on size."""
@@ -56,7 +57,7 @@ def text_file(path: Path, encoding: str | None) -> TextFile:
         except (LookupError, ValueError):
             raise UserError(f"encoding={encoding} is not a known encoding. {ASK_FOR_ENCODING}.") from None
         return TextFile(path, encoding, False)
-    with _open_bytes(path) as file:
+    with open_bytes(path) as file:
         sample = file.read(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES:  # End between characters, whatever their width.
         ends = (end for end in range(len(sample), 0, -4) if sample[end - 2 : end].isascii())
@@ -80,7 +81,7 @@ def is_also_utf8(text: str, encoding: str) -> bool:
     return not text.isascii() and stored.decode(errors="ignore").encode() == stored
 
 
-def _open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
+def open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
     with path.open("rb") as file:
         compressed = file.read(2) == b"\x1f\x8b"
     return gzip.GzipFile(path) if compressed else path.open("rb")
@@ -103,5 +104,5 @@ def explained(source: str) -> Iterator[None]:
             f"{source} is not {error.encoding} near {near!r}, so it is damaged or has another encoding. "
             f"{ASK_FOR_ENCODING}."
         ) from error
-    except (pa.ArrowException, OSError, EOFError, UnicodeError, zlib.error) as error:
+    except (pa.ArrowException, OSError, EOFError, UnicodeError, zlib.error, zipfile.BadZipFile) as error:
         raise UserError(f"{source} is truncated or damaged ({error}). Copy or export it again.") from error

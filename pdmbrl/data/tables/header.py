@@ -62,6 +62,26 @@ def find_header(source: str, opening: str, test: HeaderTest) -> Header:
     return max(above, key=lambda header: (True,) if header.complete else _likelihood(header))
 
 
+def header_among_rows(source: str, rows: Sequence[Sequence[str]], test: HeaderTest) -> Header | None:
+    """As `find_header`, for the first rows of a sheet. None if all are blank."""
+    above: list[Header] = []
+    for line, cells in enumerate(rows, 1):
+        if names := _names(cells):
+            header = Header(names, "", line, 0, False, *test([*filter(None, names)]))
+            if header.complete:
+                _refuse_rivals(source, header, above)
+                return header
+            above.append(header)
+    return max(above, key=_likelihood, default=None)
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    names = [cell.strip(BLANKS) for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
 def _splits(lines: list[str], start: int, test: HeaderTest) -> Iterator[Header]:
     """The row that begins on `lines[start]`, under each delimiter."""
     for delimiter in DELIMITERS:
@@ -70,9 +90,7 @@ def _splits(lines: list[str], start: int, test: HeaderTest) -> Iterator[Header]:
         reader = csv.reader([first, *lines[start + 1 :]], delimiter=delimiter)
         with suppress(csv.Error):  # A cell too long to be a name.
             cells = next(reader)
-            names = [cell.strip(BLANKS) for cell in cells]
-            while names and not names[-1]:
-                names.pop()
+            names = _names(cells)
             if 0 < len(names) <= MAX_COLUMNS:
                 names[0] = names[0].lstrip("# ")
                 form = start + reader.line_num, len(cells) - len(names), f"{delimiter} " in first

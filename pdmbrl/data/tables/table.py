@@ -1,4 +1,4 @@
-"""Tables as people save them: delimited text, Parquet and Arrow behind one interface.
+"""Tables as people save them: text, workbooks, statistics files, Parquet and Arrow behind one interface.
 
 table = open_table(path, test, reading)
 cells = table.read(["user", "label"])  # or `for cells in table.batches(names)`, to bound memory
@@ -6,7 +6,7 @@ cells.labels("user"), cells.flags("label"), cells.numbers("label")
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,11 +18,14 @@ import pyarrow.parquet as pq
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_columns, check_unpacked
-from pdmbrl.data.tables.cells import Cells, decimal_mark
+from pdmbrl.data.tables.cells import Cells, DecimalMark, decimal_mark
 from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING, explained, is_also_utf8, text_file
 from pdmbrl.data.tables.delimited import Delimited
 from pdmbrl.data.tables.header import HeaderTest, find_header
+from pdmbrl.data.tables.kinds import kind_of
 from pdmbrl.data.tables.reading import Reading
+from pdmbrl.data.tables.statistics_files import PACKAGES, StatisticsFile
+from pdmbrl.data.tables.workbooks import open_sheet
 from pdmbrl.data.trajectories.dataset import BLOCK_VALUES, Integers
 
 Pieces: TypeAlias = Iterator[tuple[pa.Table, Integers | None]]
@@ -42,6 +45,10 @@ class Table:
     reading: Reading
     delimiter: str = ","
     guessed_encoding: str | None = None
+    mark: DecimalMark | None = None
+    """The decimal mark, where the format fixes it."""
+    labelled: Collection[str] = ()
+    """The columns whose value labels are read."""
 
     def __post_init__(self) -> None:
         check_columns(self.source, len(self.names))
@@ -53,12 +60,12 @@ class Table:
             if counts[name] != 1:
                 count = counts[name] or "no"
                 raise UserError(f"{self.source} has {count} columns named {name!r}. It needs exactly one.")
-        first_row, mark = 0, None
+        first_row, mark = 0, self.mark
         with explained(self.source):
             for piece, lines in self.pieces(names):
                 if piece.num_rows:
                     mark = mark or decimal_mark(piece, self.delimiter)
-                    yield Cells(
+                    yield _LabelledCells(
                         self.source,
                         piece,
                         first_row,
@@ -66,6 +73,7 @@ class Table:
                         mark,
                         self.reading.date_format,
                         self.guessed_encoding,
+                        labelled=self.labelled,
                     )
                     first_row += piece.num_rows
         if first_row == 0:
@@ -81,13 +89,34 @@ class Table:
         return replace(pieces[0], table=whole, lines=np.concatenate(lines) if lines else None)
 
 
+@dataclass(frozen=True)
+class _LabelledCells(Cells):
+    labelled: Collection[str] = ()
+
+    def error(self, name: str, index: int, problem: str) -> UserError:
+        if name in self.labelled:
+            problem += (
+                f". To read its stored numbers in place of their value labels, set columns.codes={name}"
+            )
+        return super().error(name, index, problem)
+
+
 def open_table(
     path: Path, test: HeaderTest = lambda names: (False, 0), reading: Reading = Reading()
 ) -> Table:
     """Find a table's format and header. `test` tells the header from the titles above it."""
     source = str(path)
     with explained(source):
-        if is_parquet(path):
+        if (kind := kind_of(path)) == "npz":
+            raise UserError(f"{source} holds NumPy arrays, and a table is needed. Save it as CSV or Parquet.")
+        if kind == "workbook":
+            sheet = open_sheet(path, test, reading)
+            names = [name for name in sheet.header.names if name]
+            return Table(source, names, sheet.most_rows(), sheet.batches, reading, mark="point")
+        if kind in PACKAGES:
+            own = StatisticsFile(path, kind, reading)
+            return Table(source, own.names, own.rows, own.batches, reading, mark="point", labelled=own.labels)
+        if kind == "parquet":
             stored = pq.read_metadata(path)
             check_unpacked(source, size := _unpacked_bytes(stored), path.stat().st_size)
             names = _own_names(stored.schema.to_arrow_schema())
@@ -100,11 +129,6 @@ def open_table(
         names, rows = [name for name in header.names if name], Delimited(file, header)
         guess = file.encoding if file.guessed else None
         return Table(source, names, rows.most_rows(), rows.batches, reading, header.delimiter, guess)
-
-
-def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
 
 
 def table_from_arrow(arrow_table: pa.Table, source_name: str, reading: Reading = Reading()) -> Table:

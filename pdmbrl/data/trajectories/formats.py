@@ -9,15 +9,7 @@ from pdmbrl.data.trajectories import hdf5, memory, minari, npz, step_table
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.steps import Steps
 
-FILE_KINDS = "HDF5, NPZ, CSV, TSV or Parquet"
-_UNSUPPORTED = {
-    **{bytes([0x80, v]): "a pickle, which could run code and is never opened" for v in range(2, 6)},
-    b"\x93NUMPY": "a single array, without names",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"ARROW1": "a bare Arrow file",
-    b'{"': "JSON",
-    b"[{": "JSON",
-}
+FILE_KINDS = "HDF5, NPZ, CSV, TSV, Parquet, Excel, Stata, SPSS or SAS"
 
 
 class Format(NamedTuple):
@@ -32,9 +24,8 @@ def _may_be_table(path: Path) -> bool:
         start = file.read(8)
     if not start:
         raise UserError(f"{path} is empty. Copy or export it again.")
-    for magic, what in _UNSUPPORTED.items():
-        if start.startswith(magic):
-            raise UserError(f"{path} is {what}. Save the data as {FILE_KINDS}.")
+    if start.startswith((b'{"', b"[{", b"{\n", b"[\n", b"{\r", b"[\r")):
+        raise UserError(f"{path} is JSON. Save the data as {FILE_KINDS}.")
     return True
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.roles import ABSENT, ColumnMapping, Roles, assign_roles, listed
-from pdmbrl.data.tables.reading import Reading
+from pdmbrl.data.tables.reading import READING_KEYS, Reading
 from pdmbrl.data.trajectories.gaps import parse_interval
 
 _COUNTS = ("episode_length", "envs")
@@ -49,6 +49,7 @@ class Layout:
         texts = {str(key): _text(key, value) for key, value in (columns or {}).items() if value is not None}
         settled = {key: _setting(key, texts.pop(key)) for key in LAYOUT_KEYS if key in texts}
         settled |= {key: texts.pop(key) for key in SCHEMA_KEYS if key in texts}
+        reading = reading.with_keys({key: texts.pop(key) for key in READING_KEYS if key in texts})
         if "interval" in texts:
             settled["interval"] = parse_interval(str(texts.pop("interval")))
         if "time" in texts and "step" not in texts:

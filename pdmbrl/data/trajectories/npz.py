@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from pdmbrl.common.errors import UserError
+from pdmbrl.data.tables.kinds import kind_of
 from pdmbrl.data.trajectories.arrays import read_fields
 from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.data.trajectories.fields import Field, row_weight
@@ -19,18 +19,12 @@ from pdmbrl.data.trajectories.steps import Steps
 
 
 def is_npz(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    return kind_of(path) == "npz"
 
 
 def read_npz(path: Path, layout: Layout) -> Steps:
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
-        if not members and archive.namelist():
-            raise UserError(
-                f"{path} is a ZIP archive without NumPy arrays. "
-                "Unpack it or, if it is a spreadsheet, save it as CSV."
-            )
         fields = (archive_field(str(path), archive, name) for name in members)
         return read_fields(str(path), {field.name: field for field in fields}, layout)
 
