@@ -12,7 +12,7 @@ from pdmbrl.common.errors import UserError
 
 @dataclass(frozen=True)
 class Compute:
-    """`dtype` is for matrix products only: weights, norms, sums and noise stay in float32."""
+    """`dtype` is for matrix products only: weights, norms, sums and noise are float32 or wider."""
 
     device: torch.device = torch.device("cpu")
     dtype: torch.dtype = torch.float32

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pdmbrl.common.compute import exact_float32
-
-# Covers float32 rounding in the norms and the sum, so that the bound holds and does not just nearly hold.
+# Covers float32 rounding in the norms, so that the bound holds and does not just nearly hold.
 _MARGIN = 1 - 1e-4
 # Keeps the scale finite where an update is zero, or so small that its squares underflow.
 _TINY = 1e-9
 # A float32 sum of this many squares errs by far less than the margin.
 _LONGEST_SUM = 8192
+# Values that are widened to float64 at once, chosen to stay in the processor's cache.
+_BLOCK_VALUES = {"cpu": 1 << 18, "cuda": 1 << 26}
 
 Layer = tuple[Tensor, ...]
 """A layer's parameters, each as a matrix. In a dense network they are its weights and its biases."""
@@ -35,12 +35,12 @@ class Clipping:
     def bound(self, members: int, layers: int) -> float:
         return self.norm / math.sqrt(members * layers if self.per_layer else members)
 
-    @exact_float32()
     def add(self, total: Sequence[Layer], updates: Sequence[Layer], real: Tensor) -> None:
         """Add the clipped `updates` to `total`, in place. A unit with a non-finite update adds nothing.
 
-        total: for each parameter of each layer, float32 [members, rows, columns].
-        updates: likewise, [members, units, rows, columns]. They may be overwritten.
+        total: for each parameter of each layer, float64 [members, rows, columns]. In float32, the rounding
+            of many units' sum would pass the bound on one.
+        updates: likewise, float32 [members, units, rows, columns]. They may be overwritten.
         real: bool [units], false where a unit only pads the chunk.
         """
         # These float32 values are both the ones measured and the ones summed.
@@ -48,7 +48,7 @@ class Clipping:
         members = len(parts[0])
         # Each group of parameters is clipped as one.
         sizes = [len(layer) for layer in updates] if self.per_layer else [len(parts)]
-        groups = torch.stack([_norms(part) for part in parts]).split(sizes)
+        groups = torch.stack([_norms(part.flatten(2)) for part in parts]).split(sizes)
         norms = torch.stack([torch.linalg.vector_norm(group, dim=0) for group in groups])
         finite = norms.isfinite().flatten(0, 1).all(0)
         if parts[0].is_cuda or not finite.all():
@@ -59,17 +59,21 @@ class Clipping:
         sums = (part for layer in total for part in layer)
         by_part = (scale for scale, size in zip(scales, sizes, strict=True) for _ in range(size))
         for running, part, scale in zip(sums, parts, by_part, strict=True):
-            if part.is_cuda:
-                # No matrix product, since an environment variable can force those into TF32.
-                running.add_((part * scale[..., None, None]).sum(1))
-            else:
-                running.view(members, 1, -1).baddbmm_(scale.unsqueeze(1), part.flatten(2))
+            _add_scaled(running.view(members, 1, -1), part.flatten(2), scale.unsqueeze(1))
 
 
-def _norms(part: Tensor) -> Tensor:
-    """[members, units, in, out] -> [members, units]"""
-    rows, columns = part.shape[2:]
-    fewest = min(rows, math.ceil(rows * columns / _LONGEST_SUM))
-    pieces = next(count for count in range(fewest, rows + 1) if rows % count == 0)
-    norms: Tensor = torch.linalg.vector_norm(part.reshape(*part.shape[:2], pieces, -1), dim=3)
-    return norms[..., 0] if pieces == 1 else torch.linalg.vector_norm(norms, dim=2)
+def _norms(values: Tensor) -> Tensor:
+    """[members, units, size] -> float64 [members, units]"""
+    whole = values.shape[2] // _LONGEST_SUM * _LONGEST_SUM
+    norms: Tensor = torch.linalg.vector_norm(values[..., whole:], dim=2).double()
+    if not whole:
+        return norms
+    pieces = torch.linalg.vector_norm(values[..., :whole].unflatten(2, (-1, _LONGEST_SUM)), dim=3)
+    return norms.hypot(torch.linalg.vector_norm(pieces.double(), dim=2))
+
+
+def _add_scaled(total: Tensor, values: Tensor, scales: Tensor) -> None:
+    """total [members, 1, size] += scales [members, 1, units] @ values [members, units, size], in float64."""
+    units = max(1, _BLOCK_VALUES[total.device.type] // total.numel())
+    for some, block in zip(scales.split(units, 2), values.split(units, 1), strict=True):
+        total.add_(torch.bmm(some, block.double()))

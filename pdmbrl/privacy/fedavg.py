@@ -49,8 +49,8 @@ class FedAvg:
     def clipped_sum(
         self, network: Network, objective: Objective, sampled: Indices, rng: np.random.Generator
     ) -> Tensor:
-        """The sum of the `sampled` units' clipped updates, shaped as `network.weights`. Sensitive."""
-        total = torch.zeros_like(network.weights)
+        """The sum of the `sampled` units' clipped updates, float64 [weights]. Sensitive."""
+        total = torch.zeros_like(network.weights, dtype=torch.float64)
         layers = network.layers(total)
         for updates, real in unit_updates(network, objective, self.local, sampled, rng, self.dtype):
             self.clipping.add(layers, updates, real)

@@ -11,10 +11,11 @@ from pdmbrl.privacy.plans import GaussianPlan
 
 Vector = NDArray[np.float64]
 
-# Covers float32 rounding in the norms, so that a bound holds and does not just nearly hold.
+# Covers rounding in the norms and the sum, so that a bound holds and does not just nearly hold.
 _MARGIN = 1 - 1e-4
 # Of a round's squared sensitivity, the part that goes to the radius and not to the mean.
 _QUANTILE_SHARE = 0.05
+_BLOCK_VALUES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Contributions:
     @classmethod
     def of(cls, vectors: NDArray[Any]) -> "Contributions":
         """`vectors` [rows, size] as they are, except that a non-finite one counts as zero."""
-        norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors), dtype=np.float64)
+        norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
         if not (finite := np.isfinite(norms)).all():
             vectors, norms = np.where(finite[:, None], vectors, 0), np.where(finite, norms, 0)
         return cls(np.ones(len(vectors)), vectors, norms)
@@ -43,11 +44,18 @@ class Contributions:
         """The sum of the rows, each first clipped to L2 norm `bound` and then multiplied by its weight."""
         limits = _MARGIN * bound / np.maximum(self.norms, 1e-18)
         factors = np.clip(self._finite_factors(), -limits, limits) * weights
-        total: Vector = (factors.astype(self.directions.dtype) @ self.directions).astype(np.float64)
-        return total
+        return weighted_sum(factors, self.directions)
 
     def _finite_factors(self) -> Vector:
         return np.where(np.isfinite(self.factors), self.factors, 0).astype(np.float64)
+
+
+def weighted_sum(factors: Vector, rows: NDArray[Any]) -> Vector:
+    """`factors` [rows] @ `rows` [rows, size], in float64. In float32, rounding would outweigh a row."""
+    total, step = np.zeros(rows.shape[1]), max(1, _BLOCK_VALUES // max(1, rows.shape[1]))
+    for first in range(0, len(rows), step):
+        total += factors[first : first + step] @ rows[first : first + step].astype(np.float64, copy=False)
+    return total
 
 
 class PrivateMean(Protocol):

@@ -14,7 +14,7 @@ from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.concentration import ConcentratedMean
 from pdmbrl.privacy.fedavg import FedAvg, Server
 from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.sums import CentredMean, ClippedMean, PrivateMean, Vector
+from pdmbrl.privacy.sums import CentredMean, ClippedMean, PrivateMean, Vector, weighted_sum
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import LocalTraining
 from pdmbrl.rewards.descent import Descent
@@ -133,6 +133,6 @@ def selection_scores(x: Floats, labels: Vector, weights: Vector, count: float) -
     with np.errstate(all="ignore"):
         residuals = np.nan_to_num(expit(x[:, support] @ weights[support]) - labels).clip(-bound, bound)
     for rows in row_blocks(*x.shape):
-        total += residuals[rows].astype(np.float32) @ x[rows].clip(-1, 1)
+        total += weighted_sum(residuals[rows], x[rows].clip(-1, 1))
     step = THRESHOLD_STEP / count
     return np.abs(weights - step * total), step * bound

@@ -1,0 +1,73 @@
+"""However many units there are, rounding must not let one move a sum by more than its bound."""
+
+import numpy as np
+import pytest
+import torch
+
+from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.sums import ClippedMean
+from pdmbrl.privacy.units import Units
+from pdmbrl.privacy.updates import LocalTraining, Objective
+from pdmbrl.rewards.gradients import linear_gradients
+from pdmbrl.rewards.private_fits import selection_scores
+from tests.references import seeded
+
+PLAN = GaussianPlan("test", "comparison", 0.0)
+RNG = np.random.default_rng(0)
+
+
+def alike(rows, size):
+    """They pull the same way, so their sum grows as fast as it can."""
+    return np.random.default_rng(1).uniform(1, 2, (rows, size)).astype(np.float32)
+
+
+@pytest.mark.parametrize("size", [1, 3, 8])
+def test_one_comparison_among_a_million(size):
+    x, mean, weights = alike(1_000_003, size), ClippedMean(PLAN, 1.0, clip=0.3), torch.full((size,), 0.1)
+    without, with_it = (
+        mean.statistic(linear_gradients(part, np.zeros(len(part)))(weights, np.arange(len(part)), RNG))
+        for part in (x[1:], x)
+    )
+    assert 0.999 < np.linalg.norm(with_it - without) <= 1
+
+
+def test_one_comparison_among_a_million_that_choose_a_support():
+    x = alike(1_000_003, 3) ** 4 / 4
+    x[0] = 1
+    (without, bound), (with_it, _) = (
+        selection_scores(part, np.zeros(len(part)), np.zeros(3), 1.0) for part in (x[1:], x)
+    )
+    assert np.abs(with_it - without) == pytest.approx(bound, rel=1e-7)
+
+
+def test_one_unit_in_a_round_of_half_a_million():
+    inputs, network = torch.from_numpy(alike(500_001, 3)), EnsembleMLP(1, (3, 1))
+    objective = Objective(
+        Units.from_owners(np.arange(len(inputs)), len(inputs)),
+        lambda rows: (inputs[rows], inputs[rows]),
+        lambda outputs, _: torch.ones_like(outputs),
+    )
+    trainer = FedAvg(PLAN, 1.0, local=LocalTraining(batch_size=1))
+    without, with_it = (
+        trainer.clipped_sum(network, objective, np.arange(first, len(inputs)), RNG) for first in (1, 0)
+    )
+    assert 0.999 < (with_it - without).norm() <= 1
+
+
+def test_the_norm_of_one_very_long_row():
+    """Equal values are the worst case for a float32 sum of squares."""
+    for value in (0.3, 1.1, 1.7):
+        total = torch.zeros(1, 1, 2_000_003, dtype=torch.float64)
+        Clipping().add([(total,)], [(torch.full((1, *total.shape), value),)], torch.ones(1, dtype=torch.bool))
+        assert 0.999 < total.norm() <= 1
+
+
+def test_the_callers_autocast_does_not_reach_the_sum():
+    update, total = torch.randn(1, 1, 64, 64, generator=seeded()), torch.zeros(1, 64, 64, dtype=torch.float64)
+    with torch.autocast("cpu"):
+        Clipping().add([(total,)], [(update,)], torch.ones(1, dtype=torch.bool))
+    torch.testing.assert_close(total / total.norm(), (update[0] / update.norm()).double(), rtol=1e-5, atol=0)
+    assert 0.999 < total.norm() <= 1
