@@ -32,6 +32,7 @@ from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
 from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.selection import allowed_log_failure
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
@@ -154,8 +155,7 @@ class WorldStage:
             self.own.dynamics,
             self.sources,
             self.formula,
-            # Taking the failure out of the analysis costs a factor of exp(epsilon) in one direction.
-            math.log(failure) - self.epsilon if failure else -math.inf,
+            allowed_log_failure(failure, self.epsilon, count),
         )
         return fitter, guarantee
 

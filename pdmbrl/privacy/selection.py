@@ -45,6 +45,15 @@ class TopPlan:
         return np.sort(np.argsort(-noised)[: self.size])
 
 
+def allowed_log_failure(delta: float, epsilon: float, count: float) -> float:
+    """Of the chance that a name passes which one given unit alone holds, if that is to cost `delta`.
+
+    Taking the failure out of the analysis costs a factor of exp(epsilon) in one direction. And among `count`
+    units, the chance that this befalls any of them should be no more than `delta` either.
+    """
+    return math.log(delta) - max(epsilon, math.log(count)) if delta else -math.inf
+
+
 @dataclass(frozen=True)
 class NamesPlan:
     """Releases the names whose noised votes pass a threshold. A unit votes for at most `most` names.

@@ -14,7 +14,7 @@ from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan, TopPlan
+from pdmbrl.privacy.selection import NamesPlan, TopPlan, allowed_log_failure
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans
 from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.methods import Method
@@ -66,8 +66,8 @@ class Spending:
         )
 
     def names_plan(self) -> NamesPlan:
-        # Taking the failure out of the analysis costs a factor of exp(epsilon) in one direction.
-        log_failure = math.log(self.guarantee.details["threshold_delta"]) - self.guarantee.epsilon
+        stated = self.guarantee
+        log_failure = allowed_log_failure(stated.details["threshold_delta"], stated.epsilon, self.count)
         return NamesPlan(
             self.plan("items"), _NAMES_PER_USER if self.guarantee.unit == "user" else 2, log_failure
         )
