@@ -73,6 +73,7 @@ class Records:
             terminated=data.terminated[rows],
             propensities=None if data.propensities is None else data.propensities[rows],
             offsets=np.append(0, np.cumsum(data.lengths[episodes])),
+            identifiers=data.identifiers.take(episodes),
             owners=None if data.owners is None else np.unique(data.owners[episodes], return_inverse=True)[1],
         )
         return Records(subset)

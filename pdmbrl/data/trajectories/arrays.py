@@ -1,6 +1,7 @@
 """Named arrays as steps: the layouts that HDF5 files, NPZ files and mappings in memory share."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from pdmbrl.data.trajectories.array_roles import array_roles
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episodes
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
+from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.numbering import order_by_episode, stated_ends
 from pdmbrl.data.trajectories.steps import (
@@ -125,32 +127,33 @@ def _read_marks(
     if steps.stacked and (filled := _filled_rows(stored, shape, layout)) is not None:
         values["valid"] = (np.arange(shape[1]) < filled[:, None]).ravel()
         last_steps = (np.arange(shape[1]) == filled[:, None] - 1).ravel()
+    books = {"user": Labels(), "episode": Labels(one_spelling=False)}
+    marks = partial(_marks, books)
     for role in parts.keys() - set(NUMBER_ROLES):
         field = parts[role][0]
         once = lengths is not None and field.rows == len(lengths) and role not in ("start", "step", "valid")
         if once and lengths is not None:
-            values[role] = np.repeat(_marks(field, role, len(lengths), "the number of episodes"), lengths)
+            values[role] = np.repeat(marks(field, role, len(lengths), "the number of episodes"), lengths)
             values[role] = values[role] & last_steps if role in FLAG_ROLES else values[role]
         elif axes == "steps_envs" and role == "user" and field.rows == shape[1]:
-            values[role] = np.tile(_marks(field, role, shape[1], "the number of environments"), shape[0])
+            values[role] = np.tile(marks(field, role, shape[1], "the number of environments"), shape[0])
         elif axes == "envs_steps" and role == "user" and field.rows == shape[0]:
-            values[role] = np.repeat(_marks(field, role, shape[0], "the number of environments"), shape[1])
+            values[role] = np.repeat(marks(field, role, shape[0], "the number of environments"), shape[1])
         elif role == "step":
             field.require_shape(actions.rows, 1, repr(actions.name))
             values[role] = field.instants(layout.reading.date_format)
         else:
-            values[role] = _marks(field, role, actions.rows, repr(actions.name))
+            values[role] = marks(field, role, actions.rows, repr(actions.name))
+    steps.labels = {role: sorted(book.names()) for role, book in books.items()}
     if D3RLPY_END_KEY in stored:
-        values["end"] = np.append(
-            _marks(stored[D3RLPY_END_KEY], "done", actions.rows, "'actions'")[:-1], True
-        )
+        values["end"] = np.append(marks(stored[D3RLPY_END_KEY], "done", actions.rows, "'actions'")[:-1], True)
         for role in values.keys() & FLAG_ROLES:  # Old d3rlpy files also flag the row before the last.
             values[role] &= values["end"]
 
 
-def _marks(field: Field, role: str, rows: int, like: str) -> NDArray[Any]:
+def _marks(books: Mapping[str, Labels], field: Field, role: str, rows: int, like: str) -> NDArray[Any]:
     field.require_shape(rows, 1, like)
-    return field.flags() if role in BOOLEAN_ROLES else field.ordinals(one_spelling=role == "user")
+    return field.flags() if role in BOOLEAN_ROLES else field.ordinals(books[role])
 
 
 def _stored_lengths(stored: Mapping[str, Field], actions: Field) -> Integers | None:
@@ -169,7 +172,7 @@ def _stored_lengths(stored: Mapping[str, Field], actions: Field) -> Integers | N
 def _episode_numbers(field: Field, most: int) -> NDArray[np.float64]:
     if field.rows > most or field.width != 1 or field.dtype.kind not in "iuf":
         raise field.error("does not describe episodes. Store one whole number for each episode")
-    return field.ordinals().astype(np.float64) if field.rows else np.zeros(0)
+    return field.ordinals(Labels(one_spelling=False)).astype(np.float64) if field.rows else np.zeros(0)
 
 
 def _filled_rows(

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from pdmbrl.data.trajectories.identifiers import Identifiers
+
 Floats: TypeAlias = NDArray[np.float32]
 Flags: TypeAlias = NDArray[np.bool_]
 Integers: TypeAlias = NDArray[np.int64]
@@ -39,6 +41,7 @@ class Trajectories:
         reference_returns: the returns that score 0 and 100, where the data declares them.
         stored_digests: where the reader left rows out, the ledger's digests of these rows mapped to those
             of the rows as they are stored. A file so keeps its ledger however it is read.
+        identifiers: what the data calls its owners and episodes, by which the ledger recognises them.
         observation_names, action_names: one for each column, or none at all.
         spellings: for each column that was read as a category, by its name: what its numbers stand for.
         outcome: the column whose value was added to the reward of each episode's last row.
@@ -71,6 +74,7 @@ class Trajectories:
     outcome: str | None = None
     step_rewards: bool = True
     propensities: Floats | None = None
+    identifiers: Identifiers = field(default_factory=Identifiers)
 
     @property
     def steps(self) -> int:

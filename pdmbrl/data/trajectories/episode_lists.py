@@ -1,7 +1,7 @@
 """Data stored one episode at a time: HDF5 groups, Minari's and d3rlpy's layouts, and lists in memory."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -86,9 +86,8 @@ def join_episodes(
     if not values["stored_next"].any():
         del values["next_obs"], values["stored_next"]
     labels = [episode.label for episode in episodes]
-    return Steps(
-        source, values, names, place=lambda row: _place(labels, lengths, row), discrete_actions=discrete
-    )
+    steps = Steps(source, values, names, place=lambda row: _place(labels, lengths, row))
+    return replace(steps, discrete_actions=discrete, labels={"user": books["user"].names()})
 
 
 def grouped(paths: Sequence[str], layout: Layout) -> dict[str, list[str]]:

@@ -122,6 +122,7 @@ def _trajectories(steps: Steps, ends: Flags) -> Trajectories:
         reference_returns=steps.reference_returns,
         observation_names=_column_names(steps, "obs"),
         action_names=_column_names(steps, "action"),
+        identifiers=steps.identifiers(ends),
         spellings=steps.spellings,
         outcome=steps.names["outcome"][0] if "outcome" in values else None,
         step_rewards="reward" in values or "outcome" not in values,

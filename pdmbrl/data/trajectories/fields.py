@@ -121,11 +121,10 @@ class Field:
             raise self.error("is empty or NaN. Fill it in", blank.argmax())
         return values
 
-    def ordinals(self, one_spelling: bool = False) -> NDArray[Any]:
-        """[rows] numbers that are equal, and in order, as the stored identifiers are."""
+    def ordinals(self, book: Labels) -> NDArray[Any]:
+        """[rows] numbers that are equal, and in order, as the identifiers are. Names are entered in `book`."""
         if self.dtype.kind in "biufmM":
             return self.labels()
-        book = Labels(one_spelling)
         codes = self.codes(book)
         return book.ranks()[codes]
 

@@ -36,6 +36,11 @@ class Labels:
     def names(self) -> list[str]:
         return list(self._codes)
 
+    def ranked_names(self, ranks: Integers) -> list[str]:
+        """The name that each of `ranks` stands for."""
+        names = self.names()
+        return [names[code] for code in np.argsort(ranks).tolist()]
+
     def ranks(self, key: Callable[[str], Any] = str) -> Integers:
         """For each code, its name's place in the order of `key`, which no other name can change."""
         names = self.names()

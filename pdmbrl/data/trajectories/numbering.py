@@ -30,6 +30,7 @@ def order_by_episode(steps: Steps, as_first_seen: bool = False) -> None:
     Episodes go by their numbers or, with `as_first_seen`, stay in the order in which they begin.
     """
     values = steps.values
+    values["episode_label"] = values["episode"]
     if {"step", "user"} <= values.keys():
         _refuse_changes_of_owner(steps)
     if as_first_seen:

@@ -40,7 +40,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
         raise UserError(f"{table.source} is a table, which has no axes to order. Remove columns.axes.")
     roles = layout.roles(table.source, table.names, "column")
     numbers = _Numbers(_named_columns(roles.names, layout))
-    values, discrete = _read_columns(table, roles.names, numbers)
+    values, labels, discrete = _read_columns(table, roles.names, numbers)
     lines = values.pop("line", None)
 
     def place(row: int) -> str:
@@ -51,7 +51,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
         return UserError(f"{table.source}: column {name!r}, {place(row)} {problem} or remove the record.")
 
     steps = Steps(table.source, values, roles.names, "column", place, missing)
-    steps.discrete_actions, steps.warnings = discrete, roles.warnings()
+    steps.discrete_actions, steps.warnings, steps.labels = discrete, roles.warnings(), labels
     steps.spellings = {name: book.spellings for name, book in numbers.books.items()}
     if layout.envs is not None:
         separate_environments(steps, layout.envs)
@@ -133,8 +133,10 @@ class _Numbers:
         return np.where(gaps[:, None], np.nan, numbers)
 
 
-def _read_columns(table: Table, names: Mapping[str, Sequence[str]], numbers: _Numbers) -> tuple[Values, bool]:
-    """Each role's values in file order, and whether the actions are stored as discrete."""
+def _read_columns(
+    table: Table, names: Mapping[str, Sequence[str]], numbers: _Numbers
+) -> tuple[Values, dict[str, list[str]], bool]:
+    """Each role's values in file order, the labels' names, and whether the actions are stored as discrete."""
     check_shape(table.source, max(1, table.most_rows), len(names["obs"]), len(names["action"]))
     books = {role: Labels() for role in ("episode", "user") if role in names}
     values: Values = {}
@@ -164,9 +166,11 @@ def _read_columns(table: Table, names: Mapping[str, Sequence[str]], numbers: _Nu
         count += len(cells)
         discrete = discrete and _is_discrete(cells, names["action"])
     values = {role: array[:count] for role, array in values.items()}
+    labels = {}
     for role, book in books.items():
-        values[role] = book.ranks(natural_key)[values[role]]
-    return values, discrete and bool((values["action"] > 0).any() or (values["action"] < 0).any())
+        ranks = book.ranks(natural_key)
+        values[role], labels[role] = ranks[values[role]], book.ranked_names(ranks)
+    return values, labels, discrete and bool((values["action"] > 0).any() or (values["action"] < 0).any())
 
 
 def _codes(cells: Cells, name: str, book: Labels) -> Integers:

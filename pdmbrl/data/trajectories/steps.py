@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.roles import normalise
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
+from pdmbrl.data.trajectories.identifiers import Identifiers
 
 Values: TypeAlias = dict[str, NDArray[Any]]
 
@@ -29,6 +30,7 @@ class Steps:
             stand for labels. A reader may add [N] booleans of its own: `end` where the file's structure ends
             an episode, `stop` on an environment's last row, and `stored_next` where `next_obs` is filled.
         names: the file's own names for each role.
+        labels: for the roles `user` and `episode`, where they are names: the name that each number has.
         place: says where a stored row is in the file.
         missing: the error for a NaN at (role, stored row), where a reader can say more about it.
         stacked: whether the episodes were stored along an axis, so that short ones had to be padded.
@@ -50,6 +52,7 @@ class Steps:
     reference_returns: tuple[float, float] | None = None
     spellings: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values["action"])
@@ -71,6 +74,19 @@ class Steps:
             normalise("".join(self.names.get(role, ()))) for role in ("done", "start", "terminated")
         )
         return done.endswith("is_last") and (start.endswith("is_first") or terminated.endswith("is_terminal"))
+
+    def identifiers(self, ends: Flags) -> Identifiers:
+        """Of the episodes that end at `ends` [N]."""
+        values, names = self.values, {}
+        for role, key in (("user", "user"), ("episode", "episode_label")):
+            if key in values:
+                labels = self.labels.get(role)
+                names[role] = np.array(labels, object)[values[key][ends]] if labels else values[key][ends]
+        columns = {role: "".join(self.names.get(role, ())) for role in names}
+        if "step" not in values:
+            return Identifiers(names, columns)
+        steps = [values["step"][rows].astype(np.float64) for rows in (on_previous_row(ends, True), ends)]
+        return Identifiers(names, columns, np.stack(steps, 1))
 
     def stored_row(self, row: int | np.integer) -> int:
         return int(self.values["row"][row] if "row" in self.values else row)

@@ -9,6 +9,8 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, Trajectories, row_blocks
 from pdmbrl.data.trajectories.fields import Field, not_finite
+from pdmbrl.data.trajectories.identifiers import Identifiers
+from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.memory import as_array
 from pdmbrl.data.trajectories.steps import NOT_A_PROPENSITY, codes_by_appearance
 from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
@@ -20,7 +22,7 @@ def validated(data: Trajectories) -> Trajectories:
     steps = observations.rows
     check_shape(data.source, steps, observations.width, actions.width)
     offsets = _offsets(_field(data, "offsets"), steps)
-    owners = None if data.owners is None else _field(data, "owners", len(offsets) - 1).ordinals(True)
+    owners = None if data.owners is None else _field(data, "owners", len(offsets) - 1).ordinals(Labels())
     _check_description(data)
     for names, width in ((data.observation_names, observations.width), (data.action_names, actions.width)):
         if len(names) not in (0, width) or not all(isinstance(name, str) for name in names):
@@ -37,6 +39,7 @@ def validated(data: Trajectories) -> Trajectories:
         terminated=_terminations(data, offsets),
         offsets=offsets,
         owners=None if owners is None else codes_by_appearance(owners),
+        identifiers=_identifiers(data, len(offsets) - 1),
         action_bounds=None if data.action_bounds is None else _bounds(data, actions.width),
         discrete_actions=bool(data.discrete_actions) or actions.dtype.kind in "biu",
         propensities=None if data.propensities is None else _propensities(data, steps),
@@ -67,6 +70,18 @@ def _propensities(data: Trajectories, steps: int) -> Floats:
     if (impossible := propensities <= 0).any():
         raise _field(data, "propensities").error(NOT_A_PROPENSITY, impossible.argmax())
     return propensities
+
+
+def _identifiers(data: Trajectories, episodes: int) -> Identifiers:
+    """Those that a reader found, unless the episodes or owners have been replaced since."""
+    found = data.identifiers if data.identifiers.fits(episodes) else Identifiers()
+    names = {role: names for role, names in found.names.items() if role != "user"}
+    if data.owners is not None:
+        given, read = _field(data, "owners").labels(), found.names.get("user")
+        if read is not None and np.array_equal(codes_by_appearance(read), codes_by_appearance(given)):
+            return found
+        names["user"] = given
+    return replace(found, names=names, columns=found.columns | {"user": "owners"})
 
 
 def _offsets(field: Field, steps: int) -> Integers:
