@@ -108,7 +108,7 @@ def cyclic():
         (["a.csv", "b.csv"], "item 0 is a str"),
         (cyclic(), "nested deeper"),
         (ARRAYS | {"actions": [[1], [1, 2]]}, "'actions' .* rows of equal length"),
-        (ARRAYS | {"rewards": ["high"] * 14}, "'rewards' .* plain numbers"),
+        (ARRAYS | {"rewards": ["high"] * 14}, "'rewards', row 1 .* 'high'"),
         (ARRAYS | {"user": [None] * 14}, "'user', row 0 .* empty"),
         ([fields(EPISODES[0]) | {"obs": EPISODES[0].states[:2]}], "'0/obs' has 2 rows"),
         ([fields(EPISODES[0]), fields(EPISODES[2]) | {"obs": np.ones((7, 2))}], "'1/obs' has 2 values a row"),

@@ -8,12 +8,15 @@ import dateutil.parser
 import pyarrow as pa
 import pyarrow.compute as pc
 
+SPELT_TIME = r"\d[-/:]\d|\d\.\d\d?\.\d|\pL{3}.*\d|\d.*\pL{3}"
+"""Tells a time from a number."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# The year comes first, or the month has a name beside a whole year.
-_PLAIN_ORDER = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d|(?=.*\b\d{4}\b).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I
-)
+_NAMED_MONTH = re.compile(r"(?=.*\b\d{4}\b).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I)
 _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d{4}\b")
+_YEAR_FIRST = re.compile(r"\d{4}[-/.](\d\d?)[-/.]\d")
+# People write GMT+2 for two hours ahead, and dateutil takes it for two hours behind.
+_BEFORE_OFFSET = re.compile(r"(GMT|UTC) ?(?=[+-]\d)")
 _LONGEST = 100
 
 
@@ -26,6 +29,10 @@ def microseconds(text: pa.Array, date_format: str | None) -> pa.Array:
                 .cast(pa.timestamp("us", zone), safe=False)
                 .cast("int64")
             )
+    if date_format and re.search("%[UWV]", date_format) and not re.search("%[aAuw]", date_format):
+        # Without a weekday, strptime passes over the week.
+        text = pc.binary_join_element_wise(text.cast(pa.string()), "1", " ")
+        date_format += " %u"
     encoded = text.dictionary_encode()
     distinct = [_microseconds(cell, date_format) for cell in encoded.dictionary.to_pylist()]
     return pa.array(distinct, pa.int64()).take(encoded.indices)
@@ -38,6 +45,7 @@ def _microseconds(cell: str, date_format: str | None) -> int | None:
         if date_format:
             time = datetime.strptime(cell, date_format)
         else:
+            cell = _BEFORE_OFFSET.sub("", cell)
             time = dateutil.parser.parse(cell, default=datetime(1970, 1, 1), tzinfos=_offset)
         return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
     except (ValueError, ArithmeticError, re.error):
@@ -48,7 +56,9 @@ def _has_one_reading(cell: str) -> bool:
     if match := _YEAR_LAST.match(cell):
         first, second = map(int, match.groups())
         return first == second or max(first, second) > 12
-    return _PLAIN_ORDER.match(cell) is not None
+    if match := _YEAR_FIRST.match(cell):
+        return int(match[1]) <= 12  # dateutil would exchange day and month in just these cells.
+    return _NAMED_MONTH.match(cell) is not None
 
 
 def _offset(name: str | None, offset: int | None) -> int | None:

@@ -11,13 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.limits import check_bytes, check_columns
 from pdmbrl.data.tables.table import table_from_arrow
-from pdmbrl.data.trajectories.arrays import read_fields
+from pdmbrl.data.trajectories.arrays import ENV_KEYS, read_fields
 from pdmbrl.data.trajectories.episode_lists import Episode, read_episodes
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.hdf5_files import MAX_DEPTH
+from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.memory_columns import SparseColumn, arrow_column, as_table, record_columns
 from pdmbrl.data.trajectories.minari import read_minari
 from pdmbrl.data.trajectories.step_table import read_table
 from pdmbrl.data.trajectories.steps import Steps
@@ -58,8 +59,12 @@ def read_minari_dataset(data: Any, layout: Layout) -> Steps:
 
 
 def read_mapping(data: Any, layout: Layout) -> Steps:
-    fields = {name: Field.of(SOURCE, name, as_array(value)) for name, value in _leaves(data)}
-    return read_fields(SOURCE, fields, layout)
+    arrays = {name: _stored(value) for name, value in _leaves(data)}
+    if (table := as_table(SOURCE, arrays, layout)) is None:
+        return read_fields(SOURCE, {name: Field.of(SOURCE, name, arrays[name]) for name in arrays}, layout)
+    env_names = (arrays[key].item() for key in ENV_KEYS if key in arrays and not arrays[key].shape)
+    env_id = next((as_text(name) for name in env_names if isinstance(name, str | bytes)), None)
+    return replace(read_table(*table), recorded_env_id=env_id)
 
 
 def read_episode_list(data: Iterable[Any], layout: Layout) -> Steps:
@@ -95,6 +100,10 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.fromiter(value, dtype=object, count=len(value))
 
 
+def _stored(value: Any) -> Any:
+    return value if isinstance(value, SparseColumn) else as_array(value)
+
+
 def _holds_tensors(value: Any, depth: int = 0) -> bool:
     if isinstance(value, list | tuple) and value and depth < MAX_DEPTH:
         return _holds_tensors(value[0], depth + 1)
@@ -120,7 +129,7 @@ def _episode(number: int, episode: Any) -> Episode:
     values = dict(_leaves(episode))
     values = {name.removeprefix("steps/"): value for name, value in values.items()}  # as RLDS nests them
     return Episode(
-        str(number), tuple(values), lambda name: Field.of(SOURCE, f"{number}/{name}", as_array(values[name]))
+        str(number), tuple(values), lambda name: Field.of(SOURCE, f"{number}/{name}", _stored(values[name]))
     )
 
 
@@ -129,11 +138,7 @@ def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]
     if len(path) > MAX_DEPTH:
         raise UserError(f"{SOURCE} is nested deeper than the limit of {MAX_DEPTH}. Flatten it.")
     if _are_records(value):
-        # Every record's keys count, or the first would decide how the others are read.
-        keys = dict.fromkeys(key for record in value for key in record)
-        check_columns(SOURCE, len(keys))
-        check_bytes(SOURCE, 8 * len(keys) * len(value), "a cell for every key in every record")
-        value = {key: [record.get(key) for record in value] for key in keys}
+        value = record_columns(SOURCE, value)
     elif isinstance(value, np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}
     if isinstance(value, Mapping):
@@ -162,15 +167,7 @@ def _arrow_table(data: Any) -> pa.Table:
         return pa.table(data)
     levels = [(name, data.index.get_level_values(name)) for name in data.index.names if name is not None]
     columns = [*((name, level) for name, level in levels if name not in data.columns), *data.items()]
-    return pa.table([_arrow_column(column) for _, column in columns], [str(name) for name, _ in columns])
-
-
-def _arrow_column(column: Any) -> pa.Array:
-    """A column of mixed types becomes text, as it would in a CSV file."""
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+    return pa.table([arrow_column(column) for _, column in columns], [str(name) for name, _ in columns])
 
 
 def _is_arrow(data: object) -> bool:
