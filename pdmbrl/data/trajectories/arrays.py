@@ -80,7 +80,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
     elif layout.envs is not None:
         separate_environments(steps, layout.envs)
     if "episode" in steps.values and "end" not in steps.values:
-        order_by_episode(steps, as_first_seen=True)
+        order_by_episode(steps, layout, as_first_seen=True)
     env_names = [stored[key] for key in ENV_KEYS if key in stored and not stored[key].shape]
     steps.recorded_env_id = next((name.value() for name in env_names if name.dtype.kind in "SU"), None)
     return steps
@@ -141,7 +141,7 @@ def _read_marks(
             values[role] = np.repeat(marks(field, role, shape[0], "the number of environments"), shape[1])
         elif role == "step":
             field.require_shape(actions.rows, 1, repr(actions.name))
-            values[role] = field.instants(layout.reading.date_format)
+            values[role], values["step_form"] = field.steps(layout.reading.date_format)
         else:
             values[role] = marks(field, role, actions.rows, repr(actions.name))
     steps.labels = {role: sorted(book.names()) for role, book in books.items()}

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_shape, check_unpacked
 from pdmbrl.data.tables.cells import Cells
+from pdmbrl.data.tables.step_forms import Form, Forms, step_forms
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.labels import Labels, as_text
 from pdmbrl.data.trajectories.steps import last_of_runs
@@ -130,15 +131,20 @@ class Field:
 
     def instants(self, date_format: str | None) -> NDArray[Any]:
         """[rows] values that put the rows in order. Text is read as it is in a table, and not as names."""
+        return self.steps(date_format)[0]
+
+    def steps(self, date_format: str | None) -> tuple[NDArray[Any], Forms]:
+        """[rows] the `instants`, and [rows] how each is spelt."""
         if self.dtype.kind in "biufmM":
-            return self.labels()
-        parts = []
+            return self.labels(), np.full(self.rows, Form.TIME * (self.dtype.kind == "M"), np.uint8)
+        instants, forms = [], []
         for rows, block in self._placed_blocks():
-            column = pa.table({self.name: pa.array(map(as_text, block[:, 0].tolist()), pa.string())})
-            parts.append(
-                Cells(self.source, column, rows.start, None, "point", date_format).instants(self.name)
+            table = pa.table({self.name: pa.array(map(as_text, block[:, 0].tolist()), pa.string())})
+            instants.append(
+                Cells(self.source, table, rows.start, None, "point", date_format).instants(self.name)
             )
-        return np.concatenate(parts)
+            forms.append(step_forms(table[self.name], date_format))
+        return np.concatenate(instants), np.concatenate(forms)
 
     def codes(self, book: Labels) -> Integers:
         """[rows] the code that `book` gives each name."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.data.trajectories.dataset import Flags
+from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.steps import Steps, Values, codes_by_appearance, last_of_runs
 
 
@@ -24,7 +25,7 @@ def stated_ends(values: Values) -> Flags | None:
     return ends | last_of_runs(values["user"]) if "user" in values else ends
 
 
-def order_by_episode(steps: Steps, as_first_seen: bool = False) -> None:
+def order_by_episode(steps: Steps, layout: Layout, as_first_seen: bool = False) -> None:
     """Sort the rows by episode, owner and step, and set `end`. Each owner may number episodes afresh.
 
     Episodes go by their numbers or, with `as_first_seen`, stay in the order in which they begin.

@@ -14,6 +14,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
 from pdmbrl.data.roles import header_test, named_among, natural_key
 from pdmbrl.data.tables.cells import Cells, describe_row
+from pdmbrl.data.tables.step_forms import step_forms
 from pdmbrl.data.tables.table import Table, open_table
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers
 from pdmbrl.data.trajectories.labels import Labels
@@ -56,7 +57,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
     if layout.envs is not None:
         separate_environments(steps, layout.envs)
     if "episode" in values:
-        order_by_episode(steps)
+        order_by_episode(steps, layout)
     return steps
 
 
@@ -149,6 +150,7 @@ def _read_columns(
         batch |= {role: _codes(cells, names[role][0], book) for role, book in books.items()}
         if "step" in names:
             batch["step"] = cells.instants(names["step"][0])
+            batch["step_form"] = step_forms(cells.table[names["step"][0]], cells.date_format)
         if cells.lines is not None:
             batch["line"] = cells.lines
         if not values:
