@@ -1,5 +1,6 @@
 """The released policy."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from torch import Tensor, nn
 from pdmbrl.common.errors import UserError
 from pdmbrl.models.effects import Advice
 from pdmbrl.models.encoder import Encoder
-from pdmbrl.models.predicting import coded_frames, is_named, own_values
+from pdmbrl.models.predicting import coded_frames, labels_of
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
+from pdmbrl.tasks.codec import decoded
 from pdmbrl.tasks.schema import Schema
 
 POLICY_FILE = "policy.safetensors"
@@ -67,9 +69,18 @@ class Policy(nn.Module):
         """[rows, obs] -> the most likely actions [rows, act], both in the task's units.
 
         A category with names is given as its place among them. With a history, a row holds the earlier steps
-        too, as `schema.state_names` lists them.
+        too, as `schema.state_names` lists them, and a missing value is the one last seen among those.
         """
-        return self._actions_at(observations, None)
+        return self._actions_at(self._carried_forward(observations), None)
+
+    def _carried_forward(self, states: Tensor) -> Tensor:
+        if self.schema.history == 1:
+            return states
+        size, taken = self.observation_dim, len(self.schema.actions)
+        parts = list(states.split([size] + [size, taken] * (self.schema.history - 1), -1))
+        for later, earlier in reversed(list(pairwise([0, *range(1, len(parts), 2)]))):
+            parts[later] = torch.where(parts[later].isnan(), parts[earlier], parts[later])
+        return torch.cat(parts, -1)
 
     def _actions_at(self, observations: Tensor, noise: Tensor | None) -> Tensor:
         states = self.observations(observations)
@@ -112,8 +123,8 @@ class Policy(nn.Module):
 
         Args:
             observation: An array [obs] or [rows, obs], in the order of `schema.observations`. Or a mapping
-                from each column's name to a value or a batch, whose other entries are ignored. NaN or None
-                is a missing value.
+                from each column's name to a value or a batch, or a pandas, Polars or Arrow table. Columns are
+                found by name, and others are ignored. NaN or None is a missing value.
             state: What the last call gave, or None at the start of an episode. It holds the history, and the
                 values last seen, which stand in for missing ones. For an array of plain numbers with no
                 history, it is handed back as it is.
@@ -126,12 +137,12 @@ class Policy(nn.Module):
         schema = self.schema
         given = torch.tensor(coded_frames(observation, schema), device=self.actions.low.device)
         frames = given.view(-1, self.observation_dim)
-        remembers = not schema.is_plain or is_named(observation, schema)
+        remembers = not schema.is_plain or labels_of(observation) is not None
         states = self._states(frames, state if remembers else None, episode_start)
         noise = None if deterministic else given.new_empty(len(states), schema.choice_dim).normal_()
         actions = self._actions_at(states, noise)
         state = torch.cat([states, actions], 1).cpu().numpy() if remembers else state
-        taken = own_values(actions.cpu().numpy(), schema)
+        taken = decoded(actions.cpu().numpy(), [column.codec for column in schema.actions])
         return (taken[0] if given.ndim == 1 else taken), state
 
     def _states(self, frames: Tensor, state: Any, episode_start: Any) -> Tensor:

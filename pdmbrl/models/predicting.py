@@ -1,4 +1,4 @@
-"""Between what a caller of `predict` holds, in the file's own values, and a policy's tensors."""
+"""Finding a policy's columns in what a caller of `predict` holds."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,34 +6,29 @@ from typing import Any
 import numpy as np
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.tasks.column_names import places_by_name
 from pdmbrl.tasks.schema import Column, Schema
-from pdmbrl.tasks.spelling import MISSING_VALUES, spelling
 
 
-def is_named(observation: Any, schema: Schema) -> bool:
-    """A mapping, or a table or a row of one that has the schema's columns."""
-    labels = getattr(observation, "columns", getattr(observation, "index", ()))
-    has_names = not callable(labels) and {column.name for column in schema.observations} <= set(
-        map(str, labels)
-    )
-    return isinstance(observation, Mapping) or has_names
+def labels_of(observation: Any) -> list[Any] | None:
+    """The keys of a mapping, or the column names of a table or of one of its rows. None for an array."""
+    if isinstance(observation, Mapping):
+        return list(observation)
+    if isinstance(observation, np.ndarray | np.void):
+        return list(observation.dtype.names or ()) or None
+    for attribute in ("column_names", "columns", "index"):  # Arrow; pandas and Polars; a row of pandas
+        if not callable(labels := getattr(observation, attribute, list)):
+            return list(labels) if any(isinstance(label, str) for label in labels) else None
+    return None
 
 
 def coded_frames(observation: Any, schema: Schema) -> np.ndarray:
     """Float32 [columns] or [rows, columns], with NaN for what is missing."""
     columns = schema.observations
-    if is_named(observation, schema):
-        if absent := [column.name for column in columns if column.name not in observation]:
-            raise UserError(
-                f"The observation has no {', '.join(absent[:12])}. Give every column, with NaN if it is "
-                "missing."
-            )
-        parts = [np.asarray(observation[column.name]) for column in columns]
-        if max(part.ndim for part in parts) > 1 or len({part.shape for part in parts if part.ndim}) > 1:
-            raise UserError("Give each column one value, or a batch of the same length as the others'.")
+    if (labels := labels_of(observation)) is not None:
+        parts = _named_parts(observation, labels, columns)
     else:
-        has_names = any(column.has_names for column in columns)
-        table = np.asarray(observation, object if has_names else None)
+        table = _cells(observation, keeps_types=bool(schema.categories))
         table = table.reshape(1) if table.ndim == 0 and len(columns) == 1 else table
         if table.ndim not in (1, 2) or table.shape[-1] != len(columns):
             raise UserError(
@@ -42,32 +37,30 @@ def coded_frames(observation: Any, schema: Schema) -> np.ndarray:
             )
         if not schema.categories and table.dtype.kind in "biuf":
             return table.astype(np.float32)
-        parts = list(np.moveaxis(table, -1, 0))
-    return np.stack(np.broadcast_arrays(*map(_coded, columns, parts)), -1, dtype=np.float32)
+        parts = [table[..., index] for index in range(len(columns))]
+    coded = (column.codec.encode(part) for column, part in zip(columns, parts, strict=True))
+    return np.stack(np.broadcast_arrays(*coded), -1)
 
 
-def _coded(column: Column, values: np.ndarray) -> np.ndarray:
-    values = np.asarray(values)
-    if not column.is_category and values.dtype.kind in "biuf":
-        return values.astype(np.float32)
-    texts, places = np.unique(values.astype(str), return_inverse=True)
-    nones = np.equal(values, None) if values.dtype == object else False  # type: ignore[call-overload]
-    codes = [column.code_of(text) if column.is_category else _number(column, text) for text in texts.tolist()]
-    return np.where(nones, np.nan, np.array(codes, np.float32)[places].reshape(values.shape))
+def _named_parts(table: Any, labels: list[Any], columns: tuple[Column, ...]) -> list[np.ndarray]:
+    places, parts = places_by_name([column.name for column in columns], list(map(str, labels))), []
+    for column, place in zip(columns, places, strict=True):
+        if place is None:
+            raise UserError(
+                f"The observation has no {column.name}, or has it twice. Give each of "
+                f"{', '.join(each.name for each in columns[:24])} once, with NaN if it is missing."
+            )
+        parts.append(_cells(table[labels[place]], keeps_types=column.is_category))
+    if max(part.ndim for part in parts) > 1 or len({part.shape for part in parts if part.ndim}) > 1:
+        raise UserError("Give each column one value, or a batch of the same length as the others'.")
+    return parts
 
 
-def _number(column: Column, text: str) -> float:
-    try:
-        return np.nan if (word := spelling(text)) in {*MISSING_VALUES, "none"} else float(word)
-    except ValueError:
-        raise UserError(f"The observation {column.name} is {text[:40]!r}. Give a number, or NaN.") from None
-
-
-def own_values(actions: np.ndarray, schema: Schema) -> np.ndarray:
-    """Coded `actions` [rows, act] as objects if any has names, or as integers if all are whole values."""
-    columns = schema.actions
-    if any(column.has_names for column in columns):
-        parts = [column.values_of(part) for column, part in zip(columns, actions.T, strict=True)]
-        return np.stack([part.astype(object) for part in parts], 1)
-    is_whole = all(column.is_category and not any(code % 1 for code in column.codes) for column in columns)
-    return actions.astype(np.int64) if is_whole else actions
+def _cells(values: Any, keeps_types: bool) -> np.ndarray:
+    """With `keeps_types`, a large identifier does not become a float for standing beside one, or a blank."""
+    if isinstance(values, np.ndarray) or not keeps_types:
+        return np.asarray(values)
+    for method in ("to_pylist", "to_list", "tolist"):  # Arrow; pandas and Polars; tensors
+        if hasattr(values, method):
+            return np.array(getattr(values, method)(), object)
+    return np.array(values, object)

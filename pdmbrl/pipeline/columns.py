@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.config.inspect import InspectConfig
@@ -14,7 +15,7 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import listed, named_among
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.tasks.schema import Column, Schema
-from pdmbrl.tasks.spelling import spelling
+from pdmbrl.tasks.spelling import LARGEST_EXACT, spelling
 from pdmbrl.tasks.task import Task
 from pdmbrl.world.spellings import codes, distinct, spellings_of
 
@@ -115,16 +116,48 @@ def _with_declared(column: Column, key: str, values: Sequence[object]) -> Column
         raise UserError(
             f"{key}.{column.name} has an empty, overlong or repeated value: {listed(faults)}. Give each "
             "value "
-            "once. Letter case does not tell two apart."
+            "once. Letter case does not tell two apart, and codes such as 250.10 need quotes."
         )
     return column.with_values(values)
+
+
+def check_categories(config: TrainConfig, data: Trajectories, schema: Schema) -> None:
+    """Refuse a category that cannot be coded, or whose list has nothing to do with the data."""
+    names = [column.name for column in schema.observations]
+    given, books = _by_column("categories", config.categories, names, "observations"), spellings_of(data)[0]
+    for index, column in schema.categories.items():
+        texts = [text for text in distinct(data.observations[:, index], books[index])[0] if text]
+        if books[index] is None and (np.abs(data.observations[:, index]) > LARGEST_EXACT).any():
+            raise UserError(
+                f"{data.source}: the category {column.name} has values above {LARGEST_EXACT:,}, which an "
+                "array of observations cannot keep apart. Give it as a column of a table."
+            )
+        if column.name not in given:
+            continue
+        unlisted = [text for text in texts if column.code_of(text) == column.other]
+        found = set(map(column.code_of, texts))
+        unseen = [
+            str(v) for v, code in zip(column.codec.own_values, column.codes, strict=True) if code not in found
+        ]
+        if len(unseen) == len(column.codes):
+            raise UserError(
+                f"No row of {data.source} holds any of categories.{column.name}: {listed(unseen)}. It "
+                f"holds {listed(texts)}. List those, or leave the key out."
+            )
+        if unseen and unlisted:
+            warn(
+                f"No row holds {listed(unseen)} of categories.{column.name}, and {listed(unlisted)} count as "
+                "other. Check their spelling."
+            )
 
 
 def refuse_unlisted_actions(data: Trajectories, schema: Schema) -> None:
     for index, (column, book) in enumerate(zip(schema.actions, spellings_of(data)[1], strict=True)):
         if not column.is_category:
             continue
-        if (unlisted := ~np.isin(codes(data.actions[:, index], column, book), column.codes)).any():
+        if (
+            unlisted := ~np.isin(codes(data.actions[:, index], column, book), np.float32(column.codes))
+        ).any():
             row = int(unlisted.argmax())
             episode = int(np.searchsorted(data.offsets, row, side="right")) - 1
             value = distinct(data.actions[row : row + 1, index], book)[0][0]
@@ -132,6 +165,6 @@ def refuse_unlisted_actions(data: Trajectories, schema: Schema) -> None:
                 f"{data.source}: the action {column.name} is {value!r} at step "
                 f"{row - data.offsets[episode]} of "
                 f"episode {episode} (both from 0), which is not among "
-                f"{listed(list(map(str, column.values or ())))}. "
+                f"{listed(list(map(str, column.codec.own_values)))}. "
                 f"Correct it, or add it to action_values.{column.name}."
             )

@@ -13,7 +13,7 @@ from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
 from pdmbrl.models.world import Spaces
-from pdmbrl.pipeline.columns import declared_schema, refuse_unlisted_actions
+from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.problems import task_for
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.resets import without_resets
@@ -71,13 +71,14 @@ def load_dataset(
     schema = declared_schema(config, data, task)
     if config.reward_formula is not None:
         Formula(config.reward_formula, schema)
-    if data.discrete_actions and not schema.action_groups:
+    if data.discrete_actions and not schema.action_groups and config.action_low is None:
         raise UserError(
             f"{data.source} has discrete actions. List their values, as in "
             f"action_values.{schema.actions[0].name}=[0,1,2], or give an env that has them. If they are "
-            "continuous, store the actions as floating-point numbers."
+            "continuous, give action_low and action_high."
         )
     refuse_unlisted_actions(data, schema)
+    check_categories(config, data, schema)
     low, high = _mixed_bounds(data, schema, task, config.action_low, config.action_high)
     bounds = tuple(low.tolist()), tuple(high.tolist())
     spaces = Spaces(data.observation_dim, *bounds, data.rewards is not None, columns=schema)
@@ -140,9 +141,9 @@ def _action_bounds(
             f"action_high {len(high)}. Give one number, or one for each dimension."
         )
     low, high = np.broadcast_to(low, data.action_dim), np.broadcast_to(high, data.action_dim)
-    if not (low < high).all():
+    if not (low <= high).all():
         raise UserError(
-            f"action_low must be below action_high, but they are {low.tolist()} and {high.tolist()}."
+            f"action_low must be at or below action_high, but they are {low.tolist()} and {high.tolist()}."
         )
     if message := actions_out_of_bounds(data, low, high):
         warn(f"{data.source}: {message}")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
@@ -20,11 +20,14 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.export import ExportConfig
 from pdmbrl.models.loading import load_policy, read_guarantee
 from pdmbrl.models.policy import Policy
+from pdmbrl.policy.own_values import in_own_values
 from pdmbrl.runs.files import refuse_links, write_atomically
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.schema import Schema
 
 _SUFFIXES = {"onnx": (".onnx",), "torch": (".pt2", ".pt")}
+# The later one is the first that can match text against a pattern.
+_OPSET, _OPSET_FOR_TEXT = 18, 20
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def _destination(config: ExportConfig, folder: RunFolder) -> Path:
     return out if out.suffix in suffixes and not out.is_dir() else out / f"policy{suffixes[0]}"
 
 
-def _program(policy: Policy, example: Tensor) -> torch.export.ExportedProgram:
+def _program(policy: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
     program = torch.export.export(policy, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It holds this machine's paths.
@@ -113,12 +116,13 @@ def _onnx(policy: Policy, example: Tensor) -> bytes:
         )
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    by_name = _has_names(policy.schema)
     exported = torch.onnx.export(
-        _program(policy, example),
+        _program(policy if by_name else in_own_values(policy), example),
         input_names=["observations"],
         output_names=["actions"],
         dynamic_shapes=({0: "batch"},),
-        opset_version=18,
+        opset_version=_OPSET_FOR_TEXT if by_name else _OPSET,
         verbose=False,
     )
     assert exported is not None
@@ -126,7 +130,7 @@ def _onnx(policy: Policy, example: Tensor) -> bytes:
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")  # Source paths again.
-    if _has_names(policy.schema):
+    if by_name:
         from pdmbrl.policy.named_onnx import with_named_columns
 
         model = with_named_columns(model, policy.schema)
@@ -135,7 +139,7 @@ def _onnx(policy: Policy, example: Tensor) -> bytes:
 
 
 def _exported_program(policy: Policy, example: Tensor) -> bytes:
-    program = _program(policy, example)
+    program = _program(in_own_values(policy), example)
     program.example_inputs = None  # They would be stored as a pickle.
     buffer = io.BytesIO()
     torch.export.save(program, buffer)
@@ -144,7 +148,7 @@ def _exported_program(policy: Policy, example: Tensor) -> bytes:
 
 def _torchscript(policy: Policy, example: Tensor) -> bytes:
     traced, stripped = io.BytesIO(), io.BytesIO()
-    torch.jit.save(torch.jit.trace(policy, example), traced)
+    torch.jit.save(torch.jit.trace(in_own_values(policy), example), traced)
     with zipfile.ZipFile(traced) as source, zipfile.ZipFile(stripped, "w") as target:
         for entry in source.infolist():
             if not entry.filename.endswith(".debug_pkl"):  # Source paths again.

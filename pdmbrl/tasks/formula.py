@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_FORMULA_LENGTH, MAX_FORMULA_NESTING
 from pdmbrl.tasks.schema import Column, Schema
+from pdmbrl.tasks.spelling import YES_NO, folded
 
 if TYPE_CHECKING:  # `inspect` checks a formula, and does not wait for torch.
     from torch import Tensor
@@ -96,11 +97,7 @@ class Formula:
             case ast.Constant(value=int() | float() as number) if abs(number) < 1e38:
                 return lambda step: step[_TAKEN].new_full(step[_TAKEN].shape[:1], float(number))
             case ast.Name() | ast.Attribute():
-                column, term = self._column(node)
-                if column.has_names:
-                    example = f"{column.name} == '{(column.values or ())[0]}'"
-                    raise _error(f"does arithmetic on names. Compare them, as in {example}")
-                return term
+                return _amounts(*self._column(node))
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
                 return applied(_OPERATORS[type(op)], operand)
             case ast.BinOp(op=ast.BitXor()):
@@ -111,10 +108,11 @@ class Formula:
                 return applied(lambda *tests: reduce(_OPERATORS[type(both)], tests), *values)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 return applied(_FUNCTIONS["where"][0], test, body, orelse)
-            case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq() as test], comparators=[right]) if any(
-                map(_is_text, (left, right))
+            case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq() as test], comparators=[right]) if (
+                self._names_a_value(left, right) or self._names_a_value(right, left)
             ):
-                return self._named_test(_OPERATORS[type(test)], *sorted((left, right), key=_is_text))
+                sides = sorted((left, right), key=lambda side: isinstance(side, ast.Constant))
+                return self._named_test(_OPERATORS[type(test)], *sides)
             case ast.Compare(left=left, ops=ops, comparators=rest) if all(
                 type(op) in _OPERATORS for op in ops
             ):
@@ -129,10 +127,17 @@ class Formula:
             f"next.COLUMN, arithmetic, comparisons, and, or, not, and {', '.join(_FUNCTIONS)}"
         )
 
+    def _names_a_value(self, side: ast.expr, value: ast.expr) -> bool:
+        """A number does so beside names or identifiers, which float32 may not tell apart."""
+        if not (isinstance(value, ast.Constant) and isinstance(value.value, str | int | float)):
+            return False
+        is_column = isinstance(side, ast.Name | ast.Attribute)
+        return isinstance(value.value, str) or (is_column and self._column(side)[0].has_names)
+
     def _named_test(self, test: Callable[..., Tensor], side: ast.expr, text: ast.expr) -> Term:
         column, term = self._column(side)
         assert isinstance(text, ast.Constant)
-        if not column.is_category:
+        if not column.is_category and folded(str(text.value)) not in YES_NO:
             raise _error(f"compares {column.name} with a name. Add it to columns.categorical")
         code = column.code_of(text.value)
         if code == column.other and column in self._schema.actions:
@@ -169,8 +174,13 @@ def _chained(tests: list[Callable[..., Tensor]]) -> Callable[..., Tensor]:
     )
 
 
-def _is_text(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+def _amounts(column: Column, codes: Term) -> Term:
+    if not column.has_names:
+        return codes
+    if isinstance(first := (values := column.values or ())[0], str):
+        raise _error(f"does arithmetic on names. Compare them, as in {column.name} == '{first}'")
+    numbers = [*map(float, values), column.other]
+    return lambda step: step[_TAKEN].new_tensor(numbers)[codes(step).nan_to_num(column.other).long()]
 
 
 def _plain(name: str) -> str:

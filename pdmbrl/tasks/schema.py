@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictFloat, StrictInt, model_validator
 
 from pdmbrl.common.text import one_line
 from pdmbrl.config import limits
-from pdmbrl.tasks.spelling import MISSING_VALUES, number_of, spelling
+from pdmbrl.tasks.codec import LARGEST_VALUE, Codec, listed_values
 
 # Up to this many values, a category is one-hot. Past it, each value has a short learned code.
 MOST_ONE_HOT, CODE_WIDTH = 16, 8
@@ -28,6 +28,7 @@ def _one_line(text: str) -> str:
 
 Name = Annotated[str, Field(max_length=limits.MAX_NAME_LENGTH), AfterValidator(_one_line)]
 _Positive = Annotated[float, Field(gt=0, le=1e30)]
+_Numbers = tuple[Annotated[StrictInt, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)] | StrictFloat, ...]
 
 
 class _Public(BaseModel):
@@ -37,16 +38,18 @@ class _Public(BaseModel):
 class Column(_Public):
     """A number, or a category with its `values`. Those are None until a run has selected them.
 
-    Inside pdmbrl a category is its code: the value itself if all are numbers, and else its place in `values`.
+    Inside pdmbrl a value is its code, which the column's `codec` gives.
     A number with a `period` wraps around, and with a `step` too it is a clock, which advances by just that.
     """
 
     name: Name
     kind: Literal["number", "category"] = "number"
-    values: Annotated[tuple[float, ...] | tuple[Name, ...], Field(max_length=limits.MAX_VALUES)] | None = None
+    values: Annotated[_Numbers | tuple[Name, ...], Field(max_length=limits.MAX_VALUES)] | None = None
     period: _Positive | None = None
     step: _Positive | None = None
     external: bool = False
+    literal: bool = False
+    """Whether values that look like numbers are names, so that `250.10` is not `250.1`."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -60,41 +63,38 @@ class Column(_Public):
 
     def with_values(self, values: Iterable[object]) -> "Column":
         """As a category. Numbers are put in order, and names keep theirs."""
-        named = {spelling(value): one_line(str(value)) for value in values}
-        numbers = [number for text in named if (number := number_of(text)) is not None]
-        stated = sorted(numbers) if len(numbers) == len(named) else list(named.values())
-        return Column(name=self.name, kind="category", values=tuple(stated), external=self.external)  # type: ignore[arg-type]
+        stated, literal = listed_values(values)
+        return Column(name=self.name, kind="category", values=stated, external=self.external, literal=literal)
 
     @property
     def is_category(self) -> bool:
         return self.kind == "category"
 
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.name, (self.values or ()) if self.is_category else None, self.literal)
+
     @property
     def has_names(self) -> bool:
-        return any(isinstance(value, str) for value in self.values or ())
+        """Whether its values are names or large identifiers, whose codes are their places."""
+        return self.codec.is_placed
 
-    @cached_property
+    @property
     def codes(self) -> tuple[float, ...]:
-        values = self.values or ()
-        return tuple(map(float, range(len(values)) if self.has_names else values))
+        return self.codec.codes
 
     @property
     def other(self) -> float:
         """The code of every value that is not listed."""
-        return math.floor(min((0.0, *self.codes))) - 1.0
-
-    @cached_property
-    def _code_by_spelling(self) -> dict[str, float]:
-        return dict(zip(map(spelling, self.values or ()), self.codes, strict=True))
+        return self.codec.other
 
     def code_of(self, value: object) -> float:
         """NaN for a missing value."""
-        text = spelling(value)
-        return self._code_by_spelling.get(text, math.nan if text in MISSING_VALUES else self.other)
+        return self.codec.code_of(value)
 
     def values_of(self, codes: np.ndarray) -> np.ndarray:
-        """The inverse of `code_of`, with None for a name that is not listed."""
-        return np.array([*(self.values or ()), None], object)[codes.astype(int)] if self.has_names else codes
+        """The inverse of `code_of`, with None for a value that is not listed."""
+        return self.codec.decode(codes)
 
     @property
     def width(self) -> int:

@@ -1,6 +1,7 @@
 """What a schema leaves open, settled privately: binary columns, clocks, and categories' values."""
 
 import math
+import re
 
 import numpy as np
 
@@ -103,5 +104,13 @@ def with_values(schema: Schema, records: Records, selection: NoisedNames) -> Sch
     columns = list(schema.observations)
     for index in places:
         shown = [text for place, text in passed if place == index and one_line(text) == text]
-        columns[index] = columns[index].with_values(sorted(shown[:MAX_VALUES]))
+        columns[index] = columns[index].with_values(_unpadded(sorted(shown[:MAX_VALUES])))
     return schema.changed(observations=tuple(columns))
+
+
+def _unpadded(texts: list[str]) -> list[str]:
+    """`0.50` as `0.5`, if all are decimals and stay apart, so that text gives the values that floats do."""
+    if not all(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text) for text in texts):
+        return texts
+    short = [text.rstrip("0").removesuffix(".") if "." in text else text for text in texts]
+    return short if len(set(short)) == len(texts) else texts

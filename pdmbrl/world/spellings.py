@@ -22,7 +22,7 @@ def distinct(values: Floats, spellings: Spellings) -> tuple[list[str], Integers]
     """The spellings of the different `values` [rows], and which of them each row has. NaN is spelt empty."""
     numbers, places = np.unique(values, return_inverse=True)
     known = spellings or {}
-    return [known.get(float(n), spelling(n)) if n == n else "" for n in numbers], places
+    return [spelling(known.get(number, number)) for number in numbers.tolist()], places
 
 
 def codes(values: Floats, column: Column, spellings: Spellings) -> Floats:

@@ -1,9 +1,9 @@
 """Cells of a table as numbers, booleans and labels. A bad cell is named by file, column and row.
 
-What a cell means never depends on other cells; they only decide whether `1,234` is refused as ambiguous.
+What a cell means never depends on other cells; they only decide whether `1,234` or `no` is refused.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -16,17 +16,25 @@ from pdmbrl.data.limits import check_bytes, check_characters
 from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING, is_also_utf8
 from pdmbrl.data.tables.times import microseconds
 from pdmbrl.data.trajectories.dataset import Flags, Integers
+from pdmbrl.tasks.spelling import BLANKS as BLANKS
+from pdmbrl.tasks.spelling import (
+    FALSE_WORDS,
+    TRUE_WORDS,
+    YES_NO,
+    either_way,
+    folded,
+    measurement,
+)
+from pdmbrl.tasks.spelling import MISSING_WORDS as MISSING_WORDS
 
 DecimalMark: TypeAlias = Literal["point", "comma", "mixed"]
 
-BLANKS = " \t\r\n\0\u00a0\u202f\u2009\u200b\ufeff\x1a"
-TRUE_WORDS = ("true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "ja", "oui")
-FALSE_WORDS = ("false", "f", "no", "n", "off", "falsch", "faux", "falso", "nein", "non")
-MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?")
-
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _TIME = r"\d[-/:]\d|\d\.\d\d?\.\d|\pL{3}.*\d|\d.*\pL{3}"
-_SPACES = "[ '\u2019\u00a0\u202f\u2009]"
+# As a spreadsheet saves a long number: 1.23457E+17.
+_SHORTENED = r"^\d[.,]\d{4,}E\+(0[7-9]|[1-9]\d)$"
+# A few stray cells say nothing of how a file writes its numbers.
+_ROWS_PER_DECIMAL_COMMA = 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,10 @@ class Cells:
     date_format: str | None = None
     guessed_encoding: str | None = None
     """The code page that the text was decoded with, if the user did not name it."""
+    is_mark_stated: bool = False
+    """Whether the user named the decimal mark, so that the other one groups thousands."""
+    seen: dict[tuple[str, str], str] | None = field(default_factory=dict)
+    """By column, a "word" for yes or no and a "measurement" that it holds. With None, it may hold both."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -70,7 +82,19 @@ class Cells:
                     self._certain(name, pc.if_else(pc.equal(labels, label), labels, ""))
         missing = _among(pc.utf8_lower(labels), MISSING_WORDS)
         self._refuse(name, missing, labels, "which stands for a missing value. Fill it in")
+        self._refuse_shortened(name, labels)
         return labels
+
+    def names(self, name: str) -> pa.Array:
+        """[rows] the values of a category, as `text` gives them or as floats where they are stored so."""
+        if pa.types.is_floating(self.table[name].type):
+            return self._column(name)
+        self._refuse_shortened(name, text := self.text(name))
+        return self._with_stated_mark(text)
+
+    def _refuse_shortened(self, name: str, text: pa.Array) -> None:
+        problem = "which is a number that has lost its last digits. Store identifiers as text"
+        self._refuse(name, _matches(text, _SHORTENED), text, problem)
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """[rows] finite numbers."""
@@ -157,20 +181,47 @@ class Cells:
             values = self._spelled_numbers(name, pc.utf8_trim(column.fill_null(""), BLANKS), width)
         remedy = "which is not a finite number. Repair the value or remove the record"
         self._refuse(name, ~np.isfinite(values), column, remedy, width)
+        if is_text and (measured := (values != 0) & (values != 1)).any():
+            self._note(name, "measurement", column, measured, width)
         return np.asarray(values, dtype=np.float64)
+
+    def _note(self, name: str, kind: str, text: pa.Array, found: Flags, width: int) -> None:
+        """Among measurements, `no` says that there is none, and not that it is 0."""
+        if self.seen is None:
+            return
+        index = int(found.argmax())
+        self.seen.setdefault((name, kind), f"{self.place(index // width)} holds {text[index].as_py()[:40]!r}")
+        if (word := self.seen.get((name, "word"))) and (number := self.seen.get((name, "measurement"))):
+            raise UserError(
+                f"{self.source}: column {name!r}, {word}, but it is no column of yes and no: {number}. Write "
+                "the number that is meant, or leave the cell empty."
+            )
+
+    def _with_stated_mark(self, text: pa.Array) -> pa.Array:
+        """`1,234` and `1.234` as plain numbers, if the user said which mark is decimal."""
+        if not self.is_mark_stated:
+            return text
+        ungrouped = pc.replace_substring(text, "," if self.mark == "point" else ".", "")
+        return pc.if_else(_matches(text, either_way(".,")), pc.replace_substring(ungrouped, ",", "."), text)
 
     def _spelled_numbers(self, name: str, text: pa.Array, width: int) -> NDArray[Any]:
         """Numbers with decimal commas, grouped digits or a typographic minus; NaN where there is none."""
-        for mark, own in ((",", "comma"), (r"\.", "point")):
+        text = self._with_stated_mark(text)
+        for mark, own in () if self.is_mark_stated else ((",", "comma"), (".", "point")):
             if self.mark != own:
                 remedy = (
                     "where the mark may be decimal or group thousands. Use one decimal mark and no grouping"
                 )
-                self._refuse(name, _matches(text, _ambiguous(mark)), text, remedy, width)
+                self._refuse(name, _matches(text, either_way(mark)), text, remedy, width)
         plain = pc.replace_substring(text, ",", ".")
-        odd = ~_matches(plain, _NUMBER)
-        if odd.any():
-            plain = pc.replace_with_mask(plain, pa.array(odd), _respelled(text.filter(odd)))
+        if (odd := ~_matches(plain, _NUMBER)).any():
+            encoded = text.filter(odd).dictionary_encode()
+            cells, places = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+            numbers = pa.array([str(np.float64(measurement(cell))) for cell in cells], text.type)
+            plain = pc.replace_with_mask(plain, pa.array(odd), numbers.take(places))
+            odd[odd] = np.array([folded(cell) in YES_NO for cell in cells])[places]
+            if odd.any():
+                self._note(name, "word", text, odd, width)
         return np.asarray(pc.cast(plain, pa.float64()).to_numpy())
 
     def _refuse(self, name: str, wrong: Flags, values: pa.Array, problem: str, width: int = 1) -> None:
@@ -195,31 +246,14 @@ def decimal_mark(table: pa.Table, delimiter: str) -> DecimalMark:
     columns = [c.dictionary[:1000] if pa.types.is_dictionary(c.type) else c for c in columns]
     columns = [column for column in columns if _is_text(column)]
     text = pc.utf8_trim(pa.concat_arrays([pa.array([""]), *(c.cast(pa.string()) for c in columns)]), BLANKS)
-    comma, point = (
-        (_matches(text, f"^[+\u2212-]?\\d*{mark}\\d+([eE].*)?$") & ~_matches(text, _ambiguous(mark))).any()
-        for mark in (",", r"\.")
+    commas, points = (
+        (_matches(text, f"^[+\u2212-]?\\d*[{mark}]\\d+([eE].*)?$") & ~_matches(text, either_way(mark))).sum()
+        for mark in ",."
     )
-    if comma or point:
-        return "mixed" if comma and point else "comma" if comma else "point"
-    return "comma" if delimiter == ";" and not _matches(text, r"\d\.\d").any() else "point"
-
-
-def _respelled(text: pa.Array) -> pa.Array:
-    """Rarer spellings as plain numbers, and anything else as "nan"."""
-    text = pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(text, "NFKC")), "[\u2212\u2013]", "-")
-    for group, decimal in ((",", r"\."), (r"\.", ","), (_SPACES, "[.,]")):
-        grouped = _matches(text, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+({decimal}\d*)?$")
-        grouped &= ~_matches(text, _ambiguous("[.,]"))
-        text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
-    text = pc.replace_substring(text, ",", ".")
-    for words, digit in ((TRUE_WORDS, "1"), (FALSE_WORDS, "0")):
-        # A single letter may as well be a name, such as F beside M.
-        text = pc.if_else(_among(text, tuple(word for word in words if len(word) > 1)), digit, text)
-    return pc.if_else(_matches(text, _NUMBER), text, "nan").cast(text.type)
-
-
-def _ambiguous(mark: str) -> str:
-    return f"^[+\u2212\u2013-]?[1-9]\\d{{0,2}}{mark}\\d{{3}}$"
+    if commas:
+        is_usual = _ROWS_PER_DECIMAL_COMMA * commas >= min(table.num_rows, 1000)
+        return "comma" if is_usual and not points else "mixed"
+    return "mixed" if delimiter == ";" and not points else "point"
 
 
 def _is_text(column: pa.Array) -> bool:
