@@ -15,6 +15,7 @@ from pdmbrl.models.chance import Chance, Disturbance, Source, uniform, within_re
 from pdmbrl.models.dynamics import Dynamics, gaussians
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
+from pdmbrl.models.known_rewards import FormulaReward
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import Scaler
@@ -24,7 +25,6 @@ from pdmbrl.models.steadying import Steadying
 from pdmbrl.nets.modules import EnsembleModule
 from pdmbrl.runs.folder import WORLD_MODEL_FILE as WORLD_MODEL_FILE
 from pdmbrl.tasks.formula import Formula
-from pdmbrl.tasks.step_functions import CheckedFunction
 from pdmbrl.tasks.task import Task
 
 TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -143,7 +143,7 @@ class WorldModel(nn.Module):
     def use_formula(self, text: str | None) -> None:
         """Reward each step by this formula, if one is given. An outcome is still added to it."""
         if text is not None:
-            self.formula = CheckedFunction("reward_formula", Formula(text, self.schema), gives_flags=False)
+            self.formula = FormulaReward(Formula(text, self.schema))
 
     @cached_property
     def _task(self) -> Task | None:

@@ -127,6 +127,9 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
         raise UserError(f"This is not the data from which {first.path} set units aside. Give the original.")
     own.check_for_records(runs[0].world.spaces)
     plan = _Plan.of(config, runs, data.records, own)
+    if life.start is None:
+        spaces = runs[0].world.spaces
+        own.check_reward(config.reward_formula or runs[0].formula, spaces, None)
     digests = {"dataset": data.digest, "run": "/".join(run.digest for run in runs)}
     digests |= own.checked_digests(runs[0].world.spaces, None)
     life.check_inputs(digests)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.models.known_rewards import check_finite, check_formula
 from pdmbrl.models.world import Spaces
 from pdmbrl.nets.module_checks import check_factory
 from pdmbrl.nets.modules import ModuleFactory
@@ -88,6 +89,15 @@ class OwnParts:
             if task is not None:  # Only an environment's own states show whether a value must be finite.
                 function(*_trial_step(spaces, task))
         return digests
+
+    def check_reward(self, formula: str | None, spaces: Spaces, task: Task | None) -> None:
+        """Refuse a `reward_fn`, or else a `formula`, that can be known not to be finite."""
+        if self.reward_fn is None:
+            if formula is not None:
+                check_formula(formula, spaces, task)
+        # A function that works on ordinary values is spared the extreme ones, on which it may raise.
+        elif not self.reward_fn.unchecked(*_trial_step(spaces, task)).isfinite().any():
+            check_finite(self.reward_fn.name, self.reward_fn.unchecked, spaces, task)
 
     def check_for_records(self, spaces: Spaces) -> None:
         for function in filter(None, (self.reward_fn, self.termination_fn)):

@@ -21,7 +21,7 @@ from pdmbrl.models.world import WorldModel
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
 from pdmbrl.policy.own_learner import OwnLearner
-from pdmbrl.policy.rewards import reward_scale, use_learned_reward
+from pdmbrl.policy.rewards import reward_scale, shun_undefined_steps, use_learned_reward
 from pdmbrl.policy.training import train_policy
 from pdmbrl.runs.journal import Journal
 from pdmbrl.world.fitting import coded_records
@@ -95,6 +95,7 @@ class PolicyStage:
     ) -> Policy:
         """`records` are given to a method that is not private, and to no other."""
         if learned_reward is None:
+            shun_undefined_steps(world, self.seed)
             reward = reward_scale(world, self.seed)
         else:
             reward = use_learned_reward(world, learned_reward.to(self.compute.device), self.seed)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.methods import method_named
+from pdmbrl.methods import EDITION, method_named
 from pdmbrl.methods.keys import check_method_keys, optional_keys
 from pdmbrl.methods.shared import OWN_PARTS
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
@@ -14,8 +14,13 @@ from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.public_inputs import read_public
 from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.codec import listed_values
+from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.schema import Column, Schema
+from pdmbrl.tasks.spelling import MISSING_VALUES
 from pdmbrl.world.public import PublicSources
 from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.world.spellings import distinct, spellings_of
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class TrainInputs:
             digests["world model"] = digest(world.content)
         digests |= {"reward": reward.digest()} if reward else {}
         digests |= own.checked_digests(spaces, dataset.task if dataset else spaces.task())
+        if edition in (None, EDITION):  # A run that an earlier release began is paid for, and must go on.
+            own.check_reward(config.reward_formula, spaces, dataset.task if dataset else spaces.task())
+            if world is None and dataset and config.reward_formula:
+                Formula(config.reward_formula, _with_found_names(dataset))
         if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
             _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.
         public = read_public(config, dataset) if dataset and world is None else None
@@ -92,6 +101,17 @@ def world_at_hand(config: TrainConfig, own: OwnParts, resumes: bool) -> Released
         ):
             raise UserError(f"{config.from_run} was not trained with this environment. Leave out env.")
     return released
+
+
+def _with_found_names(dataset: Dataset) -> Schema:
+    """As the schema may be once its values are selected, as far as a formula can tell. Sensitive."""
+    data, schema = dataset.records.data, dataset.spaces.schema
+    columns, books = list(schema.observations), spellings_of(data)[0]
+    for index in (index for index, column in schema.categories.items() if column.values is None):
+        texts = set(distinct(data.observations[:, index], books[index])[0]) - MISSING_VALUES
+        if texts and isinstance(listed_values(texts)[0][0], str):
+            columns[index] = Column(name=columns[index].name, kind="category", values=("NAME",))
+    return schema.changed(observations=tuple(columns))
 
 
 def _dataset(

@@ -1,12 +1,14 @@
 """The scale on which a learner sees rewards."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
+from pdmbrl.common.console import warn
+from pdmbrl.models.known_rewards import FormulaReward
 from pdmbrl.models.wandering import wander
 from pdmbrl.models.world import WorldModel
 
@@ -34,6 +36,25 @@ class RewardScale:
         """
         forgone = terminated * (self.centre * discount / (1 - discount))
         return (rewards - self.centre - forgone) / self.scale
+
+
+@torch.no_grad()
+def shun_undefined_steps(world: WorldModel, seed: int) -> None:
+    """Give a step at which the formula is not finite the lowest reward seen, so that no policy seeks one."""
+    if not isinstance(reward := world.formula, FormulaReward):
+        return
+    generator, size = torch.Generator(world.device).manual_seed(seed), world.observation_dim
+    states, taken = wander(world, 256, 32, generator)
+    reached = world.step(states, taken, generator).next_observations
+    rewards = reward.formula(states[:, :size], taken, reached[:, :size])
+    finite = rewards[rewards.isfinite()]
+    if len(finite) < len(rewards):
+        warn(
+            f"reward_formula is not finite at {len(rewards) - len(finite):,} of {len(rewards):,} steps in "
+            "the world model. Those count as the worst. With from=RUN, another formula costs no epsilon."
+        )
+    if len(finite):
+        world.formula = replace(reward, otherwise=float(finite.min()))
 
 
 @exact_float32()
