@@ -7,11 +7,14 @@ from typing import Any
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_VALUE_LENGTH, MAX_YAML_NESTING
 
-_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+_REFERENCE = re.compile(r"\\?\$\{([\w.]+)\}")
 
 
 class References:
-    """Fills in references among `values`. Anything else in braces may be part of a path, and stays."""
+    """Fills in references among `values`, but for those after a backslash.
+
+    Anything else in braces may be part of a path, and stays.
+    """
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
@@ -33,6 +36,8 @@ class References:
         return self._filled[name]
 
     def _value(self, reference: re.Match[str], chain: tuple[str, ...]) -> str:
+        if reference[0].startswith("\\"):
+            return reference[0][1:]
         text = self.filled(reference[1], chain) if reference[1] in self._values else reference[0]
         self._room -= len(text)
         if self._room < 0:

@@ -12,6 +12,7 @@ from pdmbrl.cli.references import References
 from pdmbrl.cli.schema import Key, default_of, group_class, keys_of
 from pdmbrl.cli.values import Typed, convert, takes_text
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.text import without_references
 from pdmbrl.config.checking import alternatives, annotations_of, key_name
 
 Settings = dict[str, Any]
@@ -48,7 +49,8 @@ def build_config(command: Command[Config], settings: Settings) -> Config:
     """The command's config: the given settings, over any saved ones, over the defaults."""
     config = _instantiate(command.config_class, settings)
     if command.saved_settings is not None and (saved := command.saved_settings(config)):
-        config = _instantiate(command.config_class, flatten(saved) | settings)
+        earlier = {k: without_references(v) if isinstance(v, str) else v for k, v in flatten(saved).items()}
+        config = _instantiate(command.config_class, earlier | settings)
     if command.check_given is not None:
         command.check_given(config, settings.keys())
     return config

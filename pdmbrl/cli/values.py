@@ -16,9 +16,11 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config import checking
 from pdmbrl.config.checking import alternatives, describe, shown
 from pdmbrl.config.limits import MAX_SWEEP_JOBS, MAX_YAML_NESTING
+from pdmbrl.config.schema import Values
 
 _QUOTES = ("'", '"')
 _SWEEP_SYNTAX = re.compile(r"""['"[{]|(choice|range|sort|shuffle|tag|glob|interval)\(""")
+_ITEM = re.compile(r"""\s*"(?:\\.|[^"\\])*"\s*|\s*'(?:\\.|[^'\\])*'\s*|(?:\\.|[^,\\])+""", re.DOTALL)
 
 
 class Typed(str):
@@ -105,4 +107,20 @@ def _reading(text: str, annotation: Any) -> Any:
         return None if NoneType in alternatives(annotation) else text
     if isinstance(parsed, list) and any(get_origin(kind) is tuple for kind in alternatives(annotation)):
         return parsed
+    if isinstance(parsed, list) and annotation == Values:
+        return _names(text, parsed)
+    if isinstance(parsed, list) and any(get_origin(kind) is list for kind in alternatives(annotation)):
+        # A list without quotes may as well be one name, such as `[kg]`, so whoever takes text splits it.
+        return parsed if set(_QUOTES) & set(text) or not takes_text(annotation) else text
     return text if takes_text(annotation) and not text.startswith(_QUOTES) else parsed
+
+
+def _names(text: str, parsed: list[Any]) -> list[Any]:
+    """The items as typed, unless they are different numbers. Hydra would make 250.1 of `250.10`."""
+    if all(isinstance(item, int | float) for item in parsed) and len(set(parsed)) == len(parsed):
+        return parsed
+    typed = _ITEM.findall(text.strip()[1:-1])
+    if len(typed) != len(parsed):
+        return parsed
+    pairs = zip(typed, parsed, strict=True)
+    return [word.strip() if isinstance(item, int | float | None) else item for word, item in pairs]

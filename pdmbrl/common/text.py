@@ -20,6 +20,11 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def without_references(text: str) -> str:
+    """A setting in which nothing such as `${seed}` is filled in."""
+    return re.sub(r"(?=\$\{[\w.]+\})", r"\\", text)
+
+
 def markdown_text(text: str) -> str:
     """One line of Markdown that shows `text` as it is, in a table's cell too."""
     return html.escape(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(text)), quote=False)

@@ -8,15 +8,16 @@ from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.data.trajectories.memory import rereadable
 from pdmbrl.data.trajectories.summary import Summary, summarise
 from pdmbrl.methods import method_named
 from pdmbrl.methods.problem import Cohort
 from pdmbrl.methods.recipes import world_recipe
 from pdmbrl.models.spaces import Spaces
-from pdmbrl.pipeline.columns import declared_schema
+from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.problems import problem_of, task_for
 from pdmbrl.pipeline.reading import read_data
-from pdmbrl.pipeline.suggestion import discrete_looking_actions, train_command
+from pdmbrl.pipeline.suggestion import train_command, with_discrete_actions
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
@@ -62,12 +63,15 @@ def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection
         UserError: if the data cannot be read, or does not fit the environment.
     """
     InspectConfig.require(config)
+    data = rereadable(data)
     trajectories = read_data(config, data)
     task = _task(trajectories, config.env)
     summary, privacy = summarise(trajectories, task), TrainPrivacyConfig(**vars(config.privacy))
-    if found := discrete_looking_actions(config, trajectories, task):
-        config = replace(config, action_values=found)
+    if task is None:
+        config, trajectories = with_discrete_actions(config, trajectories, data)
     schema = declared_schema(config, trajectories, task)
+    refuse_unlisted_actions(trajectories, schema)
+    check_categories(config, trajectories, schema)
     if config.reward_formula is not None:
         Formula(config.reward_formula, schema)
     summary = replace(summary, discrete_actions=summary.discrete_actions or bool(schema.action_groups))

@@ -1,67 +1,90 @@
 """The `train` command that suits a dataset. It is read off exact values, so it is for the data's holder."""
 
-import json
-import re
 import shlex
-from collections.abc import Iterator, Mapping
+from dataclasses import asdict, fields, replace
 
 import numpy as np
 
 from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.roles import named_among, natural_key
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.pipeline.overrides import overrides
+from pdmbrl.pipeline.reading import read_data
 from pdmbrl.tasks.schema import Schema
+from pdmbrl.tasks.spelling import LARGEST_EXACT, measurement, shown, spelling
 from pdmbrl.tasks.task import Task
-from pdmbrl.world.spellings import distinct, spellings_of
+from pdmbrl.world.spellings import spellings_of
 
 _MOST_SUGGESTED_VALUES = 32
-_PLAIN_VALUE = re.compile(r"[\w.+-]+")
 
 
-def discrete_looking_actions(
-    config: InspectConfig, data: Trajectories, task: Task | None
-) -> dict[str, list[str]]:
-    """The actions that hold names or a few whole numbers, and that no key or environment describes."""
-    if task is not None or config.action_values:
-        return {}
-    names, found = (
-        [column.name for column in Schema.of_numbers(1, data.action_names or data.action_dim).actions],
-        {},
+def with_discrete_actions(
+    config: InspectConfig, data: Trajectories, source: DataSource | None
+) -> tuple[InspectConfig, Trajectories]:
+    """Lists the values of each action that holds names or a few whole numbers, if no key does so yet."""
+    plain = Schema.of_numbers(
+        data.observation_names or data.observation_dim, data.action_names or data.action_dim
     )
-    for name, values, book in zip(names, data.actions.T, spellings_of(data)[1], strict=True):
-        if book is not None or not (values % 1).any():
-            texts = distinct(values, book)[0]
-            if book is not None or 1 < len(texts) <= _MOST_SUGGESTED_VALUES:
-                found[name] = texts
-    return found
+    seen = data.observation_names or [column.name for column in plain.observations]
+    names = data.action_names or [column.name for column in plain.actions]
+    given, patterns = config.action_values or {}, (config.columns or {}).get("categorical") or ()
+    described = named_among(names, list(given), "action_values", "actions")
+    categorical = named_among([*seen, *names], patterns, "columns.categorical", "observations and actions")
+    if patterns in (*seen, *names):  # Beside listed values, a name with a comma would be split.
+        config = replace(config, columns=(config.columns or {}) | {"categorical": categorical})
+    looking = {
+        name: index
+        for index, (name, values) in enumerate(zip(names, data.actions.T, strict=True))
+        if name not in described and (name in categorical or (not given and _are_few_and_whole(values)))
+    }
+
+    def listing(read: Trajectories) -> InspectConfig:
+        found = {name: _values(read, index) for name, index in looking.items()}
+        return replace(config, action_values=given | found or None)
+
+    # As numbers, yes and no have lost their words, and large identifiers their last digits.
+    numbers = (data.actions[:, index] for name, index in looking.items() if name not in data.spellings)
+    if data.action_names and any(
+        np.abs(v).max() > LARGEST_EXACT or np.isin(v, (0, 1)).all() for v in numbers
+    ):
+        data = read_data(listing(data), source)
+    return listing(data), data
+
+
+def _are_few_and_whole(values: np.ndarray) -> bool:
+    if (values % 1).any():
+        return False
+    count = len(np.unique(values))
+    return count <= _MOST_SUGGESTED_VALUES and bool(count > 1 or abs(values[0]) > LARGEST_EXACT)
+
+
+def _values(data: Trajectories, index: int) -> list[str]:
+    """As the file spells them, and numbers in order."""
+    book = spellings_of(data)[1][index] or {}
+    texts = [shown(book.get(code) or spelling(code)) for code in np.unique(data.actions[:, index]).tolist()]
+    return sorted(texts, key=lambda text: (np.nan_to_num(measurement(text) or 0), natural_key(text)))
 
 
 def train_command(config: InspectConfig, data: Trajectories, schema: Schema, task: Task | None) -> str:
-    words = ["pdmbrl", "train", *_given(config)]
+    shared = {field.name for field in fields(TrainConfig)} - {"privacy"}
+    settings = {key: value for key, value in asdict(config).items() if key in shared}
+    settings = {"dataset": config.dataset} | settings
+    if task is None and data.env_id is not None:
+        settings["env"] = "none"
     bounded = task is not None or (data.action_bounds is not None and np.isfinite(data.action_bounds).all())
     if schema.continuous_actions and not bounded:
-        logged = data.actions[:, schema.continuous_actions]
+        logged = data.actions[:, schema.continuous_actions].astype(np.float64)
         # To one digit, outwards, so that they say little of any one record.
+        unit = 10.0 ** np.floor(np.log10(np.maximum(np.abs(logged).max(0), 1e-9)))
         for key, bounds, rounded in (("low", logged.min(0), np.floor), ("high", logged.max(0), np.ceil)):
-            unit = 10.0 ** np.floor(np.log10(np.maximum(np.abs(logged).max(0), 1e-9)))
-            words.append(
-                f"action_{key}={_spelt([f'{value:g}' for value in rounded(bounds / unit) * unit + 0.0])}"
-            )
-    return shlex.join([*words, f"privacy.epsilon={config.privacy.epsilon:g}"])
-
-
-def _given(config: InspectConfig) -> Iterator[str]:
-    for key in ("dataset", "env", "encoding", "date_format", "history", "reward_formula"):
-        if (value := getattr(config, key)) is not None:
-            yield f"{key}={value}"
-    for group in ("columns", "action_values", "categories", "periods"):
-        entries: Mapping[str, object] = getattr(config, group) or {}
-        for name, value in entries.items():
-            text = _spelt(value, always_list=group != "columns") if isinstance(value, list) else value
-            yield f"{group}.{name}={text}"
-
-
-def _spelt(values: list[str], always_list: bool = False) -> str:
-    items = [
-        value if _PLAIN_VALUE.fullmatch(value) else json.dumps(value, ensure_ascii=False) for value in values
-    ]
-    return values[0] if len(values) == 1 and not always_list else f"[{','.join(items)}]"
+            ends = [float(f"{end:g}") for end in rounded((bounds / unit).round(6)) * unit + 0.0]
+            settings[f"action_{key}"] = ends if ends[1:] else ends[0]
+    if data.rewards is None and config.reward_formula is None:
+        settings["method"] = "bc"
+    usual = asdict(type(config.privacy)())
+    privacy = {
+        key: value for key, value in asdict(config.privacy).items() if key == "epsilon" or value != usual[key]
+    }
+    return shlex.join(["pdmbrl", "train", *overrides(settings | {"privacy": privacy})])
