@@ -110,6 +110,7 @@ class ColumnsRecipe:
     """Shares of the budget for what is learned of the columns, by counting and not by a network."""
 
     kinds_share: float = 0.0
+    constants_share: float = 0.0
     spreads_share: float = 0.0
     values_share: float = 0.0
     codes_share: float = 0.0

@@ -9,7 +9,11 @@ from pdmbrl.world.requests import partitions
 
 
 def columns_recipe(
-    problem: Problem, cohort: Cohort, learns_dynamics: bool, measures_effects: bool
+    problem: Problem,
+    cohort: Cohort,
+    learns_dynamics: bool,
+    measures_effects: bool,
+    finds_constants: bool = False,
 ) -> ColumnsRecipe:
     schema = problem.columns
     numbers = [column for column in schema.observations if not column.is_category]
@@ -23,6 +27,7 @@ def columns_recipe(
     effects_share = round(min(2.0, max(0.4, 0.5 * math.sqrt(cohort.signal_to_noise / USUAL_SIGNAL))), 1)
     return ColumnsRecipe(
         kinds_share=0.015 * finds_kinds,
+        constants_share=0.02 * (finds_constants and not problem.has_env),
         spreads_share=0.015
         * (learns_dynamics and problem.has_reward and (not problem.has_env or measures_effects)),
         values_share=0.08 * schema.selects_values,

@@ -1,6 +1,7 @@
 """States in the task's units, as the networks' inputs. `tasks.schema` says what a state and a frame hold."""
 
 import math
+from collections.abc import Callable
 from itertools import accumulate
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.models.scalers import ActionBox, Scaler
-from pdmbrl.tasks.schema import HARMONICS, MOST_ONE_HOT, Schema
+from pdmbrl.tasks.schema import HARMONICS, MOST_ONE_HOT, Column, Schema
 
 _ONE_HOT_HEIGHT = 2.0
 _MOST_COMPARED = 64
@@ -17,10 +18,11 @@ _MOST_COMPARED = 64
 class Encoder(Scaler):
     """Numbers are standardised, periodic ones become waves, and each category becomes its row of `codes`.
 
-    A missing number counts as its centre, and a missing category as "other".
+    A missing number counts as its centre, and a missing category as "other". A constant gives zeros.
     """
 
     codes: Tensor
+    _unseen: Tensor
 
     def __init__(self, schema: Schema, actions: ActionBox) -> None:
         columns = schema.observations
@@ -40,9 +42,18 @@ class Encoder(Scaler):
             self.register_buffer(f"_values_{index}", torch.tensor([*column.codes, column.other]), False)
             if (count := len(column.codes)) <= MOST_ONE_HOT:
                 self.codes[self.slots[index]][:count, :count] = _ONE_HOT_HEIGHT * torch.eye(count)
+        self._has_constants = any(column.constant for column in columns)
+        if self._has_constants:
+            self.register_buffer(
+                "_unseen", torch.tensor(self._inputs_of(lambda column: column.constant)), False
+            )
 
     def forward(self, states: Tensor) -> Tensor:
         """[..., state_dim] -> [..., state_width]"""
+        inputs = self._inputs(states)
+        return torch.where(self._unseen, 0.0, inputs) if self._has_constants else inputs
+
+    def _inputs(self, states: Tensor) -> Tensor:
         if self.schema.is_plain:
             return _filled(super().forward(states))
         size, taken = len(self.centre), len(self.schema.actions)
@@ -78,9 +89,12 @@ class Encoder(Scaler):
 
     def external_inputs(self) -> list[bool]:
         """[state_width]: which inputs no action influences. A clock is among them."""
+        return self._inputs_of(lambda column: column.external or column.step is not None)
+
+    def _inputs_of(self, is_chosen: Callable[[Column], bool]) -> list[bool]:
         columns = self.schema.observations
         order = [columns[index] for index in (*self.numbers, *self._periodic, *self.slots)]
-        frame = [column.external or column.step is not None for column in order for _ in range(column.width)]
+        frame = [is_chosen(column) for column in order for _ in range(column.width)]
         return frame + (self.schema.history - 1) * (frame + [False] * self.schema.action_width)
 
     def first_states(self, frames: Tensor) -> Tensor:

@@ -50,6 +50,8 @@ class Column(_Public):
     external: bool = False
     literal: bool = False
     """Whether values that look like numbers are names, so that `250.10` is not `250.1`."""
+    constant: bool = False
+    """Whether next to all units held one value. No network then sees it."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -65,6 +67,9 @@ class Column(_Public):
         """As a category. Numbers are put in order, and names keep theirs."""
         stated, literal = listed_values(values)
         return Column(name=self.name, kind="category", values=stated, external=self.external, literal=literal)
+
+    def as_constant(self) -> "Column":
+        return self.model_copy(update={"constant": True})
 
     @property
     def is_category(self) -> bool:
@@ -104,7 +109,7 @@ class Column(_Public):
         return 2 * HARMONICS if self.period else 1
 
     def described(self) -> str:
-        facts = ["external"] * self.external
+        facts = ["external"] * self.external + ["constant, so ignored"] * self.constant
         if self.is_category:
             count = len(self.codes)
             facts += ["its values are selected privately" if self.values is None else f"{count:,} values"]

@@ -34,6 +34,8 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("episode_totals", 0.01 * bool(recipe.ending and recipe.prior)),
         Request("reward_spreads", columns.spreads_share, rounds=WIDENING_ROUNDS),
         Request("column_kinds", columns.kinds_share),
+        Request("usual_values", 0.2 * columns.constants_share),
+        Request("constant_columns", 0.8 * columns.constants_share),
         Request("category_values", columns.values_share),
         Request("unit_size", 0.003 * bool(columns.codes_share or tables)),
         Request("category_codes", columns.codes_share, rounds=CODE_ROUNDS),
