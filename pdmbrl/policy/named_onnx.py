@@ -76,8 +76,9 @@ def _codes_of_text(nodes: _Nodes, text: str, codec: Codec) -> str:
     missing = (math.nan, list(map(pattern_of, sorted(codec.missing))))
     codes = nodes.constant(codec.other)
     for weight, group in (*rows, *columns, missing):
-        matches = nodes.add("RegexFullMatch", text, pattern=any_of(group))
-        codes = nodes.add("Add", codes, nodes.add("Where", matches, *map(nodes.constant, (weight, 0))))
+        for pattern in any_of(group):
+            matches = nodes.add("RegexFullMatch", text, pattern=pattern)
+            codes = nodes.add("Add", codes, nodes.add("Where", matches, *map(nodes.constant, (weight, 0))))
     return codes
 
 

@@ -14,6 +14,8 @@ from pdmbrl.tasks.spelling import BLANKS, folded, is_ambiguous, plain_number, sp
 
 _LETTERS = 0x20000
 _MOST_PADDING = 8
+# RE2 gives each pattern a few megabytes.
+_LONGEST_PATTERN = 10_000
 
 
 def patterns_by_code(codec: Codec) -> dict[float, list[str]]:
@@ -25,10 +27,18 @@ def patterns_by_code(codec: Codec) -> dict[float, list[str]]:
     return found
 
 
-def any_of(patterns: Iterable[str]) -> str:
-    """Matches a whole cell."""
+def any_of(patterns: Iterable[str]) -> list[str]:
+    """Patterns for a whole cell, which share these among them."""
     blanks = _one_of(sorted({*BLANKS, *_sources()[" "]})) + "*"
-    return f"{blanks}(?:{'|'.join(patterns)}){blanks}"
+    groups: list[list[str]] = []
+    room = -1
+    for pattern in patterns:
+        if len(pattern) > room:
+            groups.append([])
+            room = _LONGEST_PATTERN
+        groups[-1].append(pattern)
+        room -= len(pattern)
+    return [f"{blanks}(?:{'|'.join(group)}){blanks}" for group in groups]
 
 
 def pattern_of(text: str) -> str:
