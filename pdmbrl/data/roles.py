@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.names import listed as listed
+from pdmbrl.data.names import natural_key as natural_key
+from pdmbrl.data.names import normalise as normalise
+from pdmbrl.data.people import find_owner
 
 ColumnMapping: TypeAlias = Mapping[str, str | Sequence[str]]
 Candidates: TypeAlias = dict[str, list[tuple[str, str]]]
@@ -40,6 +44,8 @@ BORROWED_SPELLINGS = {
 }
 VECTOR_ROLES = ("obs", "action", "next_obs")
 ABSENT = "none"
+NO_OBSERVATION = "no_observation"
+"""The column of zeros that stands in where decisions were made without observing anything."""
 
 # A bare `start` is too common a column name to be read unasked.
 _ROLE_OF = {word: role for role, words in SPELLINGS.items() for word in words.split() if word != "start"}
@@ -84,22 +90,6 @@ class Roles:
             return []
         hint = "" if "user" in self.names else " If one says whose episode it is, set columns.user to it."
         return [f"Not used: {listed(self.unused)}.{hint}"]
-
-
-def normalise(name: str) -> str:
-    """`Next Obs[2]` and `nextObs.2` both give `next_obs_2`."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]|ID)", "_", name)
-    return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
-
-
-def natural_key(text: str) -> list[str | int]:
-    """A sort key that puts `obs_2` before `obs_10`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", text))]
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    shown = (repr(name if len(name) <= 80 else f"{name[:80]}...") for name in names[:most])
-    return ", ".join(shown) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def usual_role(name: str) -> tuple[str, str] | None:
@@ -168,7 +158,7 @@ STEPS = Vocabulary(
     usual_role=usual_role,
     arrange=_arrange_steps,
     guarded=_guarded_steps,
-    complete=lambda roles: "obs" in roles and "action" in roles,
+    complete=lambda roles: "action" in roles and any(role in roles for role in ("obs", "reward", "outcome")),
     required={"obs": "observations", "action": "actions"},
 )
 
@@ -205,9 +195,14 @@ def assign_roles(
     mapping: ColumnMapping | None,
     kind: str,
     vocabulary: Vocabulary = STEPS,
+    lenient: bool = False,
 ) -> Roles:
-    """Give each role its names. `kind` is "column" or "array": only columns come as `obs_0`, `obs_1`, ..."""
+    """Give each role its names. `kind` is "column" or "array": only columns come as `obs_0`, `obs_1`, ...
+
+    Unless `lenient`, a name that suggests a person is never passed over.
+    """
     chosen = _from_mapping(source, names, mapping or {}, kind, vocabulary)
+    seeks_owner = "user" not in chosen and not lenient
     taken = {name for group in chosen.values() for name in group}
     candidates: Candidates = {}
     for name in names:
@@ -217,15 +212,23 @@ def assign_roles(
     chosen |= vocabulary.arrange(source, candidates, kind)
     if chosen.get("episode") == ["eps_id"] and "t" in names and "t" not in taken:
         chosen.setdefault("step", ["t"])  # Outside RLlib, a `t` may be anything.
+    spelt_out = {pattern for value in (mapping or {}).values() for pattern in _patterns(value, names)}
+    if seeks_owner and (owner := find_owner(source, names, chosen, spelt_out)):
+        chosen["user"] = owner
     taken = {name for group in chosen.values() for name in group}
     unused = [name for name in names if name not in taken]
     _refuse_misspellings(source, unused, taken, kind, vocabulary.guarded(chosen), vocabulary.required)
+    # A column that is left over may be an observation under another name.
+    lacks_only_obs = "action" in chosen and not chosen.get("obs") and not chosen.get("next_obs")
+    if lacks_only_obs and ("obs" in chosen or all(normalise(name) == "id" for name in unused)):
+        chosen["obs"] = [NO_OBSERVATION]
     for role, meaning in vocabulary.required.items():
         if not chosen.get(role):
             expected = f"{role}_0, {role}_1, ..." if kind == "column" else repr(meaning)
             raise UserError(
                 f"{source} has no {kind} for the {meaning}: expected {expected}, and found "
-                f"{listed(names) or 'nothing'}. Name yours with columns.{role}=NAME."
+                f"{listed(names) or 'nothing'}. Name yours with columns.{role}=NAME"
+                + (", or set columns.obs=none if there are none." if lacks_only_obs else ".")
             )
     return Roles({role: group for role, group in chosen.items() if group}, unused)
 
@@ -246,7 +249,9 @@ def _from_mapping(
     for key, value in mapping.items():
         role, patterns = role_of_key(key, vocabulary), _patterns(value, names)
         chosen[role] = []
-        if [pattern.casefold() for pattern in patterns] == [ABSENT]:
+        if [pattern.casefold() for pattern in patterns] == [ABSENT] or (
+            patterns == [NO_OBSERVATION] and NO_OBSERVATION not in names
+        ):
             continue
         for pattern in patterns:
             if not (found := _matching(names, pattern, vocabulary)):

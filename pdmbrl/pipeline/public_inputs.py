@@ -10,6 +10,7 @@ from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.text import one_line
 from pdmbrl.config.schema import reading_keys
 from pdmbrl.config.train import PublicConfig, TrainConfig
+from pdmbrl.data.tables.reading import LENIENT
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.data.trajectories.overlap import shares_records
@@ -83,6 +84,7 @@ def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema)
     columns = config.public.columns
     if columns is None:
         columns = {role: names for role, names in reading_keys(config).items() if role != "user"}
+    columns = {**columns, **LENIENT}  # They hold no unit to protect.
     try:
         logs = load_trajectories(name, columns, encoding=config.encoding, date_format=config.date_format)
     except UserError as error:

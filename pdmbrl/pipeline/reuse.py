@@ -8,6 +8,7 @@ from typing import get_args
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import MethodName, TrainConfig, TrainPrivacyConfig
+from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.loading import check_same_env, load_reward_model, provenance_problem
 from pdmbrl.models.named_env import without_module
 from pdmbrl.models.reward import RewardModel
@@ -114,7 +115,7 @@ def fitted_dataset(run: str, name: str | None, env: str | None, own: OwnParts) -
             f"This method learns its policy from the data too, but {run} was not made with this PDMBRL_HOME, "
             "so the dataset that it names is not opened unasked. Give dataset= yourself."
         )
-    saved = resuming.restored_config(start, run)
+    saved = with_original_reading(resuming.restored_config(start, run), start)
     env = env if saved.env and ":" in saved.env else saved.env
     name = name or (saved.dataset if own.data is None else None)
     dataset = load_dataset(

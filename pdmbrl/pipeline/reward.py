@@ -27,6 +27,7 @@ from pdmbrl.data.preferences.pairs import (
     partitions,
 )
 from pdmbrl.data.preferences.query_labels import label_files
+from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.loading import load_reward_model
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.privacy.guarantee import Guarantee
@@ -109,7 +110,7 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
     run = Lifecycle(REWARD, config.out, config.resume)
     run.check_settings(config)
     files = _files_of(config) if pairs is None else ()
-    pairs = read_preferences(config) if pairs is None else pairs
+    pairs = read_preferences(with_original_reading(config, run.start)) if pairs is None else pairs
     counts = len(pairs.labels), None if pairs.users is None else len(set(pairs.users.tolist()))
     method = choose_method(config, pairs.users is not None)
     if not isinstance(pairs, PendingPairs):

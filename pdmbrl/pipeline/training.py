@@ -12,6 +12,7 @@ from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_learner
+from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.aside import training_part, units_aside
@@ -94,7 +95,7 @@ def train(
     keys = checked_keys(config, own)
     run.check_settings(config)
     edition = edition_of(run.start)
-    inputs = TrainInputs.read(config, own, source, edition)
+    inputs = TrainInputs.read(with_original_reading(config, run.start), own, source, edition)
     # A run whose model is out can finish after its data is deleted.
     run.check_inputs(inputs.digests, unneeded=["dataset", "public.dataset"] if source else [])
     identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None

@@ -29,7 +29,7 @@ from pdmbrl.runs.stored import Stored, cause_of, explained_damage
 # These say where a run is and how its files are read. What is read is compared by content.
 _MAY_ALWAYS_CHANGE = ("out", "resume", "device", "precision", "encoding", "date_format")
 _EARLY_ALIGN_FILE = "align_settings.json"
-_START_VERSION = 2
+_START_VERSION = 3
 _RUNS = Path("runs")
 _Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{1,128}$")]
 
@@ -51,6 +51,7 @@ class _SavedStart(Stored):
     objects: list[str] = Field(default_factory=list)
     ledger: _LedgerIdentity | None = None
     edition: Annotated[int, Field(ge=1)] = 1
+    version: int = 1
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
+OWN_FINALS = {"final_obs": "keep"}
+
 
 @dataclass
 class Episode:

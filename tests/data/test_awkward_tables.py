@@ -65,7 +65,7 @@ def test_a_stray_quote_does_not_swallow_rows(closing, saved):
 def test_prose_may_span_lines_and_chunks(chunk, saved, monkeypatch):
     monkeypatch.setattr(delimited, "CHUNK_CHARACTERS", chunk)
     text = 'prompt,response\n5" nails,"Yes, ""so""\n\nred, green\nup, down"\n\n# end\nWhy?,No\n'
-    cells = open_table(saved(text)).read()
+    cells = open_table(saved(text), reading=Reading(multiline=True)).read()
     assert cells.values("response") == ['Yes, "so"\n\nred, green\nup, down', "No"]
     assert cells.lines.tolist() == [2, 8]
 

@@ -12,7 +12,15 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.data.trajectories.load import load_trajectories
 from tests.data.containers import FLAT, joined, rows_of
-from tests.data.made import assert_holds, d4rl_arrays, make_episodes, write_csv, write_hdf5, write_minari
+from tests.data.made import (
+    OWN_FINALS,
+    assert_holds,
+    d4rl_arrays,
+    make_episodes,
+    write_csv,
+    write_hdf5,
+    write_minari,
+)
 
 EPISODES = make_episodes([9, 7, 12, 8, 10, 6], observation_dim=3, action_dim=1)
 PLAIN = [d4rl_arrays([episode], ["user"]) for episode in EPISODES]
@@ -56,12 +64,12 @@ def vector_buffer(envs):
 
 def test_a_buffer_of_one_environment_needs_no_key():
     arrays, played = vector_buffer(1)
-    assert_holds(load_trajectories(arrays), played, owners=False)
+    assert_holds(load_trajectories(arrays, OWN_FINALS), played, owners=False)
 
 
 def test_a_buffer_of_several_environments():
     arrays, played = vector_buffer(2)
-    assert_holds(with_advised_key(arrays, "order of the axes"), played, owners=False)
+    assert_holds(with_advised_key(arrays, "order of the axes", OWN_FINALS), played, owners=False)
     turned = {name: array.swapaxes(0, 1) for name, array in arrays.items()} | {"user": ["ann", "bo"]}
     assert load_trajectories(turned, {"axes": "envs_steps"}).owners.tolist() == [0, 0, 0, 1, 1, 1]
 
@@ -82,7 +90,7 @@ def test_a_buffer_without_flags_or_next_observations_is_not_taken_for_episodes()
 def test_environments_that_take_turns_in_one_table(store):
     arrays, played = vector_buffer(2)
     source = store({name: array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()})
-    assert_holds(with_advised_key(source, "2 environments take turns"), played, owners=False)
+    assert_holds(with_advised_key(source, "2 environments take turns", OWN_FINALS), played, owners=False)
 
 
 def sticky(piece):
@@ -108,8 +116,8 @@ def test_flags_that_stay_set(store):
 @TO_STORE
 def test_padding_after_the_end(store):
     pieces = [extended(piece, 14 - len(piece["rewards"])) for piece in PLAIN]
-    assert_holds(load_trajectories(store(numbered(pieces))), EPISODES, owners=False)
-    assert_holds(with_advised_key(store(joined(pieces)), "padding"), EPISODES, owners=False)
+    assert_holds(load_trajectories(store(numbered(pieces))), EPISODES, stored_next=False, owners=False)
+    assert_holds(with_advised_key(store(joined(pieces)), "padding", OWN_FINALS), EPISODES, owners=False)
 
 
 @pytest.mark.parametrize("told_by", ["zeros", "nan", "lengths", "mask"])
@@ -211,7 +219,7 @@ def test_one_group_an_episode(tmp_path):
     with h5py.File(tmp_path / "demos.h5", "a") as file:
         del file["data/demo_4/dones"]
     with pytest.raises(UserError, match=r"only one of .*demo_4.* has 'dones'"):
-        load_trajectories(tmp_path / "demos.h5")
+        load_trajectories(tmp_path / "demos.h5", {"user": "operator"})
 
 
 def test_d3rlpy_2_with_tuples_and_owners(tmp_path):
@@ -222,7 +230,7 @@ def test_d3rlpy_2_with_tuples_and_owners(tmp_path):
         arrays[f"driver_{i}"] = f"d{e.user}"
     path = write_hdf5(tmp_path / "dump.h5", arrays)
     assert_holds(load_trajectories(path, {"user": "driver"}), EPISODES, stored_next=False)
-    assert "Not used: 'driver'" in load_trajectories(path).warnings[0]
+    assert_holds(load_trajectories(path), EPISODES, stored_next=False)
     with pytest.raises(UserError, match=r"no array 'nobody', which columns\.user names"):
         load_trajectories(path, {"user": "nobody"})
 

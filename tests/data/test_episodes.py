@@ -9,7 +9,15 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.checks import check_for_training, find_warnings
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.tasks.task import load_task
-from tests.data.made import WRITERS, assert_holds, d4rl_arrays, make_episodes, write_hdf5, write_npz
+from tests.data.made import (
+    OWN_FINALS,
+    WRITERS,
+    assert_holds,
+    d4rl_arrays,
+    make_episodes,
+    write_hdf5,
+    write_npz,
+)
 
 EPISODES = make_episodes()
 
@@ -29,13 +37,13 @@ def test_without_next_observations_no_transition_spans_two_episodes(load):
 def test_a_termination_wins_over_a_time_out(load):
     arrays = d4rl_arrays(EPISODES)
     arrays["timeouts"] |= arrays["terminals"]
-    assert_holds(load(arrays), EPISODES)
+    assert_holds(load(arrays, OWN_FINALS), EPISODES)
 
 
 def test_done_with_a_time_out_is_no_termination(load):
     arrays = d4rl_arrays(EPISODES)
     arrays["dones"] = arrays.pop("terminals") | arrays["timeouts"]
-    assert_holds(load(arrays), EPISODES)
+    assert_holds(load(arrays, OWN_FINALS), EPISODES)
 
 
 @pytest.mark.parametrize("key", ["episode_id", "episode_starts", "step", "episode_lengths"])
@@ -47,10 +55,24 @@ def test_other_ways_to_mark_episodes(key, load):
     assert_holds(load(arrays), EPISODES, stored_next=False)
 
 
-def test_time_outs_are_found_from_next_observations_and_reported(load):
-    data = load(d4rl_arrays(EPISODES, ["timeouts", "user"]))
-    assert_holds(data, EPISODES, owners=False)
+def test_only_owners_are_cut_at_breaks_unasked(load):
+    arrays = d4rl_arrays(EPISODES, ["timeouts", "user"])
+    with pytest.raises(UserError, match=r"columns\.ends=breaks"):
+        load(arrays)
+    assert_holds(load(arrays, {"ends": "breaks"}), EPISODES, stored_next=False, owners=False)
+    data = load(arrays | {"user": np.zeros(14)})
+    assert data.lengths.tolist() == [4, 1, 6, 3]
     assert "2 episode ends were placed" in data.warnings[0]
+
+
+def test_terminations_alone_end_episodes_only_where_a_missing_end_would_show(load):
+    episodes = [dataclasses.replace(episode, terminated=True) for episode in EPISODES]
+    arrays = d4rl_arrays(episodes, ["timeouts", "user"])
+    assert load(arrays).lengths.tolist() == [4, 1, 6, 3]
+    arrays["next_observations"] = np.roll(arrays["observations"], -1, axis=0)
+    with pytest.raises(UserError, match=r"marks only terminations.*columns\.ends=marks"):
+        load(arrays)
+    assert load(arrays, {"ends": "marks"}).lengths.tolist() == [4, 1, 6, 3]
 
 
 def test_time_outs_are_placed_at_a_stated_limit_and_never_guessed(load):
@@ -59,7 +81,8 @@ def test_time_outs_are_placed_at_a_stated_limit_and_never_guessed(load):
     with pytest.raises(UserError, match=r"columns\.episode_length=200"):
         load(arrays, env="Pendulum-v1")
     assert_holds(load(arrays, {"episode_length": "200"}), episodes, stored_next=False, owners=False)
-    assert "joined" in load(arrays).warnings[0]
+    with pytest.raises(UserError, match="joined"):
+        load(arrays)
     arrays["terminals"][:] = False
     with pytest.raises(UserError, match="does not say where its episodes end"):
         load(arrays)
@@ -75,8 +98,8 @@ def test_a_shuffled_buffer_is_not_taken_for_one_step_episodes(load):
 def test_owners_may_be_text_under_infos_or_named_by_the_mapping(load):
     arrays = d4rl_arrays(EPISODES)
     names = np.array([f"zoë {9 - user}" for user in arrays.pop("user")], dtype=h5py.string_dtype())
-    assert_holds(load(arrays | {"infos/user_id": names}), EPISODES)
-    assert_holds(load(arrays | {"infos/patient": names}, {"user": "infos/patient"}), EPISODES)
+    assert_holds(load(arrays | {"infos/user_id": names}), EPISODES, stored_next=False)
+    assert_holds(load(arrays | {"infos/who": names}, {"user": "infos/who"}), EPISODES, stored_next=False)
 
 
 def test_rewards_are_optional(load):

@@ -14,7 +14,15 @@ from pdmbrl.data.trajectories import dataset as trajectories
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
 from tests.data import made
-from tests.data.made import WRITERS, assert_holds, d4rl_arrays, make_episodes, write_hdf5, write_npz
+from tests.data.made import (
+    OWN_FINALS,
+    WRITERS,
+    assert_holds,
+    d4rl_arrays,
+    make_episodes,
+    write_hdf5,
+    write_npz,
+)
 
 EPISODES = make_episodes()
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=8)
@@ -27,7 +35,7 @@ LENGTHS = st.lists(st.integers(1, 6), min_size=1, max_size=12)
 def test_every_format_gives_the_episodes_written(format, lengths, observation_dim, action_dim, seed):
     episodes = make_episodes(lengths, observation_dim, action_dim, seed)
     with tempfile.TemporaryDirectory() as folder:  # no suffix: the content tells the format
-        assert_holds(load_trajectories(WRITERS[format](Path(folder, "data"), episodes)), episodes)
+        assert_holds(load_trajectories(WRITERS[format](Path(folder, "data"), episodes), OWN_FINALS), episodes)
 
 
 @pytest.mark.parametrize("format", ["d4rl", "npz", "imitation", "csv", "parquet"])
@@ -56,7 +64,7 @@ def test_the_size_of_blocks_changes_nothing(format, tmp_path, monkeypatch):
     monkeypatch.setattr(trajectories, "BLOCK_VALUES", 30)
     rows = made.table_rows(EPISODES)
     monkeypatch.setattr(tables_text, "CHUNK_CHARACTERS", 2 * len(",".join(map(str, rows[0].values()))))
-    assert_holds(load_trajectories(WRITERS[format](tmp_path / "data", EPISODES)), EPISODES)
+    assert_holds(load_trajectories(WRITERS[format](tmp_path / "data", EPISODES), OWN_FINALS), EPISODES)
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
@@ -93,7 +101,7 @@ def test_arrays_may_have_an_episode_axis(tmp_path):
 @pytest.mark.parametrize("name", ["d.hdf5", "d.npz", "d.csv", "d.parquet", "set-v0"])
 def test_what_is_written_reads_back_and_is_never_overwritten(name, tmp_path):
     data = load_trajectories(WRITERS["minari"](tmp_path / "source", EPISODES))
-    assert_holds(load_trajectories(write_dataset(data, tmp_path / name)), EPISODES)
+    assert_holds(load_trajectories(write_dataset(data, tmp_path / name), OWN_FINALS), EPISODES)
     with pytest.raises(UserError, match="exists already"):
         write_dataset(data, tmp_path / name)
     assert {path.name for path in tmp_path.iterdir()} == {"source", name}

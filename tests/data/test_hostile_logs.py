@@ -65,7 +65,7 @@ def test_compressed_chunks_are_read_whole(tmp_path, monkeypatch):
     with h5py.File(tmp_path / "log.h5", "w") as file:
         for name, array in ARRAYS.items():
             file.create_dataset(name, data=array, chunks=(5, *array.shape[1:]), compression="gzip")
-    assert_holds(load_trajectories(tmp_path / "log.h5"), EPISODES)
+    assert_holds(load_trajectories(tmp_path / "log.h5"), EPISODES, stored_next=False)
 
 
 @pytest.mark.parametrize("groups", [[""], [f"episode_{number}/" for number in range(10)]])

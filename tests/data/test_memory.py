@@ -18,7 +18,15 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.collecting.write import write_dataset
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
-from tests.data.made import WRITERS, assert_holds, d4rl_arrays, imitation_arrays, make_episodes, table_rows
+from tests.data.made import (
+    OWN_FINALS,
+    WRITERS,
+    assert_holds,
+    d4rl_arrays,
+    imitation_arrays,
+    make_episodes,
+    table_rows,
+)
 
 EPISODES = make_episodes()
 ARRAYS, ROWS = d4rl_arrays(EPISODES), table_rows(EPISODES)
@@ -54,19 +62,21 @@ SOURCES = {
     "pandas groups": lambda: [frame for _, frame in pd.DataFrame(ROWS).groupby("episode")],
     "polars": lambda: pl.DataFrame(ROWS),
     "arrow": lambda: pa.Table.from_pylist(ROWS),
-    "trajectories": lambda: load_trajectories(ARRAYS),
+    "trajectories": lambda: load_trajectories(ARRAYS, OWN_FINALS),
 }
 
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_each_kind_of_data_gives_what_its_file_gives(kind, tmp_path):
-    data = load_trajectories(SOURCES[kind]())
+    data = load_trajectories(SOURCES[kind](), None if kind == "trajectories" else OWN_FINALS)
     assert_holds(data, EPISODES)
     assert fingerprint(data) == fingerprint(load_trajectories(WRITERS["npz"](tmp_path / "d", EPISODES)))
 
 
 def test_minari_objects(tmp_path):
-    dataset = minari.MinariDataset(write_dataset(load_trajectories(ARRAYS), tmp_path / "set-v0") / "data")
+    dataset = minari.MinariDataset(
+        write_dataset(load_trajectories(ARRAYS, OWN_FINALS), tmp_path / "set-v0") / "data"
+    )
     assert_holds(load_trajectories(dataset), EPISODES)
     assert_holds(load_trajectories(dataset.iterate_episodes()), EPISODES, owners=False)
     assert load_trajectories(dataset.filter_episodes(lambda e: len(e) > 3)).lengths.tolist() == [4, 6]
@@ -89,7 +99,7 @@ def test_no_library_is_imported_for_its_types():
 
 
 def changed(**values):
-    return dataclasses.replace(load_trajectories(ARRAYS), **values)
+    return dataclasses.replace(load_trajectories(ARRAYS, OWN_FINALS), **values)
 
 
 def cyclic():

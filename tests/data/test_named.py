@@ -10,7 +10,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.data.trajectories.named import d4rl_env
 from pdmbrl.tasks.envs import installed_version
-from tests.data.made import WRITERS, assert_holds, make_episodes, write_minari
+from tests.data.made import OWN_FINALS, WRITERS, assert_holds, make_episodes, write_minari
 
 EPISODES = make_episodes(observation_dim=11, action_dim=3)
 NAME, FILE = "hopper-medium-replay-v2", "hopper_medium_replay-v2.hdf5"
@@ -46,7 +46,7 @@ def server(tmp_path, monkeypatch):
 def test_a_d4rl_name_is_downloaded_once_into_d4rls_cache(server, tmp_path):
     server.reply = 200, len(server.content), server.content
     for _ in range(2):
-        data = load_trajectories(NAME)
+        data = load_trajectories(NAME, OWN_FINALS)
         assert_holds(data, EPISODES)
     assert server.requests == [f"/gym_mujoco_v2/{FILE}"]
     assert [path.name for path in (tmp_path / "cache").iterdir()] == [FILE]
@@ -120,7 +120,7 @@ SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "d4rl_samples"
 def test_d4rl_is_evaluated_in_the_version_that_replays_it():
     replay = runpy.run_path(str(Path(__file__).parents[2] / "experiments/datasets/replay_d4rl.py"))
     data, chosen = (
-        load_trajectories(SAMPLES / "walker2d-expert.npz"),
+        load_trajectories(SAMPLES / "walker2d-expert.npz", {"ends": "breaks"}),
         installed_version(d4rl_env("walker2d-expert-v2")),
     )
     ours, newest = (replay["replay_errors"](data, env_id, 20)[0] for env_id in (chosen, "Walker2d-v5"))

@@ -61,7 +61,7 @@ LAYOUTS = {
     "feature lists": sides("features", lambda rng: [rng.random(), 1.0]),
     "segments": sides("obs", lambda rng: [[rng.random(), 2.0]] * 2),
     "starts": sides("start", lambda rng: str(rng.randrange(100))),
-    "responses": sides("response", lambda rng: rng.choice(["Oui, ça va.", "No\nand no", "7"])),
+    "responses": sides("response", lambda rng: rng.choice(["Oui, ça va.", "No and no", "7"])),
     "chats": lambda rng: {"prompt": "Où?", "chosen": chat(rng), "rejected": chat(rng)},
     "steps": lambda rng: {
         "obs": f"{rng.random():.2f}",

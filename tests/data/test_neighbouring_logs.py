@@ -140,7 +140,8 @@ def test_logs_with_one_row_a_step(container, marks, owners, tmp_path):
         arrays = joined(without_nul(pieces) if container in ("hdf5", "csv") else pieces)
         return load_trajectories(FLAT[container](tmp_path / "log", arrays), columns, env="Pendulum-v1")
 
-    keys = {"unset time-outs": {"ends": "breaks"}, "time limit": {"episode_length": LIMIT}}
+    keys = {name: {"ends": "breaks"} for name in ("unset time-outs", "breaks")}
+    keys["time limit"] = {"episode_length": LIMIT}
     columns = None if owners else keys.get(marks)
     check(read, *neighbours(seeded(container, marks, owners), marks, owners))
 

@@ -7,7 +7,7 @@ import pytest
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.tables.table import open_table
 from pdmbrl.data.trajectories.load import load_trajectories
-from tests.data.made import assert_holds, make_episodes, table_rows, write_csv, write_parquet
+from tests.data.made import OWN_FINALS, assert_holds, make_episodes, table_rows, write_csv, write_parquet
 
 EPISODES = make_episodes()
 
@@ -63,7 +63,7 @@ def test_tables_as_people_save_them(style, tmp_path):
     path = write_csv(tmp_path / "log.csv", table_rows(EPISODES))
     content = SAVED_AS[style](path.read_text(encoding="utf-8"))
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    assert_holds(load_trajectories(path), EPISODES)
+    assert_holds(load_trajectories(path, OWN_FINALS), EPISODES)
 
 
 def test_utf_16_without_its_mark_needs_the_key(tmp_path):
@@ -71,7 +71,7 @@ def test_utf_16_without_its_mark_needs_the_key(tmp_path):
     path.write_bytes(path.read_text(encoding="utf-8").encode("utf-16-be"))
     with pytest.raises(UserError, match=r"without a byte-order mark.*encoding="):
         load_trajectories(path)
-    assert_holds(load_trajectories(path, encoding="utf-16-be"), EPISODES)
+    assert_holds(load_trajectories(path, OWN_FINALS, encoding="utf-16-be"), EPISODES)
 
 
 def test_a_record_cannot_turn_a_hardly_known_header_and_its_rows_into_titles(tmp_path):
@@ -88,20 +88,20 @@ def test_rows_and_columns_in_any_order(write, tmp_path):
     episodes = make_episodes([12] + [2] * 11)
     rows = [dict(sorted(row.items())) for row in table_rows(episodes)]  # obs_10 comes before obs_2
     random.Random(0).shuffle(rows)
-    assert_holds(load_trajectories(write(tmp_path / "log", rows)), episodes)
+    assert_holds(load_trajectories(write(tmp_path / "log", rows), OWN_FINALS), episodes)
 
 
 @pytest.mark.parametrize("write", [write_csv, write_parquet])
 def test_a_cell_may_hold_a_list(write, tmp_path):
     rows = table_rows(EPISODES)
     rows = [{"obs": [row.pop(f"obs_{i}") for i in range(12)]} | row for row in rows]
-    assert_holds(load_trajectories(write(tmp_path / "log", rows)), EPISODES)
+    assert_holds(load_trajectories(write(tmp_path / "log", rows), OWN_FINALS), EPISODES)
 
 
 @pytest.mark.parametrize("missing", [("step",), ("episode",), ("episode", "step")])
 def test_any_one_kind_of_boundary_is_enough(missing, tmp_path):
     rows = without(table_rows(EPISODES), *missing)
-    assert_holds(load_trajectories(write_csv(tmp_path / "log.csv", rows)), EPISODES)
+    assert_holds(load_trajectories(write_csv(tmp_path / "log.csv", rows), OWN_FINALS), EPISODES)
 
 
 def test_other_names_work_through_a_mapping(tmp_path):
@@ -112,11 +112,11 @@ def test_other_names_work_through_a_mapping(tmp_path):
         "a,2024-05-01 08:00:00,bob,1,10,0.1,\nb,2024-05-01 09:00:00,ann,3,30,0.3,\n"
     )
     columns = {"episode": "trip", "step": "time", "observations": "speed,gap", "action": "ped*"}
-    data = load_trajectories(path, columns)
+    data = load_trajectories(path, columns | {"user": "none"})
     assert data.observations.tolist() == [[10, 1], [30, 3], [40, 4]]
     assert (data.offsets.tolist(), data.rewards, data.owners) == ([0, 1, 3], None, None)
     assert "'driver'" in data.warnings[0]
-    assert load_trajectories(path, columns | {"user": "driver"}).owners.tolist() == [0, 1]
+    assert load_trajectories(path, columns).owners.tolist() == [0, 1]
 
 
 def test_episode_numbers_may_start_afresh_for_each_owner(tmp_path):
@@ -131,7 +131,7 @@ def test_episode_numbers_may_start_afresh_for_each_owner(tmp_path):
 def test_named_columns_pair_with_their_successors_and_others_are_left_out(tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("timestamp,node,episode,obs_x,obs_v,next_obs_v,next_obs_x,action\nnoon,n1,0,1,2,4,3,.5\n")
-    data = load_trajectories(path)
+    data = load_trajectories(path, OWN_FINALS)
     assert (data.observations.tolist(), data.next_observations.tolist()) == ([[1, 2]], [[3, 4]])
     assert "Not used: 'timestamp', 'node'" in data.warnings[0]
 

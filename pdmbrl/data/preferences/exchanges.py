@@ -47,7 +47,7 @@ def read_exchanges(path: str | Path, encoding: str | None = None) -> Exchanges:
         elif file and holds_json(file):
             rows = [record for record, _ in json_records(file)]
         else:
-            table = open_table(path, _header_test, Reading(encoding))
+            table = open_table(path, _header_test, Reading(encoding, lenient=True))
             cells = table.read()
             columns = zip(*map(cells.values, table.names), strict=True)
             rows = [dict(zip(table.names, row, strict=True)) for row in columns]

@@ -24,7 +24,7 @@ from pdmbrl.data.preferences.sources import Source, open_source
 from pdmbrl.data.preferences.texts import text_pairs
 from pdmbrl.data.roles import listed
 from pdmbrl.data.spellings import two_spellings
-from pdmbrl.data.tables.reading import Reading
+from pdmbrl.data.tables.reading import LENIENT, Reading
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
 
@@ -103,7 +103,10 @@ def _read(
     if layout == "start":
         if config.dataset is None:
             raise UserError(f"{path} points into a dataset of trajectories. Name it with dataset=PATH.")
-        data = load_trajectories(config.dataset, encoding=config.encoding, date_format=config.date_format)
+        # The units here are the labels, so how the trajectories are cut is no part of the guarantee.
+        data = load_trajectories(
+            config.dataset, LENIENT, encoding=config.encoding, date_format=config.date_format
+        )
         segments = indexed_segments(source, roles, data, config.segment_length).take(rows)
         public = public_segments(data, config.segment_length) if config.segments_public else None
         return SegmentPairs(segments, labels, users, {"source": "dataset"}, public, fingerprint(data))

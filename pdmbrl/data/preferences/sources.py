@@ -60,8 +60,11 @@ def open_source(
     reading = reading.with_keys(columns or {})
     columns = {key: value for key, value in (columns or {}).items() if key not in READING_KEYS}
 
+    def roles_of(names: list[str]) -> Roles:
+        return assign_roles(str(path), names, columns, "column", PREFERENCES, reading.lenient)
+
     def with_roles(source: Source) -> tuple[Source, Roles]:
-        return source, assign_roles(str(path), source.names, columns, "column", PREFERENCES)
+        return source, roles_of(source.names)
 
     with explained(str(path)):
         if (kind := kind_of(path)) == "npz":
@@ -71,7 +74,7 @@ def open_source(
             yield with_roles(_Records(text))
         else:
             table = open_table(path, header_test(columns, PREFERENCES), reading)
-            roles = assign_roles(str(path), table.names, columns, "column", PREFERENCES)
+            roles = roles_of(table.names)
             used = cache(lambda: table.read([name for group in roles.names.values() for name in group]))
             yield _Table(table.names, lambda name: used()), roles
 

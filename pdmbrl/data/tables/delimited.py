@@ -15,6 +15,7 @@ from pdmbrl.data.limits import MAX_CHARACTERS, check_characters, check_columns
 from pdmbrl.data.tables.cells import BLANKS
 from pdmbrl.data.tables.decoding import CHUNK_CHARACTERS, TextFile
 from pdmbrl.data.tables.header import Header
+from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import Flags, Integers
 
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
@@ -24,6 +25,7 @@ _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
 class Delimited:
     file: TextFile
     header: Header
+    reading: Reading
 
     def most_rows(self) -> int:
         return max(0, 1 + sum(text.count("\n") for text in self.file.chunks()) - self.header.line)
@@ -128,18 +130,26 @@ class Delimited:
         """A stray quote makes one cell of all rows up to the next quote, and those may be other people's."""
         check_characters(f"{self.file.path}: the row on line {line}", len(row))
         delimiter = self.header.delimiter
-        parts = [part for part in row.split("\n") if part.strip(BLANKS + delimiter)]
         cell = rf'(?:{_QUOTED} *|[^"{delimiter}\n][^{delimiter}\n]*+|)'
-        # In prose a space follows each comma, and in most tables none does.
-        separator = f"[{delimiter}]" + ("" if self.header.spaced else "(?! )")
-        first, *later = (len(re.findall(separator, part)) for part in parts)
-        # The cell that the quote opens may hold delimiters of its own.
-        like_rows = [min(first, width - 1), *later].count(width - 1) if width > 1 else 0
-        if like_rows > max(1, len(parts) / 2) or not re.fullmatch(rf"{cell}(?:[{delimiter}]{cell})*\n", row):
-            last = line + row.count("\n") - 1
+        last = line + row.count("\n") - 1
+        span = f"{self.file.path}: a quote opened on line {line} runs on to line {last}"
+        if not re.fullmatch(rf"{cell}(?:[{delimiter}]{cell})*\n", row):
+            raise UserError(f"{span}, and closes inside a cell. Remove the stray quote.")
+        if self.reading.multiline:
+            return
+        first, *later = (part for part in row.split("\n") if part.strip(BLANKS + delimiter))
+        if self.reading.lenient:
+            # In prose a space follows each comma, and in most tables none does.
+            separator = f"[{delimiter}]" + ("" if self.header.spaced else "(?! )")
+            counts = [len(re.findall(separator, part)) for part in (first, *later)]
+            like_rows = [min(counts[0], width - 1), *counts[1:]].count(width - 1) if width > 1 else 0
+            if like_rows > max(1, len(counts) / 2):
+                raise UserError(f"{span}, over what look like other rows. Remove the stray quote.")
+        # Whoever wrote the quote also chose the rest of its line, so only the later lines can tell.
+        elif any(part.count(delimiter) >= len(self.header.names) - 1 for part in later):
             raise UserError(
-                f"{self.file.path}: a quote opened on line {line} runs on to line {last}, over what "
-                "look like other rows. Remove the stray quote or, if that is one cell, save as Parquet."
+                f"{span}, over what could be other rows. Remove the stray quote or, if the file's cells do "
+                "span lines, set columns.quotes=multiline."
             )
 
     def _wrong_count(self, line: int, cells: int, width: int) -> UserError:

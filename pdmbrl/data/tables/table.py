@@ -126,7 +126,7 @@ def open_table(
         header = find_header(source, next(file.chunks(), ""), test)
         if file.guessed and any(is_also_utf8(name, file.encoding) for name in header.names):
             raise UserError(f"{source} has a header in UTF-8, but other text is not. {ASK_FOR_ENCODING}.")
-        names, rows = [name for name in header.names if name], Delimited(file, header)
+        names, rows = [name for name in header.names if name], Delimited(file, header, reading)
         guess = file.encoding if file.guessed else None
         return Table(source, names, rows.most_rows(), rows.batches, reading, header.delimiter, guess)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from pdmbrl.common.errors import UserError
+from pdmbrl.data.people import Sign, sign_of
 from pdmbrl.data.roles import VECTOR_ROLES, Roles, natural_key, role_of_key, usual_role
 from pdmbrl.data.trajectories.layout import Layout
 
@@ -18,16 +20,29 @@ def array_roles(source: str, names: Iterable[str], layout: Layout) -> Roles:
             groups[path] = [path]
         elif top in mapped or plain_role(top, {}) in VECTOR_ROLES:
             groups.setdefault(top, []).append(path)
-    for path in paths:  # The owner may be kept among the infos, by its own name.
+    for path in paths:  # The owner may be kept in any group, and among the infos goes by its own name.
         top, _, rest = path.partition("/")
         if top in ("infos", "info") and path not in groups and plain_role(rest, layout.columns) == "user":
             groups.setdefault(rest, [path])
+        elif path not in groups and sign_of(path) > (Sign.POSSIBLE if top in groups else Sign.NONE):
+            groups[path] = [path]
     roles = layout.roles(source, list(groups), "column" if _are_columns(groups, layout) else "array")
     expanded = {
-        role: [path for name in group for path in sorted(groups[name], key=natural_key)]
+        role: [path for name in group for path in sorted(groups.get(name, [name]), key=natural_key)]
         for role, group in roles.names.items()
     }
     return replace(roles, names=expanded)
+
+
+def refuse_sole_owner(source: str, names: Iterable[str], layout: Layout) -> None:
+    """`names` hold one value for the whole dataset. A bare `user` or `owner` there is who saved the file."""
+    if layout.names_role("user") or layout.reading.lenient:
+        return
+    if found := [name for name in sorted({*names} - {"user", "owner"}) if sign_of(name) is Sign.IDENTIFIER]:
+        raise UserError(
+            f"{source} has one {found[0]!r} for all its episodes, so it may be one person's, whom no policy "
+            "that is learned from it can hide. Store the owner of each episode, or set columns.user=none."
+        )
 
 
 def plain_role(name: str, columns: Mapping[str, str | Sequence[str]]) -> str | None:

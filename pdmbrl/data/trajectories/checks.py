@@ -22,8 +22,8 @@ def check_for_training(trajectories: Trajectories, task: Task | None, needs_tran
         check_environment(trajectories, task)
     if needs_transitions and not (trajectories.has_next.any() or trajectories.terminated.any()):
         raise UserError(
-            f"{source} holds no transition: every episode has one row and no next observation. "
-            "Add next observations, or check the fields that mark episodes."
+            f"{source} holds no transition: every episode is one row that does not terminate. If each is one "
+            "decision, flag it as done. If it stores its own next observation, set columns.final_obs=keep."
         )
     if len(empty := np.flatnonzero(missing_observations(trajectories) == trajectories.steps)):
         name = trajectories.observation_names[empty[0]] if trajectories.observation_names else empty[0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
+from pdmbrl.data.trajectories.decisions import has_no_marks, one_episode_a_row
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.numbering import stated_ends
 from pdmbrl.data.trajectories.steps import (
@@ -38,16 +39,24 @@ _MARKED = (
     "Episode ends were read from flags or a step counter, and inferred if those mark none. "
     "The guarantee holds for real trajectories if every end is marked."
 )
+_ROWS = (
+    "Each row of the data was taken to be one decision and one unit. The guarantee holds for a person if "
+    "they have only one row."
+)
 
 
 def states_its_ends(steps: Steps) -> bool:
     return bool(steps.values.keys() & {"end", "start"})
 
 
-def caveats(steps: Steps, layout: Layout) -> tuple[str, ...]:
+def caveats(steps: Steps, layout: Layout, env: str | None) -> tuple[str, ...]:
     """From the fields that exist and the keys. Whether any flag is set is private."""
     if states_its_ends(steps):
         return ()
+    if layout.episode_length == 1 or (env is None and has_no_marks(steps, layout)):
+        return () if "user" in steps.values else (_ROWS,)
+    if "user" in steps.values and not layout.reading.lenient:
+        return ()  # However an owner's rows are cut, they are one unit.
     marked = _can_mark_every_end(steps) and layout.episode_length is None and layout.ends != "breaks"
     return (_MARKED if marked else _INFERRED,)
 
@@ -66,8 +75,10 @@ def find_ends(steps: Steps, layout: Layout, env: str | None) -> Flags:
         owners = codes_by_appearance(steps.values["user"])
         if (np.diff(owners) < 0).any():
             steps.reorder(np.argsort(owners, kind="stable"))
-    if "stop" not in steps.values:
+    if "stop" not in steps.values and layout.episode_length != 1:
         refuse_interleaved(steps)
+    if env is None and has_no_marks(steps, layout):
+        return one_episode_a_row(steps)
     cutter = _Cutter(steps, layout, env)
     ends = np.empty(len(steps), dtype=bool)
     ends[cutter.order] = cutter.ends()
@@ -193,10 +204,9 @@ class _Cutter:
             if added.any():
                 steps.warnings.append(
                     f"Where the data records no time-outs, {added.sum():,} episode ends were placed {how}. "
-                    "Episodes are the unit of privacy: check that "
-                    f"{(ends | broken | timed).sum():,} is their true number."
+                    f"Check that {(ends | broken | timed).sum():,} is the true number of episodes."
                 )
-        if not has_next and horizon is None:
+        if not has_next and horizon is None and self.flagged.any() and not ends.all():
             steps.warnings.append(
                 "Where the data records no time-outs, an episode that was cut short is joined to the "
                 f"one after it, and the two count as one. {_REMEDY}"
@@ -204,14 +214,15 @@ class _Cutter:
         return ends | broken | timed
 
     def _refuse_guesses(self, ends: Flags, broken: Flags, timed: Flags, horizon: int | None) -> None:
-        """Without owners, a rule may not apply merely because no other episode has a flag or a break."""
-        steps = self.steps
+        """Without owners, a wrong end splits a unit or joins two, so only the user can choose the rule."""
+        steps, is_strict = self.steps, not self.layout.reading.lenient
         unmarked = f"{steps.source} has unmarked episodes: no time-out is set and no step restarts"
         as_marked = "To cut only at its flags, set columns.ends=marks."
-        if broken.any() and _can_mark_every_end(steps):
+        if broken.any() and (is_strict or _can_mark_every_end(steps)):
             raise UserError(
                 f"{unmarked}, but the observations break off {broken.sum():,} times, first at "
-                f"{self._where(broken)}. If episodes end there, set columns.ends=breaks. {as_marked}"
+                f"{self._where(broken)}. If episodes end there, and nowhere else is a row missing, set "
+                f"columns.ends=breaks. {as_marked}"
             )
         if timed.any():
             # One short episode would shift every later cut, so only the user can vouch for the length.
@@ -223,6 +234,17 @@ class _Cutter:
             raise UserError(
                 f"{steps.source} does not say where its episodes end, and no env is given. {_REMEDY}"
             )
+        if is_strict and not self._would_show_unmarked_ends(ends):
+            raise UserError(
+                f"{steps.source} marks only terminations, so an episode that was cut short would be joined "
+                f"to the next. If every episode terminates, set columns.ends=marks. {_REMEDY}"
+            )
+
+    def _would_show_unmarked_ends(self, ends: Flags) -> bool:
+        """Whether no row could hide one, or the observations break off at each end that is marked."""
+        if ends.all() or not ends[:-1].any():
+            return True
+        return "next_obs" in self.steps.values and bool(2 * (self._breaks() & ends).sum() > ends[:-1].sum())
 
     def _check_for_missing_time_outs(self, ends: Flags) -> None:
         horizon = _horizon(self.env)
@@ -271,7 +293,10 @@ def _refuse_changes_of_owner(steps: Steps, ends: Flags) -> None:
                 f", and keep its rows together. To read each owner's rows in one run, set columns.ends={key}"
             )
         place = steps.where(changes, offset=1)
-        raise UserError(f"{steps.source}: the 'user' changes inside an episode, at {place}. {remedy}.")
+        raise UserError(
+            f"{steps.source}: the {steps.names['user'][0]!r} changes inside an episode, at {place}. "
+            f"{remedy}. If it is no owner, set columns.user=none."
+        )
 
 
 def _horizon(env_id: str | None) -> int | None:

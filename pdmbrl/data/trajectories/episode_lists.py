@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.roles import Roles, listed, natural_key
+from pdmbrl.data.roles import NO_OBSERVATION, Roles, listed, natural_key
 from pdmbrl.data.trajectories.array_roles import array_roles, plain_role
 from pdmbrl.data.trajectories.dataset import Integers
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
@@ -24,6 +24,7 @@ from pdmbrl.data.trajectories.steps import (
     last_of_runs,
     on_next_row,
 )
+from pdmbrl.data.trajectories.unobserved import stand_in_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +57,18 @@ def read_episodes(source: str, episodes: Sequence[Episode], layout: Layout) -> S
                 f"{source}: only one of the episodes {episodes[0].label} and {episode.label} has "
                 f"{listed(sorted(odd))}. Give every episode the same fields."
             )
+    if first.names["obs"] == [NO_OBSERVATION]:
+        episodes = [_with_stand_in(episode, first.names["action"][0]) for episode in episodes]
     steps = join_episodes(source, episodes, first.names, layout.reading.date_format)
     steps.warnings += first.warnings()
     return steps
+
+
+def _with_stand_in(episode: Episode, actions: str) -> Episode:
+    def field(name: str) -> Field:
+        return stand_in_for(episode.field(actions)) if name == NO_OBSERVATION else episode.field(name)
+
+    return replace(episode, field=field)
 
 
 def join_episodes(

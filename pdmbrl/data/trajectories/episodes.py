@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from pdmbrl.data.trajectories.dataset import Flags, Trajectories, row_blocks
+from pdmbrl.data.trajectories.decisions import terminate_decisions
 from pdmbrl.data.trajectories.ends import caveats, find_ends
 from pdmbrl.data.trajectories.fields import not_finite
 from pdmbrl.data.trajectories.filler import Filler, Rows, find_filler, remove_filler
+from pdmbrl.data.trajectories.final_observations import unvouched_rows
 from pdmbrl.data.trajectories.fingerprint import digests
 from pdmbrl.data.trajectories.gaps import find_gaps
 from pdmbrl.data.trajectories.layout import Layout
@@ -21,18 +23,24 @@ from pdmbrl.data.trajectories.steps import (
     on_next_row,
 )
 from pdmbrl.data.trajectories.suspicions import refuse_suspect_rows
+from pdmbrl.data.trajectories.unobserved import refuse_unobserved_episodes
 from pdmbrl.tasks.envs import installed_version
 
 
-def assemble(steps: Steps, layout: Layout, env: str | None = None) -> Trajectories:
-    """`env` matters only where the data marks no time-outs, and defaults to the one that the data names."""
+def assemble(steps: Steps, layout: Layout, env: str | None, collected: bool) -> Trajectories:
+    """`env` defaults to the one that the data names. `collected` data has the fields of `collect`."""
     env_id = installed_version(steps.recorded_env_id) if steps.recorded_env_id else None
-    ends = find_ends(steps, layout, env if env and env.lower() != "none" else env_id)
-    assumed, filler = caveats(steps, layout), _filler(steps, ends, layout)
+    env = env if env and env.lower() != "none" else env_id
+    ends = find_ends(steps, layout, env)
+    refuse_unobserved_episodes(steps, ends, layout)
+    assumed, filler = caveats(steps, layout, env), _filler(steps, ends, layout)
+    terminate_decisions(steps, ends, layout)
     spread_outcomes(steps, ends)
     gaps = find_gaps(steps, ends, layout.interval)
     _warn_of_gaps(steps, gaps)
-    _add_next_observations(steps, ends | gaps, filler)
+    lasts = ends if filler is None else ~filler.dropped & (ends | on_next_row(filler.dropped & ~filler.final))
+    steps.values["stored_next"] = steps.stored_next() & ~unvouched_rows(steps, lasts, layout, env, collected)
+    _add_next_observations(steps, lasts | ends | gaps)
     if filler is None:
         _refuse_missing_values(steps)
         return replace(_trajectories(steps, ends), env_id=env_id, caveats=assumed)
@@ -57,16 +65,18 @@ def _filler(steps: Steps, ends: Flags, layout: Layout) -> Filler | None:
                 f"{early:,} end flags inside episodes are ignored: Minari's episodes decide."
             )
         return None
+    keys = (layout.first_row, layout.last_row, layout.reset_rows, layout.reading.lenient)
+    if ends.all() and not (any(keys) or "valid" in steps.values or steps.follows_rlds()):
+        return None  # A row that is a whole episode pads none.
     rows = Rows.of(steps, ends)
     filler = find_filler(steps, rows, layout)
     refuse_suspect_rows(steps, rows, ~filler.dropped, layout)
     return filler if filler.dropped.any() else None
 
 
-def _add_next_observations(steps: Steps, ends: Flags, filler: Filler | None) -> None:
+def _add_next_observations(steps: Steps, ends: Flags) -> None:
     """Where none is stored, take the following row's if it is of the same episode, or repeat this one."""
-    values, stored = steps.values, steps.stored_next()
-    continued = ~ends if filler is None else ~ends & on_next_row(~filler.dropped | filler.final)
+    values, stored, continued = steps.values, steps.stored_next(), ~ends
     values["has_next"] = stored | continued
     if "next_obs" not in values:
         values["next_obs"] = np.empty_like(values["obs"])

@@ -2,15 +2,17 @@
 
 import re
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import h5py
 import numpy as np
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.trajectories.array_roles import refuse_sole_owner
 from pdmbrl.data.trajectories.arrays import ENV_KEYS, read_arrays
 from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episodes
 from pdmbrl.data.trajectories.fields import Field
+from pdmbrl.data.trajectories.group_owners import with_inherited_owner
 from pdmbrl.data.trajectories.hdf5_files import field_at, leaf_paths, open_hdf5
 from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
@@ -30,10 +32,13 @@ def read_hdf5(path: Path, layout: Layout) -> Steps:
     source = str(path)
     with open_hdf5(path) as file:
         paths = leaf_paths(source, file)
+        refuse_sole_owner(source, file.attrs, layout)
         if "num_episodes" in paths and {"observations_0", "observations_0_0"} & set(paths):
             steps = read_episodes(source, _d3rlpy_episodes(source, file, paths), layout)
         elif groups := grouped(paths, layout):
-            steps = read_episodes(source, [_group(source, file, *group) for group in groups.items()], layout)
+            steps = read_episodes(
+                source, [_group(source, file, layout, *group) for group in groups.items()], layout
+            )
         else:
             arrays = [name for name in paths if isinstance(file.get(name), h5py.Dataset)]
             steps = read_arrays(source, {name: field_at(source, file, name) for name in arrays}, layout)
@@ -49,9 +54,15 @@ def read_hdf5(path: Path, layout: Layout) -> Steps:
     return steps
 
 
-def _group(source: str, file: h5py.File, group: str, paths: list[str]) -> Episode:
+def _group(source: str, file: h5py.File, layout: Layout, group: str, paths: list[str]) -> Episode:
     names = (*paths, *(name for name in file[group].attrs if "/" not in name and name not in paths))
-    return Episode(repr(group), names, lambda name: field_at(source, file, f"{group}/{name}"))
+    episode = Episode(repr(group), names, lambda name: field_at(source, file, f"{group}/{name}"))
+    above = {
+        name: partial(field_at, source, file, f"{parent}/{name}")
+        for parent in map(str, reversed(PurePosixPath(group).parents[:-1]))
+        for name in file[parent].attrs
+    }
+    return with_inherited_owner(source, episode, group, layout, above)
 
 
 def _d3rlpy_episodes(source: str, file: h5py.File, paths: list[str]) -> list[Episode]:

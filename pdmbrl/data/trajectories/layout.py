@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.roles import ABSENT, ColumnMapping, Roles, assign_roles, listed
+from pdmbrl.data.roles import ABSENT, ColumnMapping, Roles, assign_roles, listed, role_of_key
 from pdmbrl.data.tables.reading import READING_KEYS, Reading
 from pdmbrl.data.trajectories.gaps import parse_interval
 
@@ -17,6 +18,8 @@ _CHOICES = {
     "reset_rows": ("drop", "keep"),
     "first_row": ("step", "dummy", "dummy_reward"),
     "last_row": ("step", "observation"),
+    "final_obs": ("keep", "drop"),
+    "order": ("rows", "step"),
 }
 LAYOUT_KEYS = (*_COUNTS, *_CHOICES, "valid")
 # These say what observations mean, and so apply to data in any form.
@@ -37,6 +40,8 @@ class Layout:
     reset_rows: str | None = None
     first_row: str | None = None
     last_row: str | None = None
+    final_obs: str | None = None
+    order: str | None = None
     valid: str | None = None
     interval: float | None = None
     categorical: str | Sequence[str] = ()
@@ -59,18 +64,23 @@ class Layout:
     def keys_given(self) -> list[str]:
         return [*self.columns, *(key for key in LAYOUT_KEYS if getattr(self, key) is not None)]
 
+    def names_role(self, role: str) -> bool:
+        """Whether a key fills `role`, or leaves it unfilled."""
+        return role in map(role_of_key, self.columns)
+
     def settles_rows(self) -> bool:
-        return any(key in LAYOUT_KEYS for key in self.keys_given())
+        return any(key in LAYOUT_KEYS for key in self.keys_given() if key != "final_obs")
 
     def roles(self, source: str, names: Sequence[str], kind: str) -> Roles:
         """The role of each of `names`, with the mask that `columns.valid` names under the role `valid`."""
+        assign = partial(assign_roles, source, mapping=self.columns, kind=kind, lenient=self.reading.lenient)
         if self.valid in (None, ABSENT):
-            return assign_roles(source, names, self.columns, kind)
+            return assign(names)
         if self.valid not in names:
             raise UserError(
                 f"{source} has no {kind} {self.valid!r}. Set columns.valid among {listed(names)}."
             )
-        roles = assign_roles(source, [name for name in names if name != self.valid], self.columns, kind)
+        roles = assign([name for name in names if name != self.valid])
         return Roles(roles.names | {"valid": [self.valid]}, roles.unused)
 
 

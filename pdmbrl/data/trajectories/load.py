@@ -16,6 +16,7 @@ from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.demo import demo_by_name
 from pdmbrl.data.trajectories.episodes import assemble
+from pdmbrl.data.trajectories.final_observations import is_collected
 from pdmbrl.data.trajectories.formats import FILE_KINDS, read_steps
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.memory import SOURCE
@@ -50,7 +51,8 @@ def load_trajectories(
             table, or a `MinariDataset`.
         columns: the data's own names for roles such as `obs` and `user`, where they are not the usual ones,
             and the keys that settle how its rows form episodes, such as `episode_length` and `axes`.
-        env: the environment's id. Its time limit ends an owner's episodes, if nothing else marks them.
+        env: the environment's id. Its time limit ends an owner's episodes, if nothing else marks them, and
+            its termination rule vouches for final observations.
         encoding: the encoding of a text table.
         date_format: how a table spells its times, as for `strptime`.
 
@@ -72,9 +74,10 @@ def load_trajectories(
             return validated(found) if name is None else found
         steps = read_steps(found, layout)
         pa.default_memory_pool().release_unused()
+        collected = is_collected(steps)
         if name is not None and name in D4RL_NAMES:
             steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
-        return assemble(steps, layout, env)
+        return assemble(steps, layout, env, collected)
 
 
 def _find(name: str) -> Path | Trajectories:

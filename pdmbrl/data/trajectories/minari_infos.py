@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_unpacked
+from pdmbrl.data.people import find_owner
 from pdmbrl.data.roles import ABSENT, role_of_key
 from pdmbrl.data.trajectories.array_roles import plain_role
 from pdmbrl.data.trajectories.episode_lists import Episode
@@ -20,12 +21,15 @@ _ROLES = ("user", "propensity")
 
 def annotation_roles(source: str, episodes: Sequence[Episode], layout: Layout) -> dict[str, list[str]]:
     """The entries that hold the owner and the propensities, the only roles that can be mapped here."""
-    if others := [key for key in layout.keys_given() if key in LAYOUT_KEYS or role_of_key(key) not in _ROLES]:
+    keys = [key for key in layout.keys_given() if key != "final_obs"]
+    if others := [key for key in keys if key in LAYOUT_KEYS or role_of_key(key) not in _ROLES]:
         raise UserError(f"{source} is a Minari dataset, whose fields are fixed. Remove columns.{others[0]}.")
     names = sorted({name for episode in episodes for name in episode.names})
-    usual = [name for name in names if plain_role(name.removeprefix("infos/"), {}) == "user"]
-    chosen = {"user": usual[0]} if usual else {}
-    chosen |= {role_of_key(key): "".join(value) for key, value in layout.columns.items()}
+    chosen = {role_of_key(key): "".join(value) for key, value in layout.columns.items()}
+    if "user" not in chosen:
+        usual = [name for name in names if plain_role(name, {}) == "user"]
+        found = usual if layout.reading.lenient else find_owner(source, names, {"user": usual})
+        chosen["user"] = found[0] if found else ABSENT
     chosen = {
         role: f"infos/{name}" if name not in names and f"infos/{name}" in names else name
         for role, name in chosen.items()

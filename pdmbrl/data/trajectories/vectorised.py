@@ -45,11 +45,23 @@ def refuse_time_major(steps: Steps, width: int) -> None:
 def refuse_interleaved(steps: Steps) -> None:
     if (step := steps.values.get("step")) is not None and 0 < (step[1:] <= step[:-1]).sum() < len(step) / 3:
         return  # A counter that rises and restarts, where environments that take turns would repeat it.
+    if _rows_stand_alone(steps):
+        return
     if envs := _lag(steps, range(2, _MOST_ENVS_SOUGHT + 1)):
         raise UserError(
             f"{steps.source} looks like a vectorised log in which {envs} environments take turns: each row "
             f"is continued {envs} rows later. If so, set columns.envs={envs}; if not, set columns.envs=1."
         )
+
+
+def _rows_stand_alone(steps: Steps) -> bool:
+    """Whether most rows end their episode or are their owner's only one, so that no row continues them."""
+    alone = int(steps.flag(*FLAG_ROLES).sum())
+    if "user" in steps.values:
+        alone = max(alone, len(np.unique(steps.values["user"])))
+    if "step" in steps.values:
+        alone = max(alone, int((steps.values["step"] == steps.values["step"][0]).sum()))
+    return 2 * alone > len(steps)
 
 
 def _lag(steps: Steps, lags: Iterable[int]) -> int | None:

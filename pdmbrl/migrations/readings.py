@@ -1,0 +1,24 @@
+"""Runs that took their data at its word, as all did up to release e8c2dc2, go on reading it so."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.config.reward import RewardConfig
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.runs.lifecycle import Start
+
+Config = TypeVar("Config", TrainConfig, RewardConfig, InspectConfig)
+
+_FIRST_STRICT_VERSION = 3
+
+
+def reads_leniently(start: Start | None) -> bool:
+    return start is not None and start.facts.get("version", 1) < _FIRST_STRICT_VERSION
+
+
+def with_original_reading(config: Config, start: Start | None) -> Config:
+    """With the keys under which the data has the digests that the run stored."""
+    if not reads_leniently(start):
+        return config
+    return replace(config, columns=(config.columns or {}) | {"rules": "lenient"})
