@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.data.trajectories.dataset import Flags
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.row_order import refuse_doubtful_order
 from pdmbrl.data.trajectories.steps import Steps, Values, codes_by_appearance, last_of_runs
 
 
@@ -39,13 +40,21 @@ def order_by_episode(steps: Steps, layout: Layout, as_first_seen: bool = False) 
         if "user" in values:
             pairs = values["episode"] * len(steps) + codes_by_appearance(values["user"])
             values["episode"] = codes_by_appearance(pairs)
+    if layout.order == "rows":
+        values.pop("step", None)
     keys = [values[role] for role in ("step", "user", "episode") if role in values]
+    is_open = layout.order is None and not layout.reading.lenient
+    if is_open and "step" in values and not _is_sorted(keys, strictly=True):
+        refuse_doubtful_order(steps)
     if not _is_sorted(keys):
         order = np.lexsort(keys)
-        if "step" not in values:
+        if "step" not in values and layout.order != "rows":
             same = ~np.logical_or.reduce([last_of_runs(key[order]) for key in keys])[:-1]
             if (apart := same & (np.diff(order) != 1)).any():
-                remedy = "Keep each episode's rows together, or add a 'step' column"
+                remedy = (
+                    "Keep each episode's rows together, or add a 'step' column. If episodes overlap in time "
+                    "and their rows are in order, set columns.order=rows"
+                )
                 raise steps.error(
                     "episode", order[1:][apart].min(), f"returns to an earlier episode. {remedy}"
                 )
@@ -55,13 +64,16 @@ def order_by_episode(steps: Steps, layout: Layout, as_first_seen: bool = False) 
     values["end"] = ends
     del values["episode"]
     if "step" in values and (twice := ~last_of_runs(values["step"]) & ~ends).any():
-        problem = "repeats a step of its episode. Remove the duplicate, or give each episode its own number"
+        problem = (
+            "repeats a step of its episode. Remove the duplicate, or give each episode its own number. If "
+            "both rows are steps and stand in order, set columns.order=rows"
+        )
         raise steps.error("step", twice.argmax() + 1, problem)
 
 
-def _is_sorted(keys: list[NDArray[Any]]) -> bool:
-    """Whether rows are in the order of `np.lexsort(keys)` already."""
-    ordered = np.ones(len(keys[0]) - 1, dtype=bool)
+def _is_sorted(keys: list[NDArray[Any]], strictly: bool = False) -> bool:
+    """Whether rows are in the order of `np.lexsort(keys)` already, and with `strictly` no two are alike."""
+    ordered = np.full(len(keys[0]) - 1, not strictly)
     for key in keys:
         ordered = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & ordered)
     return bool(ordered.all())
