@@ -271,8 +271,8 @@ def test_the_first_records_keys_do_not_decide_the_others():
     assert read(full, owners).owners.tolist() == [0, 0, 1, 1]
     with pytest.raises(UserError, match="user"):
         read(full, [{}, {}, *owners[2:]])
-    with pytest.raises(UserError, match="lactate"):
-        read([{"hr": 0}, {"hr": 1}, *full[2:]], owners)
+    sparse = read([{"hr": 0}, {"hr": 1}, *full[2:]], owners).observations
+    np.testing.assert_array_equal(sparse, [[row, -row if row > 1 else np.nan] for row in range(8)])
 
 
 @pytest.mark.parametrize("filling", [{"mode": "edge"}, {"constant_values": -1}, {"constant_values": 999}])

@@ -141,6 +141,13 @@ def test_single_precision_keeps_its_short_spelling(tmp_path):
     assert read_exchanges(tmp_path / "log").rows == [{"prompt": "0.1"}, {"prompt": "3"}]
 
 
+@pytest.mark.parametrize("form", ["xlsx", "dta", "sav"])
+def test_an_identifier_that_has_lost_digits_is_refused(form, tmp_path):
+    WRITERS[form](LOG.assign(user=LOG.episode + 123456789012345678), tmp_path / "log")
+    with pytest.raises(UserError, match="lost its last digits"):
+        load_trajectories(tmp_path / "log", KEYS)
+
+
 def test_a_workbook_past_a_limit_is_refused(tmp_path, monkeypatch):
     with xlsxwriter.Workbook(path := tmp_path / "log.xlsx") as book:
         sheet = book.add_worksheet()

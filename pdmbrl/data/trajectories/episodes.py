@@ -6,6 +6,7 @@ import numpy as np
 
 from pdmbrl.data.trajectories.dataset import Flags, Trajectories, row_blocks
 from pdmbrl.data.trajectories.decisions import terminate_decisions
+from pdmbrl.data.trajectories.earlier_minari import with_earlier_digests
 from pdmbrl.data.trajectories.ends import caveats, find_ends
 from pdmbrl.data.trajectories.fields import not_finite
 from pdmbrl.data.trajectories.filler import Filler, Rows, find_filler, remove_filler
@@ -43,7 +44,8 @@ def assemble(steps: Steps, layout: Layout, env: str | None, collected: bool) -> 
     _add_next_observations(steps, lasts | ends | gaps)
     if filler is None:
         _refuse_missing_values(steps)
-        return replace(_trajectories(steps, ends), env_id=env_id, caveats=assumed)
+        data = replace(_trajectories(steps, ends), env_id=env_id, caveats=assumed)
+        return with_earlier_digests(data, steps.values["unpadded"]) if "unpadded" in steps.values else data
     as_stored = _trajectories(steps, ends)
     # How many empty rows a file has would differ from format to format.
     is_whole = not (

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.trajectories import robomimic
 from pdmbrl.data.trajectories.array_roles import refuse_sole_owner
 from pdmbrl.data.trajectories.arrays import ENV_KEYS, read_arrays
 from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episodes
@@ -36,9 +37,7 @@ def read_hdf5(path: Path, layout: Layout) -> Steps:
         if "num_episodes" in paths and {"observations_0", "observations_0_0"} & set(paths):
             steps = read_episodes(source, _d3rlpy_episodes(source, file, paths), layout)
         elif groups := grouped(paths, layout):
-            steps = read_episodes(
-                source, [_group(source, file, layout, *group) for group in groups.items()], layout
-            )
+            steps = _read_groups(source, file, groups, layout)
         else:
             arrays = [name for name in paths if isinstance(file.get(name), h5py.Dataset)]
             steps = read_arrays(source, {name: field_at(source, file, name) for name in arrays}, layout)
@@ -51,6 +50,19 @@ def read_hdf5(path: Path, layout: Layout) -> Steps:
             low, high = (np.asarray(file.attrs[key], dtype=np.float32).reshape(-1) for key in BOUND_KEYS)
             if len(low) == len(high) == steps.values["action"].shape[1] and np.isfinite([low, high]).all():
                 steps.action_bounds = low, high
+    return steps
+
+
+def _read_groups(source: str, file: h5py.File, groups: dict[str, list[str]], layout: Layout) -> Steps:
+    is_robomimic = robomimic.is_robomimic(groups)
+    unused = robomimic.passed_over(file, groups, layout) if is_robomimic else []
+    episodes = [
+        _group(source, file, layout, group, [path for path in paths if path not in unused])
+        for group, paths in groups.items()
+    ]
+    steps = read_episodes(source, episodes, layout)
+    if is_robomimic:
+        robomimic.end_at_success(steps, unused, layout)
     return steps
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pdmbrl.data.limits import check_bytes, check_columns
-from pdmbrl.data.roles import role_of_key
+from pdmbrl.data.roles import NO_OBSERVATION, role_of_key
 from pdmbrl.data.tables.table import Pieces, Table, table_from_arrow
 from pdmbrl.data.trajectories.array_roles import array_roles
 from pdmbrl.data.trajectories.arrays import D3RLPY_END_KEY, LENGTH_KEYS, SPLIT_KEY
@@ -80,8 +80,9 @@ def as_table(source: str, arrays: Mapping[str, Any], layout: Layout) -> tuple[Ta
     if has_structure or not _odd_ones(shaped) or grouped(list(arrays), layout):
         return None
     roles = array_roles(source, shaped, layout).names
-    used = {name: shaped[name] for group in roles.values() for name in group}
-    odd = _odd_ones({name: used[name] for role in roles.keys() - _LABEL_ROLES for name in roles[role]})
+    used = {name: shaped[name] for group in roles.values() for name in group if name != NO_OBSERVATION}
+    labels = {name for role in _LABEL_ROLES for name in roles.get(role, ())}
+    odd = _odd_ones({name: array for name, array in used.items() if name not in labels})
     rows = shaped[roles["action"][0]].shape[0]
     if not odd or any(array.shape[0] != rows or len(array.shape) > 2 for array in used.values()):
         return None

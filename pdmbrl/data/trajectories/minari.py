@@ -51,7 +51,7 @@ class _Leaf:
         return int(np.prod(self.space.get("shape", self.space.get("n", len(self.space.get("nvec", ()))))))
 
     def flattened(self, field: Field, steps: int) -> Field:
-        rows = steps + self.path.startswith("observations")
+        rows = steps + (self.path.startswith("observations") and field.rows != steps)
         field.require_shape(rows, 1 if self.is_one_hot else self.width, "the length of its episode")
         if not self.is_one_hot:
             return field
@@ -89,7 +89,7 @@ def read_minari(path: Path, layout: Layout, numbers: Sequence[int] | None = None
             metadata = {**file.attrs, **metadata}  # up to 0.4, the metadata is in the file
             episodes = _hdf5_episodes(source, file)
         else:
-            episodes = _arrow_episodes(source, folder, metadata["data_format"])
+            episodes = _arrow_episodes(source, folder, metadata["data_format"], layout.reading.lenient)
         if len(episodes) != (expected := metadata.get("total_episodes", len(episodes))):
             raise UserError(
                 f"{source} holds {len(episodes)} episodes, but its 'total_episodes' is {expected}: "
@@ -97,6 +97,8 @@ def read_minari(path: Path, layout: Layout, numbers: Sequence[int] | None = None
             )
         chosen = [episodes[number] for number in sorted(episodes if numbers is None else set(numbers))]
         steps = _read_episodes(source, [episode for episode in chosen if episode.steps], metadata, layout)
+    if metadata.get("data_format", "hdf5") != "hdf5" and not steps.stored_next().all():
+        steps.values["unpadded"] = steps.values["end"] & ~steps.stored_next()
     spec = _json(source, metadata.get("env_spec") or "{}")
     steps.recorded_env_id = as_text(spec.get("id") or metadata.get(ENV_KEY) or "") or None
     steps.reference_returns = reference_returns(metadata.get("ref_min_score"), metadata.get("ref_max_score"))
@@ -189,7 +191,7 @@ def _hdf5_episodes(source: str, file: h5py.File) -> dict[int, Episode]:
     return {number: episode(number) for number in infos}
 
 
-def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Episode]:
+def _arrow_episodes(source: str, folder: Path, data_format: str, always_padded: bool) -> dict[int, Episode]:
     import pyarrow.dataset  # It is slow to import, and imports pandas.
 
     if data_format not in ("arrow", "parquet"):
@@ -222,12 +224,16 @@ def _arrow_episodes(source: str, folder: Path, data_format: str) -> dict[int, Ep
                 stored = arrow_info(source, files(number), name, file_bytes)
             else:
                 stored = _arrow_array(table(number), name)
+                stored = stored if name.startswith("observations") else stored[:steps]
             return replace(Field.of(source, f"{number}/{name}", stored), file_bytes=file_bytes)
 
         if not (stored := files(number)).files:
             raise UserError(f"{source}: episode {number} has no data. Copy or download the dataset again.")
         names = (*attributes, *arrow_info_paths(stored.schema))
-        return Episode(str(number), names, field, max(0, stored.count_rows() - 1))
+        # Where the final observation is stored, it has a row in which the other columns are padded.
+        rows = stored.count_rows()
+        steps = rows if attributes.get("total_steps") == rows and not always_padded else max(0, rows - 1)
+        return Episode(str(number), names, field, steps)
 
     return {int(path.name): episode(int(path.name)) for path in folder.iterdir() if path.name.isdecimal()}
 
@@ -249,6 +255,4 @@ def _arrow_array(table: pa.Table, path: str) -> NDArray[Any]:
     for key in keys:
         column = column.field(key.removeprefix("_index_"))
     flat = column.flatten() if hasattr(column, "value_lengths") else column
-    values = np.asarray(flat.to_numpy(zero_copy_only=False)).reshape(len(column), -1)
-    # Every column has a row for the final observation, and pads the others to match.
-    return values if name == "observations" else values[:-1]
+    return np.asarray(flat.to_numpy(zero_copy_only=False)).reshape(len(column), -1)
