@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_characters
 from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING, is_also_utf8
-from pdmbrl.data.tables.times import microseconds
+from pdmbrl.data.tables.times import SPELT_TIME, microseconds
 from pdmbrl.data.trajectories.dataset import Flags, Integers
 from pdmbrl.tasks.spelling import BLANKS as BLANKS
 from pdmbrl.tasks.spelling import (
@@ -30,7 +30,6 @@ from pdmbrl.tasks.spelling import MISSING_WORDS as MISSING_WORDS
 DecimalMark: TypeAlias = Literal["point", "comma", "mixed"]
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_TIME = r"\d[-/:]\d|\d\.\d\d?\.\d|\pL{3}.*\d|\d.*\pL{3}"
 # As a spreadsheet saves a long number: 1.23457E+17.
 _SHORTENED = r"^\d[.,]\d{4,}E\+(0[7-9]|[1-9]\d)$"
 # A few stray cells say nothing of how a file writes its numbers.
@@ -129,7 +128,7 @@ class Cells:
         column = self._column(name)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             column = pc.cast(column, pa.timestamp("us"), safe=False).cast(pa.int64())
-        elif _is_text(column) and (self.date_format or _matches(column[:1], _TIME)[0]):
+        elif _is_text(column) and (self.date_format or _matches(column[:1], SPELT_TIME)[0]):
             text = self._trimmed(name)
             column = microseconds(text, self.date_format)
             problem = (

@@ -179,7 +179,8 @@ def _counts_after_the_point(log: _Unsorted) -> Flags:
 def _starts_again(log: _Unsorted) -> Flags:
     largest = log.over_episode(np.maximum, log.steps)
     is_far = 2 * log.drops > largest - log.over_episode(np.minimum, log.steps)
-    return log.explaining(is_far & (largest < _LARGEST_CYCLIC) & ~log.rises_evenly(1))
+    is_counter = log.rises_evenly(1) | (log.drops == 1)
+    return log.explaining(is_far & (largest < _LARGEST_CYCLIC) & ~is_counter)
 
 
 _DOUBTS_OF_TIMES = {
