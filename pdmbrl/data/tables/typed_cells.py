@@ -48,7 +48,7 @@ def cell_text(cell: Any) -> str:
 def _number_text(number: float | np.float32, exact_below: int) -> str:
     if number != number:
         return ""
-    if abs(number) >= exact_below:
+    if abs(float(number)) >= exact_below:
         # Spreadsheets write this for a number that has lost digits, and it is refused as an identifier.
         return np.format_float_scientific(number, min_digits=4).upper()
     return str(int(number)) if number.is_integer() else str(number)

@@ -67,11 +67,11 @@ class _Unsorted:
         return np.asarray(function.reduceat(values, np.flatnonzero(self.firsts))[self.episodes])
 
     def has(self, form: Form) -> Flags:
-        return self.forms & form.value != 0
+        return (self.forms & form.value).astype(bool)
 
     def differs(self, form: Form) -> Flags:
         """[M] the rows that differ in this from the row before."""
-        return ~self.firsts & (self.has(form) != np.roll(self.has(form), 1))
+        return ~self.firsts & (self.has(form) ^ np.roll(self.has(form), 1))
 
     def rises_evenly(self, unit: float) -> Flags:
         """[M] whether the sorted episode is a plain counter, and not one whole turn of a clock."""
