@@ -13,6 +13,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from gymnasium.wrappers import FlattenObservation
 from numpy.typing import NDArray
 from scipy.linalg import solve_discrete_are
 
@@ -56,7 +57,7 @@ def reward(state: Array, action: Array) -> Array:
 
 
 def generate(env_id: str, episodes: int, seed: int) -> dict[str, Array]:
-    env, rng = make_env(env_id), np.random.default_rng(seed)
+    env, rng = FlattenObservation(make_env(env_id)), np.random.default_rng(seed)
     import mujoco.rollout  # after make_env, which turns rendering off
 
     physics = env.unwrapped.physics

@@ -7,17 +7,16 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from pdmbrl.common.errors import UserError
+from pdmbrl.models.env_spaces import Observations, actions_of
 from pdmbrl.models.simulator import load_world_model
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.tasks.step_functions import StepFunction
 
-Vector = NDArray[np.float32]
 
-
-class WorldModelEnv(gym.Env[Vector, Vector]):
+class WorldModelEnv(gym.Env[Any, Any]):
     """One episode at a time in the world model that `run` released. Using it costs no privacy.
 
+    Its spaces are those of the run's environment. Observations are vectors if the data held them so.
     Rewards carry no uncertainty penalty, and are 0 if the data had none. To train an agent, take
     `WorldModelVecEnv`. The arguments are those of `load_world_model`.
     """
@@ -40,31 +39,30 @@ class WorldModelEnv(gym.Env[Vector, Vector]):
             termination_fn=termination_fn,
             stochastic=stochastic,
         )
-        self._observation: Vector | None = None
+        model = self._model
+        self._observations = Observations.of(model.schema)
+        self._actions = actions_of(model.schema, model.action_low, model.action_high)
+        self.observation_space, self.action_space = self._observations.space, self._actions.space
+        self._state: NDArray[np.float32] | None = None
         self._steps = 0
-        self.observation_space, self.action_space = self._model.spaces()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Vector, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode, at the observation `options["start_states"]` if that is given."""
+        given = (options or {}).get("start_states")
+        start = None if given is None else self._observations.states(given, 1)
         super().reset(seed=seed)
         self._model.seed(int(self.np_random.integers(2**62)))
-        self._observation, self._steps = self._model.reset(1), 0
-        return self._observation[0].copy(), {}
+        self._state, self._steps = self._model.reset(1) if start is None else start, 0
+        return self._observations.shown(self._state[0]), {}
 
-    def step(self, action: Vector) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
-        if self._observation is None:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """`action` is one of the action space, or what the run's policy predicts."""
+        if self._state is None:
             raise gym.error.ResetNeeded("Call reset() before step().")
-        actions = np.reshape(action, (1, -1))
-        if actions.shape[1] != len(self._model.action_low):
-            raise UserError(f"An action has {len(self._model.action_low)} values, not {actions.shape[1]}.")
-        step = self._model.step(self._observation, self._model.from_space(actions))
-        self._observation, self._steps = step.next_observations, self._steps + 1
+        step = self._model.step(self._state, self._actions.codes(action, ()))
+        self._state, self._steps = step.next_observations, self._steps + 1
+        observation = self._observations.shown(step.next_observations[0])
         truncated = self._steps >= self._model.horizon
-        return (
-            step.next_observations[0].copy(),
-            float(step.rewards[0]),
-            bool(step.terminated[0]),
-            truncated,
-            {},
-        )
+        return observation, float(step.rewards[0]), bool(step.terminated[0]), truncated, {}

@@ -13,6 +13,7 @@ from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.predicting import coded_frames, labels_of
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.scalers import ActionBox, Scaler
+from pdmbrl.models.structured import are_states, observed_columns, own_actions
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.tasks.codec import decoded
@@ -52,6 +53,8 @@ class Policy(nn.Module):
         self.observations, self.actions, self.schema = observations, actions, observations.schema
         self.actor, self.prior, self.reach, self.exploration = actor, prior, reach, exploration
         self.advice = advice
+        whole = self.schema.action_space.whole_columns() if self.schema.action_space else []
+        self._is_whole = [place in whole for place in range(len(self.schema.actions))]
 
     @property
     def observation_dim(self) -> int:
@@ -83,6 +86,12 @@ class Policy(nn.Module):
         return torch.cat(parts, -1)
 
     def _actions_at(self, observations: Tensor, noise: Tensor | None) -> Tensor:
+        actions = self._unrounded_actions(observations, noise)
+        if any(self._is_whole):
+            actions = torch.where(actions.new_tensor(self._is_whole).bool(), actions.round(), actions)
+        return actions.clamp(self.actions.low, self.actions.high)  # Rounding can pass a bound by a hair.
+
+    def _unrounded_actions(self, observations: Tensor, noise: Tensor | None) -> Tensor:
         states = self.observations(observations)
         if self.actor is not None or self.prior is None:
             return self.act(states, self.actor_actions(states, noise))
@@ -118,11 +127,12 @@ class Policy(nn.Module):
     @torch.no_grad()
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
-    ) -> tuple[np.ndarray, Any]:
+    ) -> tuple[Any, Any]:
         """Stable-Baselines3's interface, for one observation or a batch, in the data's own values.
 
         Args:
-            observation: An array [obs] or [rows, obs], in the order of `schema.observations`. Or a mapping
+            observation: As the run's environment or its world model gives it, or a batch of those. Or an
+                array [obs] or [rows, obs], in the order of `schema.observations`. Or a mapping
                 from each column's name to a value or a batch, or a pandas, Polars or Arrow table. Columns are
                 found by name, and others are ignored. NaN or None is a missing value.
             state: What the last call gave, or None at the start of an episode. It holds the history, and the
@@ -132,18 +142,23 @@ class Policy(nn.Module):
             deterministic: Take the most likely actions. If False, they are sampled.
 
         Returns:
-            The actions, [act] or [rows, act], and the next `state`.
+            The actions, and the next `state`. Actions are [act] or [rows, act] or, if the run knew an action
+            space, values of that. A batch of Dict or Tuple actions is as in Gymnasium's vector environments
+            or, if `episode_start` is given, as in Stable-Baselines3's: an array with one for each row.
         """
-        schema = self.schema
-        given = torch.tensor(coded_frames(observation, schema), device=self.actions.low.device)
-        frames = given.view(-1, self.observation_dim)
+        schema, size = self.schema, self.observation_dim
+        observation = observed_columns(observation, schema)
+        codes = observation if are_states(observation, schema) else coded_frames(observation, schema)
+        given = torch.tensor(codes.copy(), device=self.actions.low.device)
+        states = given.view(-1, given.shape[-1])
         remembers = not schema.is_plain or labels_of(observation) is not None
-        states = self._states(frames, state if remembers else None, episode_start)
+        if given.shape[-1] == size:
+            states = self._states(states, state if remembers else None, episode_start)
         noise = None if deterministic else given.new_empty(len(states), schema.choice_dim).normal_()
         actions = self._actions_at(states, noise)
         state = torch.cat([states, actions], 1).cpu().numpy() if remembers else state
         taken = decoded(actions.cpu().numpy(), [column.codec for column in schema.actions])
-        return (taken[0] if given.ndim == 1 else taken), state
+        return own_actions(taken[0] if given.ndim == 1 else taken, schema, episode_start is not None), state
 
     def _states(self, frames: Tensor, state: Any, episode_start: Any) -> Tensor:
         fresh = self.observations.first_states(frames)

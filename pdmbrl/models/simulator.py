@@ -12,6 +12,8 @@ from torch import Tensor
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_ROLLOUTS
+from pdmbrl.models.arguments import as_rows, not_negative, whole_number
+from pdmbrl.models.env_spaces import ColumnActions, Observations
 from pdmbrl.models.loading import open_simulator
 from pdmbrl.models.uncertainty import UNCERTAINTIES
 from pdmbrl.models.world import WorldModel
@@ -60,29 +62,9 @@ class BatchedWorldModel:
         self.action_low, self.action_high = world.action_low, world.action_high
 
     def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
-        """The Gymnasium spaces of one observation and of one action."""
-        observations = gym.spaces.Box(-np.inf, np.inf, (self.observation_dim,), np.float32)
-        if self.schema.continuous_actions:
-            return observations, gym.spaces.Box(self.action_low, self.action_high)
-        counts = [len(column.codes) for column in self.schema.actions]
-        return observations, gym.spaces.MultiDiscrete(counts) if counts[1:] else gym.spaces.Discrete(
-            counts[0]
-        )
-
-    def from_space(self, actions: ArrayLike) -> ArrayLike:
-        """Actions [rows, ...] of the Gymnasium space, as `step` takes them. A discrete space holds places."""
-        if self.schema.continuous_actions:
-            return actions
-        columns, places = self.schema.actions, np.atleast_1d(actions)
-        places, counts = places.reshape(len(places), -1), [len(column.codes) for column in columns]
-        if (
-            places.shape[1] != len(columns)
-            or not ((places >= 0) & (places < counts) & (places % 1 == 0)).all()
-        ):
-            raise UserError(f"An action must be {len(columns)} whole numbers from 0, below {counts}.")
-        return np.stack(
-            [np.take(c.codes, part.astype(int)) for c, part in zip(columns, places.T, strict=True)], 1
-        )
+        """The Gymnasium spaces of one row of observations and of one row of actions."""
+        actions = ColumnActions(self.schema, self.action_low, self.action_high)
+        return Observations(self.observation_dim).space, actions.space
 
     def seed(self, seed: int) -> None:
         """Fix the start states and every other draw from here on."""
@@ -145,32 +127,3 @@ def load_world_model(
     """
     world = open_simulator(run, env, dynamics, reward_fn, termination_fn)
     return BatchedWorldModel(world, penalty, stochastic, model_noise, seed)
-
-
-def as_rows(name: str, values: ArrayLike | Tensor, width: int, rows: int | None = None) -> Tensor:
-    """A float32 copy of `values`, which must be finite and [rows, width]."""
-    try:
-        table = (
-            values.detach().cpu()
-            if isinstance(values, Tensor)
-            else torch.tensor(np.array(values, np.float32))
-        )
-    except (TypeError, ValueError) as error:
-        raise UserError(f"{name} must be an array of numbers: {error}") from error
-    if table.ndim != 2 or table.shape[1] != width or rows not in (None, len(table)) or not len(table):
-        raise UserError(f"{name} must have shape [{rows or 'rows'}, {width}], but has {list(table.shape)}.")
-    if not table.isfinite().all():
-        raise UserError(f"{name} holds NaN or an infinity. Give finite numbers.")
-    return table.to(torch.float32, copy=True)
-
-
-def whole_number(name: str, value: object, least: int, most: int) -> int:
-    if not (isinstance(value, int | np.integer) and least <= value <= most):
-        raise UserError(f"{name} must be a whole number from {least} to {most:,}, but is {value!r}.")
-    return int(value)
-
-
-def not_negative(name: str, value: object) -> float:
-    if not (isinstance(value, int | float | np.number) and 0 <= value < np.inf):
-        raise UserError(f"{name} must be a finite number, 0 or more, but is {value!r}.")
-    return float(value)

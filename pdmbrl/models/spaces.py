@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from pdmbrl.tasks.matching import sides_of
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
 
@@ -29,7 +30,8 @@ class Spaces:
     def task(self) -> Task | None:
         if self.env_id is None:
             return None
-        return load_task(self.env_id, self.env_settings, self.reference_returns).seen_as(self.observation_dim)
+        task = load_task(self.env_id, self.env_settings, self.reference_returns)
+        return task.seen_as(*sides_of(self.schema, by_name=False), "the world model")
 
     def description(self) -> dict[str, Any]:
         needed = ("observation_dim", "action_low", "action_high", "has_reward", "env_id")

@@ -14,8 +14,10 @@ from pdmbrl.config.limits import MAX_NAME_LENGTH
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import listed, named_among
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.pipeline.structures import observed_values, released_spaces
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import LARGEST_EXACT, spelling
+from pdmbrl.tasks.structure import Structure
 from pdmbrl.tasks.task import Task
 from pdmbrl.world.spellings import codes, distinct, spellings_of
 
@@ -26,7 +28,11 @@ def declared_schema(config: TrainConfig | InspectConfig, data: Trajectories, tas
     plain = Schema.of_numbers(
         data.observation_names or data.observation_dim, data.action_names or data.action_dim
     )
-    observations, actions = _observations(config, data, plain, task), _actions(config, plain, task)
+    observation_space, action_space = released_spaces(data, task)
+    observations, actions = (
+        _observations(config, data, plain, task),
+        _actions(config, plain, task, action_space),
+    )
     for column, shown in zip(actions, data.action_names, strict=False):
         if not column.is_category and (shown in data.spellings or _is_categorical(config, plain, column)):
             raise UserError(
@@ -39,6 +45,8 @@ def declared_schema(config: TrainConfig | InspectConfig, data: Trajectories, tas
         history=config.history or 1,
         outcome=data.outcome and one_line(data.outcome)[:MAX_NAME_LENGTH],
         step_rewards=data.step_rewards,
+        observation_space=observation_space,
+        action_space=action_space,
     )
 
 
@@ -57,16 +65,16 @@ def _observations(
     external = set(named_among(names, keys.get("external") or (), "columns.external", "observations"))
     values = _by_column("categories", config.categories, names, "observations")
     periods = _by_column("periods", config.periods, names, "observations")
-    parts = task.observation_parts if task and len(task.observation_parts) == len(names) else ()
+    parts = observed_values(task)
     columns = []
     for index, (name, book) in enumerate(zip(names, spellings_of(data)[0], strict=True)):
         column = Column(name=name, period=periods.get(name), external=name in external)
-        if is_category := bool(parts) or name in values or name in named or book is not None:
+        if is_category := index in parts or name in values or name in named or book is not None:
             if column.period:
                 raise UserError(f"{name} is a category, so it cannot wrap around. Leave out periods.{name}.")
             column = Column(name=name, kind="category", external=column.external)
-        if is_category and (parts or name in values):
-            column = _with_declared(column, "categories", parts[index] if parts else values[name])
+        if is_category and (index in parts or name in values):
+            column = _with_declared(column, "categories", parts[index] if index in parts else values[name])
         if task and column.is_category and (column.has_names or column.values is None):
             raise UserError(
                 f"{task.env_id} gives numbers, so list those of {name} with categories.{name}=[0,1,2], "
@@ -76,19 +84,21 @@ def _observations(
     return tuple(columns)
 
 
-def _actions(config: TrainConfig | InspectConfig, plain: Schema, task: Task | None) -> tuple[Column, ...]:
+def _actions(
+    config: TrainConfig | InspectConfig, plain: Schema, task: Task | None, space: Structure | None
+) -> tuple[Column, ...]:
     names = [column.name for column in plain.actions]
     values = _by_column("action_values", config.action_values, names, "actions")
     columns = [
         _with_declared(c, "action_values", values[c.name]) if c.name in values else c for c in plain.actions
     ]
+    for index, own in space.choices().items() if space else ():
+        columns[index] = columns[index] if columns[index].is_category else columns[index].with_values(own)
     if task is None:
         return tuple(columns)
     for index, column in enumerate(columns):
         low, high = float(task.action_low[index]), float(task.action_high[index])
-        if task.action_counts and not column.is_category:
-            columns[index] = column.with_values(range(int(low), int(high) + 1))
-        elif column.has_names or not all(low <= code <= high for code in column.codes):
+        if column.has_names or not all(low <= code <= high for code in column.codes):
             raise UserError(
                 f"action_values.{column.name} must be numbers from {low:g} to {high:g}, as {task.env_id} "
                 "takes "

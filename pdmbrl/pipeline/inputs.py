@@ -11,15 +11,18 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.trajectories.checks import actions_out_of_bounds, check_for_training
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.methods import method_named
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.problems import task_for
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.resets import without_resets
+from pdmbrl.pipeline.resuming import saved_start
+from pdmbrl.pipeline.structures import fitted_to
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
-from pdmbrl.tasks.task import Task
+from pdmbrl.tasks.task import Task, load_task
 from pdmbrl.world.records import Records
 
 Bound = float | tuple[float, ...] | None
@@ -36,7 +39,8 @@ class Dataset:
         digest, schema = content_digest(self.records.data), self.spaces.schema
         if schema.is_plain:
             return digest
-        return hashlib.sha256(f"{digest}{schema.to_json()}".encode()).hexdigest()
+        columns = schema.changed(observation_space=None, action_space=None).to_json()
+        return hashlib.sha256(f"{digest}{columns}".encode()).hexdigest()
 
 
 def content_digest(data: Trajectories) -> str:
@@ -60,8 +64,12 @@ def load_dataset(
         config = replace(config, columns={"interval": "none"} | (config.columns or {}))
     # Only a stock environment's time limit can be looked up by its id.
     env_id = None if env is None else env.env_id if env.registered and not env.settings else "none"
+    if given is not None and (named := env or _named_task(config.env)):
+        given = with_tuples_in_parts(given, named.observations, named.actions, config.columns or {})
     data = read_data(config, given, env_id)
-    task = env.seen_as(data.observation_dim) if env else task_for(data, config.env)
+    # A run that is under way keeps its columns, even if their names fit no key of the environment.
+    by_place = config.resume and saved_start(config.out) is not None
+    task = fitted_to(env, data, by_place) if env else task_for(data, config.env, by_place)
     check_for_training(data, task, needs_transitions=method_named(config.method).learns_dynamics)
     if data.rewards is None and (config.prior.keep or 1) < 1:
         raise UserError(
@@ -71,7 +79,8 @@ def load_dataset(
     schema = declared_schema(config, data, task)
     if config.reward_formula is not None:
         Formula(config.reward_formula, schema)
-    if data.discrete_actions and not schema.action_groups and config.action_low is None:
+    has_whole_actions = schema.action_groups or (schema.action_space and schema.action_space.whole_columns())
+    if data.discrete_actions and not has_whole_actions and config.action_low is None:
         raise UserError(
             f"{data.source} has discrete actions. List their values, as in "
             f"action_values.{schema.actions[0].name}=[0,1,2], or give an env that has them. If they are "
@@ -88,6 +97,10 @@ def load_dataset(
             spaces, env_id=task.env_id, env_settings=dict(task.settings), reference_returns=reference
         )
     return Dataset(Records(data), spaces, task)
+
+
+def _named_task(env_id: str | None) -> Task | None:
+    return None if env_id is None or env_id.lower() == "none" else load_task(env_id)
 
 
 def _without_replaced_rewards(data: Trajectories, config: TrainConfig) -> Trajectories:

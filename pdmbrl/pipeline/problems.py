@@ -3,17 +3,18 @@
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.methods.problem import Problem
 from pdmbrl.models.spaces import Spaces
+from pdmbrl.pipeline.structures import fitted_to
 from pdmbrl.tasks.task import Task, load_task
 
 
-def task_for(data: Trajectories, env_id: str | None) -> Task | None:
+def task_for(data: Trajectories, env_id: str | None, or_by_place: bool = False) -> Task | None:
     """The environment `env_id`, or else the data's own. With that id come the data's settings."""
     env_id = env_id or data.env_id
     if env_id is None or env_id.lower() == "none":
         return None
     if env_id != data.env_id:
-        return load_task(env_id).seen_as(data.observation_dim)
-    return load_task(env_id, data.env_settings, data.reference_returns).seen_as(data.observation_dim)
+        return fitted_to(load_task(env_id), data, or_by_place)
+    return fitted_to(load_task(env_id, data.env_settings, data.reference_returns), data, or_by_place)
 
 
 def problem_of(

@@ -8,13 +8,16 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_HORIZON, MAX_ROLLOUTS
+from pdmbrl.models.arguments import not_negative, whole_number
+from pdmbrl.models.env_spaces import Observations, actions_of
 from pdmbrl.models.loading import open_simulator
-from pdmbrl.models.simulator import BatchedWorldModel, as_rows, not_negative, whole_number
+from pdmbrl.models.simulator import BatchedWorldModel
 from pdmbrl.nets.modules import ModuleFactory
+from pdmbrl.policy.resetting import Options, Seeds, Starts, requested_starts, seeds_of
 from pdmbrl.policy.rewards import reward_scale
 from pdmbrl.tasks.step_functions import StepFunction
 
@@ -24,9 +27,10 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 
 
-class WorldModelVecEnv(VectorEnv[Array, Array, Array]):
+class WorldModelVecEnv(VectorEnv[Any, Any, Array]):
     """Many episodes side by side in the world model that a run released. Using it costs no privacy.
 
+    Its spaces are those of `WorldModelEnv`.
     Each step's `info` holds `uncertainty`, and `model_reward`, which is the reward before the penalty.
 
     Args:
@@ -38,7 +42,8 @@ class WorldModelVecEnv(VectorEnv[Array, Array, Array]):
             agent cannot balance on the model's errors.
         stochastic: Draw from a random member's Gaussian, in place of the members' mean.
         horizon: Truncate episodes after this many steps. By default, the task's own length.
-        autoreset_mode: When a finished episode restarts: "NextStep", as is usual in Gymnasium, or "SameStep".
+        autoreset_mode: When a finished episode restarts: "NextStep", as is usual in Gymnasium, "SameStep",
+            or "Disabled", which leaves it to `reset`.
         env: As in `load_world_model`.
         dynamics: As in `load_world_model`.
         reward_fn: As in `load_world_model`. Needed if the data had no rewards.
@@ -62,8 +67,10 @@ class WorldModelVecEnv(VectorEnv[Array, Array, Array]):
         termination_fn: StepFunction | None = None,
     ) -> None:
         self.num_envs = whole_number("num_envs", num_envs, 1, MAX_ROLLOUTS)
-        if getattr(autoreset_mode, "value", autoreset_mode) not in ("NextStep", "SameStep"):
-            raise UserError(f"autoreset_mode must be 'NextStep' or 'SameStep', but is {autoreset_mode!r}.")
+        if getattr(autoreset_mode, "value", autoreset_mode) not in (
+            modes := [m.value for m in AutoresetMode]
+        ):
+            raise UserError(f"autoreset_mode must be one of {', '.join(modes)}, but is {autoreset_mode!r}.")
         self.metadata = {"autoreset_mode": AutoresetMode(autoreset_mode)}
         world = open_simulator(run, env, dynamics, reward_fn, termination_fn)
         if not world.gives_rewards:
@@ -71,72 +78,86 @@ class WorldModelVecEnv(VectorEnv[Array, Array, Array]):
         self._model = BatchedWorldModel(world, penalty, stochastic, model_noise, 0)
         self._penalty = not_negative("penalty_weight", penalty_weight) * reward_scale(world, 0).scale
         self._horizon = whole_number("horizon", world.horizon if horizon is None else horizon, 1, MAX_HORIZON)
-        self.single_observation_space, self.single_action_space = self._model.spaces()
+        self._observations = Observations.of(world.schema)
+        self._actions = actions_of(world.schema, world.action_low, world.action_high)
+        self.single_observation_space = self._observations.space
+        self.single_action_space = self._actions.space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self._observations: Array | None = None
+        self._starts = Starts(BatchedWorldModel(world, penalty, stochastic, model_noise, 0))
+        self._states: Array | None = None
         self._ages = np.zeros(self.num_envs, np.int64)
         self._finished = np.zeros(self.num_envs, bool)
 
     def reset(
-        self,
-        *,
-        seed: int | None = None,
-        options: dict[str, Any] | None = None,
-        start_states: ArrayLike | None = None,
-    ) -> tuple[Array, dict[str, Any]]:
-        """Begin every episode, at `start_states` [num_envs, observation_dim] if they are given.
+        self, *, seed: Seeds = None, options: Options = None, start_states: Any = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Begin new episodes.
 
-        Through a wrapper, give them as `options={"start_states": ...}`. Later episodes start as usual.
-        Start states taken from the sensitive data are outside the guarantee, and so is all that follows them.
+        Args:
+            seed: One for each environment, or the first of seeds that count up. An environment's start
+                states follow its own seed, and with None they go on from its last one.
+            options: A mapping for all environments, or a list with one for each. `reset_mask`, of
+                [num_envs] booleans, resets only those that it marks. `start_states` is as below.
+            start_states: One observation, or one for each environment, at which to begin. Later episodes
+                start as usual. States from the sensitive data are outside the guarantee, with all that
+                follows them.
         """
-        options = dict(options or {})
-        start_states = options.pop("start_states", start_states)
-        if options:
-            raise UserError(f"reset has no option {next(iter(options))!r}. Its one option is 'start_states'.")
-        super().reset(seed=seed)
+        seeds = seeds_of(seed, self.num_envs)
+        starts = requested_starts(options, start_states, self._observations, self.num_envs)
+        if self._states is None:
+            if len(starts) < self.num_envs:
+                raise gym.error.ResetNeeded("Reset every environment once, before you give a reset_mask.")
+            self._states = np.zeros((self.num_envs, self._model.observation_dim), np.float32)
+        given = {index: own for index in starts if (own := seeds[index]) is not None}
+        if given:  # The steps' draws are shared by all environments.
+            super().reset(seed=int(np.random.default_rng(list(given.values())).integers(2**62)))
         self._model.seed(int(self.np_random.integers(2**62)))
-        if start_states is None:
-            self._observations = self._model.reset(self.num_envs)
-        else:
-            size = self._model.observation_dim
-            self._observations = as_rows("start_states", start_states, size, self.num_envs).numpy()
-        self._ages[:], self._finished[:] = 0, False
-        return self._observations.copy(), {}
+        for index, start in starts.items():
+            if index in given:
+                self._starts.seed(index, given[index])
+            self._restart(index, start)
+        return self._observations.shown(self._states), {}
 
-    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
-        """One step of every episode, from `actions` [num_envs, action_dim]."""
-        if self._observations is None:
-            raise gym.error.ResetNeeded("Call reset() before step().")
-        step, running = self._model.step(self._observations, self._model.from_space(actions)), ~self._finished
-        self._observations = step.next_observations
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        """One step of every episode. `actions` are of the action space, or what the run's policy predicts."""
+        mode = self.metadata["autoreset_mode"]
+        if self._states is None or (mode is AutoresetMode.DISABLED and self._finished.any()):
+            raise gym.error.ResetNeeded("Call reset() before step(), and for each episode that has ended.")
+        step = self._model.step(self._states, self._actions.codes(actions, (self.num_envs,)))
+        self._states, running = step.next_observations, ~self._finished
         self._ages += 1
         rewards = running * (step.rewards - self._penalty * step.uncertainty).astype(np.float64)
         terminated, truncated = running & step.terminated, running & (self._ages >= self._horizon)
         info = {"uncertainty": step.uncertainty, "model_reward": step.rewards}
         info |= {f"_{name}": running for name in info}
         ended = terminated | truncated
-        if self.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP:
-            self._restart(self._finished)
-            self._finished = ended
-        elif ended.any():
-            final = np.full(self.num_envs, None, object)
-            for index in np.flatnonzero(ended):
-                final[index] = self._observations[index].copy()
+        restarting, self._finished = ~running, ended.copy()
+        if mode is AutoresetMode.SAME_STEP and ended.any():
+            final, restarting = np.full(self.num_envs, None, object), restarting | ended
+            final[ended] = np.fromiter(self._observations.listed(step.next_observations[ended]), object)
             info |= {"final_obs": final, "_final_obs": ended, "final_info": dict(info), "_final_info": ended}
-            self._restart(ended)
-        return self._observations.copy(), rewards, terminated, truncated, info
+        for index in np.flatnonzero(restarting).tolist():
+            self._restart(index)
+        return self._observations.shown(step.next_observations), rewards, terminated, truncated, info
 
-    def to_sb3(self) -> "VecEnv":
-        """This environment as Stable-Baselines3 takes it. From here on its `autoreset_mode` is "SameStep"."""
+    def to_sb3(self, from_zero: bool = False) -> "VecEnv":
+        """This environment as Stable-Baselines3 takes it. From here on its `autoreset_mode` is "SameStep".
+
+        Observations that its algorithms cannot take, and Dict and Tuple actions, become vectors.
+
+        Args:
+            from_zero: Number discrete actions from 0, as its algorithms need, where their space has another
+                `start`. They then differ from the actions of the real environment and of the run's policy.
+        """
         if find_spec("stable_baselines3") is None:
             raise UserError("to_sb3 needs Stable-Baselines3. Install it with: pip install stable-baselines3")
         from pdmbrl.policy.sb3_adapter import Sb3VecEnv
 
         self.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
-        return Sb3VecEnv(self)
+        return Sb3VecEnv(self, self._observations, from_zero)
 
-    def _restart(self, which: NDArray[np.bool_]) -> None:
-        assert self._observations is not None
-        if which.any():
-            self._observations[which], self._ages[which] = self._model.reset(int(which.sum())), 0
+    def _restart(self, index: int, start: Array | None = None) -> None:
+        assert self._states is not None
+        self._states[index] = self._starts.following(index) if start is None else start
+        self._ages[index], self._finished[index] = 0, False

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.envs import Env
+from pdmbrl.tasks.matching import sides_of
 from pdmbrl.tasks.own_env import EnvSource, task_of
 from pdmbrl.tasks.step_functions import StepFunction
 from pdmbrl.tasks.task import Task, load_task
@@ -89,9 +91,11 @@ def evaluate(
             warn(
                 f"{task.env_id} gives its own rewards and terminations, so the functions passed are not used."
             )
-        task = task.seen_as(policy.observation_dim)
+        task = task.seen_as(*sides_of(policy.schema), "the policy", _went_by_place(policy, config.run))
         _check_fit(policy, task)
-        returns, lengths = _episodes(policy.predict, task, config.episodes, config.seed, config.horizon)
+        returns, lengths = _episodes(
+            partial(_predicted, policy), task, config.episodes, config.seed, config.horizon
+        )
     mean = float(returns.mean())
     if not math.isfinite(mean):
         raise UserError(
@@ -122,6 +126,22 @@ def task_of_run(folder: RunFolder, named: str | None) -> Task | None:
     return load_task(env_id, stated.env_settings, (reference[0], reference[1]) if reference else None)
 
 
+def _went_by_place(policy: Policy, run: str | Path) -> bool:
+    """Whether the run had an environment and yet states no space, so that its names may fit no key."""
+    folder, schema = RunFolder.open(run), policy.schema
+    if schema.observation_space or schema.action_space or not folder.has(SETTINGS_FILE):
+        return False
+    stated = read_training_settings(folder)
+    return stated.env is not None or "env" in stated.own_parts
+
+
+def _predicted(policy: Policy, observations: NDArray[Any], memory: Any) -> tuple[NDArray[Any], Any]:
+    """With the actions as rows, which the task turns into its own."""
+    actions, memory = policy.predict(observations, memory)
+    space = policy.schema.action_space
+    return np.asarray(space.columns(actions) if space and space.is_declared else actions), memory
+
+
 def _check_fit(policy: Policy, task: Task) -> None:
     if (policy.observation_dim, len(policy.action_low)) != (task.observation_dim, task.action_dim):
         raise UserError(
@@ -139,12 +159,8 @@ def random_return(task: Task, episodes: int, seed: int) -> float:
     if task.reference is not None:
         return task.reference[0]
 
-    # Discrete actions are rounded, which would make the lowest and the highest half as likely.
-    slack = 0.5 * bool(task.action_counts)
-    low, high = task.action_low - slack, task.action_high + slack
-
     def act(observations: NDArray[Any], _: None) -> tuple[NDArray[Any], None]:
-        return rng.uniform(low, high, (len(observations), task.action_dim)), None
+        return task.random_actions(rng, len(observations)), None
 
     return float(_episodes(act, task, episodes, seed, None)[0].mean())
 

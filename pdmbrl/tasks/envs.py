@@ -1,4 +1,4 @@
-"""Real Gymnasium and dm_control environments, with flat observations and actions."""
+"""Real Gymnasium and dm_control environments."""
 
 import difflib
 import importlib.util
@@ -27,7 +27,6 @@ def family(env_id: str) -> str:
 
 
 def make_env(env_id: str, settings: Mapping[str, Any] | None = None) -> Env:
-    """Create the environment. Its observations, and its actions if continuous, are vectors."""
     if env_id.startswith(DM_CONTROL_PREFIX) and not _register_dm_control():
         raise UserError(f"{env_id} needs dm_control. Install it with: pip install shimmy dm_control")
     try:
@@ -36,27 +35,22 @@ def make_env(env_id: str, settings: Mapping[str, Any] | None = None) -> Env:
             if ":" in env_id:
                 import_named(env_id.partition(":")[0])
             with _quiet_mujoco(env_id):
-                env = gym.make(env_id, disable_env_checker=True, **(settings or {}))
+                return gym.make(env_id, disable_env_checker=True, **(settings or {}))
     except (gym.error.Error, ImportError) as error:
         raise UserError(f"Cannot create the environment {env_id}: {_cause(env_id, error)}") from error
     except Exception as error:  # Its code is someone else's, and its settings may be a stranger's.
         raise UserError(
             f"Cannot create the environment {env_id} with {dict(settings or {})}: {error}"
         ) from error
-    return flattened(env, env_id)
 
 
-def flattened(env: Env, name: str) -> Env:
-    """`env` with vectors for its observations and, if they are continuous, for its actions."""
-    if not env.observation_space.is_np_flattenable:
-        raise UserError(f"The observations of {name} have no fixed size. Choose a task with Box spaces.")
-    if not _is_vector(env.observation_space):
-        env = gym.wrappers.FlattenObservation(env)
-    actions = env.action_space
-    if isinstance(actions, gym.spaces.Box) and not _is_vector(actions):
-        flat = gym.spaces.flatten_space(actions)
-        env = gym.wrappers.TransformAction(env, lambda action: np.reshape(action, actions.shape), flat)
-    return env
+def flattened_space(env: Env) -> gym.Space[Any] | None:
+    """The observation space that a wrapper of `env` flattens, if one does."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.FlattenObservation):
+            return env.env.observation_space
+        env = env.env
+    return None
 
 
 def time_limit(env: Env) -> int | None:
@@ -130,10 +124,6 @@ def _register_dm_control() -> bool:
     except ImportError:
         return False
     return True
-
-
-def _is_vector(space: gym.Space[Any]) -> bool:
-    return isinstance(space, gym.spaces.Box) and len(space.shape) == 1
 
 
 def _cause(env_id: str, error: Exception) -> str:

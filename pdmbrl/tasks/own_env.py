@@ -10,7 +10,7 @@ import numpy as np
 
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.tasks.env_spec import own_settings
-from pdmbrl.tasks.envs import Env, flattened
+from pdmbrl.tasks.envs import Env
 from pdmbrl.tasks.task import Task, describe, load_task
 
 EnvSource: TypeAlias = str | Env | Callable[[], Env]
@@ -26,9 +26,8 @@ def task_of(env: EnvSource) -> Task:
     first = _made(env)
     name = f"the environment {type(first.unwrapped).__name__}"
     with blamed_on(f"Reading the spaces of {name}"):
-        flat = flattened(first, name)
         # An object that the user holds is never closed, and a function may well return such a one.
-        task = replace(describe(name, lambda: nullcontext(flat)), copyable=False)
+        task = replace(describe(name, lambda: nullcontext(first)), copyable=False)
     trial = _trial(task)
     if (known := _claimed_task(first)) and _same_spaces(known, task) and _trial(known) == trial:
         return known
@@ -36,7 +35,7 @@ def task_of(env: EnvSource) -> Task:
         return task
     second.close()
     first.close()
-    return describe(name, lambda: flattened(_made(env), name))
+    return describe(name, lambda: _made(env))
 
 
 def _made(env: Any) -> Env:
@@ -64,8 +63,9 @@ def _claimed_task(env: Env) -> Task | None:
 
 
 def _same_spaces(first: Task, second: Task) -> bool:
-    names = ("horizon", "observation_low", "observation_high", "action_low", "action_high")
-    return all(np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
+    return all(
+        getattr(first, name) == getattr(second, name) for name in ("horizon", "observations", "actions")
+    )
 
 
 def _trial(task: Task) -> list[Any]:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictFloat, 
 from pdmbrl.common.text import one_line
 from pdmbrl.config import limits
 from pdmbrl.tasks.codec import LARGEST_VALUE, Codec, listed_values
+from pdmbrl.tasks.structure import Structure
 
 # Up to this many values, a category is one-hot. Past it, each value has a short learned code.
 MOST_ONE_HOT, CODE_WIDTH = 16, 8
@@ -129,6 +130,19 @@ class Schema(_Public):
     """The column that gives an episode's last reward."""
     step_rewards: bool = True
     """If not, the data's only rewards are its outcomes."""
+    observation_space: Structure | None = None
+    action_space: Structure | None = None
+    """The Gymnasium spaces that the columns hold, where they are not plain vectors."""
+
+    @model_validator(mode="after")
+    def _spaces_fill_the_columns(self) -> Self:
+        for space, columns in (
+            (self.observation_space, self.observations),
+            (self.action_space, self.actions),
+        ):
+            if space and space.width != len(columns):
+                raise ValueError("a space does not have as many values as there are columns")
+        return self
 
     @model_validator(mode="after")
     def _actions_can_be_taken(self) -> Self:

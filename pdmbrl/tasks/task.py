@@ -1,8 +1,8 @@
 """What is public about an environment, and so free to use in a private run."""
 
 import json
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -13,15 +13,9 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.config.limits import MAX_HORIZON
-from pdmbrl.tasks.discrete import (
-    box_around,
-    discrete_observations,
-    discrete_parts,
-    with_indices,
-    with_vector_actions,
-    wrapped,
-)
-from pdmbrl.tasks.envs import Env, family, make_env, time_limit
+from pdmbrl.tasks.envs import Env, family, flattened_space, make_env, time_limit
+from pdmbrl.tasks.matching import MismatchError, Side, arranged
+from pdmbrl.tasks.structure import Structure
 from pdmbrl.tasks.termination import TerminationRule, never, rule_of
 
 # D4RL's returns of a random and of an expert policy.
@@ -39,12 +33,11 @@ class Task:
 
     env_id: str
     """Its id or, where it is not `registered`, a name for messages."""
-    open: Callable[[], AbstractContextManager[Env]]
-    observation_dim: int
-    observation_low: NDArray[np.float32]
-    observation_high: NDArray[np.float32]
-    action_low: NDArray[np.float32]
-    action_high: NDArray[np.float32]
+    open_own: Callable[[], AbstractContextManager[Env]]
+    """Gives the environment with its own spaces."""
+    observations: Structure
+    """Its discrete parts are one-hot, until the task is `seen_as` data that has their own numbers."""
+    actions: Structure
     horizon: int | None
     terminated: TerminationRule | None = None
     reference: tuple[float, float] | None = None
@@ -53,27 +46,103 @@ class Task:
     """Whether `env_id` and `settings` are enough to create it again."""
     copyable: bool = True
     """Whether each `open` gives another environment, so that episodes can run side by side."""
-    action_counts: tuple[int, ...] = ()
-    """How many values each action has, if they are discrete. They count up from `action_low`."""
-    observation_parts: tuple[range, ...] = ()
-    """The values of each observation, if all are discrete. It is one-hot until it is `seen_as` those."""
+    flattens: Structure | None = None
+    """The parts that a wrapper of the user's has made one vector of."""
 
-    def seen_as(self, observation_dim: int) -> "Task":
-        """With discrete observations as their own numbers, if that is how data of this width has them."""
-        is_indexed = len(self.observation_parts) == observation_dim != self.observation_dim
-        return self._indexed if is_indexed else self
+    @property
+    def action_counts(self) -> tuple[int, ...]:
+        return tuple(map(len, self.actions.choices().values()))
+
+    def seen_as(
+        self,
+        observations: Side | int,
+        actions: Side | None = None,
+        whose: str = "",
+        or_by_place: bool = False,
+    ) -> "Task":
+        """With its columns where those of some data or of a policy are, which `whose` names.
+
+        Names that do not match are refused, unless columns may then be taken `or_by_place`.
+        """
+        observations = Side(observations) if isinstance(observations, int) else observations
+        actions = actions or Side(self.action_dim)
+        if or_by_place:
+            with suppress(MismatchError):
+                return self.seen_as(observations, actions, whose)
+            observations, actions = Side(observations.width), Side(actions.width)
+        if self.flattens and observations.structure:
+            inner = self._matched("observations", self.flattens, observations, whose)
+            if inner.places:
+                raise MismatchError(
+                    f"{self.env_id} flattens its observations in another order than {whose} has them. Give "
+                    "it without FlattenObservation, so that they are matched by name."
+                )
+        seen = self._matched("observations", self.observations, observations, whose)
+        taken = self._matched("actions", self.actions, actions, whose)
+        is_same = (seen, taken) == (self.observations, self.actions)
+        return self if is_same else self._arranged(observations=seen, actions=taken)
+
+    def _matched(self, kind: str, space: Structure, side: Side, whose: str) -> Structure:
+        try:
+            return arranged(space, side, may_be_one_hot=kind == "observations")
+        except MismatchError as error:
+            raise MismatchError(
+                f"The {kind} of {whose} do not fit {self.env_id}: they have {error}. Give both the same "
+                "parts under the same names, or choose another env."
+            ) from None
 
     @cached_property
-    def _indexed(self) -> "Task":
-        parts = self.observation_parts
-        low, high = (np.array([part[end] for part in parts], np.float32) for end in (0, -1))
-        return replace(
-            self,
-            open=partial(wrapped, self.open, partial(with_indices, parts=parts)),
-            observation_dim=len(parts),
-            observation_low=low,
-            observation_high=high,
+    def _arranged(self) -> Callable[..., "Task"]:
+        """Kept, so that the start states of each arrangement are drawn once."""
+        return cache(partial(replace, self))
+
+    @contextmanager
+    def open(self) -> Iterator[Env]:
+        """The environment with a row of columns for each observation and each action."""
+        with self.open_own() as env:
+            if not self.observations.is_vector:
+                env = gym.wrappers.TransformObservation(env, self._observed, self.observations.box)
+            yield gym.wrappers.TransformAction(env, self._taken, self.actions.box)
+
+    def _observed(self, observation: Any) -> NDArray[np.float64]:
+        columns = self.observations.columns(observation)
+        if columns is None or columns.ndim > 1:
+            raise UserError(
+                f"{self.env_id} gave an observation that does not hold {self.observations.described()}, as "
+                "its observation_space says. Correct it."
+            )
+        return columns
+
+    def _taken(self, action: Any) -> Any:
+        return self.actions.values(np.ravel(action))
+
+    @property
+    def observation_dim(self) -> int:
+        return self.observations.width
+
+    @cached_property
+    def observation_low(self) -> NDArray[np.float32]:
+        return self.observations.bounds[0]
+
+    @cached_property
+    def observation_high(self) -> NDArray[np.float32]:
+        return self.observations.bounds[1]
+
+    @cached_property
+    def action_low(self) -> NDArray[np.float32]:
+        return self.actions.bounds[0]
+
+    @cached_property
+    def action_high(self) -> NDArray[np.float32]:
+        return self.actions.bounds[1]
+
+    def random_actions(self, rng: np.random.Generator, count: int) -> NDArray[np.float64]:
+        """[count, act], uniform over the action space."""
+        is_whole = np.isin(
+            np.arange(self.action_dim), [*self.actions.choices(), *self.actions.whole_columns()]
         )
+        drawn = rng.uniform(self.action_low, self.action_high + is_whole, (count, self.action_dim))
+        return np.where(is_whole, np.floor(drawn), drawn)
 
     @property
     def never_terminates(self) -> bool:
@@ -129,24 +198,18 @@ def _registered_task(env_id: str, stated_settings: str) -> Task:
 
 
 def describe(name: str, open_env: Callable[[], AbstractContextManager[Env]]) -> Task:
-    """The spaces and the time limit of the flat environment that `open_env` gives."""
+    """The spaces and the time limit of the environment that `open_env` gives."""
     with open_env() as env:
-        observations, actions, horizon = env.observation_space, env.action_space, time_limit(env)
-        observation_parts = discrete_observations(env)
-    assert isinstance(observations, gym.spaces.Box)
-    if action_parts := discrete_parts(actions):
-        open_env = partial(wrapped, open_env, with_vector_actions)
-        actions = box_around(action_parts)
-    if not isinstance(actions, gym.spaces.Box):
-        raise UserError(
-            f"{name} has the action space {actions}. Choose a task with a Box, Discrete or MultiDiscrete one."
-        )
-    if not actions.is_bounded():
+        observations = Structure.of(env.observation_space, f"The observation space of {name}").one_hot()
+        actions = Structure.of(env.action_space, f"The action space of {name}")
+        horizon, inner = time_limit(env), flattened_space(env)
+    flattens = (
+        Structure.of(inner, f"The observation space of {name}")
+        if isinstance(inner, gym.spaces.Dict)
+        else None
+    )
+    if not actions.is_bounded:
         raise UserError(f"{name} has unbounded actions. Use a version of it with finite bounds.")
-    with np.errstate(over="ignore"):  # float64's largest number, used as "no bound", becomes infinity
-        low, high = observations.low.astype(np.float32), observations.high.astype(np.float32)
-    action_bounds = actions.low.astype(np.float32), actions.high.astype(np.float32)
     # A limit such as 10**9 is how people write that there is none.
     horizon = horizon if horizon and horizon <= MAX_HORIZON else None
-    task = Task(name, open_env, observations.shape[0], low, high, *action_bounds, horizon)
-    return replace(task, action_counts=tuple(map(len, action_parts)), observation_parts=observation_parts)
+    return Task(name, open_env, observations, actions, horizon, flattens=flattens)

@@ -43,7 +43,7 @@ def test_wrong_rows_are_refused(tiny_run, observations, actions):
         {"penalty_weight": -1},
         {"penalty": "x"},
         {"horizon": 1.5},
-        {"autoreset_mode": "Disabled"},
+        {"autoreset_mode": "Never"},
     ],
 )
 def test_wrong_settings_are_refused(tiny_run, settings):
@@ -77,7 +77,7 @@ def test_it_steps_as_gymnasiums_own_vector_of_single_environments(tiny_run, mode
     ends = 0
     for actions in np.random.default_rng(0).uniform(-2, 2, (20, 3, 1)).astype(np.float32):
         for single, observation in zip(singles, observations, strict=True):
-            single.unwrapped._observation = observation[None]  # Their start states are drawn apart.
+            single.unwrapped.reset(options={"start_states": observation})  # Later starts are drawn apart.
         (observations, *found, info), (_, *expected, their_info) = ours.step(actions), theirs.step(actions)
         np.testing.assert_allclose(found, expected, atol=1e-4)
         for index in np.flatnonzero(their_info.get("_final_obs", [])):
@@ -106,3 +106,58 @@ def test_stable_baselines_keeps_final_observations_and_time_outs(tiny_run):
     np.testing.assert_allclose(buffer.next_observations.reshape(30, 3), step.next_observations, atol=1e-4)
     assert buffer.timeouts[:, 0].tolist() == [0, 0, 0, 0, 1] * 2
     assert [episode["l"] for episode in agent.ep_info_buffer] == [5] * 6
+
+
+def test_each_environment_starts_by_its_own_seed(tiny_run):
+    theirs = gym.vector.SyncVectorEnv([lambda: pdmbrl.WorldModelEnv(tiny_run)] * 3)
+    ours = WorldModelVecEnv(tiny_run, 3, horizon=1, autoreset_mode="SameStep")
+    for seed in (7, [5, 9, 5]):
+        np.testing.assert_array_equal(ours.reset(seed=seed)[0], theirs.reset(seed=seed)[0])
+    later = ours.step(ACTIONS)[0]
+    ours.reset(seed=[None, 5, 9])
+    np.testing.assert_array_equal(ours.step(ACTIONS)[0][1:], later[:2])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
+def test_a_mask_resets_only_what_it_marks(tiny_run, mode):
+    env, mask = WorldModelVecEnv(tiny_run, 3, horizon=2, autoreset_mode=mode), np.array([True, False, True])
+    first, _ = env.reset(seed=0)
+    before = env.step(ACTIONS)[0]
+    after, _ = env.reset(seed=0, options={"reset_mask": mask})
+    np.testing.assert_array_equal(after, np.where(mask[:, None], first, before))
+    assert env.step(ACTIONS)[3].tolist() == [False, True, False]
+    if mode == "Disabled":
+        with pytest.raises(gym.error.ResetNeeded):
+            env.step(ACTIONS)
+    np.testing.assert_array_equal(
+        env.reset(options={"reset_mask": ~mask}, start_states=STARTS)[0][1], STARTS[1]
+    )
+    _, rewards, _, truncated, _ = env.step(ACTIONS)
+    assert rewards.all()
+    assert truncated.tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"seed": [1, 2]},
+        {"seed": -1},
+        {"options": [{}]},
+        {"options": {"reset_mask": np.array([1, 0, 0])}},
+        {"options": {"reset_mask": np.zeros(3, bool)}},
+        {"start_states": STARTS[:2]},
+    ],
+)
+def test_a_wrong_reset_is_refused(tiny_run, given):
+    with pytest.raises(UserError, match=r"seed|options|reset_mask|start_states"):
+        WorldModelVecEnv(tiny_run, 3).reset(**given)
+
+
+def test_stable_baselines_gives_each_environment_its_seed_and_options(tiny_run):
+    env = WorldModelVecEnv(tiny_run, 3).to_sb3()
+    seeded = pdmbrl.WorldModelEnv(tiny_run).reset(seed=env.seed(4)[1])[0]
+    env.set_options([{"start_states": STARTS[2]}, {}, {"start_states": STARTS[:1]}])
+    np.testing.assert_array_equal(env.reset(), [STARTS[2], seeded, STARTS[0]])
+    env.set_options({"start_states": STARTS})
+    np.testing.assert_array_equal(env.reset(), STARTS)
+    assert not np.array_equal(env.reset(), STARTS)

@@ -23,7 +23,11 @@ def _simulators():
     ["Pendulum-v1", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "InvertedPendulum-v5", BALANCE, SWINGUP],
 )
 def test_rule_and_horizon_agree_with_the_real_environment(env_id):
-    task, env, rng = load_task(env_id), make_env(env_id), np.random.default_rng(0)
+    task, env, rng = (
+        load_task(env_id),
+        gym.wrappers.FlattenObservation(make_env(env_id)),
+        np.random.default_rng(0),
+    )
     env.reset(seed=0)
     observations, terminations, length = [], [], 0
     for _ in range(1000):

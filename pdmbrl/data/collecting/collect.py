@@ -42,7 +42,7 @@ def collect(config: CollectConfig) -> Collected:
         raise UserError(f"{config.env} has no time limit, so an episode may never end. Set horizon=N.")
     shortest = horizon if task.never_terminates else 1
     check_shape("The recording", config.episodes * shortest, task.observation_dim, task.action_dim)
-    if task.action_counts and config.behaviour != "random":
+    if task.actions.choices() and config.behaviour != "random":
         raise UserError(f"{config.env} has discrete actions, which only behaviour=random can take.")
     if config.behaviour == "demo":
         data = demo.pendulum_demo(config.episodes, config.seed)
@@ -75,10 +75,8 @@ def _record(config: CollectConfig, env: Recorder, horizon: int) -> Trajectories:
     for _ in track(range(config.episodes), "Recording"):
         observation, done = env.reset(seed=int(rng.integers(2**31)))[0], False
         while not done:
-            if task.action_counts:
-                action = low + rng.integers(task.action_counts)
-            elif behaviour is None:
-                action = rng.uniform(low, high)
+            if behaviour is None:
+                action = task.random_actions(rng, 1)[0]
             else:
                 action = behaviour(observation) + config.noise * (high - low) / 2 * rng.normal(size=len(low))
             observation, _, terminated, truncated, _ = env.step(action.astype(np.float32).clip(low, high))

@@ -32,6 +32,9 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: NDArray[Any]) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        space = self.task.actions
+        if space.whole_columns():  # The log holds what the environment was given.
+            action = np.asarray(space.columns(space.values(action)))
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._states.append(np.array(observation, np.float32))
         self._actions.append(np.array(action, np.float32))
@@ -73,6 +76,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
             offsets=offsets,
             env_id=self.task.env_id,
             action_bounds=(self.task.action_low, self.task.action_high),
+            observation_space=self.task.observations,
+            action_space=self.task.actions,
             source="the recording",
             recorded_env_id=self.task.env_id,
         )

@@ -20,6 +20,7 @@ from pdmbrl.data.trajectories.hdf5 import BOUND_KEYS
 from pdmbrl.data.trajectories.minari import ENV_KEY
 from pdmbrl.data.trajectories.named import minari_root, staging
 from pdmbrl.tasks.envs import DM_CONTROL_PREFIX
+from pdmbrl.tasks.structure import Structure
 
 FORMAT_OF_SUFFIX = {".hdf5": "d4rl", ".h5": "d4rl", ".npz": "npz", ".csv": "csv", ".parquet": "parquet"}
 
@@ -116,6 +117,15 @@ def _table_writer(open_writer: Callable[[str, pa.Schema], Any]) -> Callable[[Tra
     return write
 
 
+def _own_space(
+    structure: Structure | None, low: Any, high: Any, width: int
+) -> tuple[gym.Space[Any], Callable[[NDArray[Any]], Any]]:
+    """The space to state, and what turns rows of columns into a batch of its values."""
+    if structure is None or not structure.is_declared or structure.is_vector:
+        return gym.spaces.Box(low, high, (width,)), np.asarray
+    return structure.space, structure.values
+
+
 def _write_minari(data: Trajectories, path: Path, destination: Path) -> None:
     import minari
     from minari.data_collector import EpisodeBuffer
@@ -130,18 +140,23 @@ def _write_minari(data: Trajectories, path: Path, destination: Path) -> None:
     low, high = data.action_bounds or (-np.inf, np.inf)
     env_id = data.recorded_env_id or ""
     # dm_control's specs cannot be stored, and describe observations that are not flat.
-    spec = None if env_id.startswith(DM_CONTROL_PREFIX) else gym.registry.get(env_id)
+    is_dm_control = env_id.startswith(DM_CONTROL_PREFIX)
+    spec = None if is_dm_control else gym.registry.get(env_id)
+    observation_space, observed = _own_space(
+        None if is_dm_control else data.observation_space, -np.inf, np.inf, data.observation_dim
+    )
+    action_space, taken = _own_space(data.action_space, low, high, data.action_dim)
     path.mkdir()
     storage = MinariStorage.new(
         path / "data",
-        observation_space=gym.spaces.Box(-np.inf, np.inf, (data.observation_dim,)),
-        action_space=gym.spaces.Box(low, high, (data.action_dim,)),
+        observation_space=observation_space,
+        action_space=action_space,
         env_spec=spec if spec and isinstance(spec.entry_point, str) else None,
     )
     storage.update_episodes(
         EpisodeBuffer(
-            observations=np.vstack([data.observations[rows], data.next_observations[rows][-1:]]),
-            actions=data.actions[rows],
+            observations=observed(np.vstack([data.observations[rows], data.next_observations[rows][-1:]])),
+            actions=taken(data.actions[rows]),
             rewards=list(rewards[rows]),
             terminations=list(data.terminated[rows]),
             truncations=list(time_outs[rows]),

@@ -15,6 +15,7 @@ from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episod
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.nested import stored_structure
 from pdmbrl.data.trajectories.numbering import order_by_episode, stated_ends
 from pdmbrl.data.trajectories.steps import (
     BOOLEAN_ROLES,
@@ -68,6 +69,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
         actions.require_shape(observations.rows, actions.width, repr(observations.name))
     steps = Steps(source, {"action": joined_floats(parts["action"])}, roles.names, warnings=roles.warnings())
     steps.discrete_actions = all(field.dtype.kind in "biu" for field in parts["action"])
+    steps.spaces = {role: stored_structure(roles.names[role], parts[role]) for role in ("obs", "action")}
     steps.stacked = axes == "episodes_steps"
     _read_marks(steps, parts, stored, axes, shape, layout)
     _read_numbers(steps, parts, axes, shape)

@@ -56,7 +56,7 @@ def check_environment(trajectories: Trajectories, task: Task) -> None:
 def find_warnings(trajectories: Trajectories, task: Task | None) -> list[str]:
     """Everything that looks wrong without being an error."""
     bounds = trajectories.action_bounds if task is None else (task.action_low, task.action_high)
-    bounds = None if task and task.action_counts else bounds
+    bounds = None if task and len(task.actions.choices()) == task.action_dim else bounds
     found = [
         *trajectories.warnings,
         _other_environment(trajectories, task),

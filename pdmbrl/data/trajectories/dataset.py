@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.data.trajectories.identifiers import Identifiers
+from pdmbrl.tasks.structure import Structure
 
 Floats: TypeAlias = NDArray[np.float32]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -46,6 +47,8 @@ class Trajectories:
         spellings: for each column that was read as a category, by its name: what its numbers stand for.
         outcome: the column whose value was added to the reward of each episode's last row.
         step_rewards: whether the data has rewards besides that.
+        observation_space, action_space: the parts that the columns belong to, where the data has any, or
+            states its spaces.
         propensities: [N] the logged chance of the action that was taken, or its density if it is continuous.
             Each is above 0. None unless `columns.propensity` names them.
     """
@@ -75,6 +78,8 @@ class Trajectories:
     step_rewards: bool = True
     propensities: Floats | None = None
     identifiers: Identifiers = field(default_factory=Identifiers)
+    observation_space: Structure | None = None
+    action_space: Structure | None = None
 
     @property
     def steps(self) -> int:

@@ -13,6 +13,7 @@ from pdmbrl.data.trajectories.dataset import Integers
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.nested import stored_structure
 from pdmbrl.data.trajectories.steps import (
     BOOLEAN_ROLES,
     FLAG_ROLES,
@@ -97,7 +98,12 @@ def join_episodes(
         del values["next_obs"], values["stored_next"]
     labels = [episode.label for episode in episodes]
     steps = Steps(source, values, names, place=lambda row: _place(labels, lengths, row))
-    return replace(steps, discrete_actions=discrete, labels={"user": books["user"].names()})
+    return replace(
+        steps,
+        discrete_actions=discrete,
+        spaces={role: stored_structure(names[role], fields) for role, fields in first.items()},
+        labels={"user": books["user"].names()},
+    )
 
 
 def grouped(paths: Sequence[str], layout: Layout) -> dict[str, list[str]]:

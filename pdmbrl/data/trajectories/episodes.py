@@ -135,6 +135,8 @@ def _trajectories(steps: Steps, ends: Flags) -> Trajectories:
         observation_names=_column_names(steps, "obs"),
         action_names=_column_names(steps, "action"),
         identifiers=steps.identifiers(ends),
+        observation_space=steps.spaces.get("obs"),
+        action_space=steps.spaces.get("action"),
         spellings=steps.spellings,
         outcome=steps.names["outcome"][0] if "outcome" in values else None,
         step_rewards="reward" in values or "outcome" not in values,

@@ -20,6 +20,7 @@ from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.memory_columns import SparseColumn, arrow_column, as_table, record_columns
 from pdmbrl.data.trajectories.minari import read_minari
+from pdmbrl.data.trajectories.nested import in_parts
 from pdmbrl.data.trajectories.step_table import read_table
 from pdmbrl.data.trajectories.steps import Steps
 
@@ -137,7 +138,7 @@ def _leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]
     """What nested mappings hold, by paths such as `observations/speed`."""
     if len(path) > MAX_DEPTH:
         raise UserError(f"{SOURCE} is nested deeper than the limit of {MAX_DEPTH}. Flatten it.")
-    if _are_records(value):
+    if _are_records(value := in_parts(value)):
         value = record_columns(SOURCE, value)
     elif isinstance(value, np.ndarray) and value.dtype.names:
         value = {name: value[name] for name in value.dtype.names}

@@ -24,8 +24,10 @@ from pdmbrl.data.trajectories.hdf5_files import MAX_DEPTH, field_at, leaf_paths,
 from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.minari_infos import annotation_roles, arrow_info, arrow_info_paths
+from pdmbrl.data.trajectories.nested import minari_structure
 from pdmbrl.data.trajectories.steps import Steps
 from pdmbrl.tasks.env_spec import own_settings, reference_returns
+from pdmbrl.tasks.structure import Structure
 
 HDF5_NAME, METADATA_NAME = "main_data.hdf5", "metadata.json"
 ENV_KEY = "env_id"  # for environments whose spec Minari cannot store
@@ -38,6 +40,7 @@ class _Leaf:
 
     path: str
     space: Mapping[str, Any]
+    keys: tuple[str | int, ...]
 
     @property
     def is_one_hot(self) -> bool:
@@ -48,7 +51,9 @@ class _Leaf:
     def width(self) -> int:
         if self.space["type"] == "Discrete":
             return int(self.space["n"]) if self.is_one_hot else 1
-        return int(np.prod(self.space.get("shape", self.space.get("n", len(self.space.get("nvec", ()))))))
+        return int(
+            np.prod(self.space.get("shape", self.space.get("n", np.shape(self.space.get("nvec", ())))))
+        )
 
     def flattened(self, field: Field, steps: int) -> Field:
         rows = steps + (self.path.startswith("observations") and field.rows != steps)
@@ -144,36 +149,39 @@ def _read_episodes(
     names = {role: [leaf.path for leaf in group] for role, group in spaces.items()}
     names |= _FIXED_NAMES | annotation_roles(source, episodes, layout)
     steps = join_episodes(source, [replace(e, field=partial(field, e)) for e in episodes], names)
-    boxes = [leaf.space for leaf in spaces["action"] if leaf.space["type"] == "Box"]
-    discrete = len(boxes) < len(spaces["action"]) or any("float" not in box["dtype"] for box in boxes)
+    stated = {
+        role: minari_structure((leaf.keys, leaf.space, leaf.is_one_hot) for leaf in group)
+        for role, group in spaces.items()
+    }
+    discrete = any(
+        leaf.space["type"] != "Box" or "float" not in leaf.space["dtype"] for leaf in spaces["action"]
+    )
     return replace(
-        steps, exact=True, discrete_actions=discrete, action_bounds=None if discrete else _bounds(boxes)
+        steps, exact=True, discrete_actions=discrete, action_bounds=_bounds(stated["action"]), spaces=stated
     )
 
 
-def _leaves(source: str, path: str, space: Mapping[str, Any]) -> Iterator[_Leaf]:
+def _leaves(
+    source: str, path: str, space: Mapping[str, Any], keys: tuple[str | int, ...] = ()
+) -> Iterator[_Leaf]:
     if path.count("/") >= MAX_DEPTH:
         raise UserError(
             f"{source}: the spaces are nested deeper than the limit of {MAX_DEPTH}. Flatten them."
         )
     if space["type"] == "Dict":
         for key, subspace in space["subspaces"].items():
-            yield from _leaves(source, f"{path}/{key}", subspace)
+            yield from _leaves(source, f"{path}/{key}", subspace, (*keys, key))
     elif space["type"] == "Tuple":
         for index, subspace in enumerate(space["subspaces"]):
-            yield from _leaves(source, f"{path}/_index_{index}", subspace)
+            yield from _leaves(source, f"{path}/_index_{index}", subspace, (*keys, index))
     elif space["type"] in ("Box", "Discrete", "MultiBinary", "MultiDiscrete"):
-        yield _Leaf(path, space)
+        yield _Leaf(path, space, keys)
     else:
         raise UserError(f"{source}: field {path!r} is {space['type']}. Only numbers are supported.")
 
 
-def _bounds(boxes: list[Mapping[str, Any]]) -> tuple[Floats, Floats] | None:
-    with np.errstate(over="ignore"):
-        low, high = (
-            np.hstack([np.ravel(box[key]) for box in boxes], dtype=np.float32) for key in ("low", "high")
-        )
-    return (low, high) if np.isfinite([low, high]).all() else None
+def _bounds(actions: Structure | None) -> tuple[Floats, Floats] | None:
+    return actions.bounds if actions and actions.is_bounded else None
 
 
 def _hdf5_episodes(source: str, file: h5py.File) -> dict[int, Episode]:

@@ -11,6 +11,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.roles import normalise
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.identifiers import Identifiers
+from pdmbrl.tasks.structure import Structure
 
 Values: TypeAlias = dict[str, NDArray[Any]]
 
@@ -30,6 +31,7 @@ class Steps:
             stand for labels. A reader may add [N] booleans of its own: `end` where the file's structure ends
             an episode, `stop` on an environment's last row, and `stored_next` where `next_obs` is filled.
         names: the file's own names for each role.
+        spaces: the parts of the roles `obs` and `action`, where the file has any.
         labels: for the roles `user` and `episode`, where they are names: the name that each number has.
         place: says where a stored row is in the file.
         missing: the error for a NaN at (role, stored row), where a reader can say more about it.
@@ -51,6 +53,7 @@ class Steps:
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     reference_returns: tuple[float, float] | None = None
     spellings: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
+    spaces: Mapping[str, Structure | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
