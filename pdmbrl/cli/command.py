@@ -32,3 +32,6 @@ class Command(Generic[Config]):
     """Nested settings that take the place of the defaults, such as those of a run being resumed."""
     check_given: Callable[[Config, Collection[str]], None] | None = None
     """Gets the keys that the user set, for checks that must tell a given default from one left out."""
+    from_train_file: Callable[[dict[str, Any], Collection[str], bool], dict[str, Any]] | None = None
+    """For a command that also takes the YAML file of `train`: the settings to use of those that it knows.
+    It is told the keys on the command line, and whether the file had any that only `train` takes."""

@@ -1,5 +1,6 @@
 """`pdmbrl estimate`"""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from pdmbrl.cli.command import Command, Outcome
@@ -25,6 +26,17 @@ def fields_of(result: "EstimateResult") -> dict[str, Any]:
     return best.model_dump() | guarantee | {"level": result.level, "runs": runs, "out": result.out}
 
 
+def from_train_file(settings: dict[str, Any], _: Collection[str], is_trains: bool) -> dict[str, Any]:
+    """There `out` is the run to be judged, and `resume` is that run's."""
+    from pdmbrl.pipeline.resuming import saved_start
+
+    out = settings.get("out")
+    if "run" in settings or not (is_trains or (isinstance(out, str) and saved_start(out))):
+        return settings
+    own = {key: value for key, value in settings.items() if key not in ("out", "resume")}
+    return own if out is None else own | {"run": out}
+
+
 COMMAND = Command(
     EstimateConfig,
     run,
@@ -32,4 +44,5 @@ COMMAND = Command(
         "run=runs/1 dataset=later_logs.csv privacy.epsilon=3",
         "'run=[runs/1,runs/2]' dataset=later_logs.csv level=0.95",
     ),
+    from_train_file=from_train_file,
 )

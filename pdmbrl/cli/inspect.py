@@ -95,4 +95,5 @@ COMMAND = Command(
         "dataset=logs.csv columns.episode=trip columns.obs=speed,gap columns.action=pedal",
         "dataset=hopper-medium-v2",
     ),
+    from_train_file=lambda settings, *_: settings,
 )

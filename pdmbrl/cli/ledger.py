@@ -1,8 +1,9 @@
 """`pdmbrl ledger`"""
 
 import math
+from collections.abc import Collection
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pdmbrl.cli.command import Command, Outcome
 from pdmbrl.config.ledger import LedgerConfig
@@ -17,7 +18,7 @@ def run(config: LedgerConfig) -> Outcome:
 
     total = read_ledger(config)
     exposed = total.non_private_runs
-    lines = [_line(entry) for entry in total.runs] or ["No run has used this dataset."]
+    lines = [_line(entry) for entry in total.runs] or ["No run has used these people's data."]
     if total.epsilon == math.inf:
         lines.append(
             "No total holds: these runs group the records into units in different ways, as with another "
@@ -42,4 +43,14 @@ def _line(entry: "LedgerRun") -> str:
     return f"{entry.started}  epsilon = {entry.epsilon:<6.3g} {entry.unit:<11} {entry.label}{remark}"
 
 
-COMMAND = Command(LedgerConfig, run, examples=("dataset=logs.hdf5", "dataset=logs.hdf5 cap=10", "run=runs/1"))
+def from_train_file(settings: dict[str, Any], given: Collection[str], _: bool) -> dict[str, Any]:
+    """A `run` on the command line takes the place of the file's `dataset`."""
+    return {key: value for key, value in settings.items() if key != "dataset" or "run" not in given}
+
+
+COMMAND = Command(
+    LedgerConfig,
+    run,
+    examples=("dataset=logs.hdf5", "config=study.yaml cap=10", "run=runs/1"),
+    from_train_file=from_train_file,
+)

@@ -59,6 +59,7 @@ def _execute(name: str, arguments: list[str], sweep: bool) -> str:
     from pdmbrl.cli.hydra_arguments import is_for_hydra, split_hydra_arguments
     from pdmbrl.cli.settings import build_config, parse_arguments
     from pdmbrl.cli.sweep import run_sweep
+    from pdmbrl.cli.train_file import borrowed_by
     from pdmbrl.cli.values import convert
     from pdmbrl.runs.files import to_json
 
@@ -66,7 +67,7 @@ def _execute(name: str, arguments: list[str], sweep: bool) -> str:
     given = parse_arguments(argument for argument in arguments if not is_for_hydra(argument))
     config_name = convert("config", given.pop("config", None), str | None)
     file = find_config(config_name) if config_name else None
-    stored = read_config(file) if file else ConfigFile()
+    stored = borrowed_by(command, read_config(file), given) if file else ConfigFile()
     launcher, parameters, sweep = split_hydra_arguments(
         list(filter(is_for_hydra, arguments)), stored.parameters, sweep or stored.multirun
     )

@@ -9,6 +9,7 @@ from pydantic import Field
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked
 from pdmbrl.config.kinds import Columns, Number
+from pdmbrl.config.schema import Population
 from pdmbrl.config.train import TrainPrivacyConfig
 
 MOST_RUNS = 20
@@ -40,6 +41,9 @@ class EstimateConfig(Checked):
     """Judge by this reward. Left out, by the run's own formula, or else by the data's rewards."""
     env: str | None = None
     """Only to allow the import of a module:Id that someone else's run names. No step is taken in it."""
+    population: Population | None = None
+    """A name for these people, where the ledger would mistake them for others. Data that names one shares
+    its ledger with all data of that name, and with no other."""
 
     @property
     def runs(self) -> list[str | Path]:

@@ -25,7 +25,7 @@ class LedgerConfig(SchemaKeys):
     cap: Annotated[Number, Field(gt=0, description="above 0, or inf to lift it")] | None = None
     """From now on, refuse any run that would take the total epsilon past this. inf lifts the cap."""
     delta: BelowOne | None = None
-    """With `cap`: the delta at which the total is stated. Left out, the first run's."""
+    """With `cap`: the delta at which it holds and the total is stated. Left out, the first run's."""
     encoding: str | None = None
     """The encoding of a text file, such as cp1251, where the file leaves it open."""
     date_format: str | None = None

@@ -22,6 +22,7 @@ from pdmbrl.config.kinds import (
     Whole,
     Width,
 )
+from pdmbrl.config.schema import Population
 from pdmbrl.config.sizes import check_network
 from pdmbrl.config.text import TextConfig
 from pdmbrl.config.train import PrivacyConfig
@@ -97,6 +98,9 @@ class RewardConfig(Checked):
     """The encoding of a text file, such as cp1251, where the file leaves it open."""
     date_format: str | None = None
     """How a table spells its times, such as %d/%m/%Y, where the file leaves it open."""
+    population: Population | None = None
+    """A name for these people, where the ledger would mistake them for others. Data that names one shares
+    its ledger with all data of that name, and with no other."""
 
     def _check_together(self) -> None:
         if not self.hidden:

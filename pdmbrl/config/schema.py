@@ -10,11 +10,12 @@ from pdmbrl.config.checking import Checked
 from pdmbrl.config.kinds import Columns, Name, Positive, Whole, between
 
 Values = Annotated[list[Name], Field(min_length=1, max_length=limits.MAX_VALUES)]
+Population = Annotated[Name, Field(min_length=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SchemaKeys(Checked):
-    """All that these keys say is published."""
+    """All that these keys say is published, but for `population`."""
 
     action_values: dict[str, Values] | None = None
     """An action column that is discrete, with its values, such as action_values.dose=[0,1,2]."""
@@ -27,6 +28,9 @@ class SchemaKeys(Checked):
     """The model and the policy see this many steps, the present one among them."""
     reward_formula: str | None = None
     """A known reward over the columns' names, such as '-price * power'. next.NAME is the next step's."""
+    population: Population | None = None
+    """A name for these people, where the ledger would mistake them for others. Data that names one shares
+    its ledger with all data of that name, and with no other."""
 
 
 def reading_keys(config: SchemaKeys) -> Columns:

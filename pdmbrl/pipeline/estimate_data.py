@@ -1,11 +1,6 @@
 """The data of an estimate: read as the run read its own, and free of the units that it was trained on."""
 
-import json
-import math
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Any
 
 from pdmbrl.common.console import warn
@@ -15,56 +10,44 @@ from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.data.roles import listed
 from pdmbrl.data.trajectories.checks import check_for_training
 from pdmbrl.data.trajectories.dataset import Trajectories
-from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.data.trajectories.load import DataSource
-from pdmbrl.data.trajectories.memory import rereadable
-from pdmbrl.data.trajectories.overlap import shares_records
 from pdmbrl.estimates.aside import Coins
-from pdmbrl.models.loading import read_guarantee
 from pdmbrl.pipeline.aside import split_digest
 from pdmbrl.pipeline.columns import refuse_unlisted_actions
+from pdmbrl.pipeline.estimate_reading import read_for_estimate
 from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.pipeline.judged_runs import JudgedRun
-from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.recognition import READING_KEYS, trajectory_sheets
 from pdmbrl.pipeline.resets import without_resets
-from pdmbrl.privacy.events import Event
-from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.pipeline.training_units import refuse_training_units
+from pdmbrl.privacy.roster_making import Sheet
+from pdmbrl.runs.lifecycle import Start
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.world.records import Records
-
-_READING_KEYS = ("dataset", "env", "columns", "encoding", "date_format", "action_values", "categories")
-_REMEDY = (
-    "A policy looks better on its own training data than it is. Give logs of other units, or train with "
-    "estimate=true, which sets some aside."
-)
 
 
 @dataclass(frozen=True)
 class EstimateData:
-    """All of it is sensitive. `fingerprint` and `partitions` are the ledger's, and of the whole dataset."""
+    """All of it is sensitive. `sheets` are the ledger's, and of the whole dataset."""
 
     records: Records
-    fingerprint: str
-    partitions: dict[str, str]
+    sheets: list[Sheet]
     digest: str
     is_aside: bool
 
     @classmethod
-    def read(cls, config: EstimateConfig, runs: list[JudgedRun], given: DataSource | None) -> "EstimateData":
+    def read(
+        cls, config: EstimateConfig, runs: list[JudgedRun], given: DataSource | None, resumed: Start | None
+    ) -> "EstimateData":
         first = runs[0]
         if config.dataset is None and given is None and not _coins(first):
             raise UserError(f"Add dataset=FILE, with logs that {first.folder.path} was not trained on.")
         if config.dataset is None and given is None and first.start and first.start.facts.get("in_memory"):
             raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
-        given = rereadable(given)
         reading = _reading(config, first, given)
-        data, implied = read_data(reading, given), _implied_roles(reading, config, first)
-        readings = {
-            fingerprint(each): each for each in (*_as_the_holder_reads(reading, implied, given), data)
-        }
-        # Runs that are judged together were mostly trained on one file, which is then read once.
-        overlaps = cache(partial(_overlaps, data))
-        coins = {_aside_by(run, data, list(readings), overlaps) for run in runs}
+        data = read_for_estimate(reading, given, resumed, first.start)
+        sheets = trajectory_sheets(data, reading)
+        coins = {_aside_by(run, data, sheets) for run in runs}
         if len(coins) > 1:
             raise UserError("These runs did not set the same units aside. Judge them one at a time.")
         check_for_training(data, None, needs_transitions=False)
@@ -74,8 +57,7 @@ class EstimateData:
         refuse_unlisted_actions(records.data, first.policy.schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)
-        known = _ledger_to_charge(list(readings), data, implied)
-        return cls(records, known, partitions(readings[known]), content_digest(data), toss is not None)
+        return cls(records, sheets, content_digest(data), toss is not None)
 
 
 def _coins(run: JudgedRun) -> Coins | None:
@@ -84,7 +66,7 @@ def _coins(run: JudgedRun) -> Coins | None:
 
 
 def _training_keys(run: JudgedRun) -> dict[str, Any]:
-    keys = {key: run.trained_with.get(key) for key in _READING_KEYS}
+    keys = {key: run.trained_with.get(key) for key in ("dataset", *READING_KEYS)}
     return keys | {"env": run.world.env_id or keys["env"]}
 
 
@@ -96,39 +78,8 @@ def _reading(config: EstimateConfig, run: JudgedRun, data: DataSource | None) ->
     keys |= {"dataset": config.dataset} if data is not None else {}
     columns = None if isinstance(data, Trajectories) else columns
     keys["columns"] = (columns or {}) | (config.columns or {})
-    return InspectConfig(**keys)
-
-
-def _implied_roles(reading: InspectConfig, config: EstimateConfig, run: JudgedRun) -> set[str]:
-    """Those whose columns a release has chosen, and not the user. A ledger follows that choice."""
-    named = {"obs", "action"} & (reading.columns or {}).keys()
-    return set() if run.start else named - (config.columns or {}).keys()
-
-
-def _as_the_holder_reads(
-    reading: InspectConfig, implied: set[str], data: DataSource | None
-) -> list[Trajectories]:
-    """Without the implied roles, where it can be read so."""
-    if implied:
-        columns = {role: names for role, names in (reading.columns or {}).items() if role not in implied}
-        with suppress(UserError):
-            return [read_data(replace(reading, columns=columns), data)]
-    return []
-
-
-def _ledger_to_charge(fingerprints: list[str], data: Trajectories, implied: set[str]) -> str:
-    """Of those of the data's readings: the one with a cap, or else the first that is in use."""
-    keys = " and ".join(f"columns.{role}" for role in sorted(implied, reverse=True))
-    capped = [name for name in fingerprints if Ledger(name).read().cap < math.inf]
-    if len(capped) > 1:
-        raise UserError(f"{data.source} has caps for two choices of its columns. Say which with {keys}.")
-    in_use = [name for name in fingerprints if Ledger(name).path.exists()]
-    if implied and not in_use:
-        warn(
-            f"The release chose the columns of {data.source}, and this begins a new ledger for them. If you "
-            f"keep one for other columns or another order, its cap holds only when you give the same {keys}."
-        )
-    return [*capped, *in_use, *fingerprints][0]
+    own = run.trained_with.get("population") if config.dataset is None and data is None else None
+    return InspectConfig(**keys, population=config.population or own)
 
 
 def _columns_of(schema: Schema) -> dict[str, Any]:
@@ -147,37 +98,13 @@ def _is_numbered(columns: tuple[Column, ...]) -> bool:
     return all(column.name == f"{stem}_{index}" for index, column in enumerate(columns))
 
 
-def _aside_by(
-    run: JudgedRun, data: Trajectories, known: list[str], overlaps: Callable[[str], bool]
-) -> Coins | None:
+def _aside_by(run: JudgedRun, data: Trajectories, sheets: list[Sheet]) -> Coins | None:
     """The coins that mark the run's own units, if `data` is its own. Any other overlap is refused."""
-    path = run.folder.path
-    entries = {run_id: entry for name in known for run_id, entry in Ledger(name).read().entries.items()}
-    if run.start is None:
-        events = tuple(Event(**event.model_dump()) for event in read_guarantee(run.folder).events)
-        # A method that reads the raw data has no events, so any such run on this data may be the one.
-        is_own = any(
-            entry.guarantee.events == events and (events or entry.guarantee.epsilon == math.inf)
-            for entry in entries.values()
-        )
-    else:
-        aside = run.start.facts.get("aside")
-        if aside and aside["digest"] == split_digest(data):
-            return _coins(run)
-        assert run.origin
-        is_own = run.origin.run_id in entries or (
-            not run.start.facts.get("in_memory") and overlaps(json.dumps(_training_keys(run)))
-        )
-    if is_own:
-        raise UserError(f"{data.source} holds records that {path} was trained on. {_REMEDY}")
+    aside = run.start.facts.get("aside") if run.start else None
+    if aside and aside["digest"] == split_digest(data):
+        return _coins(run)
+    refuse_training_units(run, sheets, data.source)
     return None
-
-
-def _overlaps(data: Trajectories, training_keys: str) -> bool:
-    """With the file that those keys, in JSON, name, as far as that is still there to compare."""
-    with suppress(UserError):
-        return shares_records(read_data(InspectConfig(**json.loads(training_keys))), data)
-    return False
 
 
 def _in_order(data: Trajectories, schema: Schema) -> Trajectories:

@@ -23,10 +23,10 @@ from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.planning import plan_budget
+from pdmbrl.pipeline.recognition import ledger_of
 from pdmbrl.pipeline.world_stage import WorldStage, warn_if_drowned
 from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import Charge, charged
 from pdmbrl.privacy.plans import GaussianPlan
@@ -111,7 +111,9 @@ def estimate_aside(
         raise UserError(
             f"The policy is released, but its estimate needs {config.dataset}. Put it back, and resume."
         )
-    settings = EstimateConfig(run.path, privacy=config.privacy, out=out, resume=True)
+    settings = EstimateConfig(
+        run.path, privacy=config.privacy, out=out, resume=True, population=config.population
+    )
     return _estimate(settings, replace(own, data=whole.records.data, env=None, learner=None), run.run_id)
 
 
@@ -122,7 +124,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     parent = first.path / ESTIMATES_FOLDER if first.is_own() else Path("runs")
     life = Lifecycle(ESTIMATING, config.out, config.resume, parent)
     life.check_settings(config)
-    data = EstimateData.read(config, runs, own.data)
+    data = EstimateData.read(config, runs, own.data, life.start)
     if beside and not data.is_aside:
         raise UserError(f"This is not the data from which {first.path} set units aside. Give the original.")
     own.check_for_records(runs[0].world.spaces)
@@ -137,8 +139,10 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     warn_if_drowned(data.records.count, privacy.epsilon, privacy.delta)
     with life.opened() as folder, deferred_interrupts():
         label = f"estimate in {folder.path.resolve()}"
-        reservation = Entry.reservation(label, privacy.epsilon, privacy.delta, unit, data.partitions)
-        with charged(Ledger(data.fingerprint), folder.run_id, replace(reservation, beside=beside)) as charge:
+        reservation = Entry.reservation(
+            label, privacy.epsilon, privacy.delta, unit, data.sheets[0].partitions
+        )
+        with charged(ledger_of(data.sheets), folder.run_id, replace(reservation, beside=beside)) as charge:
             life.remember(folder, config, digests)
             guarantee, judgements = plan.run(folder, charge)
         guarantee = _with_reservations(guarantee, runs, data, own)

@@ -1,6 +1,7 @@
-"""`pdmbrl ledger`: what has been spent on a dataset, found by its content."""
+"""`pdmbrl ledger`: what has been spent on the people in a dataset."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,17 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
 from pdmbrl.config.ledger import LedgerConfig
 from pdmbrl.config.reward import RewardConfig
-from pdmbrl.data.preferences import pairs
 from pdmbrl.data.preferences.load import load_preferences
-from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.recognition import ledger_of, other_sheets, trajectory_sheets
+from pdmbrl.pipeline.sheets import preference_sheet
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
+from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.runs.folder import RunFolder
+
+_PREFERENCE_KEYS = ("columns", "encoding", "date_format", "population")
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class LedgerRun:
 
 @dataclass(frozen=True)
 class LedgerResult:
-    """The guarantee that holds for all of a dataset's runs together, and those runs. Sensitive."""
+    """The guarantee that holds for all runs on these people together, and those runs. Sensitive."""
 
     epsilon: float
     """0 without runs, and infinite if they group the records into units in different ways."""
@@ -59,7 +63,7 @@ def read_ledger(config: LedgerConfig, data: DataSource | None = None) -> LedgerR
     Args:
         config: names the ledger by `dataset`, a file of trajectories or preferences, or by a `run`.
         data: trajectories in memory, in any form that `load_trajectories` takes, in place of either.
-            They share their ledger with the same content in a file.
+            They share their ledger with all data about the same people.
 
     Raises:
         UserError: if the data cannot be read, no ledger holds the run, or the ledger is damaged.
@@ -67,9 +71,12 @@ def read_ledger(config: LedgerConfig, data: DataSource | None = None) -> LedgerR
     LedgerConfig.require(config)
     if data is not None and (config.dataset is not None or config.run is not None):
         raise UserError("`data` names a ledger, and so does `dataset` or `run`. Give one of them.")
-    ledger = _of_run(config.run) if config.run is not None else Ledger(_fingerprint(config, data))
+    ledger = _of_run(config.run) if config.run is not None else ledger_of(_sheets(config, data))
     if config.cap is not None:
         ledger.set_cap(config.cap, config.delta)
+    else:
+        with suppress(UserError):  # A home that this account may only read.
+            ledger.keep_people()
     account = ledger.read()
     return LedgerResult(
         **vars(account.total()),
@@ -95,17 +102,16 @@ def _of_run(run: str) -> Ledger:
     return ledger
 
 
-def _fingerprint(config: LedgerConfig, data: DataSource | None) -> str:
-    reading: dict[str, Any] = {"encoding": config.encoding, "date_format": config.date_format}
+def _sheets(config: LedgerConfig, data: DataSource | None) -> list[Sheet]:
     try:
-        return fingerprint(read_data(config, data))
+        trajectories = read_data(config, data)
     except UserError as not_trajectories:
         if data is not None:
             raise
+        reading: dict[str, Any] = {key: getattr(config, key) for key in _PREFERENCE_KEYS}
+        labels = RewardConfig(config.dataset, **reading)
         try:
-            labels = load_preferences(
-                RewardConfig(preferences=config.dataset, columns=config.columns, **reading)
-            )
+            return [preference_sheet(load_preferences(labels), config.population), *other_sheets(labels)]
         except UserError:
             raise not_trajectories from None
-    return pairs.fingerprint(labels)
+    return trajectory_sheets(trajectories, config)

@@ -13,10 +13,10 @@ from pdmbrl.config.train import PublicConfig, TrainConfig
 from pdmbrl.data.tables.reading import LENIENT
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
-from pdmbrl.data.trajectories.overlap import shares_records
 from pdmbrl.methods import method_named
 from pdmbrl.pipeline.columns import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import Dataset
+from pdmbrl.pipeline.recognition import share_records
 from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
@@ -92,7 +92,7 @@ def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema)
             f"public.dataset cannot be read. {error} Its keys go under public.columns, in place of columns."
         ) from error
     _check_sizes(f"public.dataset={name}", logs, private)
-    if _is_one_file(name, config.dataset) or shares_records(logs, private):
+    if _is_one_file(name, config.dataset) or share_records(logs, private):
         raise UserError(
             f"public.dataset={name} holds records of the private data, {private.source}, and nothing that is "
             "taken as public is protected. Give logs that share no record with it, or leave the key out."

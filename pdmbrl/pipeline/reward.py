@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from pdmbrl.common.console import note
 from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import (
@@ -23,17 +24,18 @@ from pdmbrl.data.preferences.pairs import (
     SegmentPairs,
     TextPairs,
     content_digests,
-    fingerprint,
-    partitions,
 )
 from pdmbrl.data.preferences.query_labels import label_files
 from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.loading import load_reward_model
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
+from pdmbrl.pipeline.recognition import ledger_of, other_sheets, trajectory_sheets
+from pdmbrl.pipeline.sheets import preference_sheet
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import CapError, Entry
 from pdmbrl.privacy.ledger_charge import Charge, charged, enter_finished
+from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.reports.statement import statement, with_caveats
 from pdmbrl.rewards.features import owner_codes
 from pdmbrl.rewards.fit import FittedReward, fit_reward
@@ -47,7 +49,17 @@ from pdmbrl.text.features import TextFeatures
 
 REWARD = RunKind("reward", "reward_run", ("preferences", "queries", "dataset"), may_change=("columns",))
 # Files may move between a run and its resumption, and their paths are never released.
-_PLACES = ("preferences", "out", "resume", "queries", "dataset", "columns", "encoding", "date_format")
+_PLACES = (
+    "preferences",
+    "out",
+    "resume",
+    "queries",
+    "dataset",
+    "columns",
+    "encoding",
+    "date_format",
+    "population",
+)
 _CUT_FROM_TRAJECTORIES = (
     "its segments were cut from trajectories that are not declared public (segments_public=true), and no "
     "reward method protects those"
@@ -68,15 +80,13 @@ _EXPOSED_SEGMENTS = (
 class PendingPairs:
     """Comparisons whose features are costly, and so are made only once the run is known to go ahead.
 
-    fingerprint: names the records in the ledger, whatever the features. labels and users: [pairs].
-    partitions: how the users group them, for the ledger.
+    sheet: the records as the ledger reads them, whatever the features. labels and users: [pairs].
     """
 
-    fingerprint: str
+    sheet: Sheet
     labels: NDArray[Any]
     users: NDArray[Any] | None
     encode: Callable[[RunFolder], Preferences]
-    partitions: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,26 +127,26 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
         check_kind(config, pairs)
     warn_of_unsuited_keys(method, config, pairs.users is not None)
     warn_of_few_units(method, config.privacy, owner_codes(pairs.users, len(pairs.labels)))
-    name = fingerprint_of(pairs)
-    digests = {"preferences": f"{name}/{_order_digest(pairs)}"}
+    sheet = pairs.sheet if isinstance(pairs, PendingPairs) else preference_sheet(pairs, config.population)
+    digests = {"preferences": f"{sheet.fingerprint}/{_order_digest(pairs)}"}
     run.check_inputs(digests)
-    groupings = pairs.partitions if isinstance(pairs, PendingPairs) else partitions(pairs)
-    cut_from = pairs.cut_from if isinstance(pairs, SegmentPairs) and not config.segments_public else None
+    ledger, groupings = ledger_of([sheet, *(other_sheets(config) if files else ())]), sheet.partitions
+    cut_from = _ledger_of_segments(pairs, config)
     with run.opened() as folder:
         if run.start:
             note(f"Resuming {folder.path}.")
         label = str(folder.path.resolve())
         if folder.has(REWARD_FILE):
             spent = Guarantee.from_json(folder.read_json(PRIVACY_FILE))
-            enter_finished(Ledger(name), folder.run_id, label, spent, groupings)
+            enter_finished(ledger, folder.run_id, label, spent, groupings)
             if cut_from:
-                enter_finished(Ledger(cut_from), *_exposure_names(folder), _EXPOSURE, {})
+                enter_finished(cut_from, *_exposure_names(folder), _EXPOSURE, {})
         else:
             epsilon = math.inf if method.name == "mle" else config.privacy.epsilon
             delta = config.privacy.delta if method.hides_records else 0.0
             reservation = Entry.reservation(label, epsilon, delta, method.unit, groupings)
             with (
-                charged(Ledger(name), folder.run_id, reservation) as charge,
+                charged(ledger, folder.run_id, reservation) as charge,
                 _exposing(cut_from, folder) as exposure,
             ):
                 run.remember(folder, config, digests)
@@ -163,14 +173,17 @@ def read_preferences(config: RewardConfig) -> Preferences | PendingPairs:
         raise UserError("items is set, but the preferences compare texts. Leave it out.")
     # Loaded now, so that a wrong encoder is refused before any budget is reserved.
     features = TextFeatures(config.text, Path(config.out), config.encoding)
-    return PendingPairs(
-        fingerprint(pairs), pairs.labels, pairs.users, partial(features.pairs, pairs), partitions(pairs)
-    )
+    sheet = preference_sheet(pairs, config.population)
+    return PendingPairs(sheet, pairs.labels, pairs.users, partial(features.pairs, pairs))
 
 
-def fingerprint_of(pairs: Preferences | PendingPairs) -> str:
-    """The name of these records in the ledger."""
-    return pairs.fingerprint if isinstance(pairs, PendingPairs) else fingerprint(pairs)
+def _ledger_of_segments(pairs: Preferences | PendingPairs, config: RewardConfig) -> Ledger | None:
+    """That of the private trajectories that the segments were cut from, if any."""
+    if not isinstance(pairs, SegmentPairs) or config.segments_public or pairs.cut_from is None:
+        return None
+    if isinstance(pairs.cut_from, str):
+        return Ledger(pairs.cut_from)
+    return ledger_of(trajectory_sheets(pairs.cut_from, InspectConfig()))
 
 
 def saved_settings(config: RewardConfig) -> Mapping[str, Any]:
@@ -195,15 +208,13 @@ def _exposure_names(folder: RunFolder) -> tuple[str, str]:
 
 
 @contextmanager
-def _exposing(cut_from: str | None, folder: RunFolder) -> Iterator[Charge | None]:
+def _exposing(cut_from: Ledger | None, folder: RunFolder) -> Iterator[Charge | None]:
     """To the trajectories that its segments are cut from, a reward run is one without noise."""
     run_id, label = _exposure_names(folder)
     with ExitStack() as stack:
         try:
             reservation = Entry.reservation(label, math.inf, 0.0, "trajectory")
-            exposure = (
-                stack.enter_context(charged(Ledger(cut_from), run_id, reservation)) if cut_from else None
-            )
+            exposure = stack.enter_context(charged(cut_from, run_id, reservation)) if cut_from else None
         except CapError as refusal:
             raise UserError(
                 "The segments are cut from the trajectories in `dataset`, which no reward method protects: "

@@ -8,7 +8,6 @@ from pdmbrl.common.compute import choose_compute, exact_float32
 from pdmbrl.common.cores import shared_cores
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.config.train_checks import check_settings
-from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_learner
@@ -21,16 +20,18 @@ from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import OwnParts, ask_for_again
 from pdmbrl.pipeline.policy_stage import PolicyStage, chosen_learner
 from pdmbrl.pipeline.problems import problem_of
+from pdmbrl.pipeline.recognition import trajectory_sheets
 from pdmbrl.pipeline.releasing import release
 from pdmbrl.pipeline.resuming import TRAINING, edition_of
-from pdmbrl.pipeline.reuse import inherited
+from pdmbrl.pipeline.reuse import digest, inherited
 from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.policy.learner import Learner
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
-from pdmbrl.privacy.ledger_charge import charged, enter_finished
+from pdmbrl.privacy.ledger_charge import charged, enter_finished, enter_model
+from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.lifecycle import Lifecycle, Start
 from pdmbrl.tasks.own_env import EnvSource
@@ -98,7 +99,12 @@ def train(
     inputs = TrainInputs.read(with_original_reading(config, run.start), own, source, edition)
     # A run whose model is out can finish after its data is deleted.
     run.check_inputs(inputs.digests, unneeded=["dataset", "public.dataset"] if source else [])
-    identity = _ledger_identity(inputs.dataset, run.start) if config.from_run is None else None
+    sheets = (
+        trajectory_sheets(inputs.dataset.records.data, config)
+        if inputs.dataset and not config.from_run
+        else []
+    )
+    identity = _ledger_identity(sheets, run.start)
     whole, aside = inputs.dataset, units_aside(config, inputs.dataset, own, run.start)
     inputs = replace(inputs, dataset=training_part(inputs.dataset, aside)) if inputs.dataset else inputs
     world_stage, policy_stage = _checked_stages(config, inputs, own, keys, edition)
@@ -108,18 +114,20 @@ def train(
     facts |= {"edition": edition, "aside": aside}
     with run.opened() as folder, deferred_interrupts():
         label = f"{config.method} in {folder.path.resolve()}"
+        ledger = Ledger(*identity["fingerprints"], sheets=sheets) if identity else None
         if released := source:
             run.remember(folder, config, inputs.digests, facts)
-            if identity:
-                ledger = Ledger(*identity["fingerprints"])
+            if identity and ledger:
                 enter_finished(ledger, folder.run_id, label, released.guarantee, identity["partitions"])
         else:
-            assert inputs.dataset and identity and world_stage
+            assert inputs.dataset and identity and ledger and world_stage
             budget = world_stage.epsilon, config.privacy.delta, inputs.dataset.records.unit
             reservation = Entry.reservation(label, *budget, identity["partitions"])
-            with charged(Ledger(*identity["fingerprints"]), folder.run_id, reservation) as charge:
+            with charged(ledger, folder.run_id, reservation) as charge:
                 run.remember(folder, config, inputs.digests, facts)
                 released = world_stage.run(inputs.dataset, folder, charge)
+        if ledger:
+            enter_model(ledger, folder.run_id, digest(released.content))
         settings: dict[str, Any] = {"seed": config.seed, "reuses_model": config.from_run is not None}
         if released.world.dynamics and (config.reward_formula or "reward_formula" in released.settings):
             settings["reward_formula"] = config.reward_formula
@@ -154,12 +162,11 @@ def _checked_stages(
     return world_stage, policy_stage
 
 
-def _ledger_identity(dataset: Dataset | None, start: Start | None) -> dict[str, Any] | None:
+def _ledger_identity(sheets: list[Sheet], start: Start | None) -> dict[str, Any] | None:
     """What a ledger knows the data by. The run keeps it, since the data may be gone when it resumes."""
-    if dataset is None:
+    if not sheets:
         return start.facts.get("ledger") if start else None
-    data = dataset.records.data
-    return {"fingerprints": [fingerprint(data)], "partitions": partitions(data)}
+    return {"fingerprints": [sheets[0].fingerprint], "partitions": sheets[0].partitions}
 
 
 def _sensitive_facts(method: str, dataset: Dataset | None) -> dict[str, Any]:

@@ -1,62 +1,97 @@
-"""A durable record of what every run spent on one dataset, with an optional cap."""
+"""A durable record of what every run spent on one group of people, with an optional cap."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from copy import deepcopy
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import Timeout
 
-from pdmbrl.common.folders import home
+from pdmbrl.common.console import note, warn
 from pdmbrl.privacy.accounting import check_target
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.ledger_account import DEFAULT_DELTA, Account, CapError, Entry
+from pdmbrl.privacy.ledger_account import DEFAULT_DELTA, Account, CapError, Entry, Regrouping
 from pdmbrl.privacy.ledger_file import FORMAT_VERSION as FORMAT_VERSION
-from pdmbrl.privacy.ledger_file import MOST_BYTES, damaged_ledger, ledger_json, read_ledger_file
-from pdmbrl.runs.files import explained_write_errors, write_json
+from pdmbrl.privacy.ledger_file import damaged_ledger
+from pdmbrl.privacy.ledger_folder import LedgerFolder, of_file
+from pdmbrl.privacy.roster import Roster
+from pdmbrl.privacy.roster_making import Sheet
+from pdmbrl.privacy.roster_matching import overlap
+from pdmbrl.runs.files import explained_write_errors
+from pdmbrl.runs.home_files import home_lock, write_in_home
+
+_LONGEST_RESERVATION = timedelta(days=1)
+
+
+@dataclass
+class _Relatives:
+    """The known datasets that share people with the data at hand, and its rosters that are not kept yet."""
+
+    fingerprints: list[str] = field(default_factory=list)
+    regroupings: set[Regrouping] = field(default_factory=set)
+    unkept: dict[Path, Roster] = field(default_factory=dict)
+    compared: set[tuple[Path, Path]] = field(default_factory=set)
 
 
 class Ledger:
     """The ledger of the dataset with this fingerprint. Any number of processes may use it at once.
 
-    `earlier` are the fingerprints that earlier readers gave the same file. A ledger under one of them is
-    adopted at once, and that name leads here from then on.
+    It is one with the ledgers of the `others`, and of all known data that shares people with the `sheets`.
+    Reading shows them as one, and the first change joins them for good.
     """
 
-    def __init__(self, fingerprint: str, *earlier: str) -> None:
-        self._folder, self._fingerprint = home() / "ledger", fingerprint
-        self.path = self._folder / f"{fingerprint}.json"
-        for name in earlier:
-            self._adopt(name)
+    def __init__(self, fingerprint: str, *others: str, sheets: Sequence[Sheet] = ()) -> None:
+        self.fingerprint, self._folder, self._sheets = fingerprint, LedgerFolder(), sheets
+        self._given = [fingerprint, *others, *(sheet.fingerprint for sheet in sheets)]
+        self._relatives = _Relatives()
+        self.path = self._folder.file(fingerprint)
 
     @classmethod
     def of_run(cls, run_id: str) -> "Ledger | None":
         """The ledger that the run was charged to."""
-        for path in (home() / "ledger").glob("*.json"):
-            with suppress(OSError), path.open("rb") as file:
-                if f'"{run_id}"'.encode() in file.read(MOST_BYTES):
-                    return cls(path.stem)
-        return None
+        return next(map(cls, LedgerFolder().fingerprints(holding=f'"{run_id}"')), None)
 
     def read(self) -> Account:
-        account = self._follow(self._fingerprint)[1]
+        if self._sheets and self._folder.roster_files():
+            self._find_relatives()
+        account = self._folder.joined(self._fingerprints)[1]
+        account.regroupings |= self._relatives.regroupings
         for run_id, entry in list(account.entries.items()):
-            if entry.holder is not None and not self._is_held(entry.holder):
+            if not (entry.recorded or self._is_held(entry)):
                 account.withdraw(run_id)
         return account
 
     @contextmanager
     def editing(self) -> Iterator[Account]:
         """The account under a lock. Its changes are written unless the block raises."""
-        with self._locked(self._fingerprint) as (path,):
+        if self._sheets:
+            with self._folder.locked():
+                self._folder.key()
+            self._find_relatives()  # The slow part, which leaves only newcomers for under the lock.
+        with self._folder.locked():
             account = self.read()
-            before = deepcopy(account)
             yield account
             if account == Account():
-                path.unlink(missing_ok=True)
-            elif account != before:
-                write_json(path, ledger_json(account))
+                for fingerprint in self._folder.joined(self._fingerprints)[0]:
+                    self._folder.forget(fingerprint)
+                return
+            self._folder.join(self._fingerprints)
+            fingerprint, stored = self._folder.follow(self.fingerprint)
+            if account != stored:
+                self._folder.write(fingerprint, account)
+            # Last, since data whose roster is kept is taken to have been joined with its relatives.
+            for path, roster in self._relatives.unkept.items():
+                write_in_home(path, roster.encode())
+            self._given, self._sheets, self._relatives = self._fingerprints, (), _Relatives()
+
+    def keep_people(self) -> None:
+        """Keep the digests of data that has a ledger without them, so that related data finds it too."""
+        known = set(self._folder.fingerprints()) & set(self._given)
+        if not all(map(self._folder.roster_files, known)):
+            with self.editing():
+                pass
 
     @contextmanager
     def holding(self) -> Iterator[str]:
@@ -68,15 +103,16 @@ class Ledger:
         path = self._holder_path(holder)
         with ExitStack() as stack:
             with explained_write_errors(path):
-                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 stack.callback(path.unlink, missing_ok=True)
-                stack.enter_context(FileLock(path))
+                stack.enter_context(home_lock(path))
             yield holder
 
     def reserve(self, run_id: str, label: str, epsilon: float, delta: float, unit: str) -> None:
         """Claim budget until it is recorded, or refuse if that would pass the cap."""
         with self.editing() as account:
-            account.reserve(run_id, Entry.reservation(label, epsilon, delta, unit))
+            account.reserve(
+                run_id, replace(Entry.reservation(label, epsilon, delta, unit), dataset=self.fingerprint)
+            )
 
     def record(self, run_id: str, guarantee: Guarantee) -> None:
         """Give a run its real events. If they pass the cap, its reservation is returned."""
@@ -96,55 +132,58 @@ class Ledger:
         with self.editing() as account:
             account.cap, account.delta = epsilon, delta or account.delta
 
-    def _follow(self, fingerprint: str) -> tuple[Path, Account]:
-        """The file that holds this fingerprint's account today, and that account."""
-        visited = set()
-        while fingerprint not in visited:
-            visited.add(fingerprint)
-            account, moved_to = read_ledger_file(path := self._folder / f"{fingerprint}.json")
-            if moved_to is None:
-                return path, account
-            fingerprint = moved_to
-        raise damaged_ledger(path)
+    @property
+    def _fingerprints(self) -> list[str]:
+        return [*self._given, *self._relatives.fingerprints]
 
-    @contextmanager
-    def _locked(self, *fingerprints: str) -> Iterator[list[Path]]:
-        """These ledgers' files, locked. One may be adopted during the wait, and is then followed."""
-        with explained_write_errors(self._folder):
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            while True:
-                paths = [self._follow(name)[0] for name in fingerprints]
-                with ExitStack() as locks:
-                    for path in sorted(set(paths)):
-                        locks.enter_context(FileLock(path.with_suffix(".lock")))
-                    if paths == [self._follow(name)[0] for name in fingerprints]:
-                        yield paths
-                        return
+    def _find_relatives(self) -> None:
+        folder, found = self._folder, self._relatives
+        for sheet in self._sheets:
+            roster = sheet.roster(folder.key())
+            if (own := folder.roster_file(sheet.fingerprint, roster)).exists():
+                continue
+            found.unkept[own] = roster
+            for path in folder.roster_files():
+                if (own, path) not in found.compared:
+                    self._compare(roster, folder.read_roster(path), of_file(path))
+                    found.compared.add((own, path))
 
-    def _adopt(self, earlier: str) -> None:
-        source = self._follow(earlier)[0]
-        if not source.exists() or source == self._follow(self._fingerprint)[0]:
-            return
-        with self._locked(self._fingerprint, earlier) as (path, source):
-            if source != path:
-                account, adopted = read_ledger_file(path)[0], read_ledger_file(source)[0]
-                account.absorb(adopted)
-                # In this order a crash loses nothing, and the next adoption finishes the work.
-                write_json(path, ledger_json(account))
-                write_json(source, ledger_json(adopted, moved_to=path.stem))
+    def _compare(self, roster: Roster, known: Roster, fingerprint: str) -> None:
+        mine, theirs, shared = roster.description, known.description, overlap(roster, known)
+        is_news = fingerprint not in self._fingerprints and not self._relatives.fingerprints
+        if mine.population is None:
+            is_related = shared.by_content or (shared.by_names and theirs.population is None)
+        else:
+            is_related = (mine.kind, mine.population) == (theirs.kind, theirs.population)
+        if is_related:
+            self._relatives.fingerprints.append(fingerprint)
+            for unit in shared.regrouped:
+                self._relatives.regroupings.add((unit, mine.partitions[unit], theirs.partitions[unit]))
+        if is_news and is_related and not shared.by_content and mine.population is None:
+            note(
+                "This data has identifiers of people in earlier data, and so shares its ledger. If they only "
+                "happen to be the same, give these people a name of their own with population=NAME."
+            )
+        if is_news and shared.by_content and not is_related:
+            warn(
+                f"This data seems to hold records of earlier data, but population={mine.population} keeps "
+                "their ledgers apart. If they are the same people, leave the key out."
+            )
 
     def _holder_path(self, holder: str) -> Path:
-        return self._folder / f"{holder}.held"
+        return self._folder.path / f"{holder}.held"
 
-    def _is_held(self, holder: str) -> bool:
+    def _is_held(self, reservation: Entry) -> bool:
+        if (holder := reservation.holder) is None:  # Nothing tells whether its job is alive.
+            return reservation.started > (datetime.now(UTC) - _LONGEST_RESERVATION).isoformat()
         if not holder.isalnum():
             raise damaged_ledger(self.path)
         path = self._holder_path(holder)
         try:
             if path.exists():
-                with FileLock(path, blocking=False):
+                with home_lock(path, timeout=0):
                     pass
                 path.unlink(missing_ok=True)
-        except OSError:  # Locked, or out of this user's reach: either way it counts.
+        except (Timeout, PermissionError):  # Alive, or in a home that this account may only read.
             return True
         return False

@@ -1,4 +1,4 @@
-"""What one dataset's ledger holds, and the rules by which runs enter it."""
+"""What one ledger holds, and the rules by which runs enter it."""
 
 import math
 from collections.abc import Mapping
@@ -14,6 +14,9 @@ from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_total import Total, compose_runs
 
 DEFAULT_DELTA = 1e-5
+
+# A unit, and the partitions of two datasets that divide the same records into such units differently.
+Regrouping = tuple[str, str, str]
 
 
 class CapError(UserError):
@@ -48,8 +51,10 @@ class Entry:
     """The lock that a reservation's process holds. Without that process, the reservation lapses."""
     beside: str | None = None
     """The run that read only the other units of a secret split. A unit pays for one of the two."""
-    rule: int = 1
-    """By which totals were composed when it was entered: 1 in Renyi DP alone, and 2 in Gaussian DP too."""
+    dataset: str = ""
+    """The fingerprint of the data that the run read."""
+    model: str | None = None
+    """The SHA-256 of the world model that it released, by which any copy of its release is known."""
 
     @classmethod
     def reservation(
@@ -57,33 +62,36 @@ class Entry:
     ) -> "Entry":
         """`epsilon` is infinite for a run without noise, and `delta` is 0 for a pure one."""
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        return cls(label, started, _stand_in(epsilon, delta, unit), False, dict(partitions or {}), rule=2)
+        return cls(label, started, _stand_in(epsilon, delta, unit), False, dict(partitions or {}))
 
 
 @dataclass
 class Account:
-    """One dataset's ledger, as it stands on disk."""
+    """One ledger, as it stands on disk."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
     cap: float = math.inf
     delta: float | None = None
     """The delta at which totals are stated: the first recorded run's, unless a cap came with its own."""
+    regroupings: set[Regrouping] = field(default_factory=set)
 
     def total(self) -> Total:
         """Composed over every run with a finite epsilon. Runs without noise are outside any total."""
         counted = [entry for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
-        deltas = (self.delta, *(entry.guarantee.delta for entry in counted))
         groups: dict[str, list[Guarantee]] = {}
         for run_id, entry in self.entries.items():
             if entry.guarantee.epsilon < math.inf:
                 # A split has two parts, so a third run on either is a further cost.
                 shares = entry.beside is not None and len(groups.get(entry.beside, ())) == 1
                 groups.setdefault(str(entry.beside) if shares else run_id, []).append(entry.guarantee)
-        is_early = all(entry.rule == 1 for entry in counted)
-        total = compose_runs(list(groups.values()), next(filter(None, deltas), DEFAULT_DELTA), is_early)
+        total = compose_runs(list(groups.values()), self._stated_delta())
         # Users by driver and users by car share a name, but a total over both holds for neither.
-        groupings = {entry.partitions[total.unit] for entry in counted if total.unit in entry.partitions}
-        return total if len(groupings) < 2 else replace(total, epsilon=math.inf, unit=None)
+        groupings = {(e.dataset, e.partitions[total.unit]) for e in counted if total.unit in e.partitions}
+        digests = {digest for _, digest in groupings}
+        differ = len(dict(groupings)) < len(groupings) or any(
+            unit == total.unit and {one, other} <= digests for unit, one, other in self.regroupings
+        )
+        return replace(total, epsilon=math.inf, unit=None) if differ else total
 
     def non_private(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if not entry.guarantee.private]
@@ -93,7 +101,7 @@ class Account:
         if run_id in self.entries:
             return
         for other, entry in list(self.entries.items()):
-            # An attempt in the same folder that never began, and whose reservation cannot lapse.
+            # An attempt in the same folder that never began, and whose reservation has no lock.
             if entry.label == reservation.label and not entry.recorded and entry.holder is None:
                 del self.entries[other]
         self.entries[run_id] = reservation
@@ -114,18 +122,24 @@ class Account:
         if any(event not in guarantee.events for event in spent):
             raise RepeatedNoiseError.of(earlier.label, "the ledger holds other mechanisms for it")
         guarantee = replace(guarantee, reward=None)  # Labels are charged to their own dataset.
+        if earlier.recorded and spent == guarantee.events:
+            # Its names may have been drawn already, under the threshold that was entered.
+            guarantee = replace(guarantee, details=earlier.guarantee.details)
         self.entries[run_id] = replace(earlier, guarantee=guarantee, recorded=True, holder=None)
         self.delta = self.delta or guarantee.delta or None
         if capped and (not earlier.recorded or spent != guarantee.events):
             self._check_cap(run_id)
 
-    def absorb(self, earlier: "Account") -> None:
-        """Take in the same dataset's ledger under an earlier fingerprint. The stricter cap holds."""
-        # Digests of groupings follow the rows as they were read, so those of another reading cannot match.
-        adopted = {run_id: replace(entry, partitions={}) for run_id, entry in earlier.entries.items()}
-        self.entries = adopted | self.entries
-        self.delta = earlier.delta or self.delta if earlier.cap <= self.cap else self.delta or earlier.delta
-        self.cap = min(self.cap, earlier.cap)
+    def joined(self, other: "Account") -> "Account":
+        """The runs of both, under the strictest cap."""
+        entries = sorted((other.entries | self.entries).items(), key=lambda run: run[1].started)
+        capped = [each.delta for each in (self, other) if each.delta and each.cap < math.inf]
+        delta = min(capped or filter(None, (self.delta, other.delta)), default=None)
+        return Account(dict(entries), min(self.cap, other.cap), delta, self.regroupings | other.regroupings)
+
+    def _stated_delta(self) -> float:
+        counted = (entry.guarantee for entry in self.entries.values() if entry.guarantee.epsilon < math.inf)
+        return next(filter(None, (self.delta, *(guarantee.delta for guarantee in counted))), DEFAULT_DELTA)
 
     def _check_cap(self, run_id: str) -> None:
         if self.cap == math.inf:
@@ -136,17 +150,24 @@ class Account:
                 f"This dataset has a cap of epsilon = {self.cap:g}, and this run adds no noise to it, so it "
                 f"would pass any cap. Use a private method with a finite epsilon, or {remedy}."
             )
-        if (total := self.total().epsilon) == math.inf:
+        if (total := self.total()).epsilon == math.inf:
             raise CapError(
                 f"This dataset has a cap of epsilon = {self.cap:g}, but with this run its runs would group "
                 "the records into units in different ways, so that no total holds. Give the same "
                 "columns.user, columns.episode_length and env as the earlier runs, or lift the cap with "
                 "cap=inf."
             )
-        if total > self.cap:
+        if total.delta > self._stated_delta():
             raise CapError(
-                f"This run would take the dataset's total to epsilon = {total:.4g}, past its cap of "
-                f"{self.cap:g}. Ask for a smaller epsilon, reuse a model with `from`, or {remedy}."
+                f"This run would take the dataset's total to delta = {total.delta:.3g}, past its cap of "
+                f"{self._stated_delta():g}, since each run that selects names may publish a rare one. List "
+                "the names with `categories` or `items`, or give the cap a larger `delta`."
+            )
+        if total.epsilon > self.cap:
+            raise CapError(
+                f"This run would take the dataset's total to epsilon = {total.epsilon:.4g}, past its cap of "
+                f"{self.cap:g} at delta = {total.delta:g}. Ask for a smaller epsilon, reuse a model with "
+                f"`from`, or {remedy}."
             )
 
 

@@ -40,7 +40,7 @@ def charged(ledger: Ledger, run_id: str, reservation: Entry) -> Iterator["Charge
     is therefore charged. A failed write or Ctrl-C says nothing of it.
     """
     with ledger.holding() as holder, watched_draws() as drawn:
-        charge = Charge(ledger, run_id, replace(reservation, holder=holder))
+        charge = Charge(ledger, run_id, replace(reservation, holder=holder, dataset=ledger.fingerprint))
         with charge.editing() as account:
             charge.recorded = account.entries[run_id].recorded
         try:
@@ -62,11 +62,21 @@ def enter_finished(
     """Enter a run that has drawn all its noise, if the ledger lacks it. No cap can undo what is spent."""
     known = ledger.read().entries.get(run_id)
     if known and known.recorded and known.guarantee.events == guarantee.events:
+        ledger.keep_people()
         return
     entry = Entry.reservation(label, guarantee.epsilon, guarantee.delta, guarantee.unit, partitions)
     with ledger.editing() as account:
-        account.entries.setdefault(run_id, entry).checkpoints[_FINISHED] = ""
+        account.entries.setdefault(run_id, replace(entry, dataset=ledger.fingerprint)).checkpoints[
+            _FINISHED
+        ] = ""
         account.record(run_id, guarantee, capped=False)
+
+
+def enter_model(ledger: Ledger, run_id: str, digest: str) -> None:
+    """Note the world model of a run that is entered, before it is released."""
+    if ledger.read().entries[run_id].model != digest:
+        with ledger.editing() as account:
+            account.entries[run_id] = replace(account.entries[run_id], model=digest)
 
 
 @dataclass

@@ -1,10 +1,11 @@
 """A ledger as JSON. Whatever is read is checked, so that damage never passes for a smaller total."""
 
 import math
+import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.privacy.events import Event
@@ -16,11 +17,10 @@ FORMAT_VERSION = 1
 MOST_BYTES = 64 * 2**20
 
 _ACCOUNT = TypeAdapter(Account)
-_FINGERPRINT = TypeAdapter[str | None](Annotated[str, Field(pattern=r"^\w{1,128}$")] | None)
 
 
 def read_ledger_file(path: Path) -> tuple[Account, str | None]:
-    """The account, and the fingerprint of the ledger that has adopted it, if one has."""
+    """The account, and the fingerprint of the ledger that it was joined with, if any."""
     try:
         size = path.stat().st_size
     except (FileNotFoundError, NotADirectoryError):
@@ -35,12 +35,22 @@ def read_ledger_file(path: Path) -> tuple[Account, str | None]:
     try:
         stored = read_versioned(path, FORMAT_VERSION)
         account = _ACCOUNT.validate_python(
-            {"entries": stored["runs"], **{k: stored[k] for k in ("cap", "delta")}}
+            {
+                "entries": {name: {"dataset": path.stem} | run for name, run in stored["runs"].items()},
+                "regroupings": stored.get("regroupings", ()),
+                **{key: stored[key] for key in ("cap", "delta")},
+            }
         )
         _check_numbers(account, stored)
-        return account, _FINGERPRINT.validate_python(stored.get("moved_to"))
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        if (moved_to := stored.get("moved_to")) is not None and not is_fingerprint(moved_to):
+            raise ValueError("it leads to no ledger")
+        return account, moved_to
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise damaged_ledger(path) from error
+
+
+def is_fingerprint(name: str) -> bool:
+    return re.fullmatch(r"\w{1,128}", name) is not None
 
 
 def damaged_ledger(path: Path) -> UserError:
@@ -50,6 +60,7 @@ def damaged_ledger(path: Path) -> UserError:
 def ledger_json(account: Account, moved_to: str | None = None) -> dict[str, Any]:
     runs = {run_id: _entry_json(entry) for run_id, entry in account.entries.items()}
     stored = {"format_version": FORMAT_VERSION, "cap": account.cap, "delta": account.delta, "runs": runs}
+    stored |= {"regroupings": sorted(account.regroupings)} if account.regroupings else {}
     return stored | ({"moved_to": moved_to} if moved_to else {})
 
 
@@ -65,7 +76,10 @@ def _check_numbers(account: Account, stored: dict[str, Any]) -> None:
 
 
 def _is_sound(guarantee: Guarantee) -> bool:
-    deltas = (guarantee.delta, guarantee.details.get("threshold_delta", 0.0))
+    deltas = (
+        guarantee.delta,
+        *(guarantee.details.get(key, 0.0) for key in ("threshold_delta", "name_chance")),
+    )
     if not (guarantee.epsilon > 0 and all(0 <= delta < 1 for delta in deltas)):
         return False
     return guarantee.epsilon == math.inf or (bool(guarantee.events) and all(map(_has_cost, guarantee.events)))

@@ -21,7 +21,7 @@ from pdmbrl.privacy.guarantee import Guarantee
 
 ORDERS = 1 + 2.0 ** np.arange(-2, 10)
 # Of delta. The rest goes to the Gaussian curve itself.
-_RENYI_SHARE, _SLACK_SHARE = 0.15, 0.25
+_RENYI_SHARE, _SLACK_SHARE, _NAMES_SHARE = 0.15, 0.1, 0.15
 _LARGEST_SQUARED_MU = 1e4
 
 # The units that each unit contains: what protects an owner also protects one of that owner's trajectories.
@@ -42,13 +42,11 @@ class Total:
     neighbouring: str
 
 
-def compose_runs(
-    runs: Sequence[Guarantee | Sequence[Guarantee]], delta: float, by_first_rule: bool = False
-) -> Total:
+def compose_runs(runs: Sequence[Guarantee | Sequence[Guarantee]], delta: float) -> Total:
     """One guarantee for all `runs` on a dataset, at a `delta` that was fixed before them.
 
-    A sequence among them holds runs on disjoint units. With `by_first_rule`, the total is no higher than that
-    of pdmbrl's first release, under which the runs were entered.
+    A sequence among them holds runs on disjoint units. The total has a larger delta only if the runs'
+    thresholds for names use up their part of it.
     """
     groups = [[run] if isinstance(run, Guarantee) else list(run) for run in runs]
     flat = [run for group in groups for run in group]
@@ -71,14 +69,14 @@ def compose_runs(
     pure = sum(event.epsilon * steps(event) for event in events if event.epsilon is not None)
     if all(event.epsilon is not None for event in events):
         totals.append(pure)
-    elif by_first_rule:
-        curve = np.sum([_rdp(event, steps(event)) for event in events if event.epsilon is None], axis=0)
-        totals.append(pure + _epsilon_of(curve, delta))
-    # A run that chose names by a threshold may fail outright, with a chance that no event holds.
-    failures = sum(
-        run.details.get("threshold_delta", 0.0) * max(map(steps, run.events), default=1) for run in flat
-    )
-    return Total(float(min(totals)), delta + failures, unit, neighbouring)
+    failures = sum(_name_chance(run) * max(map(steps, run.events), default=1) for run in flat)
+    return Total(float(min(totals)), delta + max(0.0, failures - _NAMES_SHARE * delta), unit, neighbouring)
+
+
+def _name_chance(run: Guarantee) -> float:
+    """That the run published a name which only one given unit holds. No event covers that."""
+    at_most = run.details.get("threshold_delta", 0.0) * math.exp(-run.epsilon)
+    return float(run.details.get("name_chance", at_most))
 
 
 def _by_gaussian_dp(groups: list[list[Guarantee]], steps: Callable[[Event], int], delta: float) -> float:
@@ -89,7 +87,7 @@ def _by_gaussian_dp(groups: list[list[Guarantee]], steps: Callable[[Event], int]
         total += max(_squared_mu(run, steps, slack) for run in group)
         if total > _LARGEST_SQUARED_MU:
             return math.inf
-    own = (1 - _SLACK_SHARE - _RENYI_SHARE) * delta
+    own = (1 - _SLACK_SHARE - _RENYI_SHARE - _NAMES_SHARE) * delta
     return float(dp_accounting.get_epsilon_gaussian(total**-0.5, own)) if total else 0.0
 
 

@@ -13,6 +13,7 @@ from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.models.stated_privacy import StatedGuarantee
 from pdmbrl.runs import files
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.home_files import write_in_home
 from pdmbrl.runs.stored import explained_damage
 
 ESTIMATES_FOLDER = "estimates"
@@ -30,7 +31,8 @@ def note_estimate(folder: RunFolder, stated: StatedEstimate) -> None:
     """Keep in the user's home where each policy's estimate is, so that its report leaves none out."""
     with suppress(UserError):
         for judgement in stated.runs:
-            files.write_json(_notes(judgement.policy_sha256) / folder.run_id, str(folder.path.resolve()))
+            place = files.to_json(folder.path.resolve()).encode()
+            write_in_home(_notes(judgement.policy_sha256) / folder.run_id, place)
 
 
 def find_estimates(run: RunFolder, named: str | Path | None) -> list[FoundEstimate]:

@@ -11,6 +11,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
 from pdmbrl.runs import files
 from pdmbrl.runs.checksums import file_digest
+from pdmbrl.runs.home_files import write_in_home
 from pdmbrl.runs.limits import MAX_TEXT_BYTES
 
 
@@ -35,5 +36,5 @@ class KeptEvaluations:
             self._values[key] = compute()
             with suppress(UserError):  # What cannot be kept is only made again.
                 files.write_json(self._path, self._values)
-                files.write_json(self._note, file_digest(self._path))
+                write_in_home(self._note, files.to_json(file_digest(self._path)).encode())
         return self._values[key]

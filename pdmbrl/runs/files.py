@@ -35,7 +35,7 @@ def explained_write_errors(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
     """After a crash at any moment, `path` holds either its old content or all of `data`."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     with explained_write_errors(path):
@@ -43,6 +43,8 @@ def write_atomically(path: Path, data: bytes) -> None:
         try:
             partial.unlink(missing_ok=True)  # A link of that name would be written through.
             with partial.open("xb") as file:
+                if mode is not None:
+                    partial.chmod(mode)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

@@ -11,17 +11,17 @@ from pathlib import Path
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
 from pdmbrl.runs import files
+from pdmbrl.runs.home_files import make_home_folder, write_in_home
 
 
 def record_start(run_id: str, digest: str) -> None:
     with suppress(UserError):  # Without a home to write to, the run works as a stranger's would.
-        files.write_atomically(_records(run_id) / digest, b"")
+        write_in_home(_records(run_id) / digest, b"")
 
 
 def record_stranger(run_id: str) -> None:
     """Resuming a stranger's run enters it in the ledger, which must not make it pass for the user's."""
-    with files.explained_write_errors(_records(run_id)):
-        _records(run_id).mkdir(parents=True, exist_ok=True)
+    make_home_folder(_records(run_id))
 
 
 def made_here(run_id: str, digest: str) -> bool:
@@ -33,7 +33,7 @@ def made_here(run_id: str, digest: str) -> bool:
 def record_env(model_digest: str, env: str) -> None:
     """Note that the user's own run, or the user, named `env` for the world model with this SHA-256."""
     with suppress(UserError):
-        files.write_json(home() / "environments" / model_digest, env)
+        write_in_home(home() / "environments" / model_digest, files.to_json(env).encode())
 
 
 def recorded_env(model_digest: str) -> str | None:

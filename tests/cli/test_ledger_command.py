@@ -1,3 +1,4 @@
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,30 @@ def test_preferences_have_a_ledger_too(cli: Callable[..., Any]) -> None:
         cli("reward", "preferences=pairs.npz", "method=rr", "privacy.epsilon=2", f"out={out}")
     ledger = cli("ledger", "dataset=pairs.npz")
     assert (ledger["epsilon"], ledger["unit"]) == (4, "label")
+
+
+def test_the_file_that_train_takes_serves_the_other_commands(cli, cli_error) -> None:
+    keys = {
+        "dataset": "demo-50-seed${seed}",
+        "seed": 3,
+        "out": "run",
+        "method": "bc",
+        "prior": {"rounds": 2},
+        "privacy": {"epsilon": 8},
+    }
+    Path("study.yaml").write_text(json.dumps(keys))
+    assert cli("inspect", "config=study.yaml")["epsilon"] == 8
+    cli("train", "config=study.yaml")
+    assert (
+        cli("ledger", "config=study.yaml")["epsilon"]
+        == cli("ledger", "config=study.yaml", "run=run")["epsilon"]
+        == 8
+    )
+    assert "run was trained on" in cli_error("estimate", "config=study.yaml")
+    for typo in ({"metod": "bc"}, {"prior": {"round": 2}}):
+        Path("typo.yaml").write_text(json.dumps(keys | typo))
+        assert "Unknown key" in cli_error("ledger", "config=typo.yaml")
+    assert "Unknown key" in cli_error("ledger", "method=bc")
 
 
 @pytest.mark.parametrize(

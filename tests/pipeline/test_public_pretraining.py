@@ -11,7 +11,7 @@ import pytest
 
 import pdmbrl
 from pdmbrl import UserError
-from pdmbrl.data.trajectories.overlap import shares_records
+from pdmbrl.pipeline.recognition import share_records
 from pdmbrl.world import public
 from tests.tiny_runs import TINY_POLICY, TINY_PRIOR, UNSAMPLED, run_train, train_tiny
 
@@ -85,7 +85,7 @@ def test_private_records_are_refused_as_public(tmp_path: Path, pdmbrl_home: Path
 
 def test_other_column_orders_and_coarse_values_do_not_hide_shared_records() -> None:
     data, other = (pdmbrl.load_trajectories(name) for name in ("demo-20", "demo-20-seed5"))
-    assert shares_records(replace(data, observations=data.observations[:, ::-1]), data)
+    assert share_records(replace(data, observations=data.observations[:, ::-1]), data)
     coarse, unrelated = (
         replace(each, observations=each.observations.round(), actions=each.actions.round())
         for each in (data, other)
@@ -94,10 +94,11 @@ def test_other_column_orders_and_coarse_values_do_not_hide_shared_records() -> N
         coarse,
         observations=coarse.observations[:1000],
         actions=coarse.actions[:1000],
+        rewards=None,
         offsets=data.offsets[:6],
     )
-    assert shares_records(part, coarse)
-    assert not shares_records(unrelated, coarse)
+    assert share_records(part, coarse)
+    assert not share_records(unrelated, coarse)
 
 
 @pytest.mark.parametrize(

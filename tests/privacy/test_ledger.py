@@ -77,9 +77,27 @@ def test_preference_runs_compose_for_the_unit_that_all_protect() -> None:
     assert mixed.epsilon > 2.0 + dp_accounting.get_epsilon_gaussian(4.0, DELTA)
 
 
-def test_the_failure_chance_of_a_threshold_adds_to_delta() -> None:
-    named = replace(gaussian(4.0, "user"), details={"threshold_delta": 1e-6})
-    assert compose_runs([named, named], DELTA).delta == pytest.approx(1.2e-5)
+def test_a_cap_covers_the_chances_that_thresholds_fail() -> None:
+    named = replace(gaussian(40.0, "user"), details={"threshold_delta": 1e-6, "name_chance": 6e-7})
+    assert compose_runs([named] * 20, DELTA).delta > 20 * 6e-7
+    Ledger("data").set_cap(100, DELTA)
+    assert [spend(name, named) for name in "abc"] == [True, True, False]
+    assert Ledger("data").read().total().delta == DELTA
+
+
+def test_a_run_with_a_large_delta_pays_for_it_at_the_caps() -> None:
+    events = gaussian(1.5).events
+    loose = Guarantee(epsilon_spent(events, 0.05), 0.05, "trajectory", events=events)
+    Ledger("data").set_cap(2, DELTA)
+    assert loose.epsilon < 2 < epsilon_spent(events, DELTA)
+    assert not spend("a", loose)
+
+
+def test_a_reservation_without_a_lock_lapses_in_time() -> None:
+    with Ledger("data").editing() as account:
+        account.entries["new"] = Entry.reservation("new", 1.0, DELTA, "trajectory")
+        account.entries["old"] = replace(account.entries["new"], started="2024-01-01T00:00:00+00:00")
+    assert list(Ledger("data").read().entries) == ["new"]
 
 
 def test_a_cap_refuses_before_the_run_and_leaves_no_trace() -> None:
@@ -158,12 +176,13 @@ def test_a_reservation_counts_while_its_process_lives_and_no_longer() -> None:
     assert (list(ledger.read().entries), ledger.read().delta) == (["b"], DELTA)
 
 
-def test_a_ledger_under_an_earlier_fingerprint_is_adopted_with_its_cap() -> None:
+def test_joined_ledgers_have_one_total_and_one_cap_under_every_name() -> None:
     assert spend("a", responses(1.0, "label"))
     Ledger("data").set_cap(4.5)
     Ledger("reread").record("b", responses(2.0, "label"))
     adopter = Ledger("reread", "unknown", "data")
     assert (adopter.read().total().epsilon, adopter.read().cap) == (3, 4.5)
+    adopter.set_cap(4.5)
     assert spend("c", responses(1.0, "label"))
     assert not spend("d", responses(1.0, "label"))
     adopter.set_cap(math.inf)

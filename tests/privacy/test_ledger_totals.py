@@ -11,7 +11,7 @@ from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_account import Account, Entry
-from pdmbrl.privacy.ledger_total import ORDERS, compose_runs
+from pdmbrl.privacy.ledger_total import compose_runs
 
 DELTA = 1e-5
 
@@ -46,20 +46,14 @@ def test_usual_runs_are_not_overcharged(epsilons, most):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_no_total_is_below_the_joint_composition_and_no_early_one_rises(seed):
+def test_no_total_is_below_the_joint_composition(seed):
     rng = np.random.default_rng(seed)
     runs = [random_run(rng) for _ in range(rng.integers(2, 5))]
     events = [event for run in runs for event in run.events]
     joint = dp.pld.PLDAccountant(value_discretization_interval=2e-3).compose(
         dp.ComposedDpEvent(list(map(as_dp_event, events)))
     )
-    gaussians = dp.ComposedDpEvent([as_dp_event(event) for event in events if event.epsilon is None])
-    first_rule = sum(event.epsilon or 0 for event in events)
-    first_rule += dp.rdp.RdpAccountant(ORDERS).compose(gaussians).get_epsilon(DELTA / 12)
-    early = (
-        Account({str(number): Entry("run", "", run, True) for number, run in enumerate(runs)}).total().epsilon
-    )
-    assert joint.get_epsilon(DELTA) <= early <= min(first_rule + 1e-9, compose_runs(runs, DELTA).epsilon)
+    assert joint.get_epsilon(DELTA) <= compose_runs(runs, DELTA).epsilon
 
 
 def test_the_two_parts_of_a_split_count_once_but_a_third_run_counts():

@@ -20,7 +20,7 @@ from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.config.text import TextConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import TextPairs
-from pdmbrl.pipeline.reward import fingerprint_of, learn_reward, read_preferences
+from pdmbrl.pipeline.reward import learn_reward, read_preferences
 from pdmbrl.text.encoder import TextEncoder
 from pdmbrl.text.reward import load_text_reward
 
@@ -193,7 +193,7 @@ def test_the_cache_cannot_go_into_a_release(config: RewardConfig, reward_run: Pa
 
 def test_the_ledger_knows_the_data_under_any_encoder(config: RewardConfig, chat_model: str) -> None:
     other = replace(config, text=TextConfig(chat_model))
-    assert fingerprint_of(read_preferences(config)) == fingerprint_of(read_preferences(other))
+    assert read_preferences(config).sheet.fingerprint == read_preferences(other).sheet.fingerprint
 
 
 @pytest.mark.parametrize(

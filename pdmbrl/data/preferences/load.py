@@ -1,5 +1,6 @@
 """The one way in for preferences: a path gives validated comparisons."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -25,7 +26,6 @@ from pdmbrl.data.preferences.texts import text_pairs
 from pdmbrl.data.roles import listed
 from pdmbrl.data.spellings import two_spellings
 from pdmbrl.data.tables.reading import LENIENT, Reading
-from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.data.trajectories.load import load_trajectories
 
 
@@ -61,6 +61,16 @@ def load_preferences(config: RewardConfig) -> Preferences | TextPairs:
                 warn(f"{path} names the items {found}.")
             return pairs
     return query_labels([path], config)
+
+
+def other_reading(config: RewardConfig) -> Preferences | TextPairs | None:
+    """Of a file with both texts and items, the comparisons that `load_preferences` does not give."""
+    if config.preferences is None or (path := Path(config.preferences).expanduser()).is_dir():
+        return None
+    with suppress(UserError), open_source(path, config.columns, Reading(config.encoding)) as (source, roles):
+        own, other = (layout_of(roles.names, as_items) for as_items in (bool(config.items), not config.items))
+        return None if other in (None, own) else _read(path, source, roles.names, str(other), config)
+    return None
 
 
 def _refuse_layout(path: Path, names: list[str], roles: Roles) -> NoReturn:
@@ -109,7 +119,7 @@ def _read(
         )
         segments = indexed_segments(source, roles, data, config.segment_length).take(rows)
         public = public_segments(data, config.segment_length) if config.segments_public else None
-        return SegmentPairs(segments, labels, users, {"source": "dataset"}, public, fingerprint(data))
+        return SegmentPairs(segments, labels, users, {"source": "dataset"}, public, data)
     segments = inline_segments(source, roles).take(rows)
     # The settings and the schema decide the provenance, which is published. No record may change it.
     origin = config.queries or (path if "provenance" in source.names and path.suffix == ".npz" else None)

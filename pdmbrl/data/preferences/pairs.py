@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.trajectories.dataset import Trajectories
 
 Floats = NDArray[np.float32]
 Names = NDArray[Any]
@@ -94,7 +95,7 @@ class SegmentPairs:
     """`provenance` says where the segments came from, and is published.
 
     `public` holds segments of the same kind that owe nothing to any labeller, where there are such.
-    `cut_from` is the ledger's fingerprint of the trajectories that they were cut from, if that is known.
+    `cut_from` holds the trajectories that they were cut from, or the ledger's fingerprint of those, if known.
     """
 
     segments: Segments
@@ -102,7 +103,7 @@ class SegmentPairs:
     users: NDArray[Any] | None = None
     provenance: Mapping[str, Any] = field(default_factory=lambda: {"source": "unknown"})
     public: Segments | None = None
-    cut_from: str | None = None
+    cut_from: Trajectories | str | None = None
 
     def __post_init__(self) -> None:
         _check_labels(len(self.segments), self.labels, self.users)

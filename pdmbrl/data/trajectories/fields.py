@@ -123,7 +123,7 @@ class Field:
         return values
 
     def ordinals(self, book: Labels) -> NDArray[Any]:
-        """[rows] numbers that are equal, and in order, as the identifiers are. Names are entered in `book`."""
+        """[rows] numbers that are equal, and in order, as the identifiers are. Names go into `book`."""
         if self.dtype.kind in "biufmM":
             return self.labels()
         codes = self.codes(book)

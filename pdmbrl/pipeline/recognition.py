@@ -1,0 +1,84 @@
+"""Finding what is known of the people in a dataset: their ledger, and the runs that were trained on them."""
+
+import json
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.config.ledger import LedgerConfig
+from pdmbrl.config.reward import RewardConfig
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.preferences.load import other_reading
+from pdmbrl.data.tables.reading import LENIENT
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.migrations.ledgers import beginnings, fingerprints_without_rosters, settings_of_runs
+from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.sheets import preference_sheet, trajectory_sheet
+from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.privacy.roster_making import Sheet
+from pdmbrl.privacy.roster_matching import overlap
+
+READING_KEYS = ("env", "columns", "encoding", "date_format", "action_values", "categories")
+
+
+def trajectory_sheets(data: Trajectories, config: TrainConfig | InspectConfig | LedgerConfig) -> list[Sheet]:
+    """That of `data`, which was read by `config`. Then those of any data in it whose ledger has no roster."""
+    sheets = [trajectory_sheet(data, config.population)]
+    if wanted := fingerprints_without_rosters() - {sheets[0].fingerprint}:
+        for reading in (data, *_other_readings(config, wanted)):
+            for found in beginnings(reading, wanted):
+                sheets.append(trajectory_sheet(found, config.population))
+                wanted.discard(sheets[-1].fingerprint)
+    return sheets
+
+
+def other_sheets(config: RewardConfig) -> list[Sheet]:
+    """Where a file of preferences has both texts and items, that of the reading which `config` leaves."""
+    return [preference_sheet(pairs, config.population)] if (pairs := other_reading(config)) else []
+
+
+def ledger_of(sheets: list[Sheet]) -> Ledger:
+    """The first is of the data that runs are to be charged for."""
+    return Ledger(sheets[0].fingerprint, sheets=sheets)
+
+
+def keep_people_of(settings: Mapping[str, Any]) -> None:
+    """Give a roster to the data of a run that kept none, if the file that it names still holds that data."""
+    with suppress(UserError):
+        for found in beginnings(_read(settings.get("dataset"), settings), fingerprints_without_rosters()):
+            ledger_of([trajectory_sheet(found)]).keep_people()
+
+
+def share_records(one: Trajectories, other: Trajectories) -> bool:
+    key = secrets.token_bytes(32)
+    return overlap(*(trajectory_sheet(data).roster(key) for data in (one, other))).by_content
+
+
+def _other_readings(
+    config: TrainConfig | InspectConfig | LedgerConfig, wanted: set[str]
+) -> Iterator[Trajectories]:
+    """The same file under the default keys, and under those of the runs on the `wanted` fingerprints."""
+    if config.dataset is None:
+        return
+    tried = {_choice_of_columns(vars(config))}
+    for settings in ({}, *settings_of_runs(wanted)):
+        if wanted and (choice := _choice_of_columns(settings)) not in tried:
+            tried.add(choice)
+            with suppress(UserError):
+                yield _read(config.dataset, settings)
+
+
+def _choice_of_columns(settings: Mapping[str, Any]) -> str:
+    return json.dumps([settings.get(key) or None for key in ("columns", "categories", "action_values")])
+
+
+def _read(dataset: str | None, settings: Mapping[str, Any]) -> Trajectories:
+    """The strict reading comes first, since it also finds an owner's column that the run passed over."""
+    reading = InspectConfig(dataset, **{key: settings.get(key) for key in READING_KEYS})
+    with suppress(UserError):
+        return read_data(reading)
+    return read_data(replace(reading, columns={**(reading.columns or {}), **LENIENT}))

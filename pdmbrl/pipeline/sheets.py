@@ -1,0 +1,128 @@
+"""Trajectories and preferences as the ledger reads them."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdmbrl.data.preferences import pairs as preferences
+from pdmbrl.data.preferences.pairs import TIE, FeaturePairs, ItemPairs, Preferences, SegmentPairs, TextPairs
+from pdmbrl.data.roles import normalise
+from pdmbrl.data.spellings import plain_spelling
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
+from pdmbrl.data.trajectories.labels import as_text
+from pdmbrl.data.trajectories.steps import codes_by_appearance
+from pdmbrl.privacy.roster_making import Names, Sheet
+from pdmbrl.tasks.spelling import canonical
+
+_ID_SUFFIX = re.compile(r"s?_?(ids?|identifier|index|idx|number|num|no|nr)?$")
+_ROLE_NAMES = ("user", "owner", "episode", "trajectory", "traj", "ep")
+_PART_OF_A_FIELD = re.compile(r"(obs|observations?|states?|act|actions?)_?\d+")
+
+
+def trajectory_sheet(data: Trajectories, population: str | None = None) -> Sheet:
+    names = [*(data.observation_names or [""] * data.observation_dim), *data.action_names]
+    categories = {
+        place: _lookup(data.spellings[name]) for place, name in enumerate(names) if name in data.spellings
+    }
+
+    def cells(rows: slice) -> NDArray[np.float64]:
+        observations = data.observations[rows]
+        rewards = np.zeros(len(observations)) if data.rewards is None else data.rewards[rows]
+        block = np.column_stack([observations, data.actions[rows], rewards]).astype(np.float64)
+        for place, lookup in categories.items():
+            block[:, place] = lookup(block[:, place])
+        return block
+
+    header = [normalise(name) for name in names if name]
+    has_names = data.observation_names and not any(map(_PART_OF_A_FIELD.fullmatch, header))
+    return Sheet(
+        fingerprint(data),
+        partitions(data),
+        "trajectories",
+        cells,
+        data.offsets,
+        data.owners,
+        partial(_identifiers, data),
+        header if has_names else (),
+        f"{data.observation_dim} observations, {data.action_dim} actions",
+        population,
+    )
+
+
+def preference_sheet(pairs: Preferences | TextPairs, population: str | None = None) -> Sheet:
+    users, count = pairs.users, len(pairs.labels)
+    sides = (pairs.responses_a, pairs.responses_b) if isinstance(pairs, TextPairs) else pairs.sides()
+
+    @cache
+    def table() -> NDArray[np.float64]:
+        """The winner, the loser and the label. The first two are the same whichever side came first."""
+        first, second = (np.array([_number_for(side) for side in own]) for own in sides)
+        swapped = np.where(pairs.labels == TIE, first < second, pairs.labels > TIE)
+        winners, losers = np.where(swapped, [second, first], [first, second])
+        return np.column_stack([winners + 0.5 * (pairs.labels != TIE), losers, pairs.labels])
+
+    return Sheet(
+        preferences.fingerprint(pairs),
+        preferences.partitions(pairs),
+        "preferences",
+        lambda rows: table()[rows],
+        np.arange(count + 1),
+        None if users is None else codes_by_appearance(np.array(_spelt(users), object)),
+        lambda: {} if users is None else {"user": Names("", _spelt(users), names_people=True)},
+        sorted({*map(str, sides[0]), *map(str, sides[1])}) if isinstance(pairs, ItemPairs) else (),
+        _shape(pairs),
+        population,
+        shares_content=users is not None,
+    )
+
+
+def _shape(pairs: Preferences | TextPairs) -> str:
+    if isinstance(pairs, FeaturePairs):
+        return f"{pairs.features_a.shape[1]} features"
+    if isinstance(pairs, SegmentPairs):
+        return f"segments of {pairs.segments.steps.shape[-1]} values"
+    return "items" if isinstance(pairs, ItemPairs) else "texts"
+
+
+def _lookup(spellings: Mapping[float, str]) -> Callable[[NDArray[np.float64]], NDArray[np.float64]]:
+    """From a category's stand-ins to what its cells hold under any declaration."""
+    stand_ins = sorted(spellings)
+    meanings = (canonical(spellings[stand_in]) for stand_in in stand_ins)
+    numbers = [_number_for(each) if isinstance(each, str) else float(np.float32(each)) for each in meanings]
+    keys, values = np.array(stand_ins), np.array([*numbers, np.nan])
+    return lambda column: values[np.searchsorted(keys, column)]
+
+
+def _number_for(content: Any) -> float:
+    """A whole number of 48 bits that stands for a text or an array."""
+    if isinstance(content, np.ndarray):
+        data = (content.astype(np.float32) + np.float32(0)).tobytes()
+    else:
+        data = str(content).encode(errors="backslashreplace")
+    return float(int.from_bytes(hashlib.sha256(data).digest()[:6]))
+
+
+def _identifiers(data: Trajectories) -> dict[str, Names]:
+    found, names = data.identifiers, {}
+    is_one_column = len(found.names) == 2 and found.columns["user"] == found.columns["episode"]
+    for role, values in found.names.items():
+        column = _ID_SUFFIX.sub("", normalise(re.split(r"[/.](?=\w)", found.columns[role])[-1]), 1)
+        column, is_person = "" if column in _ROLE_NAMES else column, role == "user"
+        spelt, is_episode = _spelt(values), is_one_column or not is_person
+        # Episodes that each owner numbers afresh have no names of their own.
+        if is_person or (not is_one_column and len(set(spelt)) == len(spelt)):
+            names[role] = Names(column, spelt, is_person, is_episode, found.steps)
+    return names
+
+
+def _spelt(names: NDArray[Any]) -> list[str]:
+    if names.dtype.kind in "iu":
+        return list(map(str, names.tolist()))
+    spelling = cache(lambda name: plain_spelling(as_text(name)))
+    return list(map(spelling, names.tolist()))

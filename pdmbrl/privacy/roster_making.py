@@ -1,0 +1,282 @@
+"""From a dataset to its roster. No digest depends on a column's place, name or declared kind.
+
+Content is marked in windows of consecutive rows, of each column alone and of all together, and in whole
+episodes. Windows run on across episodes, so that even one-row people of a few yes/no values leave rare marks.
+"""
+
+import hashlib
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdmbrl.privacy.roster import (
+    MARK,
+    NAME,
+    WHOLE_EPISODES,
+    Description,
+    Digests,
+    Family,
+    NameColumn,
+    Roster,
+    key_check,
+)
+
+_LENGTHS = 2 ** np.arange(7)
+_MARKED_LENGTHS = (1, 4, 16, 64)
+_WINDOWS_AN_EPISODE, _FEWEST_WINDOWS, _MOST_WINDOWS = 64, 2**15, 2**21
+_FEWEST_BITS = 3
+_TICKS_OF_A_CLOCK = 32
+_BLOCK_CELLS, _SAMPLED_CELLS, _SAMPLED_ROWS = 2**17, 2**20, 2**15
+# Fewer repeats than this share may be duplicated records, which say nothing of what chance does.
+_REPEATS_BY_CHANCE = 0.01
+_NUMBERED = re.compile(r"(\D*)(\d{1,18})")
+
+
+@dataclass(frozen=True)
+class Names:
+    """`values` has one plain spelling for each episode. `steps` is [episodes, 2], the first and the last."""
+
+    column: str
+    values: Sequence[str]
+    names_people: bool
+    names_episodes: bool = False
+    steps: NDArray[np.float64] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """A dataset as the ledger reads it. Sensitive, and never stored.
+
+    Attributes:
+        fingerprint: names these very records. partitions: for each unit, a digest of how they are grouped.
+        cells: gives [rows, columns] numbers. The last column is the feedback: a reward or a label.
+        offsets, owners: as in `Trajectories`.
+        names: gives its identifiers, by role.
+        header: the names of its columns or items. `shape` stands in where one of two datasets has none.
+    """
+
+    fingerprint: str
+    partitions: Mapping[str, str]
+    kind: str
+    cells: Callable[[slice], NDArray[Any]]
+    offsets: NDArray[np.int64]
+    owners: NDArray[np.int64] | None
+    names: Callable[[], Mapping[str, Names]]
+    header: Sequence[str]
+    shape: str
+    population: str | None = None
+    shares_content: bool = False
+    _rosters: dict[bytes, Roster] = field(default_factory=dict, init=False)
+
+    def roster(self, key: bytes) -> Roster:
+        if key not in self._rosters:
+            self._rosters[key] = _Making(self, key).roster()
+        return self._rosters[key]
+
+
+@dataclass(frozen=True)
+class _Making:
+    sheet: Sheet
+    key: bytes
+
+    def roster(self) -> Roster:
+        sheet = self.sheet
+        found, episodes, first_rows = self._scan()
+        marks = {
+            name: self._marks(*map(np.concatenate, zip(*parts, strict=True))) for name, parts in found.items()
+        }
+        families = {name: Family(rows=int(name.split()[0]), rate=self._rate) for name in marks}
+        # Feedback often follows from the rows, so only one row's is taken to add to their rarity.
+        bits = np.interp(np.diff(sheet.offsets), _LENGTHS, self._bits[:, -1]) + self._bits[0, -2]
+        marks[WHOLE_EPISODES] = self._marks(episodes, sheet.offsets[:-1], bits)
+        families[WHOLE_EPISODES] = Family(rows=1, rate=1.0)
+        names = {role: self._names(own, first_rows) for role, own in sheet.names().items()}
+        description = Description(
+            kind=sheet.kind,
+            population=sheet.population,
+            shape=sheet.shape,
+            shares_content=sheet.shares_content,
+            partitions=dict(sheet.partitions),
+            families=families,
+            names={role: column for role, (column, _) in names.items()},
+            key_check=key_check(self.key),
+        )
+        return Roster(
+            description,
+            marks,
+            {role: table for role, (_, table) in names.items()},
+            np.unique(self._keyed(map(_encoded, sheet.header))[:, 0]),
+            sheet.offsets.astype(np.uint32),
+            np.array([] if sheet.owners is None else sheet.owners, np.uint32),
+        )
+
+    @cached_property
+    def _width(self) -> int:
+        return int(self.sheet.cells(slice(0, 1)).shape[1]) + 1
+
+    @cached_property
+    def _sample(self) -> NDArray[Any]:
+        return self.sheet.cells(slice(0, min(_SAMPLED_ROWS, max(_SAMPLED_CELLS // self._width, 256))))
+
+    @cached_property
+    def _clocks(self) -> NDArray[np.bool_]:
+        """[columns] those that only ever run one way. They may be the same in anyone's log."""
+        later, earlier = self._sample[1:], self._sample[:-1]
+        rises, falls = (later > earlier).sum(0), (later < earlier).sum(0)
+        return np.asarray((rises * falls == 0) & (rises + falls >= _TICKS_OF_A_CLOCK))
+
+    @cached_property
+    def _bits(self) -> NDArray[np.float64]:
+        """[lengths, columns + 1], the last for whole rows."""
+        bits = _entropies(_hashes(np.where(self._clocks, 0, self._sample)))
+        in_rows = bits[:, :-2].sum(1)
+        is_open = bits[0, -1] >= _measurable_bits(len(self._sample))
+        bits[:, -1] = in_rows if is_open else np.minimum(bits[:, -1], in_rows)
+        return bits
+
+    @cached_property
+    def _rate(self) -> float:
+        offsets = self.sheet.offsets
+        wanted = min(max(_WINDOWS_AN_EPISODE * (len(offsets) - 1), _FEWEST_WINDOWS), _MOST_WINDOWS)
+        marked = int((self._bits[np.isin(_LENGTHS, _MARKED_LENGTHS)] >= _FEWEST_BITS).sum())
+        return min(1.0, wanted / max(1, marked * int(offsets[-1])))
+
+    def _scan(self) -> tuple[dict[str, list[tuple[NDArray[Any], ...]]], Digests, Digests]:
+        """By family, parts of the kept windows' hashes, rows and bits. Then [E] hashes of the whole
+        episodes, and of their first rows."""
+        offsets, size = self.sheet.offsets, max(_BLOCK_CELLS // self._width, 512)
+        limit = np.uint64(min(int(self._rate * 2**64), 2**64 - 1))
+        found: dict[str, list[tuple[NDArray[Any], ...]]] = {}
+        episodes, first_rows = np.zeros((2, len(offsets) - 1), np.uint64)
+        for start in range(0, offsets[-1], size):
+            cells = self.sheet.cells(slice(start, start + size + _LENGTHS[-1] - 1))
+            hashes = _hashes(np.where(self._clocks, 0, cells))
+            for length, bits, windows in zip(_LENGTHS, self._bits, _windows(hashes), strict=True):
+                if length not in _MARKED_LENGTHS:
+                    continue
+                rows, columns = np.nonzero((windows[:size] <= limit) & (bits >= _FEWEST_BITS))
+                parts, is_whole = (
+                    (windows[rows, columns], start + rows, bits[columns]),
+                    columns == len(bits) - 1,
+                )
+                for name, own in ((f"{length} of a column", ~is_whole), (f"{length} rows", is_whole)):
+                    found.setdefault(name, []).append(tuple(part[own] for part in parts))
+            hashes = hashes[:size]
+            rows = start + np.arange(len(hashes))
+            numbers = np.searchsorted(offsets, rows, "right") - 1
+            places = (rows - offsets[numbers]).astype(np.uint64)
+            np.add.at(episodes, numbers, _mixed(hashes[:, -1] + _mixed(hashes[:, -2] + places)))
+            first_rows[numbers[places == 0]] = hashes[places == 0, -1]
+        return found, episodes, first_rows
+
+    def _marks(self, hashes: Digests, rows: NDArray[np.int64], bits: NDArray[np.float64]) -> NDArray[np.void]:
+        order = np.lexsort((rows, hashes))
+        hashes, rows, bits = hashes[order], rows[order], bits[order]
+        episodes = np.searchsorted(self.sheet.offsets, rows, "right")
+        is_new = np.diff(hashes, prepend=~hashes[:1]) != 0
+        firsts, marks = np.flatnonzero(is_new), np.empty(int(is_new.sum()), MARK)
+        marks["count"] = np.bincount(np.cumsum(is_new) - 1, is_new | (np.diff(episodes, prepend=0) != 0))
+        marks["row"], marks["bits"] = rows[firsts], bits[firsts].clip(0, 255)
+        marks["digest"] = self._keyed(hashes[firsts].astype("<u8").view("V8").tolist())[:, 0]
+        return marks[np.argsort(marks["digest"])]
+
+    def _names(self, names: Names, first_rows: Digests) -> tuple[NameColumn, NDArray[np.void]]:
+        firsts = dict(zip(reversed(names.values), range(len(names.values) - 1, -1, -1), strict=True))
+        episodes, keyed = np.array(list(firsts.values())), self._keyed(map(_encoded, firsts), words=3)
+        table = np.zeros(len(firsts), NAME)
+        table["digest"], table["row"] = keyed[:, 0], _short(keyed[:, 1] + first_rows[episodes])
+        if names.steps is not None:
+            first, last = names.steps[episodes].T
+            intervals = np.diff(self.sheet.offsets)[episodes] - 1
+            following = last + np.where(intervals, (last - first) / np.maximum(intervals, 1), 1)
+            for name, steps in (("first", first), ("next", following)):
+                table[name] = _short(keyed[:, 2] + _mixed((steps + 0.0).view(np.uint64)))
+        numbered = [match for match in map(_NUMBERED.fullmatch, firsts) if match]
+        are_numbered = len(numbered) == len(firsts)
+        # Measured over many rows, so that arms which take turns, or sorted rows, count for nothing.
+        row_bits = _entropies(first_rows[:_SAMPLED_ROWS, None])[-1, 0] / _LENGTHS[-1]
+        column = NameColumn(
+            column=names.column,
+            names_people=names.names_people,
+            names_episodes=names.names_episodes,
+            is_counter=are_numbered and min(int(match[2]) for match in numbered) <= len(firsts),
+            is_numeric=are_numbered and not any(match[1] for match in numbered),
+            has_steps=names.steps is not None,
+            row_bits=float(row_bits),
+        )
+        return column, table[np.argsort(table["digest"])]
+
+    def _keyed(self, messages: Iterable[bytes], words: int = 1) -> Digests:
+        """[messages, words]"""
+        keyed, digests = hashlib.blake2b(key=self.key, digest_size=8 * words), bytearray()
+        for message in messages:
+            (own := keyed.copy()).update(message)
+            digests += own.digest()
+        return np.frombuffer(digests, "<u8").reshape(-1, words)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _hashes(cells: NDArray[Any]) -> Digests:
+    """[rows, columns + 1] of each cell, then of each row without its feedback, in any order of columns."""
+    cells = cells.astype(np.float64) + 0.0  # turns -0.0 into 0.0
+    cells[np.isnan(cells)] = np.nan  # which has many bit patterns
+    hashes = _mixed(cells.view(np.uint64))
+    return np.column_stack([hashes, _mixed(hashes[:, :-1].sum(1, dtype=np.uint64))])
+
+
+def _windows(hashes: Digests) -> Iterator[Digests]:
+    """For each of the lengths, [rows - length + 1, columns] hashes of the window that starts at each row."""
+    yield hashes
+    for half, factor in zip(
+        _LENGTHS[:-1], _mixed(_LENGTHS[:-1].astype(np.uint64)) | np.uint64(1), strict=True
+    ):
+        yield (hashes := hashes[:-half] * factor + hashes[half:])
+
+
+def _entropies(hashes: Digests) -> NDArray[np.float64]:
+    """[lengths, columns]: -log2 of the chance that two windows are alike.
+
+    It is measured while windows repeat often. From there on, each further row adds what the last ones did.
+    """
+    bits, gain = np.zeros((len(_LENGTHS), hashes.shape[1])), np.zeros(hashes.shape[1])
+    for level, windows in enumerate(_windows(hashes)):
+        before, added = (bits[level - 1], _LENGTHS[level - 1]) if level else (0.0, 1)
+        measured = _collision_bits(windows)
+        is_open = (measured >= _measurable_bits(len(windows))) & (level > 0)
+        bits[level] = np.where(is_open, np.maximum(before + gain * added, measured), measured)
+        gain = np.maximum(bits[level] - before, 0) / added
+    return bits
+
+
+def _collision_bits(windows: Digests) -> NDArray[np.float64]:
+    """[columns], as if there were one more pair of equal windows than there is."""
+    ordered, rows = np.sort(windows.T), np.arange(len(windows))
+    is_new = np.diff(ordered, prepend=~ordered[:, :1]) != 0
+    pairs = (rows - np.maximum.accumulate(rows * is_new, 1)).sum(1)
+    return np.asarray(np.log2((math.comb(len(rows), 2) + 1) / (pairs + 1)))
+
+
+def _measurable_bits(rows: int) -> float:
+    return math.log2((math.comb(rows, 2) + 1) / (_REPEATS_BY_CHANCE * rows + 3))
+
+
+def _short(hashes: Digests) -> Digests:
+    return _mixed(hashes) >> np.uint64(48)
+
+
+def _mixed(values: Digests) -> Digests:
+    """SplitMix64."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    return values ^ (values >> np.uint64(31))
