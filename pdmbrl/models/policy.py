@@ -53,7 +53,7 @@ class Policy(nn.Module):
         self.observations, self.actions, self.schema = observations, actions, observations.schema
         self.actor, self.prior, self.reach, self.exploration = actor, prior, reach, exploration
         self.advice = advice
-        whole = self.schema.action_space.whole_columns() if self.schema.action_space else []
+        whole = set(self.schema.action_space.whole_columns() if self.schema.action_space else ())
         self._is_whole = [place in whole for place in range(len(self.schema.actions))]
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.models.predicting import labels_of
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.structure import Structure
 
@@ -14,7 +15,7 @@ from pdmbrl.tasks.structure import Structure
 def observed_columns(observation: Any, schema: Schema) -> Any:
     """An environment's observation as [columns], or a batch as [rows, columns]. Anything else, as it is."""
     space = schema.observation_space
-    if space is None or _is_flattened(observation, space):
+    if space is None or (not space.is_nested and _is_columns(observation, space)):
         return observation
     if (columns := space.rows(observation)) is not None:
         return columns
@@ -55,9 +56,11 @@ def own_actions(actions: np.ndarray, schema: Schema, one_for_each_row: bool) -> 
     return values
 
 
-def _is_flattened(observation: Any, space: Structure) -> bool:
-    """Only their type tells one-hot columns from a batch of as many discrete values."""
-    if space.is_nested or not space.parts[0].one_hot or isinstance(observation, Mapping):
+def _is_columns(observation: Any, space: Structure) -> bool:
+    """Whether it is a table, or one-hot. Only its type tells that from a batch of as many discrete values."""
+    if labels_of(observation) is not None:
+        return True
+    if not space.parts[0].one_hot:
         return False
     array = np.asarray(observation)
     return array.dtype.kind == "f" and array.shape[-1:] == (space.width,)

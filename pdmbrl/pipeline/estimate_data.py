@@ -11,6 +11,7 @@ from pdmbrl.data.roles import listed
 from pdmbrl.data.trajectories.checks import check_for_training
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.estimates.aside import Coins
 from pdmbrl.pipeline.aside import split_digest
 from pdmbrl.pipeline.columns import refuse_unlisted_actions
@@ -19,6 +20,7 @@ from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.recognition import READING_KEYS, trajectory_sheets
 from pdmbrl.pipeline.resets import without_resets
+from pdmbrl.pipeline.structures import with_parts_as_in
 from pdmbrl.pipeline.training_units import refuse_training_units
 from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.runs.lifecycle import Start
@@ -44,7 +46,10 @@ class EstimateData:
             raise UserError(f"Add dataset=FILE, with logs that {first.folder.path} was not trained on.")
         if config.dataset is None and given is None and first.start and first.start.facts.get("in_memory"):
             raise UserError(f"{first.folder.path} was given its data from Python. Pass it again as data=...")
-        reading = _reading(config, first, given)
+        reading, schema = _reading(config, first, given), first.policy.schema
+        given = with_tuples_in_parts(
+            given, schema.observation_space, schema.action_space, reading.columns or {}
+        )
         data = read_for_estimate(reading, given, resumed, first.start)
         sheets = trajectory_sheets(data, reading)
         coins = {_aside_by(run, data, sheets) for run in runs}
@@ -53,8 +58,10 @@ class EstimateData:
         check_for_training(data, None, needs_transitions=False)
         if first.unit == "user" and data.owners is None:
             warn(f"{first.folder.path} protects owners, but {data.source} names none. Set columns.user.")
-        records = Records(without_resets(_in_order(data, first.policy.schema), first.world.spaces.task()))
-        refuse_unlisted_actions(records.data, first.policy.schema)
+        records = Records(
+            without_resets(_in_order(with_parts_as_in(data, schema), schema), first.world.spaces.task())
+        )
+        refuse_unlisted_actions(records.data, schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)
         return cls(records, sheets, content_digest(data), toss is not None)

@@ -18,6 +18,8 @@ from pdmbrl.pipeline.columns import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.recognition import share_records
 from pdmbrl.pipeline.resets import without_resets
+from pdmbrl.pipeline.structures import with_parts_as_in
+from pdmbrl.tasks.matching import sides_of
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
 from pdmbrl.world.public import PublicSources
@@ -60,10 +62,11 @@ def public_caveats(public: PublicConfig) -> list[str]:
 
 
 def _simulator(env_id: str, private: Trajectories, schema: Schema) -> Task:
-    task = load_task(env_id).seen_as(private.observation_dim)
+    task = load_task(env_id).seen_as(*sides_of(schema), private.source)
     _check_sizes(f"public.env={env_id}", task, private)
     if any(column.has_names or column.values is None for column in schema.categories.values()) or any(
-        column.has_names or (task.action_counts and not column.is_category) for column in schema.actions
+        column.has_names or (place in task.actions.choices() and not column.is_category)
+        for place, column in enumerate(schema.actions)
     ):
         raise UserError(
             f"public.env={env_id} takes and gives numbers, so categories and discrete actions must be listed "
@@ -97,7 +100,7 @@ def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema)
             f"public.dataset={name} holds records of the private data, {private.source}, and nothing that is "
             "taken as public is protected. Give logs that share no record with it, or leave the key out."
         )
-    logs = _in_order_of(logs, private)
+    logs = _in_order_of(with_parts_as_in(logs, schema), private)
     refuse_unlisted_actions(logs, schema)
     if not logs.has_next.any():
         raise UserError(

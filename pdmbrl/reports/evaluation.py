@@ -139,7 +139,8 @@ def _predicted(policy: Policy, observations: NDArray[Any], memory: Any) -> tuple
     """With the actions as rows, which the task turns into its own."""
     actions, memory = policy.predict(observations, memory)
     space = policy.schema.action_space
-    return np.asarray(space.columns(actions) if space and space.is_declared else actions), memory
+    rows = space.columns(actions) if space and space.is_declared else actions
+    return np.asarray(rows).reshape(len(observations), -1), memory
 
 
 def _check_fit(policy: Policy, task: Task) -> None:

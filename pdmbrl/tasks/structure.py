@@ -15,7 +15,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.config import limits
 
-MAX_NESTING, MAX_ENTRIES = 16, 65_536
+MAX_NESTING, MAX_PARTS, MAX_ENTRIES = 16, 4096, 65_536
 # float32 holds every whole number up to this.
 _EXACT = 2**24
 
@@ -57,8 +57,10 @@ class Part(_Public):
                 raise ValueError(f"a discrete part does not have from 1 to {limits.MAX_VALUES:,} values")
         if self.one_hot and not self.has_one_hot:
             raise ValueError(f"a {self.kind} is not one-hot")
+        if not self.low and self.is_whole:
+            raise ValueError("whole numbers have no bounds")
         try:
-            if self.space.shape != self.shape:
+            if self.low and self.space.shape != self.shape:
                 raise ValueError(f"a {self.kind} has another shape")
         except (AssertionError, OverflowError, TypeError) as error:
             raise ValueError(f"Gymnasium refuses it: {error}") from error
@@ -147,7 +149,7 @@ class Part(_Public):
 class Structure(_Public):
     """A space's `parts`, in its own order, and where their columns lie in a row."""
 
-    parts: Annotated[tuple[Part, ...], Field(min_length=1, max_length=MAX_ENTRIES)]
+    parts: Annotated[tuple[Part, ...], Field(min_length=1, max_length=MAX_PARTS)]
     places: Annotated[tuple[int, ...], Field(max_length=MAX_ENTRIES)] = ()
     """The place in a row of each column of each part. Empty if they lie in that order."""
     as_vector: bool = False
@@ -157,6 +159,8 @@ class Structure(_Public):
     def _is_a_tree(self) -> Self:
         if sum(part.size for part in self.parts) > MAX_ENTRIES:
             raise ValueError(f"it has more than {MAX_ENTRIES:,} entries")
+        if len({bool(part.low) for part in self.parts}) > 1:
+            raise ValueError("only some of its parts have bounds")
         if self.places and (len(self.places) != self.width or sorted(self.places) != list(range(self.width))):
             raise ValueError("its places are not one for each column")
         self.nested(self.parts)

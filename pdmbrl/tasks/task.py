@@ -49,23 +49,11 @@ class Task:
     flattens: Structure | None = None
     """The parts that a wrapper of the user's has made one vector of."""
 
-    @property
-    def action_counts(self) -> tuple[int, ...]:
-        return tuple(map(len, self.actions.choices().values()))
-
-    def seen_as(
-        self,
-        observations: Side | int,
-        actions: Side | None = None,
-        whose: str = "",
-        or_by_place: bool = False,
-    ) -> "Task":
+    def seen_as(self, observations: Side, actions: Side, whose: str, or_by_place: bool = False) -> "Task":
         """With its columns where those of some data or of a policy are, which `whose` names.
 
         Names that do not match are refused, unless columns may then be taken `or_by_place`.
         """
-        observations = Side(observations) if isinstance(observations, int) else observations
-        actions = actions or Side(self.action_dim)
         if or_by_place:
             with suppress(MismatchError):
                 return self.seen_as(observations, actions, whose)
