@@ -18,18 +18,27 @@ from pdmbrl.tasks.task import load_task
 
 # A sample has about 10,000 steps, so these are some fifty epochs. The policy only shows that the run ends.
 MODEL, POLICY = pdmbrl.ModelConfig(rounds=2000), pdmbrl.PolicyConfig(updates=500)
+# The samples have no time-outs, and their next observations are part of what is measured.
+COLUMNS = {"ends": "breaks", "final_obs": "keep"}
 
 
 def figures(sample: Path, work: Path) -> dict[str, object]:
     env, data, run = (
         D4RL_ENVS[sample.name.split("-")[0]],
-        pdmbrl.load_trajectories(sample),
+        pdmbrl.load_trajectories(sample, COLUMNS),
         work / sample.stem,
     )
     rule = load_task(env).terminated
     ruled = rule(torch.tensor(data.next_observations)).numpy() if rule else False
     config = pdmbrl.TrainConfig(
-        dataset=str(sample), env=env, method="mopo", model=MODEL, policy=POLICY, out=str(run), resume=True
+        dataset=str(sample),
+        columns=COLUMNS,
+        env=env,
+        method="mopo",
+        model=MODEL,
+        policy=POLICY,
+        out=str(run),
+        resume=True,
     )
     pdmbrl.train(config)
     return {

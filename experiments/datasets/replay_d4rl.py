@@ -44,7 +44,8 @@ def main() -> None:
     args = parser.parse_args()
     print("file, steps, differing, v4 closer, v4 error there, v5 error there, v4 bad rewards, v5 bad rewards")
     for path in args.files:
-        data, task = load_trajectories(path), D4RL_ENVS[path.name.partition("-")[0]]
+        data = load_trajectories(path, {"ends": "breaks", "final_obs": "keep"})
+        task = D4RL_ENVS[path.name.partition("-")[0]]
         (v4, v4_rewards), (v5, v5_rewards) = (
             replay_errors(data, f"{task}-v{v}", args.stride) for v in (4, 5)
         )

@@ -12,7 +12,8 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.names import listed as listed
 from pdmbrl.data.names import natural_key as natural_key
 from pdmbrl.data.names import normalise as normalise
-from pdmbrl.data.people import find_owner
+from pdmbrl.data.people import find_owner, sign_of
+from pdmbrl.tasks.column_names import NO_OBSERVATION as NO_OBSERVATION
 
 ColumnMapping: TypeAlias = Mapping[str, str | Sequence[str]]
 Candidates: TypeAlias = dict[str, list[tuple[str, str]]]
@@ -44,8 +45,6 @@ BORROWED_SPELLINGS = {
 }
 VECTOR_ROLES = ("obs", "action", "next_obs")
 ABSENT = "none"
-NO_OBSERVATION = "no_observation"
-"""The column of zeros that stands in where decisions were made without observing anything."""
 
 # A bare `start` is too common a column name to be read unasked.
 _ROLE_OF = {word: role for role, words in SPELLINGS.items() for word in words.split() if word != "start"}
@@ -212,15 +211,14 @@ def assign_roles(
     chosen |= vocabulary.arrange(source, candidates, kind)
     if chosen.get("episode") == ["eps_id"] and "t" in names and "t" not in taken:
         chosen.setdefault("step", ["t"])  # Outside RLlib, a `t` may be anything.
-    spelt_out = {pattern for value in (mapping or {}).values() for pattern in _patterns(value, names)}
-    if seeks_owner and (owner := find_owner(source, names, chosen, spelt_out)):
-        chosen["user"] = owner
     taken = {name for group in chosen.values() for name in group}
     unused = [name for name in names if name not in taken]
     _refuse_misspellings(source, unused, taken, kind, vocabulary.guarded(chosen), vocabulary.required)
     # A column that is left over may be an observation under another name.
     lacks_only_obs = "action" in chosen and not chosen.get("obs") and not chosen.get("next_obs")
-    if lacks_only_obs and ("obs" in chosen or all(normalise(name) == "id" for name in unused)):
+    if lacks_only_obs and (
+        "obs" in chosen or all(normalise(name) == "id" or sign_of(name) for name in unused)
+    ):
         chosen["obs"] = [NO_OBSERVATION]
     for role, meaning in vocabulary.required.items():
         if not chosen.get(role):
@@ -230,6 +228,9 @@ def assign_roles(
                 f"{listed(names) or 'nothing'}. Name yours with columns.{role}=NAME"
                 + (", or set columns.obs=none if there are none." if lacks_only_obs else ".")
             )
+    spelt_out = {pattern for value in (mapping or {}).values() for pattern in _patterns(value, names)}
+    if seeks_owner and (owner := find_owner(source, names, chosen, spelt_out)):
+        chosen["user"], unused = owner, [name for name in unused if name not in owner]
     return Roles({role: group for role, group in chosen.items() if group}, unused)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.tasks.column_names import places_by_name
+from pdmbrl.tasks.column_names import NO_OBSERVATION, places_by_name
 from pdmbrl.tasks.schema import Column, Schema
 
 
@@ -25,6 +25,8 @@ def labels_of(observation: Any) -> list[Any] | None:
 def coded_frames(observation: Any, schema: Schema) -> np.ndarray:
     """Float32 [columns] or [rows, columns], with NaN for what is missing."""
     columns = schema.observations
+    if [column.name for column in columns] == [NO_OBSERVATION]:
+        return np.zeros((*_batch_shape(observation), 1), np.float32)
     if (labels := labels_of(observation)) is not None:
         parts = _named_parts(observation, labels, columns)
     else:
@@ -40,6 +42,13 @@ def coded_frames(observation: Any, schema: Schema) -> np.ndarray:
         parts = [table[..., index] for index in range(len(columns))]
     coded = (column.codec.encode(part) for column, part in zip(columns, parts, strict=True))
     return np.stack(np.broadcast_arrays(*coded), -1)
+
+
+def _batch_shape(observation: Any) -> tuple[int, ...]:
+    """() for one row and (rows,) for a batch, whatever their columns."""
+    if isinstance(observation, Mapping):
+        return max((np.shape(values)[:1] for values in observation.values()), default=())
+    return tuple(np.shape(observation)[:-1][:1])
 
 
 def _named_parts(table: Any, labels: list[Any], columns: tuple[Column, ...]) -> list[np.ndarray]:

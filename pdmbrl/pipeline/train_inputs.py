@@ -12,6 +12,7 @@ from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline.inputs import Dataset, content_digest, load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.public_inputs import read_public
+from pdmbrl.pipeline.resets import check_final_observations
 from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.codec import listed_values
@@ -60,14 +61,21 @@ class TrainInputs:
         digests |= own.checked_digests(spaces, dataset.task if dataset else spaces.task())
         if edition in (None, EDITION):  # A run that an earlier release began is paid for, and must go on.
             own.check_reward(config.reward_formula, spaces, dataset.task if dataset else spaces.task())
-            if world is None and dataset and config.reward_formula:
-                Formula(config.reward_formula, _with_found_names(dataset))
+            if world is None and dataset:
+                _check_against_records(config, own, dataset)
         if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
             _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.
         public = read_public(config, dataset) if dataset and world is None else None
         if public and public.logs:
             digests["public.dataset"] = content_digest(public.logs)
         return cls(dataset, world, reward, public, spaces, digests)
+
+
+def _check_against_records(config: TrainConfig, own: OwnParts, dataset: Dataset) -> None:
+    formula = Formula(config.reward_formula, _with_found_names(dataset)) if config.reward_formula else None
+    if method_named(config.method).learns_dynamics:
+        functions = [name for name in own.given() if name in ("reward_fn", "termination_fn")]
+        check_final_observations(dataset.records.data, bool(formula and formula.looks_ahead), functions)
 
 
 def checked_keys(config: TrainConfig, own: OwnParts) -> list[str]:

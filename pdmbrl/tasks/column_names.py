@@ -8,6 +8,9 @@ from pdmbrl.common.text import one_line
 from pdmbrl.config.limits import MAX_NAME_LENGTH
 from pdmbrl.tasks.spelling import BLANKS, folded
 
+NO_OBSERVATION = "no_observation"
+"""The column of zeros that stands in where decisions were made without observing anything."""
+
 
 def places_by_name(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]:
     """Where each wanted name is, letter case and spacing aside. None unless exactly one column fits it."""

@@ -67,6 +67,7 @@ class Formula:
         if len(text) > MAX_FORMULA_LENGTH:
             raise _error(f"is longer than the limit of {MAX_FORMULA_LENGTH:,} characters. Shorten it")
         self._quoted: dict[str, str] = {}
+        self.looks_ahead = False
         try:
             source = re.sub(r"`([^`]*)`", self._stand_in, text)
             tree = ast.parse(" ".join(source.replace("\N{MINUS SIGN}", "-").split()), mode="eval")
@@ -152,7 +153,7 @@ class Formula:
             case ast.Name(id=name):
                 parts = {_OBSERVED: schema.observations, _TAKEN: schema.actions}
             case ast.Attribute(value=ast.Name(id="next"), attr=name):
-                parts = {_NEXT: schema.observations}
+                parts, self.looks_ahead = {_NEXT: schema.observations}, True
             case _:
                 raise _error("names something that is no column. Write COLUMN, or next.COLUMN")
         name = self._quoted.get(name, name)

@@ -6,7 +6,7 @@ cells.labels("user"), cells.flags("label"), cells.numbers("label")
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_columns, check_unpacked
+from pdmbrl.data.people import sign_of
 from pdmbrl.data.tables.cells import Cells, DecimalMark, decimal_mark
 from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING, explained, is_also_utf8, text_file
 from pdmbrl.data.tables.delimited import Delimited
@@ -135,7 +136,7 @@ def table_from_arrow(arrow_table: pa.Table, source_name: str, reading: Reading =
     """A table in memory, read as the same table in a Parquet file is. `source_name` names it in messages."""
 
     def pieces(names: list[str]) -> Pieces:
-        chosen, rows = arrow_table.select(names), _batch_rows(names)
+        chosen, rows = _select(arrow_table, names), _batch_rows(names)
         return ((chosen.slice(first, rows), None) for first in range(0, chosen.num_rows, rows))
 
     return Table(source_name, _own_names(arrow_table.schema), arrow_table.num_rows, pieces, reading)
@@ -149,8 +150,24 @@ def _unpacked_bytes(stored: pq.FileMetaData) -> int:
 
 
 def _own_names(schema: pa.Schema) -> list[str]:
-    """Without the index that pandas adds."""
-    return [name for name in schema.names if not name.startswith("__index_level")]
+    """Without the index that pandas adds, and with nested fields that suggest a person: `infos.user_id`."""
+    names = [name for name in schema.names if not name.startswith("__index_level")]
+    return names + [name for name in _nested_names(schema) if sign_of(name) and name not in schema.names]
+
+
+def _nested_names(fields: Iterable[pa.Field], parent: str = "") -> Iterator[str]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _nested_names(field.type, f"{parent}{field.name}.")
+        elif parent:
+            yield parent + field.name
+
+
+def _select(table: pa.Table, names: list[str]) -> pa.Table:
+    flat, stored = table, set(table.column_names)
+    while not stored.issuperset(names) and any(map(pa.types.is_struct, flat.schema.types)):
+        flat = flat.flatten()
+    return pa.table([(table if name in stored else flat)[name] for name in names], names)
 
 
 def _batch_rows(names: list[str]) -> int:
@@ -164,4 +181,4 @@ def _parquet_batches(path: Path, most_rows: int, names: list[str]) -> Iterator[t
         for batch in parquet.iter_batches(
             min(most_rows, _batch_rows(names)), columns=names, use_threads=False
         ):
-            yield pa.Table.from_batches([batch]), None
+            yield _select(pa.Table.from_batches([batch]), names), None

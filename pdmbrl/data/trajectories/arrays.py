@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.roles import listed, normalise
-from pdmbrl.data.trajectories.array_roles import array_roles
+from pdmbrl.data.roles import NO_OBSERVATION, listed, normalise
+from pdmbrl.data.trajectories.array_roles import array_roles, refuse_sole_owner
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episodes
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
+from pdmbrl.data.trajectories.group_owners import with_inherited_owner
 from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.nested import stored_structure
@@ -25,6 +26,7 @@ from pdmbrl.data.trajectories.steps import (
     Steps,
     ends_from_lengths,
 )
+from pdmbrl.data.trajectories.unobserved import stand_in_for
 from pdmbrl.data.trajectories.vectorised import AXES_HINT, refuse_time_major, separate_environments
 
 Parts: TypeAlias = dict[str, list[Field]]
@@ -44,7 +46,8 @@ def read_fields(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
         return read_arrays(source, stored, layout)
 
     def episode(group: str) -> Episode:
-        return Episode(repr(group), tuple(groups[group]), lambda name: stored[f"{group}/{name}"])
+        own = Episode(repr(group), tuple(groups[group]), lambda name: stored[f"{group}/{name}"])
+        return with_inherited_owner(source, own, group, layout, {})
 
     return read_episodes(source, list(map(episode, groups)), layout)
 
@@ -53,6 +56,8 @@ def read_arrays(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
     """Read arrays with one row a step, with a leading episode axis, or from a vectorised buffer."""
     names = [name for name, field in stored.items() if field.shape and name not in _STRUCTURE_KEYS]
     roles = array_roles(source, names, layout)
+    refuse_sole_owner(source, [name for name, field in stored.items() if not field.shape], layout)
+    stored = {NO_OBSERVATION: stand_in_for(stored[roles.names["action"][0]]), **stored}
     parts = {role: [stored[name] for name in group] for role, group in roles.names.items()}
     for role, fields in parts.items():
         if role not in NUMBER_ROLES and len(fields) > 1:

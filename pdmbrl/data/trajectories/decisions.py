@@ -43,6 +43,8 @@ def one_episode_a_row(steps: Steps) -> Flags:
     unmarked = f"{steps.source} does not say where its episodes end"
     if len(steps) < _FEWEST_ROWS:
         raise UserError(f"{unmarked}, and is too short to show whether its rows belong together. {_REMEDY}")
+    if "outcome" in steps.values and np.isnan(steps.values["outcome"]).any():
+        raise UserError(f"{unmarked}, and only some of its rows have an outcome. {_REMEDY}")
     if lag := _lag_of_dependence(steps.values["obs"][:_MOST_ROWS, :_MOST_COLUMNS]):
         rows = "the row before" if lag == 1 else f"those {lag:,} rows before"
         raise UserError(f"{unmarked}, and its observations depend on {rows}. {_REMEDY}")

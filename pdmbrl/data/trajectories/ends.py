@@ -291,6 +291,7 @@ def _refuse_changes_of_owner(steps: Steps, ends: Flags) -> None:
             key = "breaks" if "next_obs" in steps.values else "marks"
             remedy += (
                 f", and keep its rows together. To read each owner's rows in one run, set columns.ends={key}"
+                ", or if each row is one decision, columns.episode_length=1"
             )
         place = steps.where(changes, offset=1)
         raise UserError(

@@ -28,8 +28,8 @@ from pdmbrl.data.trajectories.unobserved import refuse_unobserved_episodes
 from pdmbrl.tasks.envs import installed_version
 
 
-def assemble(steps: Steps, layout: Layout, env: str | None, collected: bool) -> Trajectories:
-    """`env` defaults to the one that the data names. `collected` data has the fields of `collect`."""
+def assemble(steps: Steps, layout: Layout, env: str | None, known_writer: bool) -> Trajectories:
+    """`env` defaults to the one that the data names. A `known_writer` stores true final observations."""
     env_id = installed_version(steps.recorded_env_id) if steps.recorded_env_id else None
     env = env if env and env.lower() != "none" else env_id
     ends = find_ends(steps, layout, env)
@@ -40,7 +40,8 @@ def assemble(steps: Steps, layout: Layout, env: str | None, collected: bool) -> 
     gaps = find_gaps(steps, ends, layout.interval)
     _warn_of_gaps(steps, gaps)
     lasts = ends if filler is None else ~filler.dropped & (ends | on_next_row(filler.dropped & ~filler.final))
-    steps.values["stored_next"] = steps.stored_next() & ~unvouched_rows(steps, lasts, layout, env, collected)
+    unvouched = unvouched_rows(steps, lasts, layout, env, known_writer)
+    steps.values["stored_next"] = steps.stored_next() & ~unvouched
     _add_next_observations(steps, lasts | ends | gaps)
     if filler is None:
         _refuse_missing_values(steps)

@@ -13,21 +13,22 @@ from pdmbrl.data.trajectories.steps import Steps, on_previous_row
 from pdmbrl.tasks.envs import family
 from pdmbrl.tasks.termination import rule_of
 
-_COLLECTED_ARRAYS = {
+_SHARED_ARRAYS = {
     "obs": ["observations"],
     "action": ["actions"],
     "reward": ["rewards"],
     "next_obs": ["next_observations"],
-    "terminated": ["terminals"],
     "truncated": ["timeouts"],
 }
 _KEY = "columns.final_obs"
 
 
-def is_collected(steps: Steps) -> bool:
-    """Whether the fields are just those that `pdmbrl collect` writes."""
-    if steps.kind != "column":
-        return steps.names == _COLLECTED_ARRAYS and steps.recorded_env_id is not None
+def has_known_writer(steps: Steps) -> bool:
+    """Whether the fields are just those of `pdmbrl collect`, or of a Stable-Baselines3 replay buffer."""
+    if steps.names == _SHARED_ARRAYS | {"done": ["dones"]}:
+        return "stop" in steps.values
+    if steps.names == _SHARED_ARRAYS | {"terminated": ["terminals"]}:
+        return steps.recorded_env_id is not None
     vectors = {
         role: [f"{role}_{index}" for index in range(len(steps.names.get(role, ())))]
         for role in ("obs", "action", "next_obs")
@@ -36,7 +37,7 @@ def is_collected(steps: Steps) -> bool:
     return list(steps.names.items()) == [(role, vectors.get(role, [role])) for role in order]
 
 
-def unvouched_rows(steps: Steps, lasts: Flags, layout: Layout, env: str | None, collected: bool) -> Flags:
+def unvouched_rows(steps: Steps, lasts: Flags, layout: Layout, env: str | None, known_writer: bool) -> Flags:
     """[N] those of `lasts`, the last steps of episodes, whose stored next observation is not to be used."""
     doubted = lasts & steps.stored_next()
     if layout.final_obs == "drop":
@@ -47,7 +48,7 @@ def unvouched_rows(steps: Steps, lasts: Flags, layout: Layout, env: str | None, 
     if by_format or layout.final_obs == "keep" or layout.reading.lenient:
         return np.zeros_like(lasts)
     ruled, fallen = _by_the_rule(steps, doubted, env)
-    if collected:
+    if known_writer:
         _refuse_first_states(steps, doubted & ~ruled, lasts)
         return ruled & ~fallen
     doubted &= ~fallen
@@ -80,7 +81,7 @@ def _by_the_rule(steps: Steps, rows: Flags, env: str | None) -> tuple[Flags, Fla
 
 
 def _refuse_first_states(steps: Steps, rows: Flags, lasts: Flags) -> None:
-    """A log from elsewhere may have the fields of a collected one."""
+    """A log from elsewhere may have the fields of a known writer."""
     reached, observations = steps.values["next_obs"][rows], steps.values["obs"]
     found = np.zeros_like(rows)
     if (reached % 1).any():

@@ -16,7 +16,7 @@ from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.demo import demo_by_name
 from pdmbrl.data.trajectories.episodes import assemble
-from pdmbrl.data.trajectories.final_observations import is_collected
+from pdmbrl.data.trajectories.final_observations import has_known_writer
 from pdmbrl.data.trajectories.formats import FILE_KINDS, read_steps
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.memory import SOURCE
@@ -74,10 +74,10 @@ def load_trajectories(
             return validated(found) if name is None else found
         steps = read_steps(found, layout)
         pa.default_memory_pool().release_unused()
-        collected = is_collected(steps)
+        known_writer = has_known_writer(steps)
         if name is not None and name in D4RL_NAMES:
             steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
-        return assemble(steps, layout, env, collected)
+        return assemble(steps, layout, env, known_writer)
 
 
 def _find(name: str) -> Path | Trajectories:

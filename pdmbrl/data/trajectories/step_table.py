@@ -17,11 +17,13 @@ from pdmbrl.data.tables.cells import Cells, describe_row
 from pdmbrl.data.tables.step_forms import step_forms
 from pdmbrl.data.tables.table import Table, open_table
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers
+from pdmbrl.data.trajectories.decisions import refuse_repeated_identifiers
 from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.named_values import NamedValues
 from pdmbrl.data.trajectories.numbering import order_by_episode
 from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, NUMBER_ROLES, SCALAR_ROLES, Steps, Values
+from pdmbrl.data.trajectories.unobserved import with_stand_in
 from pdmbrl.data.trajectories.vectorised import separate_environments
 
 _KEY_FOR_NAMES = {
@@ -40,6 +42,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
     if layout.axes is not None:
         raise UserError(f"{table.source} is a table, which has no axes to order. Remove columns.axes.")
     roles = layout.roles(table.source, table.names, "column")
+    table = with_stand_in(table, roles.names)
     numbers = _Numbers(_named_columns(roles.names, layout))
     values, labels, discrete = _read_columns(table, roles.names, numbers)
     lines = values.pop("line", None)
@@ -58,6 +61,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
         separate_environments(steps, layout.envs)
     if "episode" in values:
         order_by_episode(steps, layout)
+    refuse_repeated_identifiers(table, roles.unused, steps, layout)
     return steps
 
 
