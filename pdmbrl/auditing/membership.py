@@ -73,7 +73,9 @@ def _errors(world: WorldModel, records: Records) -> Vector:
     """[units]: the mean squared error in the next step, or for a clone in the action, in its own scale."""
     data, blocks = coded_records(records, world).data, []
     steps = records.steps(records.teaching_rows if world.dynamics else None)
-    for rows in drawn_rows(steps, rows_worth_drawing(world, _STEPS_PER_UNIT), np.random.default_rng(0)):
+    for rows in drawn_rows(
+        steps, rows_worth_drawing(world, _STEPS_PER_UNIT), np.random.default_rng(0), world
+    ):
         if world.dynamics is None:
             states, actions = (
                 on_device(part[rows.ravel()], world) for part in (data.observations, data.actions)

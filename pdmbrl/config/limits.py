@@ -17,6 +17,14 @@ MAX_NETWORKS = 1024
 """Networks in an ensemble: its members, times its snapshots, times twice its draws."""
 MAX_WEIGHTS = 500_000_000
 """Weights of all of an ensemble's networks together, as `count_weights` counts them."""
+MAX_INPUTS = 10_000
+"""Of the dynamics: a state with its history, and an action. Each value of a discrete one is an input."""
+MAX_CATEGORY_VALUES = 65_536
+"""Listed values of all categories together."""
+MAX_EFFECTS = 10_000_000
+"""Entries in the table of each discrete action's effect at each value of a category."""
+MOST_CORRELATED = 768
+"""Past this many values, their correlations are not measured or used. That would cost their square."""
 
 MAX_ROUNDS = 10_000_000
 MAX_PLD_ROUNDS = 1_000_000

@@ -5,7 +5,7 @@ import importlib
 
 from pdmbrl.methods.method import Method
 
-EDITION = 2
+EDITION = 3
 """Of the recipes. A run saves it, and resumes with the recipes that it began with."""
 
 
@@ -15,4 +15,7 @@ def method_named(name: str, edition: int | None = None) -> Method:
     if (edition or EDITION) == 1:
         method = copy.copy(importlib.import_module(f"{__name__}.first_edition").METHODS.get(name, method))
         method.edition = 1
+    elif edition and edition < EDITION:
+        method = copy.copy(method)
+        method.edition = edition
     return method

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, WorldRecipe
 from pdmbrl.config.train import (
     ModelConfig,
@@ -20,6 +21,7 @@ from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
 
 _LEARNING_RATES = {"natural": 0.1, "adam": 0.02, "sgd": 1.0}
+_ROLLOUT_VALUES, _BUFFER_VALUES = 1 << 24, 1 << 25
 
 
 def chosen(group: Any) -> dict[str, Any]:
@@ -80,8 +82,17 @@ def policy_recipe(method: Method, problem: Problem, policy: PolicyConfig) -> Pol
     if chosen(policy) and problem.random_behaviour:
         # The keys were meant for the learner that was due before the logs proved random.
         algorithm = method.policy_recipe(replace(problem, random_behaviour=False), algorithm).algorithm
-    recipe = replace(method.policy_recipe(problem, algorithm), **chosen(policy))
+    recipe = method.policy_recipe(problem, algorithm)
+    recipe = replace(recipe if method.edition else _fitting_in_memory(recipe, problem), **chosen(policy))
     return replace(recipe, ceiling=None) if recipe.ceiling == math.inf else recipe
+
+
+def _fitting_in_memory(recipe: PolicyRecipe, problem: Problem) -> PolicyRecipe:
+    """The wider a step is, the fewer of them are held at once."""
+    if (width := problem.columns.state_width + problem.columns.choice_dim) <= MOST_CORRELATED:
+        return recipe
+    rollouts = max(1, min(recipe.rollouts, _ROLLOUT_VALUES // (width * recipe.rollout_steps)))
+    return replace(recipe, rollouts=rollouts, buffer_size=min(recipe.buffer_size, _BUFFER_VALUES // width))
 
 
 def _overridden(recipe: NetworkRecipe, config: NetworkConfig, is_dense: bool = True) -> NetworkRecipe:

@@ -3,8 +3,9 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from pdmbrl.models.whitening import Whitened
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.modules import EnsembleModule
 
@@ -15,23 +16,20 @@ _LOG_VARIANCE_SHIFT = 1.5
 _VARIANCE_WEIGHT = 0.02
 
 
-class Dynamics(nn.Module):
+class Dynamics(Whitened):
     """Each member's outputs are the means of the standardised targets, then their raw log-variances.
 
     Any further outputs are for `models.categories`.
     """
 
-    whitening: Tensor
-
     def __init__(self, network: EnsembleMLP | EnsembleModule) -> None:
-        super().__init__()
+        super().__init__(network.sizes[0])
         self.network = network
         # The members form this many groups, each of which could stand for the whole ensemble.
         self.draws = 1
-        self.register_buffer("whitening", torch.eye(network.sizes[0]))
 
     def inputs(self, states: Tensor, unit_actions: Tensor) -> Tensor:
-        return torch.cat([states, unit_actions], -1) @ self.whitening
+        return self.whitened(torch.cat([states, unit_actions], -1))
 
     def forward(
         self, states: Tensor, unit_actions: Tensor, dtype: torch.dtype | None, draw: int | None = None

@@ -58,9 +58,10 @@ class Encoder(Scaler):
             return _filled(super().forward(states))
         size, taken = len(self.centre), len(self.schema.actions)
         parts = self._frame(states[..., :size])
-        for first in range(size, self.schema.state_dim, size + taken):
-            parts += self._frame(states[..., first : first + size])
-            parts.append(self._actions[0](states[..., first + size : first + size + taken]))
+        if self.schema.history > 1:
+            earlier = states[..., size:].unflatten(-1, (self.schema.history - 1, size + taken))
+            steps = [*self._frame(earlier[..., :size]), self._actions[0](earlier[..., size:])]
+            parts.append(torch.cat(steps, -1).flatten(-2))
         return torch.cat(parts, -1)
 
     def standardised(self, frames: Tensor) -> Tensor:

@@ -3,25 +3,23 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from pdmbrl.models.whitening import Whitened
 from pdmbrl.nets.mlp import EnsembleMLP
 
 _HUBER_WIDTH = 0.1
 
 
-class BehaviourPrior(nn.Module):
-    whitening: Tensor
-
+class BehaviourPrior(Whitened):
     def __init__(self, network: EnsembleMLP, groups: Sequence[int] = ()) -> None:
         """`groups` are the sizes of the groups of discrete actions."""
-        super().__init__()
+        super().__init__(network.sizes[0])
         self.network, self._sizes = network, [network.sizes[-1] - sum(groups), *groups]
-        self.register_buffer("whitening", torch.eye(network.sizes[0]))
 
     def forward(self, states: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Encoded states [rows, in] -> choices [rows, choice_dim], whose scores are log-chances."""
-        outputs: Tensor = self.network(states @ self.whitening, dtype)[0]
+        outputs: Tensor = self.network(self.whitened(states), dtype)[0]
         if len(self._sizes) == 1:
             return torch.tanh(outputs)
         units, *groups = outputs.split(self._sizes, -1)

@@ -6,6 +6,8 @@ from torch import Tensor
 from pdmbrl.models.scalers import LIMIT
 from pdmbrl.models.world import WorldModel
 
+_MOST_VALUES, _FEWEST_EPISODES = 6_000_000, 16
+
 
 def noised_prior_actions(
     world: WorldModel, observations: Tensor, noise: float, generator: torch.Generator
@@ -18,17 +20,29 @@ def noised_prior_actions(
 def wander(
     world: WorldModel, count: int, steps: int, generator: torch.Generator, noise: float = 0.25
 ) -> tuple[Tensor, Tensor]:
+    """As `noised_episodes`, but with fewer than `count` where a step is so wide that they would not fit."""
+    affordable = max(_FEWEST_EPISODES, _MOST_VALUES // (steps * world.step_width))
+    return noised_episodes(world, min(count, affordable), steps, generator, noise)
+
+
+def noised_episodes(
+    world: WorldModel, count: int, steps: int, generator: torch.Generator, noise: float
+) -> tuple[Tensor, Tensor]:
     """Observations [steps * count, obs] and actions of the noised prior."""
-    observations, seen = world.reset(count, generator), []
+    observations = world.reset(count, generator)
+    # Filled in place, since small tensors that are kept between large ones fragment the heap.
+    seen, taken = (
+        observations.new_empty(steps, count, size)
+        for size in (observations.shape[1], world.spaces.action_dim)
+    )
     for step in range(steps):
         actions = noised_prior_actions(world, observations, noise, generator)
-        seen.append((observations, actions))
+        seen[step], taken[step] = observations, actions
         outcome = world.step(observations, actions, generator, draw=step)
         lost = world.observations(outcome.next_observations).abs().amax(1) > LIMIT / 2
         ended = outcome.terminated | lost | ((step + 1) % world.horizon == 0)
         observations = torch.where(ended[:, None], world.reset(count, generator), outcome.next_observations)
-    observations, actions = map(torch.cat, zip(*seen, strict=True))
-    return observations, actions
+    return seen.flatten(0, 1), taken.flatten(0, 1)
 
 
 def action_noise(world: WorldModel, observations: Tensor) -> float:

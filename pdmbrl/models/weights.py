@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.models.descriptions import Shapes
 from pdmbrl.nets.mlp import EnsembleMLP
 
@@ -17,11 +18,13 @@ def check_tensors(tensors: Mapping[str, Tensor], shapes: Shapes) -> None:
     if odd := sorted(tensors.keys() ^ shapes.keys()):
         raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in shapes else 'not described'}")
     for name, tensor in tensors.items():
-        if tensor.dtype != torch.float32 or tensor.shape != shapes[name]:
+        role, shape = name.rpartition(".")[2], shapes[name]
+        if role == "whitening" and shape[0] > MOST_CORRELATED and tensor.ndim:  # Of its first inputs.
+            shape = (min(len(tensor), shape[0]),) * 2
+        if tensor.dtype != torch.float32 or tensor.shape != shape:
             raise ValueError(
-                f"{name} is {tensor.dtype} {list(tensor.shape)}, and not {torch.float32} {list(shapes[name])}"
+                f"{name} is {tensor.dtype} {list(tensor.shape)}, and not {torch.float32} {list(shape)}"
             )
-        role = name.rpartition(".")[2]
         # The constants of a user's own network may hold infinities, as an attention mask does.
         if tensor.isnan().any() or (role != "constants" and tensor.isinf().any()):
             raise ValueError(f"{name} holds values that are not finite")

@@ -109,6 +109,11 @@ class WorldModel(nn.Module):
         return self.spaces.observation_dim
 
     @property
+    def step_width(self) -> int:
+        """About how many values one row takes on its way through a step."""
+        return self.schema.state_width + self.schema.action_width + self.schema.category_slots
+
+    @property
     def action_low(self) -> np.ndarray:
         return np.array(self.spaces.action_low, np.float32)
 

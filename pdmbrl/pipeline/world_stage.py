@@ -28,6 +28,7 @@ from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
 from pdmbrl.pipeline.planning import plan_budget
 from pdmbrl.pipeline.problems import problem_of
 from pdmbrl.pipeline.public_inputs import public_caveats, public_names
+from pdmbrl.pipeline.widths import check_widths
 from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
@@ -81,6 +82,8 @@ class WorldStage:
         problem = problem_of(dataset.spaces, horizon, task is not None, own_termination, config.task_size)
         compute = choose_compute(config.device, config.precision)
         method = method_named(config.method, edition)
+        if method.edition is None:  # A run that an earlier release began is paid for, and must go on.
+            check_widths(dataset)
         needs_model = bool(recipes.chosen(config.policy) or config.reward or own.reward_fn or own.learner)
         problem = replace(problem, has_formula=config.reward_formula is not None, needs_model=needs_model)
         stage = cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)

@@ -8,6 +8,8 @@ weights and from made-up inputs, never from records, so they cost no privacy.
 import torch
 from torch import Tensor
 
+from pdmbrl.config.limits import MOST_CORRELATED
+from pdmbrl.nets.dense.portable import between_roots, is_diagonal
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.clipping import Layer
 from pdmbrl.privacy.updates import Network, Probes
@@ -27,6 +29,7 @@ def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> 
     """Per layer, symmetric [members, in + 1, in + 1] and [members, out, out] that whiten a gradient.
 
     They go to its left and right, with the bias as the last row. Without `probes`, the inputs are Gaussian.
+    A very wide one is diagonal, and is held as a column on the left and as a row on the right.
     """
     if probes is None:
         return _inverse_roots(network, seed, None, _PROBES, _GAUSSIAN_DAMPINGS)
@@ -76,20 +79,28 @@ def _inverse_roots(
     roots: list[Layer] = []
     for below, above in network.signals(inputs.to(device), errors.to(device) / outputs**0.5):
         below = torch.cat([below, torch.ones_like(below[..., :1])], -1)
-        roots.append((_inverse_root(below, dampings[0]), _inverse_root(above, dampings[1])))
+        left, right = _inverse_root(below, dampings[0]), _inverse_root(above, dampings[1])
+        roots.append((left.mT if is_diagonal(left) else left, right))
     return roots
 
 
 def _inverse_root(samples: Tensor, damping: float) -> Tensor:
+    """[members, count, n] -> [members, n, n], or its diagonal [members, 1, n]."""
+
+    def scales(values: Tensor) -> Tensor:
+        values = values.clamp(min=0) + damping * values.mean(1, keepdim=True) + _LEAST_EIGENVALUE
+        return values[:, None].rsqrt()
+
+    if samples.shape[2] > MOST_CORRELATED + 1:
+        return scales(samples.square().mean(1))
     values, vectors = torch.linalg.eigh((samples.mT @ samples).double() / samples.shape[1])
-    values = values.clamp(min=0) + damping * values.mean(1, keepdim=True) + _LEAST_EIGENVALUE
-    root: Tensor = (vectors * values[:, None].rsqrt()) @ vectors.mT
+    root: Tensor = (vectors * scales(values)) @ vectors.mT
     return root.float()
 
 
 def to_weights(layers: list[Layer], roots: list[Layer]) -> None:
     """Turn a step in the whitened coordinates into one on the weights, in place."""
-    for (weight, bias), (left, right) in zip(layers, roots, strict=True):
-        step = left @ torch.cat([weight, bias], 1) @ right
-        weight.copy_(step[:, :-1])
-        bias.copy_(step[:, -1:])
+    for layer, pair in zip(layers, roots, strict=True):
+        parts = tuple(part[:, None] for part in layer)
+        for part, step in zip(parts, between_roots(parts, pair), strict=True):
+            part.copy_(step)

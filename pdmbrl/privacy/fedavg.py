@@ -10,6 +10,7 @@ from torch import Tensor
 from pdmbrl.common.console import track
 from pdmbrl.common.errors import UserError, begun_by_another_version
 from pdmbrl.common.state import load_into
+from pdmbrl.migrations.curvature import with_diagonal_roots
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
@@ -91,7 +92,7 @@ class FedAvg:
             if saved[2] and saved[2] != span:
                 raise begun_by_another_version()
             done = saved[0]
-            load_into(state, saved[1])
+            load_into(state, with_diagonal_roots(saved[1], state))
             self._refuse_divergence(network, done)
         if done == len(own):
             return kept

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,10 +36,10 @@ class NoisedMeans:
         return self.plan.noise_multiplier * bound / self.noised_count
 
     def ask(self, blocks: Iterable[Floats], bound: float) -> Floats:
-        """`blocks` are [units, columns], one row a unit. Each row is clipped to L2 norm `bound`."""
+        """Of `blocks`, as `clipped_sum` takes them. Each unit's part is clipped to L2 norm `bound`."""
         if self.plan.sampling_rate != 1 or self.answered >= self.plan.rounds:
             raise ValueError(f"the plan for {self.plan.name} does not cover this query")
-        total = np.sum([clipped_sum(block, bound) for block in blocks], axis=0)
+        total = reduce(np.add, (clipped_sum(block, bound) for block in blocks))
         rng = self.randomness.generator(self.plan.name, self.answered)
         self.answered += 1
         noised: Floats = total + self.plan.noise(total.shape, bound, rng)
@@ -46,11 +47,29 @@ class NoisedMeans:
 
 
 def clipped_sum(rows: Floats, bound: float) -> Floats:
-    """[units, columns] -> [columns]. A row that is not finite counts as zero."""
+    """[units, columns] -> [columns], in float64. A unit that is not finite counts as zero.
+
+    Of [units, rows, columns], each unit gives the second moments of its rows, [columns, columns].
+    """
+    if rows.ndim == 3:
+        return _clipped_moments(rows.astype(np.float64, copy=False), bound)
     with np.errstate(all="ignore"):
         norms = np.linalg.norm(rows.astype(np.float64), axis=1)
     finite = np.isfinite(norms)
     total: Floats = (bound / np.maximum(norms[finite], bound)) @ rows[finite]
+    return total
+
+
+def _clipped_moments(rows: Floats, bound: float) -> Floats:
+    """No unit's matrix need be formed: that of its rows' inner products has the same norm."""
+    _, count, columns = rows.shape
+    with np.errstate(all="ignore"):
+        turned = rows.transpose(0, 2, 1)
+        norms = np.linalg.norm(rows @ turned if count < columns else turned @ rows, axis=(1, 2)) / count
+    finite = np.isfinite(norms)
+    scales = np.sqrt(bound / np.maximum(norms[finite], bound) / count)
+    scaled = (rows[finite] * scales[:, None, None]).reshape(-1, columns)
+    total: Floats = scaled.T @ scaled
     return total
 
 
@@ -125,10 +144,10 @@ def quantile(
 
 
 def correlation(blocks: Iterable[Floats], columns: int, moments: NoisedMeans) -> tuple[Floats, float]:
-    """The mean of the units' second-moment matrices [units, columns, columns] of standardised values.
+    """The mean of the units' second-moment matrices, from their standardised rows [units, rows, columns].
 
     Also gives the size below which its eigenvalues are noise.
     """
     bound = 1.5 * math.sqrt(columns)
-    matrix = moments.ask((block.reshape(len(block), -1) for block in blocks), bound).reshape(columns, columns)
+    matrix = moments.ask(blocks, bound)
     return (matrix + matrix.T) / 2, moments.deviation(bound) * math.sqrt(2 * columns)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 import torch
 
+from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.tallies import NoisedTallies
@@ -55,10 +56,10 @@ def fit_categories(
 
 def _facts(world: WorldModel, records: Records, returns: Floats) -> np.ndarray:
     """[rows, CODE_WIDTH], beginning with ones."""
-    data = records.data
-    actions = world.actions(on_device(data.actions, world)).cpu().numpy()
-    mixing = np.random.default_rng(0).normal(size=(actions.shape[1], _MIXTURES))
-    mixtures = _FACT_WEIGHT * actions @ mixing / math.sqrt(actions.shape[1])
+    data, width = records.data, world.schema.action_width
+    mixing = np.random.default_rng(0).normal(size=(width, _MIXTURES)) * _FACT_WEIGHT / math.sqrt(width)
+    blocks = (world.actions(on_device(data.actions[rows], world)) for rows in row_blocks(data.steps, width))
+    mixtures = np.concatenate([actions.cpu().numpy() @ mixing for actions in blocks])
     return np.column_stack(
         [np.ones(data.steps), _RETURN_WEIGHT * returns, 2.0 * data.terminated, mixtures]
     ).astype(np.float32)

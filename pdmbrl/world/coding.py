@@ -50,8 +50,13 @@ def _with_history(frames: Floats, actions: Floats, data: Trajectories, encoder: 
     begins[data.offsets[:-1]] = True
     firsts, size = np.maximum.accumulate(np.where(begins, rows, 0)), frames.shape[1]
     opening = encoder.first_states(torch.zeros(1, size, device=encoder.centre.device))
-    parts, idle = [frames], opening[:, -data.action_dim :].cpu().numpy()
-    for lag in range(1, encoder.schema.history):
-        earlier = np.maximum(rows - lag, firsts)
-        parts += [frames[earlier], np.where((rows - lag < firsts)[:, None], idle, actions[earlier])]
-    return np.hstack(parts, dtype=np.float32)
+    idle, states = (
+        opening[:, -data.action_dim :].cpu().numpy(),
+        np.empty((data.steps, opening.shape[1]), np.float32),
+    )
+    states[:, :size] = frames
+    for lag, first in enumerate(range(size, states.shape[1], size + data.action_dim), 1):
+        earlier, step = np.maximum(rows - lag, firsts), states[:, first : first + size + data.action_dim]
+        step[:, :size] = frames[earlier]
+        step[:, size:] = np.where((rows - lag < firsts)[:, None], idle, actions[earlier])
+    return states

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.effects import Cells, Effects
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.tallies import NoisedTallies, clipped_entries
 from pdmbrl.privacy.units import Indices
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.world.clustering import nearest, private_cells
 from pdmbrl.world.examples import on_device
 from pdmbrl.world.records import Records
@@ -27,6 +29,16 @@ from pdmbrl.world.returns import ReturnScale, returns_to_go
 _COUNT_WEIGHT, _ROOM = 0.7, 0.9
 _STEPS_PER_ACTION = 4
 _FEW_STEPS = 5.0
+_MOST_DIRECTIONS = 128
+
+
+def _basis(schema: Schema, seed: int) -> Tensor:
+    """[state_width, directions], orthonormal: what stands for a very wide state. It sees the latest frame."""
+    frame = sum(column.width for column in schema.observations)
+    directions = torch.randn(
+        frame, min(frame, _MOST_DIRECTIONS), generator=torch.Generator().manual_seed(seed)
+    )
+    return torch.nn.functional.pad(torch.linalg.qr(directions).Q, (0, 0, 0, schema.state_width - frame))
 
 
 @dataclass(frozen=True)
@@ -43,9 +55,9 @@ class Evidence:
     def measure(self, clustering: NoisedTallies | None, by_category: bool, seed: int) -> list[Effects]:
         world, data, schema = self.world, self.records.data, self.world.schema
         states = on_device(data.observations, world)
-        features = torch.cat(
-            [world.observations(states[rows]) for rows in row_blocks(data.steps, schema.state_width)]
-        )
+        basis = _basis(schema, seed).to(world.device) if schema.state_width > MOST_CORRELATED else None
+        blocks = (world.observations(states[rows]) for rows in row_blocks(data.steps, schema.state_width))
+        features = torch.cat([block if basis is None else block @ basis for block in blocks])
         found = []
         if by_category:
             column = max(schema.categories, key=lambda index: len(schema.categories[index].codes))
@@ -54,11 +66,14 @@ class Evidence:
         if clustering is not None:
             least = _STEPS_PER_ACTION * max(schema.group_sizes) + 12 * self.effects.deviation(self._bound(1))
             cells = private_cells(features, self.records.row_units, self.scale.rows, least, clustering, seed)
-            found.append((cells, nearest(cells, features)))
+            found.append(
+                (cells if basis is None else Cells(cells.centres @ basis.T), nearest(cells, features))
+            )
         returns = (
             returns_to_go(data, self.rewards, self.scale.discount) - self.scale.centre
         ) / self.scale.spread
-        values = self._linear_values(features, returns)
+        assert world.prior is not None
+        values = self._linear_values(world.prior.whitened(features) if basis is None else features, returns)
         return [self._effects(cells, places, values, returns) for cells, places in found]
 
     def _bound(self, squared_norm: float) -> float:
@@ -67,8 +82,7 @@ class Evidence:
 
     def _linear_values(self, features: Tensor, returns: Floats) -> Floats:
         """[rows]. Within a cell, sicker states may get other actions, and only a finer value sees that."""
-        assert self.world.prior is not None
-        white = (features @ self.world.prior.whitening).cpu().numpy()
+        white = features.cpu().numpy()
         width, units = white.shape[1], self.records.row_units
         terms = white * (returns[:, None] / math.sqrt(width)).astype(np.float32)
         counted = np.column_stack([np.full(len(terms), _COUNT_WEIGHT, np.float32), terms])
@@ -89,7 +103,10 @@ class Evidence:
             corrections, spread = self._cell_means(places, *self._errors(values), size, guess * spread)
         errors, usable = self._errors(values + corrections[places])
 
-        taken = self.world.actions.indices(on_device(data.actions[usable], self.world)).cpu().numpy()  # type: ignore[operator]
+        blocks = (
+            on_device(data.actions[rows], self.world) for rows in row_blocks(data.steps, schema.action_width)
+        )
+        taken = torch.cat([self.world.actions.indices(block) for block in blocks]).cpu().numpy()[usable]  # type: ignore[operator]
         choices, groups = sum(schema.group_sizes), taken.shape[1]
         bins = places[usable, None] * choices + taken + np.cumsum([0, *schema.group_sizes[:-1]])
         steps = np.column_stack([np.full(len(taken), _COUNT_WEIGHT), errors[usable] / spread])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.common.compute import Compute
+from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.config.recipe import NetworkRecipe, PretrainingRecipe, WorldRecipe
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.effects import Cells, Effects
@@ -216,7 +217,7 @@ class WorldFitter:
 
     def _calibrate(self, records: Records, world: WorldModel) -> None:
         """Make whole episodes resemble the logged ones, now that single steps do."""
-        if "error_correlation" in self.plans:
+        if "error_correlation" in self.plans and world.observation_dim <= MOST_CORRELATED:
             journal = Journal(self.folder, "error_correlation")
             if saved := journal.restore():
                 world.chance_mixing = saved[1]["mixing"].to(world.device)

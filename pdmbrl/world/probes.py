@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pdmbrl.models.wandering import action_noise, noised_prior_actions, wander
+from pdmbrl.models.wandering import action_noise, noised_episodes, noised_prior_actions
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.updates import Probes
 
@@ -46,7 +46,9 @@ def _settled(world: WorldModel, count: int, seed: int) -> Tensor:
     generator, device = torch.Generator(world.device).manual_seed(seed), world.device
     if world.schema.is_plain:
         white = torch.randn(count, world.observation_dim, generator=generator, device=device)
-        observations = world.observations.restore(torch.linalg.solve(world.prior.whitening, white.T).T)
+        size = len(world.prior.whitening)
+        white[:, :size] = torch.linalg.solve(world.prior.whitening, white[:, :size].T).T
+        observations = world.observations.restore(white)
     else:
         observations = world.reset(count, generator)
     noise, steps = action_noise(world, observations), torch.arange(count, device=device) % _SETTLING_STEPS
@@ -61,7 +63,9 @@ def _settled(world: WorldModel, count: int, seed: int) -> Tensor:
 def _wandered(world: WorldModel, count: int, seed: int) -> Tensor:
     generator, rollouts = torch.Generator(world.device).manual_seed(seed), -(-count // _WANDERING_STEPS)
     noise = action_noise(world, world.reset(2 * rollouts, generator))
-    return _inputs(world, *wander(world, 2 * rollouts, _WANDERING_STEPS, generator, noise))[: 2 * count : 2]
+    return _inputs(world, *noised_episodes(world, 2 * rollouts, _WANDERING_STEPS, generator, noise))[
+        : 2 * count : 2
+    ]
 
 
 def _inputs(world: WorldModel, observations: Tensor, actions: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from pdmbrl.world.examples import on_device as on_device
 
 Gather = Callable[[Indices], tuple[Tensor, Tensor]]
 
-_BLOCK_ROWS = 65_536
+_BLOCK_ROWS, _BLOCK_VALUES = 65_536, 1 << 21
 # Up to this size, examples are encoded once; past it, as they are drawn, so that memory follows the data.
 _TABLE_BYTES = 200_000_000
 
@@ -112,7 +112,7 @@ class Records:
             assert world.prior is not None
             states = world.observations(on_device(self.data.observations.take(rows, 0), world))
             actions = on_device(self.data.actions.take(rows, 0), world)
-            return states @ world.prior.whitening, world.actions.choices(actions)
+            return world.prior.whitened(states), world.actions.choices(actions)
 
         return self._tabulated(encode)
 
@@ -154,9 +154,9 @@ def rows_worth_drawing(world: WorldModel, most: int) -> int:
     return min(most, max(16, 8 * (world.horizon // (24 if world.ending else 8))))
 
 
-def drawn_rows(units: Units, count: int, rng: np.random.Generator) -> Iterator[Indices]:
-    """`count` rows from every unit that has any, in blocks [units, count] of bounded size."""
+def drawn_rows(units: Units, count: int, rng: np.random.Generator, world: WorldModel) -> Iterator[Indices]:
+    """`count` rows from every unit that has any, in blocks [units, count] that are small for the `world`."""
     filled = np.flatnonzero(np.diff(units.offsets))
-    step = max(1, _BLOCK_ROWS // 4 // count)
+    step = max(1, min(_BLOCK_ROWS // 4, _BLOCK_VALUES // world.step_width) // count)
     for first in range(0, max(1, len(filled)), step):
         yield units.draw(filled[first : first + step], count, rng)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.models.scalers import whitening
+from pdmbrl.models.whitening import whitened_count
 from pdmbrl.models.world import WorldModel
 from pdmbrl.privacy.statistics import Floats, NoisedMeans, centres_and_scales, correlation
 from pdmbrl.world.examples import changes, misses
@@ -37,7 +38,7 @@ def fit_scalers(
     means, variances = [], []
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for rows in drawn_rows(
-            units, rows_worth_drawing(world, _ROWS_PER_UNIT), search.randomness.generator("scale_rows")
+            units, rows_worth_drawing(world, _ROWS_PER_UNIT), search.randomness.generator("scale_rows"), world
         ):
             frames, targets = changes(world, records.data, rows)
             parts = [frames, targets][: 1 + with_targets] + [values[rows][..., None] for values in others]
@@ -81,16 +82,16 @@ def chance_mixing(world: WorldModel, records: Records, moments: NoisedMeans) -> 
     size, count = world.observation_dim, rows_worth_drawing(world, 32)
     is_number = world.learned_targets[:size]
 
-    def second_moments() -> Iterator[Floats]:
-        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("error_rows")):
+    def unit_errors() -> Iterator[Floats]:
+        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("error_rows"), world):
             errors = (misses(world, records.data, rows.ravel())[:, :size].nan_to_num(0.0) * is_number).view(
                 *rows.shape, size
             )
             # Only their direction counts, so that a well-predicted unit has as much say as any.
             errors /= errors.square().mean(1, keepdim=True).sqrt().clamp(min=1e-6)
-            yield (errors.mT @ errors / count).double().cpu().numpy()
+            yield errors.double().cpu().numpy()
 
-    matrix, noise = correlation(second_moments(), size, moments)
+    matrix, noise = correlation(unit_errors(), size, moments)
     values, vectors = np.linalg.eigh(matrix)
     root = (vectors * np.sqrt(np.maximum(values, 0) + noise + 1e-3)) @ vectors.T
     return torch.tensor(root / np.linalg.norm(root, axis=0), dtype=torch.float32, device=world.device)
@@ -98,23 +99,27 @@ def chance_mixing(world: WorldModel, records: Records, moments: NoisedMeans) -> 
 
 def fit_whitening(world: WorldModel, records: Records, moments: NoisedMeans) -> None:
     """Decorrelate the networks' inputs. Clipped, noised updates learn faint directions slowly otherwise."""
-    size = world.schema.state_width
-    count = rows_worth_drawing(world, _ROWS_PER_UNIT)
-    columns = size + (world.schema.action_width if world.dynamics is not None else 0)
+    schema, count = world.schema, rows_worth_drawing(world, _ROWS_PER_UNIT)
+    inputs = schema.state_width + (schema.action_width if world.dynamics is not None else 0)
+    size, whitened = whitened_count(schema.state_width), whitened_count(inputs, schema.state_width)
+    # Actions that are left out of the matrix still have their size measured.
+    sums_up_actions = world.dynamics is not None and whitened < inputs
+    if not (columns := whitened + sums_up_actions):
+        return
 
-    def second_moments() -> Iterator[Floats]:
-        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("whitening_rows")):
-            states = world.observations(on_device(records.data.observations[rows], world))
+    def unit_inputs() -> Iterator[Floats]:
+        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("whitening_rows"), world):
+            states = world.observations(on_device(records.data.observations[rows], world))[..., :size]
             actions = world.actions(on_device(records.data.actions[rows], world))
-            values = torch.cat([states, actions], -1)[..., :columns]
-            yield (values.mT @ values / count).double().cpu().numpy()
+            actions = actions.square().mean(-1, keepdim=True).sqrt() if sums_up_actions else actions
+            yield torch.cat([states, actions], -1)[..., :columns].double().cpu().numpy()
 
-    matrix, noise = correlation(second_moments(), columns, moments)
+    matrix, noise = correlation(unit_inputs(), columns, moments)
     floor = _SMALLEST_EIGENVALUE + noise
     # Where noise drowns the matrix, this tends to the identity.
     gain = (1 + floor) ** 0.5
+    for part, first in ((world.dynamics, whitened), (world.prior, size)):
+        if part is not None:
+            part.whitening = gain * whitening(matrix[:first, :first], floor).to(world.device)
     if world.dynamics is not None:
         world.action_power = float(np.float32(np.diag(matrix)[size:].mean()))
-        world.dynamics.whitening.copy_(gain * whitening(matrix, floor))
-    if world.prior is not None:
-        world.prior.whitening.copy_(gain * whitening(matrix[:size, :size], floor))

@@ -93,7 +93,7 @@ class Selector(Borrower):
     def _judged_examples(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Every unit's states and actions, in blocks [units, rows, ...]."""
         rng = self.mechanisms.randomness.generator(f"{stage}_rows")
-        return map(self.cloning.gather, drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng))
+        return map(self.cloning.gather, drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng, self.world))
 
     def _unit_misses(self, stage: str) -> Floats:
         """[count, codes]. Sensitive."""

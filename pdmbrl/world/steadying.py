@@ -86,7 +86,7 @@ class SteadyingFitter(Borrower):
         # By whole returns, so that no fault of the risks' network can pass for an action's effect.
         gather = self._departures(self._advantages(risks, math.inf))
         rng = self.mechanisms.randomness.generator("steadying_rows")
-        blocks = drawn_rows(self.records.steps(held_out), _CHECKED_ROWS, rng)
+        blocks = drawn_rows(self.records.steps(held_out), _CHECKED_ROWS, rng, self.world)
         votes = np.concatenate([_votes(slope, gather, rows) for rows in blocks])
         return _checked_sizes(votes, self.mechanisms.means("steadying_check"))
 
@@ -191,7 +191,8 @@ def _as_actor(slope: EnsembleMLP, whitening: Tensor, gain: float) -> EnsembleMLP
     size = slope.sizes[-1]
     actor = slope.resized(slope.sizes[0], 2 * size)
     layers = actor.layers(actor.weights)
-    layers[0][0].copy_(whitening @ layers[0][0])
+    whitened = layers[0][0][:, : len(whitening)]
+    whitened.copy_(whitening @ whitened)
     for part in layers[-1]:
         part.mul_(gain)
     # No weight is left at zero, which a release without checksums takes for damage.

@@ -45,7 +45,7 @@ def measure_error(
     """
     count = max(4, rows_worth_drawing(world, 4 * _ROWS_PER_UNIT) // 4)
     units = records.steps(held_out)
-    blocks = drawn_rows(units, count, means.randomness.generator("trust_rows"))
+    blocks = drawn_rows(units, count, means.randomness.generator("trust_rows"), world)
     errors, blind_errors = np.concatenate([_unit_errors(world, records, rows) for rows in blocks], 1)
     with np.errstate(all="ignore"):
         sizes = errors.mean(1)

@@ -111,6 +111,6 @@ def test_a_quantile_gives_each_unit_one_vote(level: float) -> None:
 def test_correlations() -> None:
     truth = np.array([[1, 0.8, 0], [0.8, 1, -0.3], [0, -0.3, 1]])
     values = np.random.default_rng(0).multivariate_normal(np.zeros(3), truth, (UNITS, 100))
-    matrix, noise = correlation(np.split(values.mT @ values / 100, 4), 3, answers(1))
+    matrix, noise = correlation(np.split(values, 4), 3, answers(1))
     np.testing.assert_allclose(matrix, truth, atol=0.08)
     assert 0 < noise < 0.1

@@ -13,6 +13,8 @@
 #endif
 
 #define TILE_ROWS 128
+/* No root that `whiten` is given is wider. */
+#define WIDEST_ROOT 1024
 
 /* Layer l has weights [members, sizes[l], sizes[l + 1]] and biases [members, sizes[l + 1]]. */
 typedef struct {
@@ -64,13 +66,28 @@ static size widest(const pass *p) {
 
 static size pair_floats(const pass *p) {
     const size side = widest(p) > TILE_ROWS ? widest(p) : TILE_ROWS;
-    return p->bfloat16 ? room_for_pairs(side) : 0;
+    size next = MIN(side, WIDEST_ROOT);
+    for (size l = 0; l < p->depth; l++) {
+        const size narrow = MIN(p->sizes[l], p->sizes[l + 1]);
+        next = narrow > next ? narrow : next;
+    }
+    return p->bfloat16 ? room_for_pairs(side, next) : 0;
+}
+
+/* Weights and biases of the largest layer. */
+static size largest_layer(const pass *p) {
+    size count = 0;
+    for (size l = 0; l < p->depth; l++) {
+        const size own = (p->sizes[l] + 1) * p->sizes[l + 1];
+        count = own > count ? own : count;
+    }
+    return count;
 }
 
 /* Floats of scratch that one thread needs: paired factors, two tiles, one member's weights transposed, and
  * two copies of a layer's gradient. */
 size scratch_floats(const pass *p) {
-    size count = pair_floats(p) + 2 * TILE_ROWS * widest(p) + 2 * (widest(p) + 1) * widest(p);
+    size count = pair_floats(p) + 2 * TILE_ROWS * widest(p) + 2 * largest_layer(p);
     for (size l = 0; l < p->depth; l++) count += p->sizes[l] * p->sizes[l + 1] + LANES;
     return (count + 63) / 64 * 64;
 }
@@ -139,7 +156,7 @@ void backward(const pass *p, const float *gradient, size groups, size group_rows
 #pragma omp for schedule(static)
         for (size task = 0; task < p->members * groups; task++) {
             const size member = task / groups, first = task % groups * group_rows;
-            float *room = scratch + 2 * tile, *free = room + 2 * (widest(p) + 1) * widest(p);
+            float *room = scratch + 2 * tile, *free = room + 2 * largest_layer(p);
             for (size l = by_input ? 0 : 1; member != prepared && l < p->depth; l++) {
                 const size in = p->sizes[l], out = p->sizes[l + 1];
                 transpose(in, out, p->parameters[2 * l] + member * in * out, out, transposed[l] = free, in);

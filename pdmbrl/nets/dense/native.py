@@ -8,7 +8,10 @@ from ctypes import c_int64, c_void_p
 import torch
 from torch import Tensor
 
-from pdmbrl.nets.dense.portable import Layer
+from pdmbrl.nets.dense.portable import Layer, between_roots, is_diagonal
+
+# As in kernels.c, whose scratch has no room for more.
+_WIDEST_ROOT = 1024
 
 
 class _Pass(ctypes.Structure):
@@ -85,6 +88,11 @@ class NativePass:
             )
             for weight, bias in self._layers
         ]
+        if roots and any(
+            is_diagonal(root) or root.shape[1] > _WIDEST_ROOT for pair in roots for root in pair
+        ):
+            self._backward(gradient, groups, gradients)
+            return list(map(between_roots, gradients, roots))
         self._backward(gradient, groups, gradients, roots=roots)
         return gradients
 

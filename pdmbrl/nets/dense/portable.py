@@ -8,6 +8,23 @@ from torch import Tensor, nn
 Layer = tuple[Tensor, ...]
 
 
+def is_diagonal(root: Tensor) -> bool:
+    """Whether it is [members, n, 1] or [members, 1, n], and stands for a diagonal [members, n, n]."""
+    return root.shape[1] != root.shape[2]
+
+
+def between_roots(gradient: Layer, roots: Layer) -> Layer:
+    """A layer's two `roots` multiply its `gradient`, with the bias as the last row, from left and right.
+
+    gradient: [members, groups, in, out] and [members, groups, 1, out].
+    """
+    left, right = roots
+    both = torch.cat(gradient, 2)
+    both = both.mul_(left[:, None]) if is_diagonal(left) else left[:, None] @ both
+    both = both.mul_(right[:, None]) if is_diagonal(right) else both @ right[:, None]
+    return both[:, :, :-1], both[:, :, -1:]
+
+
 class PortablePass:
     """A forward pass of `inputs` [rows, in] or [members, rows, in], with products in `dtype`.
 
@@ -33,7 +50,7 @@ class PortablePass:
     ) -> list[Layer]:
         """For each of `groups` equal runs of rows: [members, groups, in, out] and [members, groups, 1, out].
 
-        A layer's two `roots` multiply its gradient, with the bias as the last row, from left and right.
+        Given `roots`, each layer's gradient is put `between_roots`.
         """
         gradients: list[Layer] = []
         for index, inputs, above in self.backward(gradient):
@@ -42,8 +59,7 @@ class PortablePass:
             weight = self._product(below.mT, by_group.flatten(0, 1)).unflatten(0, (-1, groups))
             bias = by_group.sum(2, keepdim=True)
             if roots:
-                both = roots[index][0][:, None] @ torch.cat([weight, bias], 2) @ roots[index][1][:, None]
-                weight, bias = both[:, :, :-1], both[:, :, -1:]
+                weight, bias = between_roots((weight, bias), roots[index])
             gradients.append((weight, bias))
         return gradients[::-1]
 

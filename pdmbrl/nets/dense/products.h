@@ -180,10 +180,10 @@ static void paired_product(float *pairs, size rows, size width, size inner, matr
 }
 #endif
 
-/* Floats that the `pairs` of a product need, where no dimension is more than `side` + 1. */
-static size room_for_pairs(size side) {
-    const size filled = ROUNDED_UP(side + 1, 32);
-    return filled * (3 * filled / 2 + 16);
+/* Floats that the `pairs` of a product need, where one dimension is at most `longest` + 1, and the others are at
+ * most `next` + 1. */
+static size room_for_pairs(size longest, size next) {
+    return ROUNDED_UP(longest + 1, 32) * (3 * ROUNDED_UP(next + 1, 32) / 2 + 16);
 }
 
 /* c [rows, width] = start + a [rows, inner] * b [inner, width]. `start` may be null, one row, or c itself.
