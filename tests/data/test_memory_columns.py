@@ -52,6 +52,12 @@ def test_undeclared_names_in_a_mapping_name_the_key():
         load_trajectories(COLUMNS, {"categorical": "action"})
 
 
+def test_decisions_without_observations_may_be_names():
+    log = {"action": ["mail", "call"], "reward": [1, 0]}
+    data = load_trajectories(log, {"categorical": "action", "episode_length": 1})
+    assert data.lengths.tolist() == [1, 1]
+
+
 def peak_bytes(read):
     tracemalloc.start()
     try:
