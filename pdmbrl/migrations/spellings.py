@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from pdmbrl.tasks.schema import Column
+from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import LARGEST_EXACT, MISSING_WORDS, folded
 
 Floats = NDArray[np.float32]
@@ -39,7 +39,14 @@ def earlier_stand_ins(values: Floats, spellings: Mapping[float, str]) -> tuple[F
     return np.array(earlier, np.float32)[places], book
 
 
-def earlier_column(column: Column) -> Column:
+def earlier_schema(schema: Schema) -> Schema:
+    observations, actions = (
+        tuple(map(_earlier_column, part)) for part in (schema.observations, schema.actions)
+    )
+    return schema.changed(observations=observations, actions=actions)
+
+
+def _earlier_column(column: Column) -> Column:
     if not column.values:
         return column
     texts = list(map(str, column.values))

@@ -10,16 +10,18 @@ from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.config.inspect import InspectConfig
-from pdmbrl.config.limits import MAX_NAME_LENGTH
+from pdmbrl.config.limits import MAX_NAME_LENGTH, MAX_VALUES
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import listed, named_among
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.pipeline.structures import observed_values, released_spaces
+from pdmbrl.tasks.codec import amount
+from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Column, Schema
-from pdmbrl.tasks.spelling import LARGEST_EXACT, spelling
+from pdmbrl.tasks.spelling import LARGEST_EXACT, MISSING_VALUES, spelling, unpadded
 from pdmbrl.tasks.structure import Structure
 from pdmbrl.tasks.task import Task
-from pdmbrl.world.spellings import codes, distinct, spellings_of
+from pdmbrl.world.spellings import by_float32, codes, distinct, spellings_of
 
 Setting = TypeVar("Setting")
 
@@ -131,43 +133,61 @@ def _with_declared(column: Column, key: str, values: Sequence[object]) -> Column
     return column.with_values(values)
 
 
-def check_categories(config: TrainConfig, data: Trajectories, schema: Schema) -> None:
-    """Refuse a category that cannot be coded, or whose list has nothing to do with the data."""
-    names = [column.name for column in schema.observations]
-    given, books = _by_column("categories", config.categories, names, "observations"), spellings_of(data)[0]
+def check_categories(config: TrainConfig | InspectConfig, data: Trajectories, schema: Schema) -> None:
+    """Refuse a category that cannot be coded, or that its list or the reward's formula does not suit."""
+    (books, action_books), names = spellings_of(data), [column.name for column in schema.observations]
+    given, held = (
+        _by_column("categories", config.categories, names, "observations"),
+        list(schema.observations),
+    )
+    for column, values, book in zip(schema.actions, data.actions.T, action_books, strict=True):
+        if column.is_category and book is None and not by_float32(column):
+            _refuse_rounded(data, column, values)
     for index, column in schema.categories.items():
-        texts = [text for text in distinct(data.observations[:, index], books[index])[0] if text]
-        if books[index] is None and (np.abs(data.observations[:, index]) > LARGEST_EXACT).any():
-            raise UserError(
-                f"{data.source}: the category {column.name} has values above {LARGEST_EXACT:,}, which an "
-                "array of observations cannot keep apart. Give it as a column of a table."
-            )
-        if column.name not in given:
-            continue
-        unlisted = [text for text in texts if column.code_of(text) == column.other]
-        found = set(map(column.code_of, texts))
-        unseen = [
-            str(v) for v, code in zip(column.codec.own_values, column.codes, strict=True) if code not in found
-        ]
-        if len(unseen) == len(column.codes):
-            raise UserError(
-                f"No row of {data.source} holds any of categories.{column.name}: {listed(unseen)}. It "
-                f"holds {listed(texts)}. List those, or leave the key out."
-            )
-        if unseen and unlisted:
-            warn(
-                f"No row holds {listed(unseen)} of categories.{column.name}, and {listed(unlisted)} count as "
-                "other. Check their spelling."
-            )
+        if books[index] is None:
+            _refuse_rounded(data, column, data.observations[:, index])
+        texts = distinct(data.observations[:, index], books[index])[0]
+        if column.name in given:
+            _check_listed(data, column, [text for text in texts if text])
+        elif column.values is None and config.reward_formula is not None:
+            present = unpadded([text for text in texts if text not in MISSING_VALUES])
+            # Names first, so that one of them is among as many values as a category can have.
+            present.sort(key=lambda text: amount(text) is not None)
+            held[index] = column.with_values(present[:MAX_VALUES])
+    if config.reward_formula is not None:  # Whichever values are selected, it must still compile.
+        Formula(config.reward_formula, schema.changed(observations=tuple(held)))
+
+
+def _refuse_rounded(data: Trajectories, column: Column, values: np.ndarray) -> None:
+    if (np.abs(values) > LARGEST_EXACT).any():
+        raise UserError(
+            f"{data.source}: the category {column.name} has values above {LARGEST_EXACT:,}, which lose their "
+            "last digits in an array. Give it as a column of a table."
+        )
+
+
+def _check_listed(data: Trajectories, column: Column, texts: list[str]) -> None:
+    unlisted = [text for text in texts if column.code_of(text) == column.other]
+    found, pairs = set(map(column.code_of, texts)), zip(column.codec.own_values, column.codes, strict=True)
+    unseen = [str(value) for value, code in pairs if code not in found]
+    if len(unseen) == len(column.codes):
+        raise UserError(
+            f"No row of {data.source} holds any of categories.{column.name}: {listed(unseen)}. It "
+            f"holds {listed(texts)}. List those, or leave the key out."
+        )
+    if unseen and unlisted:
+        warn(
+            f"No row holds {listed(unseen)} of categories.{column.name}, and {listed(unlisted)} count as "
+            "other. Check their spelling."
+        )
 
 
 def refuse_unlisted_actions(data: Trajectories, schema: Schema) -> None:
     for index, (column, book) in enumerate(zip(schema.actions, spellings_of(data)[1], strict=True)):
         if not column.is_category:
             continue
-        if (
-            unlisted := ~np.isin(codes(data.actions[:, index], column, book), np.float32(column.codes))
-        ).any():
+        found = codes(data.actions[:, index], column, book)
+        if (unlisted := np.isnan(found) | (found == column.other)).any():
             row = int(unlisted.argmax())
             episode = int(np.searchsorted(data.offsets, row, side="right")) - 1
             value = distinct(data.actions[row : row + 1, index], book)[0][0]

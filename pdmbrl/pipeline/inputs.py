@@ -8,11 +8,13 @@ import numpy as np
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.tables.reading import reads_as_earlier
 from pdmbrl.data.trajectories.checks import actions_out_of_bounds, check_for_training
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.methods import method_named
+from pdmbrl.migrations.spellings import earlier_schema
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.problems import task_for
@@ -77,6 +79,10 @@ def load_dataset(
         )
     data = _without_replaced_rewards(data if edition == 1 else without_resets(data, task), config)
     schema = declared_schema(config, data, task)
+    if reads_as_earlier(config.columns):
+        schema = earlier_schema(schema)
+    else:
+        check_categories(config, data, schema)
     if config.reward_formula is not None:
         Formula(config.reward_formula, schema)
     has_whole_actions = schema.action_groups or (schema.action_space and schema.action_space.whole_columns())
@@ -87,7 +93,6 @@ def load_dataset(
             "continuous, give action_low and action_high."
         )
     refuse_unlisted_actions(data, schema)
-    check_categories(config, data, schema)
     low, high = _mixed_bounds(data, schema, task, config.action_low, config.action_high)
     bounds = tuple(low.tolist()), tuple(high.tolist())
     spaces = Spaces(data.observation_dim, *bounds, data.rewards is not None, columns=schema)

@@ -1,6 +1,5 @@
 """What the user declares public, checked before any budget is spent."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,14 @@ from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.text import one_line
 from pdmbrl.config.schema import reading_keys
 from pdmbrl.config.train import PublicConfig, TrainConfig
-from pdmbrl.data.tables.reading import LENIENT
+from pdmbrl.data.tables.reading import EARLIER, LENIENT, reads_as_earlier
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.methods import method_named
+from pdmbrl.migrations.readings import with_earlier_stand_ins
 from pdmbrl.pipeline.columns import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import Dataset
+from pdmbrl.pipeline.public_columns import categories_of, in_order_of
 from pdmbrl.pipeline.recognition import share_records
 from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.pipeline.structures import with_parts_as_in
@@ -84,10 +85,16 @@ def _simulator(env_id: str, private: Trajectories, schema: Schema) -> Task:
 
 
 def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema) -> Trajectories:
-    columns = config.public.columns
+    columns, stated, is_earlier = (
+        config.public.columns,
+        config.public.columns or {},
+        reads_as_earlier(config.columns),
+    )
     if columns is None:
         columns = {role: names for role, names in reading_keys(config).items() if role != "user"}
-    columns = {**columns, **LENIENT}  # They hold no unit to protect.
+    elif not (is_earlier or "categorical" in stated):
+        columns = {"categorical": categories_of(private, stated), **columns}
+    columns = {**columns, **(EARLIER if is_earlier else LENIENT)}  # They hold no unit to protect.
     try:
         logs = load_trajectories(name, columns, encoding=config.encoding, date_format=config.date_format)
     except UserError as error:
@@ -100,7 +107,8 @@ def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema)
             f"public.dataset={name} holds records of the private data, {private.source}, and nothing that is "
             "taken as public is protected. Give logs that share no record with it, or leave the key out."
         )
-    logs = _in_order_of(with_parts_as_in(logs, schema), private)
+    logs = with_parts_as_in(with_earlier_stand_ins(logs) if is_earlier else logs, schema)
+    logs = in_order_of(logs, private, stated, by_place=is_earlier)
     refuse_unlisted_actions(logs, schema)
     if not logs.has_next.any():
         raise UserError(
@@ -110,25 +118,6 @@ def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema)
     for message in logs.warnings:
         warn(f"{logs.source}: {message}")
     return logs
-
-
-def _in_order_of(logs: Trajectories, private: Trajectories) -> Trajectories:
-    """Columns with the private data's names go by those names, and any others by their place."""
-
-    def order(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int] | slice:
-        is_shuffled = names != wanted and sorted(names) == sorted(wanted)
-        return [names.index(name) for name in wanted] if is_shuffled else slice(None)
-
-    seen = order(logs.observation_names, private.observation_names)
-    taken = order(logs.action_names, private.action_names)
-    return replace(
-        logs,
-        observations=logs.observations[:, seen],
-        next_observations=logs.next_observations[:, seen],
-        actions=logs.actions[:, taken],
-        observation_names=private.observation_names if isinstance(seen, list) else logs.observation_names,
-        action_names=private.action_names if isinstance(taken, list) else logs.action_names,
-    )
 
 
 def _is_one_file(name: str, other: str | None) -> bool:
@@ -141,5 +130,5 @@ def _check_sizes(key: str, public: Task | Trajectories, private: Trajectories) -
     if found != needed:
         raise UserError(
             f"{key} has {found[0]} observation and {found[1]} action values, but the private data has "
-            f"{needed[0]} and {needed[1]}. Give one with the same columns, in the same order and units."
+            f"{needed[0]} and {needed[1]}. Give one with the same columns, in the same units."
         )

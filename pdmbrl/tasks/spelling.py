@@ -103,3 +103,11 @@ def canonical(value: object) -> float | str:
         return spelling(value)
     with np.errstate(over="ignore"):
         return float(np.float32(number))
+
+
+def unpadded(texts: list[str]) -> list[str]:
+    """`0.50` as `0.5`, if all are decimals and stay apart, so that text gives the values that floats do."""
+    if not all(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text) for text in texts):
+        return texts
+    short = [text.rstrip("0").removesuffix(".") if "." in text else text for text in texts]
+    return short if len(set(short)) == len(texts) else texts

@@ -1,7 +1,6 @@
 """What a schema leaves open, settled privately: binary columns, clocks, and categories' values."""
 
 import math
-import re
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from pdmbrl.privacy.selection import NoisedNames
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import Column, Schema
-from pdmbrl.tasks.spelling import MISSING_VALUES
+from pdmbrl.tasks.spelling import MISSING_VALUES, unpadded
 from pdmbrl.world.records import Records
 from pdmbrl.world.spellings import distinct, spellings_of
 
@@ -106,13 +105,5 @@ def with_values(schema: Schema, records: Records, selection: NoisedNames) -> Sch
     columns = list(schema.observations)
     for index in places:
         shown = [text for place, text in passed if place == index and one_line(text) == text]
-        columns[index] = columns[index].with_values(_unpadded(sorted(shown[:MAX_VALUES])))
+        columns[index] = columns[index].with_values(unpadded(sorted(shown[:MAX_VALUES])))
     return schema.changed(observations=tuple(columns))
-
-
-def _unpadded(texts: list[str]) -> list[str]:
-    """`0.50` as `0.5`, if all are decimals and stay apart, so that text gives the values that floats do."""
-    if not all(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text) for text in texts):
-        return texts
-    short = [text.rstrip("0").removesuffix(".") if "." in text else text for text in texts]
-    return short if len(set(short)) == len(texts) else texts

@@ -27,4 +27,13 @@ def distinct(values: Floats, spellings: Spellings) -> tuple[list[str], Integers]
 
 def codes(values: Floats, column: Column, spellings: Spellings) -> Floats:
     texts, places = distinct(values, spellings)
+    if spellings is None and (exact := by_float32(column)):
+        texts = [exact.get(text, text) for text in texts]
     return np.array([column.code_of(text) for text in texts], np.float32)[places]
+
+
+def by_float32(column: Column) -> dict[str, str]:
+    """Each listed large number, by what float32 makes of it. Empty if that does not keep them apart."""
+    numbers = [value for value in column.values or () if column.has_names and not isinstance(value, str)]
+    exact = {spelling(np.float32(number)): spelling(number) for number in numbers}
+    return exact if len(exact) == len(numbers) else {}

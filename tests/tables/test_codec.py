@@ -15,6 +15,10 @@ import torch
 
 import pdmbrl
 from pdmbrl import UserError
+from pdmbrl.models.encoder import Encoder
+from pdmbrl.models.scalers import ActionBox
+from pdmbrl.pipeline.inputs import load_dataset
+from pdmbrl.pipeline.public_inputs import read_public
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.world.coding import coded
@@ -221,3 +225,80 @@ def test_a_formula_tells_identifiers_apart():
     seen, taken = torch.tensor([[0.0, 1], [1, 0]]), torch.tensor([[1.0], [0]])
     for text, rewards in {"sku == 38341004": [0, 1], "frail == 'yes'": [1, 0], "price": [2**25, 1]}.items():
         assert Formula(text, schema)(seen, taken, seen).tolist() == rewards
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("stray", ["7", "0,5"])
+def test_a_comma_that_may_group_thousands_needs_its_key(delimiter, stray):
+    table = steps(obs_x=["1,000", "2,500", "12"], action=[1])
+    table.loc[239, "obs_x"] = stray
+    table.to_csv("log.csv", sep=delimiter, index=False)
+    with pytest.raises(UserError, match=r"'1,000'.*columns\.decimal"):
+        pdmbrl.load_trajectories("log.csv")
+    for mark, numbers in {"point": [1000, 2500, 12], "comma": [1, 2.5, 12]}.items():
+        assert pdmbrl.load_trajectories("log.csv", {"decimal": mark}).observations[:3, 0].tolist() == numbers
+
+
+def test_a_listed_number_with_such_a_comma_needs_the_key_too():
+    table, keys = steps(obs_c=["1,000", "1"], action=[0]), {"action_low": 0, "action_high": 1}
+    with pytest.raises(UserError, match=r"'1,000'.*columns\.decimal"):
+        train(table, categories={"obs_c": [1, 1000]}, **keys)
+    train(table, categories={"obs_c": [1000]}, columns={"decimal": "point"}, **keys)
+
+
+@pytest.mark.parametrize(("word", "number"), [(1, 0), (0, 39_999), (39_999, 0)])
+def test_a_lone_no_among_measurements_is_refused_however_far_from_them(word, number):
+    table = steps(10_000, obs_x=["1", "0"], action=[0.5])
+    table.loc[word, "obs_x"] = "No"
+    assert pdmbrl.load_trajectories(table).observations[word, 0] == 0
+    table.loc[number, "obs_x"] = "38.5"
+    with pytest.raises(UserError, match=rf"'obs_x', row {word + 1} .* holds 'No'"):
+        pdmbrl.load_trajectories(table)
+
+
+def test_large_codes_in_arrays_stay_apart_or_are_refused():
+    arrays = {
+        name: cells.to_numpy()
+        for name, cells in steps(sku=[38341003, 38341004], action=[1, 2**24 + 3]).items()
+    }
+    keys = {"action_values": {"action": [1, 2**24 + 3]}, "columns": {"obs": "sku"}}
+    run = train(arrays, **keys | {"columns": {"obs": "sku", "categorical": "sku"}})
+    assert pdmbrl.load_policy(run).schema.observations[0].values == (38341003, 38341004)
+    np.savez("log.npz", **arrays)
+    train(None, "numbers", dataset="log.npz", **keys)
+    with pytest.raises(UserError, match="lose their last digits"):
+        train(None, "codes", dataset="log.npz", categories={"sku": [38341003, 38341004]}, **keys)
+
+
+def test_arithmetic_on_names_that_are_yet_to_be_selected_costs_nothing(tmp_path):
+    keys = {
+        "columns": {"categorical": "obs_c"},
+        "reward_formula": "2 * obs_c",
+        "action_low": 0,
+        "action_high": 1,
+    }
+    with pytest.raises(UserError, match="arithmetic on names"):
+        train(steps(obs_c=["1", "icu"], action=[0.5]), method="private", **keys)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("keys", [None, {"episode": "episode"}])
+def test_public_logs_are_matched_by_name_and_coded_alike(keys):
+    steps(obs_ward=["ICU", "Surgery"], obs_y=[5.5], action=[0.5]).to_csv("private.csv", index=False)
+    public = pd.DataFrame(
+        {"episode": 0, "OBS Y": [1.5, 2.5], "Obs_Ward": ["surgery ", "icu"], "obs_x": 7, "action": 0.5}
+    )
+    public.to_csv("public.csv", index=False)
+    given = {"categories": {"obs_ward": ["ICU", "Surgery"]}, "action_low": 0, "action_high": 1}
+    config = pdmbrl.TrainConfig(
+        dataset="private.csv", public={"dataset": "public.csv", "columns": keys}, **given
+    )
+    dataset = load_dataset(config)
+    encoder = Encoder(dataset.spaces.schema, ActionBox([0], [1]))
+    assert coded(read_public(config, dataset).logs, encoder).observations.tolist() == [
+        [7, 1, 1.5],
+        [7, 0, 2.5],
+    ]
+    public.rename(columns={"OBS Y": "obs_z"}).to_csv("public.csv", index=False)
+    with pytest.raises(UserError, match=r"'obs_z'.*public\.columns\.obs"):
+        read_public(config, dataset)

@@ -15,7 +15,7 @@ from pdmbrl.data.preferences.pairs import TIE, Names
 from pdmbrl.data.preferences.sources import Source
 from pdmbrl.data.roles import listed, normalise
 from pdmbrl.data.spellings import refuse_two_spellings
-from pdmbrl.data.tables.cells import MISSING_WORDS
+from pdmbrl.tasks.spelling import MISSING_WORDS
 
 BY_NAME = "items"
 """`labels=[items]` says that a label is the name of the item that won."""

@@ -20,7 +20,7 @@ from pdmbrl.data.messages import is_message
 from pdmbrl.data.preferences.columns import PREFERENCES
 from pdmbrl.data.preferences.pairs import Floats, Names
 from pdmbrl.data.roles import ColumnMapping, Roles, assign_roles, header_test
-from pdmbrl.data.tables.cells import BLANKS, Cells
+from pdmbrl.data.tables.cells import Cells
 from pdmbrl.data.tables.decoding import TextFile, explained, text_file
 from pdmbrl.data.tables.kinds import kind_of
 from pdmbrl.data.tables.reading import READING_KEYS, Reading
@@ -28,6 +28,7 @@ from pdmbrl.data.tables.records import embedded_json, holds_json, json_records
 from pdmbrl.data.tables.table import open_table
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.npz import archive_field
+from pdmbrl.tasks.spelling import BLANKS
 
 _LONGEST_PREFIX = 200
 

@@ -16,16 +16,16 @@ from pdmbrl.data.limits import check_bytes, check_characters
 from pdmbrl.data.tables.decoding import ASK_FOR_ENCODING, is_also_utf8
 from pdmbrl.data.tables.times import SPELT_TIME, microseconds
 from pdmbrl.data.trajectories.dataset import Flags, Integers
-from pdmbrl.tasks.spelling import BLANKS as BLANKS
 from pdmbrl.tasks.spelling import (
+    BLANKS,
     FALSE_WORDS,
+    MISSING_WORDS,
     TRUE_WORDS,
     YES_NO,
     either_way,
     folded,
     measurement,
 )
-from pdmbrl.tasks.spelling import MISSING_WORDS as MISSING_WORDS
 
 DecimalMark: TypeAlias = Literal["point", "comma", "mixed"]
 
@@ -50,8 +50,10 @@ class Cells:
     """The code page that the text was decoded with, if the user did not name it."""
     is_mark_stated: bool = False
     """Whether the user named the decimal mark, so that the other one groups thousands."""
-    seen: dict[tuple[str, str], str] | None = field(default_factory=dict)
-    """By column, a "word" for yes or no and a "measurement" that it holds. With None, it may hold both."""
+    is_checked: bool = True
+    """If not, either mark is decimal, and no cell is refused for being ambiguous."""
+    seen: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By column, a "word" for yes or no and a "measurement" that it holds, in these rows or earlier ones."""
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -93,7 +95,7 @@ class Cells:
 
     def _refuse_shortened(self, name: str, text: pa.Array) -> None:
         problem = "which is a number that has lost its last digits. Store identifiers as text"
-        self._refuse(name, _matches(text, _SHORTENED), text, problem)
+        self._refuse(name, _matches(text, _SHORTENED) & self.is_checked, text, problem)
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """[rows] finite numbers."""
@@ -186,7 +188,7 @@ class Cells:
 
     def _note(self, name: str, kind: str, text: pa.Array, found: Flags, width: int) -> None:
         """Among measurements, `no` says that there is none, and not that it is 0."""
-        if self.seen is None:
+        if not self.is_checked:
             return
         index = int(found.argmax())
         self.seen.setdefault((name, kind), f"{self.place(index // width)} holds {text[index].as_py()[:40]!r}")
@@ -206,10 +208,11 @@ class Cells:
     def _spelled_numbers(self, name: str, text: pa.Array, width: int) -> NDArray[Any]:
         """Numbers with decimal commas, grouped digits or a typographic minus; NaN where there is none."""
         text = self._with_stated_mark(text)
-        for mark, own in () if self.is_mark_stated else ((",", "comma"), (".", "point")):
-            if self.mark != own:
+        for mark, own in ((",", "comma"), (".", "point")):
+            if self.mark != own and self.is_checked and not self.is_mark_stated:
                 remedy = (
-                    "where the mark may be decimal or group thousands. Use one decimal mark and no grouping"
+                    "where the mark may be decimal or group thousands. Say which mark is decimal with "
+                    "columns.decimal=point or columns.decimal=comma"
                 )
                 self._refuse(name, _matches(text, either_way(mark)), text, remedy, width)
         plain = pc.replace_substring(text, ",", ".")

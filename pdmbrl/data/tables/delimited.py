@@ -12,11 +12,11 @@ import pyarrow.csv
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import MAX_CHARACTERS, check_characters, check_columns
-from pdmbrl.data.tables.cells import BLANKS
 from pdmbrl.data.tables.decoding import CHUNK_CHARACTERS, TextFile
 from pdmbrl.data.tables.header import Header
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import Flags, Integers
+from pdmbrl.tasks.spelling import BLANKS
 
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
 

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import MAX_COLUMNS, check_columns
-from pdmbrl.data.tables.cells import BLANKS
+from pdmbrl.tasks.spelling import BLANKS
 
 HeaderTest: TypeAlias = Callable[[Sequence[str]], tuple[bool, int]]
 """For the cells of a line: whether they name all that is needed, and how many of them are known names."""

@@ -6,9 +6,11 @@ from typing import Any
 
 from pdmbrl.common.errors import UserError
 
-READING_KEYS = ("sheet", "codes", "quotes", "rules")
+READING_KEYS = ("sheet", "codes", "quotes", "rules", "decimal")
 """The keys under `columns` that are settled here. A format that has no use for one ignores it."""
 LENIENT: Mapping[str, str] = {"rules": "lenient"}
+EARLIER: Mapping[str, str] = {"rules": "earlier"}
+"""Lenient, and with the cells' values as they were for the runs that `migrations.readings` names."""
 
 
 @dataclass(frozen=True)
@@ -22,19 +24,33 @@ class Reading:
     """Whether any quoted cell may span lines, even one that could have swallowed a record."""
     lenient: bool = False
     """Whether the data is taken at its word, as suits data that holds nobody's records."""
+    decimal: str | None = None
+    """The decimal mark, "point" or "comma". The other one then groups thousands."""
+    checks_cells: bool = True
+    """If not, no cell is refused for being ambiguous."""
 
     def with_keys(self, columns: Mapping[str, Any]) -> "Reading":
-        sheet = columns.get("sheet")
+        sheet, is_earlier = columns.get("sheet"), reads_as_earlier(columns)
         return replace(
             self,
             sheet=None if sheet is None else str(sheet),
             codes=columns.get("codes") or (),
-            multiline=_is_set(columns, "quotes", "multiline"),
-            lenient=_is_set(columns, "rules", "lenient"),
+            multiline=_choice(columns, "quotes", "multiline") is not None,
+            lenient=is_earlier or bool(_choice(columns, "rules", "lenient")),
+            decimal=_choice(columns, "decimal", "point", "comma"),
+            checks_cells=not is_earlier,
         )
 
 
-def _is_set(columns: Mapping[str, Any], key: str, word: str) -> bool:
-    if (value := columns.get(key)) is not None and str(value).strip().casefold() != word:
-        raise UserError(f"columns.{key} is {str(value)[:40]!r}. Set it to {word}, or leave it out.")
-    return value is not None
+def reads_as_earlier(columns: Mapping[str, Any] | None) -> bool:
+    return (columns or {}).get("rules") == EARLIER["rules"]
+
+
+def _choice(columns: Mapping[str, Any], key: str, *words: str) -> str | None:
+    if (value := columns.get(key)) is None:
+        return None
+    if (word := str(value).strip().casefold()) not in words:
+        raise UserError(
+            f"columns.{key} is {str(value)[:40]!r}. Set it to {' or '.join(words)}, or leave it out."
+        )
+    return word

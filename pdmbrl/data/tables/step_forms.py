@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pdmbrl.data.tables.cells import BLANKS
 from pdmbrl.data.tables.times import SPELT_TIME
+from pdmbrl.tasks.spelling import BLANKS
 
 Forms: TypeAlias = NDArray[np.uint8]
 

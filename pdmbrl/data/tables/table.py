@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,9 @@ class Table:
             if counts[name] != 1:
                 count = counts[name] or "no"
                 raise UserError(f"{self.source} has {count} columns named {name!r}. It needs exactly one.")
-        first_row, mark = 0, self.mark
+        stated = cast(DecimalMark | None, self.reading.decimal)
+        first_row, mark = 0, self.mark or stated
+        seen: dict[tuple[str, str], str] = {}
         with explained(self.source):
             for piece, lines in self.pieces(names):
                 if piece.num_rows:
@@ -74,6 +76,9 @@ class Table:
                         mark,
                         self.reading.date_format,
                         self.guessed_encoding,
+                        is_mark_stated=mark == stated,
+                        is_checked=self.reading.checks_cells,
+                        seen=seen,
                         labelled=self.labelled,
                     )
                     first_row += piece.num_rows

@@ -14,11 +14,11 @@ import pyarrow as pa
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_unpacked
 from pdmbrl.data.roles import listed
-from pdmbrl.data.tables.cells import BLANKS
 from pdmbrl.data.tables.header import SEARCH_LINES, Header, HeaderTest, header_among_rows
 from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.tables.typed_cells import cell_text, reader_library, text_column
 from pdmbrl.data.trajectories.dataset import BLOCK_VALUES, Integers
+from pdmbrl.tasks.spelling import BLANKS
 
 _CELL_BYTES = 32
 

@@ -10,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_bytes, check_columns
-from pdmbrl.data.roles import NO_OBSERVATION, role_of_key
+from pdmbrl.data.roles import NO_OBSERVATION, named_among, role_of_key
 from pdmbrl.data.tables.table import Pieces, Table, table_from_arrow
 from pdmbrl.data.trajectories.array_roles import array_roles
 from pdmbrl.data.trajectories.arrays import D3RLPY_END_KEY, LENGTH_KEYS, SPLIT_KEY
 from pdmbrl.data.trajectories.episode_lists import grouped
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.tasks.spelling import LARGEST_EXACT
 
 # Arrays hold names in these roles as well as tables do.
 _LABEL_ROLES = ("user", "episode", "step")
@@ -73,18 +75,20 @@ def arrow_column(column: Any) -> pa.Array:
 def as_table(source: str, arrays: Mapping[str, Any], layout: Layout) -> tuple[Table, Layout] | None:
     """Arrays of equal length as a table, with the layout that gives each the same role there.
 
-    None if all that are read as numbers or flags hold just those, or if the arrays are no columns.
+    None if all that are read as numbers or flags hold just those, and none holds large codes. Also if the
+    arrays are no columns.
     """
     shaped = {name: array for name, array in arrays.items() if array.shape}
     has_structure = layout.axes or shaped.keys() & {*LENGTH_KEYS, SPLIT_KEY, D3RLPY_END_KEY}
-    if has_structure or not _odd_ones(shaped) or grouped(list(arrays), layout):
+    codes = _large_codes(shaped, layout)
+    if has_structure or not (codes or _odd_ones(shaped)) or grouped(list(arrays), layout):
         return None
     roles = array_roles(source, shaped, layout).names
     used = {name: shaped[name] for group in roles.values() for name in group if name != NO_OBSERVATION}
     labels = {name for role in _LABEL_ROLES for name in roles.get(role, ())}
     odd = _odd_ones({name: array for name, array in used.items() if name not in labels})
     rows = shaped[roles["action"][0]].shape[0]
-    if not odd or any(array.shape[0] != rows or len(array.shape) > 2 for array in used.values()):
+    if not (odd or codes) or any(array.shape[0] != rows or len(array.shape) > 2 for array in used.values()):
         return None
     check_bytes(source, 16 * rows * len(used), f"its {rows:,} rows")
     if any(len(used[name].shape) > 1 or any(map(_is_nested, used[name][:])) for name in odd):
@@ -103,6 +107,18 @@ def as_table(source: str, arrays: Mapping[str, Any], layout: Layout) -> tuple[Ta
 
 def _odd_ones(arrays: Mapping[str, Any]) -> Collection[str]:
     return [name for name, array in arrays.items() if array.dtype.kind in "OSUT"]
+
+
+def _large_codes(arrays: Mapping[str, Any], layout: Layout) -> bool:
+    """Whether a column of categories holds numbers that float32 would round."""
+    try:
+        names = named_among(list(arrays), layout.categorical, "columns.categorical", "arrays")
+    except UserError:  # They are parts of wider arrays.
+        return False
+    flat = (
+        arrays[name] for name in names if len(arrays[name].shape) == 1 and arrays[name].dtype.kind in "iuf"
+    )
+    return any((np.abs(array[:]) > LARGEST_EXACT).any() for array in flat)
 
 
 def _is_nested(cell: object) -> bool:

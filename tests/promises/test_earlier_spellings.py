@@ -1,0 +1,43 @@
+"""Cells that release e8c2dc2 read otherwise still give the digests that its runs and ledgers stored."""
+
+from dataclasses import replace
+
+import pytest
+
+import pdmbrl
+from pdmbrl.data.tables.reading import EARLIER
+from pdmbrl.data.trajectories.fingerprint import fingerprint
+from pdmbrl.pipeline.inputs import load_dataset
+
+LOG = """episode;obs_dx;obs_zip;obs_sku;obs_level;obs_plan;action;reward
+0;250.10;01234;38341003;38,5;Gold;0.50;1
+0;250.1;1234;38341004.0;no;NA;0.333333333;0
+1;2E1;02139;1,000;1;gold;0.5;1
+1;20;;TRUE;7;none;0.333333333;0
+2;V30;02139;1;7;Yes;0.5;1
+2;V30;02139;1.50;7;Yes;0.5;1
+"""
+KEYS = {
+    "columns": {"categorical": "obs_sku"},
+    "categories": {"obs_dx": ["250.1", "V30"], "obs_zip": ["02139", "01234"], "obs_plan": ["A", "B"]},
+    "action_values": {"action": ["0.50", "0.333333333"]},
+}
+# What that release computed.
+DIGEST = ""
+FINGERPRINT = ""
+
+
+@pytest.fixture
+def config(tmp_path):
+    (tmp_path / "log.csv").write_text(LOG)
+    return pdmbrl.TrainConfig(dataset=str(tmp_path / "log.csv"), **KEYS)
+
+
+def test_an_unfinished_run_knows_its_data(config):
+    assert load_dataset(replace(config, columns=config.columns | EARLIER)).digest() == DIGEST
+
+
+def test_a_ledger_knows_its_data(config, tmp_path):
+    (tmp_path / "log.csv").write_text(LOG.replace(";no;", ";0;"))
+    categorical = "obs_dx,obs_zip,obs_sku,obs_plan,action"
+    assert fingerprint(pdmbrl.load_trajectories(config.dataset, {"categorical": categorical})) == FINGERPRINT
