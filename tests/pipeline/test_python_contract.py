@@ -76,7 +76,8 @@ def test_objects_give_the_release_and_the_ledger_of_the_names_that_they_stand_fo
     table = pd.DataFrame({name: list(getattr(DEMO, name)) for name in COLUMNS})
     table["episode"] = np.arange(DEMO.steps) // 200
     for name, data, env in (("arrays", ARRAYS, gym.make("Pendulum-v1")), ("table", table, "Pendulum-v1")):
-        run = pdmbrl.train(tiny(tmp_path / name), data=data, env=env, learner=pdmbrl.Sac()).out
+        config = tiny(tmp_path / name, columns={"final_obs": "keep"})
+        run = pdmbrl.train(config, data=data, env=env, learner=pdmbrl.Sac()).out
         for file in ("world_model.safetensors", "policy.safetensors", "config.json"):
             assert released(run, file) == released(named, file)
     assert len(pdmbrl.read_ledger(LedgerConfig(dataset="demo-50")).runs) == 3

@@ -27,7 +27,8 @@ def logs():
             steps.append((seen, action, reward, reached, fell))
             seen = reached
     names = ("observations", "actions", "rewards", "next_observations", "terminals")
-    return pdmbrl.load_trajectories(dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True)))
+    arrays = dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
+    return pdmbrl.load_trajectories(arrays, env=CONFIG.env)
 
 
 @pytest.fixture
@@ -55,7 +56,9 @@ def test_a_fresh_first_state_is_not_and_nothing_of_it_stays(with_resets, capsys)
 def test_an_estimate_leaves_it_out_too(logs, with_resets, tmp_path):
     config = replace(CONFIG, method="bc", out=str(tmp_path), prior=pdmbrl.PriorConfig(rounds=1))
     run = pdmbrl.train(config, data=replace(logs, observations=logs.observations / 2)).out
-    read = EstimateData.read(pdmbrl.EstimateConfig(run), [JudgedRun.open(run, None, OwnParts())], with_resets)
+    read = EstimateData.read(
+        pdmbrl.EstimateConfig(run), [JudgedRun.open(run, None, OwnParts())], with_resets, None
+    )
     np.testing.assert_array_equal(np.flatnonzero(~read.records.data.has_next), with_resets.last_rows[:4])
 
 

@@ -26,8 +26,8 @@ class Trajectories:
         actions: [N, action].
         rewards: [N], or None if the data has none.
         next_observations: [N, observation]. Repeats the observation where `has_next` is False.
-        has_next: [N]. False before a gap in time, and on an episode's last row, unless the file stores a
-            successor.
+        has_next: [N]. False before a gap in time, and on an episode's last row, unless its final
+            observation is known to be its own.
         terminated: [N]. True only on the last row of an episode that ended in a termination.
         offsets: [E + 1]. Episode e is the rows `offsets[e]:offsets[e + 1]`.
         owners: [E] codes from 0 to K - 1, or None if the data names no owners.
