@@ -21,6 +21,7 @@ from pdmbrl.privacy.roster_making import Names, Sheet
 from pdmbrl.tasks.spelling import canonical
 
 _ID_SUFFIX = re.compile(r"s?_?(ids?|identifier|index|idx|number|num|no|nr)?$")
+_PLAIN = re.compile(r"[A-Za-z1-9][A-Za-z0-9_-]*")
 _ROLE_NAMES = ("user", "owner", "episode", "trajectory", "traj", "ep")
 _PART_OF_A_FIELD = re.compile(r"(obs|observations?|states?|act|actions?)_?\d+")
 
@@ -122,7 +123,6 @@ def _identifiers(data: Trajectories) -> dict[str, Names]:
 
 
 def _spelt(names: NDArray[Any]) -> list[str]:
-    if names.dtype.kind in "iu":
-        return list(map(str, names.tolist()))
-    spelling = cache(lambda name: plain_spelling(as_text(name)))
-    return list(map(spelling, names.tolist()))
+    texts = (as_text(name) if isinstance(name, bytes) else str(name) for name in names.tolist())
+    # Most are plain but for their case, which is ten times quicker to see than to make sure of.
+    return [text.lower() if _PLAIN.fullmatch(text) else plain_spelling(text) for text in texts]

@@ -89,11 +89,12 @@ def _shared_content(large: Roster, small: Roster) -> Iterator[Rows]:
         )
         sizes = [_size(roster, name) for roster in (large, small)]
         ratio = max(sizes[1] / sizes[0], (len(rare[1]) + once.sum()) / (len(rare[0]) + once.sum()))
+        twice = [marks[marks["count"] == 2] for marks in rare]
         for tier in _tiers(math.prod(sizes)):
             rows = np.stack([marks["row"][between[0]["bits"] >= tier.bits] for marks in between])
             within = [
-                _places(roster, marks["row"][(marks["count"] == 2) & (marks["bits"] >= tier.bits)], mine.rows)
-                for roster, marks in zip((large, small), rare, strict=True)
+                _places(roster, marks["row"][marks["bits"] >= tier.bits], mine.rows)
+                for roster, marks in zip((large, small), twice, strict=True)
             ]
             expected, found = _expected(*within, ratio, tier), _places(small, rows[1], mine.rows)
             if found and special.pdtrc(found - 1, expected) < _BY_CHANCE:
@@ -130,7 +131,12 @@ def _rare(marks: Table, common: NDArray[np.intp], share: float) -> Table:
 
 def _places(roster: Roster, rows: Rows, length: int) -> int:
     """Windows that overlap, or lie in one episode, agree together and so count once."""
-    return len(np.unique(np.searchsorted(roster.offsets, rows - rows % length, "right")))
+    return _distinct(np.searchsorted(roster.offsets, np.sort(rows - rows % length), "right"))
+
+
+def _distinct(codes: NDArray[np.int64]) -> int:
+    """Many times faster than `np.unique`, which hashes."""
+    return int(np.count_nonzero(np.diff(np.sort(codes), prepend=-1)))
 
 
 def _are_too_alike(large: Roster, small: Roster) -> bool:
@@ -201,6 +207,7 @@ def _have_like_headers(one: Roster, other: Roster) -> bool:
 def _regrouped(large: Roster, small: Roster, rows: Rows) -> tuple[str, ...]:
     """The units of which one in either dataset holds records of several in the other."""
     rosters = large, small
+    rows = rows[:, np.argsort(rows[0])]  # Sorted, they are found far sooner.
     episodes = [
         np.searchsorted(each.offsets, own, "right") - 1 for each, own in zip(rosters, rows, strict=True)
     ]
@@ -211,8 +218,8 @@ def _regrouped(large: Roster, small: Roster, rows: Rows) -> tuple[str, ...]:
             for each, own in zip(rosters, episodes, strict=True)
         )
         pairs, fewest = (
-            len(np.unique(first << 32 | second)),
-            min(len(np.unique(first)), len(np.unique(second))),
+            _distinct(first << 32 | second),
+            min(_distinct(first), _distinct(second)),
         )
         if _NEARLY_ALL**2 * pairs > fewest + 1:
             regrouped.append(unit)
