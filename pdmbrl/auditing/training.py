@@ -27,6 +27,7 @@ from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
+from pdmbrl.privacy.delta import DEFAULT_DELTA
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.tasks.formula import Formula
@@ -133,7 +134,9 @@ class _Pipeline:
         randomness: Randomness,
     ) -> dict[str, Any]:
         privacy, formula = self.stage.privacy, self.stage.formula
-        budget = Budget(self.stage.epsilon, privacy.delta, self.dataset.records.unit, privacy.accountant)
+        budget = Budget(
+            self.stage.epsilon, privacy.delta or DEFAULT_DELTA, self.dataset.records.unit, privacy.accountant
+        )
         plans = budget.divide(judging.requests([estimator.requests()]))
         for event in budget.events:
             self.draws.setdefault(event.name, Draws(event))

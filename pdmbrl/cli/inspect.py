@@ -25,7 +25,7 @@ def run(config: InspectConfig) -> Outcome:
     lines = [
         *(f"{label:<14}{value}" for label, value in _facts(result.summary).items()),
         *_columns(result.schema),
-        *_noise_table(config, result.noise),
+        *_noise_table(config, result.delta, result.noise),
         "",
         "To train, copy this. Any action values or bounds that it adds were read off the data, and will be",
         "published, so replace them with those that you know to be possible:",
@@ -34,6 +34,7 @@ def run(config: InspectConfig) -> Outcome:
         "These figures are exact, and so not private. Do not publish them.",
     ]
     fields = asdict(result.summary) | asdict(config.privacy) | {"noise": [asdict(n) for n in result.noise]}
+    fields["delta"] = result.delta
     fields |= {"schema": result.schema and result.schema.model_dump(mode="json"), "command": result.command}
     return Outcome(fields, "\n".join(lines))
 
@@ -70,13 +71,12 @@ def _columns(schema: "Schema | None") -> list[str]:
     return lines + [f"  {'outcome':<23}{schema.outcome}"] * (schema.outcome is not None)
 
 
-def _noise_table(config: InspectConfig, noise: "tuple[Noise, ...]") -> list[str]:
+def _noise_table(config: InspectConfig, delta: float, noise: "tuple[Noise, ...]") -> list[str]:
     if not noise:
         return []
     return [
         "",
-        f"Noise that `pdmbrl train` would add at epsilon = {config.privacy.epsilon:g}, "
-        f"delta = {config.privacy.delta:g}:",
+        f"Noise that `pdmbrl train` would add at epsilon = {config.privacy.epsilon:g}, delta = {delta:g}:",
         f"  {'mechanism':<20}{'multiplier':>10}{'sampling rate':>15}{'rounds':>8}{'noise on a mean':>17}",
         *(
             f"  {n.name:<20}{n.noise_multiplier:>10.4g}{n.sampling_rate:>15g}{n.rounds:>8}"

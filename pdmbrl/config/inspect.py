@@ -15,8 +15,8 @@ class PreviewConfig(Checked):
 
     epsilon: TrainingEpsilon = 1.0
     """Show the noise that `pdmbrl train` would add at this epsilon. Nothing is spent."""
-    delta: BelowOne = 1e-5
-    """The delta of that guarantee."""
+    delta: BelowOne | None = None
+    """The delta of that guarantee. Left out, as in `train`."""
     accountant: Accountant = "pld"
     """pld (tighter) or rdp."""
 

@@ -46,8 +46,9 @@ class PrivacyConfig(Checked):
 
     epsilon: Epsilon = 1.0
     """The most that the run may spend. inf turns the noise off."""
-    delta: BelowOne = 1e-5
-    """The delta of the guarantee. Keep it well under one over the number of units."""
+    delta: BelowOne | None = None
+    """The delta of the guarantee. Left out, 1e-5, or a tenth of one over the noised number of units if that
+    is less."""
     accountant: Accountant = "pld"
     """pld (tighter) or rdp."""
     noise_seed: Whole | None = None

@@ -9,6 +9,7 @@ from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.privacy.accounting import epsilon_spent, gaussian_event
 from pdmbrl.privacy.budget import COUNT_SHARE
+from pdmbrl.privacy.delta import DEFAULT_DELTA
 
 _PAPER_SAMPLING_RATE, _PAPER_ROUNDS = 0.001, 7000
 # With z given, the room left above the dynamics' own epsilon for the other mechanisms.
@@ -26,7 +27,7 @@ class Primorl(Method):
             return privacy.epsilon
         rate, rounds = model.sampling_rate or _PAPER_SAMPLING_RATE, model.rounds or _PAPER_ROUNDS
         event = gaussian_event(privacy.noise_multiplier, rate, rounds)
-        spent = epsilon_spent([event], privacy.delta, privacy.accountant)
+        spent = epsilon_spent([event], privacy.delta or DEFAULT_DELTA, privacy.accountant)
         return _ROOM_BESIDE_GIVEN_NOISE * spent / (1 - COUNT_SHARE)
 
     def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:

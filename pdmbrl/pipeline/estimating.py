@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -15,8 +16,9 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.assessment import Queries
+from pdmbrl.migrations.deltas import with_original_delta
 from pdmbrl.models.judgement import ESTIMATE_FILE, Judgement, StatedEstimate, surest_gain
-from pdmbrl.models.loading import STATEMENT_FILE
+from pdmbrl.models.loading import STATEMENT_FILE, read_guarantee
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.estimate_data import EstimateData
 from pdmbrl.pipeline.inputs import Dataset
@@ -26,6 +28,7 @@ from pdmbrl.pipeline.planning import plan_budget
 from pdmbrl.pipeline.recognition import ledger_of
 from pdmbrl.pipeline.world_stage import WorldStage, warn_if_drowned
 from pdmbrl.privacy.budget import Budget, Request
+from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import Charge, charged
@@ -111,9 +114,8 @@ def estimate_aside(
         raise UserError(
             f"The policy is released, but its estimate needs {config.dataset}. Put it back, and resume."
         )
-    settings = EstimateConfig(
-        run.path, privacy=config.privacy, out=out, resume=True, population=config.population
-    )
+    privacy = replace(config.privacy, delta=read_guarantee(run).delta)  # Both parts have one guarantee.
+    settings = EstimateConfig(run.path, privacy=privacy, out=out, resume=True, population=config.population)
     return _estimate(settings, replace(own, data=whole.records.data, env=None, learner=None), run.run_id)
 
 
@@ -123,6 +125,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     first = runs[0].folder
     parent = first.path / ESTIMATES_FOLDER if first.is_own() else Path("runs")
     life = Lifecycle(ESTIMATING, config.out, config.resume, parent)
+    config = with_original_delta(config, life.start)
     life.check_settings(config)
     data = EstimateData.read(config, runs, own.data, life.start)
     if beside and not data.is_aside:
@@ -136,12 +139,12 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     digests |= own.checked_digests(runs[0].world.spaces, None)
     life.check_inputs(digests)
     privacy, unit = config.privacy, data.records.unit
-    warn_if_drowned(data.records.count, privacy.epsilon, privacy.delta)
+    delta = delta_for(privacy.delta, data.records.count)
+    warn_if_drowned(data.records.count, privacy.epsilon, delta)
+    warn_of_large_delta(privacy.delta, data.records.count)
     with life.opened() as folder, deferred_interrupts():
         label = f"estimate in {folder.path.resolve()}"
-        reservation = Entry.reservation(
-            label, privacy.epsilon, privacy.delta, unit, data.sheets[0].partitions
-        )
+        reservation = Entry.reservation(label, privacy.epsilon, delta, unit, data.sheets[0].partitions)
         with charged(ledger_of(data.sheets), folder.run_id, replace(reservation, beside=beside)) as charge:
             life.remember(folder, config, digests)
             guarantee, judgements = plan.run(folder, charge)
@@ -234,8 +237,9 @@ class _Plan:
             released = self._judge_stage(lacking[0], asked, folder, charge)
             guarantee, fitted = released.guarantee, released.world.cpu()
         else:
-            budget = Budget(privacy.epsilon, privacy.delta, self.records.unit, privacy.accountant, randomness)
-            plan_budget(budget, self.records.count, lambda _: judging.requests(asked), guarded)
+            budget = Budget(privacy.epsilon, DEFAULT_DELTA, self.records.unit, privacy.accountant, randomness)
+            delta = partial(delta_for, privacy.delta)
+            plan_budget(budget, self.records.count, delta, lambda _: judging.requests(asked), guarded)
             guarantee = with_caveats(budget.guarantee(), *self.records.data.caveats)
             charge.record(guarantee)
         if saved := guarded.load_checkpoint("judgements"):

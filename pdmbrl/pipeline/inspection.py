@@ -19,6 +19,7 @@ from pdmbrl.pipeline.problems import problem_of, task_for
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.suggestion import train_command, with_discrete_actions
 from pdmbrl.privacy.budget import Budget
+from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
@@ -48,6 +49,8 @@ class Inspection:
     """The columns as `train` would take them, given the keys in `command`."""
     command: str = ""
     """The `train` command to copy. Check any values and bounds that it adds, since they will be published."""
+    delta: float = DEFAULT_DELTA
+    """The delta at which `noise` is shown."""
 
 
 def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection:
@@ -76,7 +79,9 @@ def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection
         Formula(config.reward_formula, schema)
     summary = replace(summary, discrete_actions=summary.discrete_actions or bool(schema.action_groups))
     noise = _noise(privacy, summary, task, schema, config.reward_formula is not None)
-    return Inspection(summary, noise, schema, train_command(config, trajectories, schema, task))
+    warn_of_large_delta(privacy.delta, units := summary.owners or summary.episodes)
+    command = train_command(config, trajectories, schema, task)
+    return Inspection(summary, noise, schema, command, delta_for(privacy.delta, units))
 
 
 def _task(data: Trajectories, named: str | None) -> Task | None:
@@ -101,7 +106,7 @@ def _noise(
     problem = replace(
         problem_of(spaces, task.horizon if task else None, task is not None), has_formula=has_formula
     )
-    budget = Budget(privacy.epsilon, privacy.delta, "unit", privacy.accountant)
+    budget = Budget(privacy.epsilon, delta_for(privacy.delta, count), "unit", privacy.accountant)
     budget.release_count(count)
     method, cohort = method_named(TrainConfig.method), Cohort(count, privacy.epsilon)
     plans = budget.divide(requests(world_recipe(method, problem, cohort, ModelConfig(), PriorConfig())))

@@ -9,12 +9,19 @@ from pdmbrl.runs.folder import RunFolder
 
 
 def plan_budget(
-    budget: Budget, units: int, requests_for: Callable[[float], Sequence[Request]], folder: RunFolder | None
+    budget: Budget,
+    units: int,
+    delta_for: Callable[[float], float],
+    requests_for: Callable[[float], Sequence[Request]],
+    folder: RunFolder | None,
 ) -> float:
-    """Charge all of the run's mechanisms to `budget`. Returns the noised number of `units`."""
+    """Charge all of the run's mechanisms to `budget`. Returns the noised number of `units`.
+
+    That count needs no delta, so the budget's delta follows from it, as the requests do.
+    """
     saved = folder.load_checkpoint("plan") if folder else None
     count: float = saved[1]["noised_count"] if saved else budget.release_count(units)
-    requests = requests_for(count)
+    budget.delta, requests = delta_for(count), requests_for(count)
     if saved and folder:
         budget.charge(*map(Event.from_json, saved[1]["events"]))
         if set(budget.plans()) != {request.name for request in requests}:

@@ -39,7 +39,7 @@ def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = Fal
         raise UserError(
             f"{config.from_run} is a cloning run, with no world model to reuse. Give another run."
         )
-    if config.privacy not in (TrainPrivacyConfig(), privacy):
+    if config.privacy not in (TrainPrivacyConfig(), privacy, replace(privacy, delta=None)):
         raise _fixed_guarantee(config, source)
     if method != settings["method"]:
         raise _fixed_method(config, source)

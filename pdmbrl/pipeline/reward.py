@@ -26,11 +26,13 @@ from pdmbrl.data.preferences.pairs import (
     content_digests,
 )
 from pdmbrl.data.preferences.query_labels import label_files
+from pdmbrl.migrations.deltas import with_original_delta
 from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.loading import load_reward_model
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.pipeline.recognition import ledger_of, other_sheets, trajectory_sheets
 from pdmbrl.pipeline.sheets import preference_sheet
+from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import CapError, Entry
@@ -118,6 +120,7 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
     """
     check_settings(config)
     run = Lifecycle(REWARD, config.out, config.resume)
+    config = with_original_delta(config, run.start)
     run.check_settings(config)
     files = _files_of(config) if pairs is None else ()
     pairs = read_preferences(with_original_reading(config, run.start)) if pairs is None else pairs
@@ -126,7 +129,8 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
     if not isinstance(pairs, PendingPairs):
         check_kind(config, pairs)
     warn_of_unsuited_keys(method, config, pairs.users is not None)
-    warn_of_few_units(method, config.privacy, owner_codes(pairs.users, len(pairs.labels)))
+    owners = owner_codes(pairs.users if method.per_user else None, len(pairs.labels))
+    warn_of_few_units(method, config.privacy, owners)
     sheet = pairs.sheet if isinstance(pairs, PendingPairs) else preference_sheet(pairs, config.population)
     digests = {"preferences": f"{sheet.fingerprint}/{_order_digest(pairs)}"}
     run.check_inputs(digests)
@@ -143,7 +147,7 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
                 enter_finished(cut_from, *_exposure_names(folder), _EXPOSURE, {})
         else:
             epsilon = math.inf if method.name == "mle" else config.privacy.epsilon
-            delta = config.privacy.delta if method.hides_records else 0.0
+            delta = delta_for(config.privacy.delta, int(owners.max()) + 1) if method.hides_records else 0.0
             reservation = Entry.reservation(label, epsilon, delta, method.unit, groupings)
             with (
                 charged(ledger, folder.run_id, reservation) as charge,
@@ -251,6 +255,7 @@ def _release(folder: RunFolder, config: RewardConfig, method: Method, fitted: Fi
     """The model goes last, so that where it is, its guarantee is too."""
     # The text settings hold paths. reward.json describes the encoder without them.
     settings = {key: value for key, value in asdict(config).items() if key not in (*_PLACES, "text")}
+    settings["privacy"]["delta"] = fitted.guarantee.delta or config.privacy.delta or DEFAULT_DELTA
     tensors, shape = fitted.model.stored()
     weights = fitted.model.weights
     files = {

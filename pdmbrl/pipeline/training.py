@@ -11,6 +11,7 @@ from pdmbrl.config.train_checks import check_settings
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_learner
+from pdmbrl.migrations.deltas import with_original_delta
 from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.nets.modules import ModuleFactory
@@ -27,6 +28,7 @@ from pdmbrl.pipeline.reuse import digest, inherited
 from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.policy.learner import Learner
+from pdmbrl.privacy.delta import delta_for
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
@@ -94,6 +96,7 @@ def train(
     if config.from_run and source:
         config = inherited(config, source, own.reward_fn is not None)
     keys = checked_keys(config, own)
+    config = with_original_delta(config, run.start)
     run.check_settings(config)
     edition = edition_of(run.start)
     inputs = TrainInputs.read(with_original_reading(config, run.start), own, source, edition)
@@ -121,7 +124,8 @@ def train(
                 enter_finished(ledger, folder.run_id, label, released.guarantee, identity["partitions"])
         else:
             assert inputs.dataset and identity and ledger and world_stage
-            budget = world_stage.epsilon, config.privacy.delta, inputs.dataset.records.unit
+            records = inputs.dataset.records
+            budget = world_stage.epsilon, delta_for(world_stage.privacy.delta, records.count), records.unit
             reservation = Entry.reservation(label, *budget, identity["partitions"])
             with charged(ledger, folder.run_id, reservation) as charge:
                 run.remember(folder, config, inputs.digests, facts)

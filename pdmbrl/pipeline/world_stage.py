@@ -30,10 +30,11 @@ from pdmbrl.pipeline.problems import problem_of
 from pdmbrl.pipeline.public_inputs import public_caveats, public_names
 from pdmbrl.pipeline.widths import check_widths
 from pdmbrl.privacy.budget import Budget, Request
+from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import allowed_log_failure
+from pdmbrl.privacy.selection import allowed_log_failure, threshold_details
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
@@ -86,7 +87,12 @@ class WorldStage:
             check_widths(dataset)
         needs_model = bool(recipes.chosen(config.policy) or config.reward or own.reward_fn or own.learner)
         problem = replace(problem, has_formula=config.reward_formula is not None, needs_model=needs_model)
-        stage = cls(method, problem, config.privacy, config.model, config.prior, config.seed, compute, own)
+        privacy = config.privacy
+        if (
+            privacy.noise_multiplier is not None
+        ):  # Epsilon then follows from delta, before any count is drawn.
+            privacy = replace(privacy, delta=privacy.delta or DEFAULT_DELTA)
+        stage = cls(method, problem, privacy, config.model, config.prior, config.seed, compute, own)
         stage = replace(stage, formula=config.reward_formula if method.learns_dynamics else None)
         if "start.*" in method.takes:
             stage = replace(stage, start=config.start)
@@ -109,7 +115,9 @@ class WorldStage:
             warn_unused(
                 "A network of your own", [key for key in ("model.hidden", "model.draws") if key in keys]
             )
-        warn_if_drowned(units, self.epsilon, self.privacy.delta)
+        warn_if_drowned(units, self.epsilon, delta_for(self.privacy.delta, units))
+        if self.epsilon < math.inf:
+            warn_of_large_delta(self.privacy.delta, units)
 
     @cached_property
     def epsilon(self) -> float:
@@ -128,25 +136,31 @@ class WorldStage:
         """Release the count and divide the budget, or take both from the checkpoint in `folder`."""
         privacy = self.privacy
         # Selecting values can fail outright, with a chance that no Gaussian event holds.
-        failure = _THRESHOLD_DELTA_SHARE * privacy.delta * self.problem.columns.selects_values
+        share = _THRESHOLD_DELTA_SHARE * self.problem.columns.selects_values
+
+        def gaussian_delta(count: float) -> float:
+            return (delta := delta_for(privacy.delta, count)) - share * delta
+
         budget = Budget(
-            self.epsilon,
-            privacy.delta - failure,
-            records.unit,
-            privacy.accountant,
-            Randomness(privacy.noise_seed),
+            self.epsilon, DEFAULT_DELTA, records.unit, privacy.accountant, Randomness(privacy.noise_seed)
         )
         count = plan_budget(
-            budget, records.count, lambda count: [*requests(self.recipe(count)), *self.further], folder
+            budget,
+            records.count,
+            gaussian_delta,
+            lambda count: [*requests(self.recipe(count)), *self.further],
+            folder,
         )
-        recipe = self.recipe(count)
-        details = {"threshold_delta": failure} if failure else {}
-        guarantee = replace(budget.guarantee(), delta=privacy.delta, details=details)
+        recipe, delta = self.recipe(count), delta_for(privacy.delta, count)
+        failure = share * delta
+        guarantee = replace(
+            budget.guarantee(), delta=delta, details=threshold_details(failure, self.epsilon, count)
+        )
         guarantee = with_caveats(guarantee, *records.data.caveats, *public_caveats(self.public))
         guarantee = self.own.stated_in(guarantee, WORLD_PARTS)
         if not self.method.private:
             reason = f"method={self.method.name} reads the raw data"
-            guarantee = Guarantee(math.inf, privacy.delta, records.unit).voided(reason)
+            guarantee = Guarantee(math.inf, delta, records.unit).voided(reason)
         fitter = WorldFitter(
             recipe,
             budget.plans(),
@@ -166,11 +180,6 @@ class WorldStage:
         fitter, guarantee = self.plan(dataset.records, charge.guarding(folder))
         # From here on noised values reach the terminal and TensorBoard, so the ledger must cover them first.
         charge.record(guarantee)
-        if guarantee.events and fitter.noised_count * guarantee.delta > 0.5:
-            warn(
-                f"privacy.delta={guarantee.delta:g} is large for this many units. "
-                f"Keep it well under {1 / fitter.noised_count:.0e}."
-            )
         spaces = fitter.settled(dataset.records, dataset.spaces)
         world = fitter.initial_world(spaces, dataset.task if self.method.learns_dynamics else None)
         fitted = self.method.fit(
@@ -199,7 +208,7 @@ class WorldStage:
             "method": self.method.name,
             "env": spaces.env_id,
             # A method without noise, or with a given noise multiplier, ignores the setting.
-            "privacy": asdict(self.privacy) | {"epsilon": guarantee.epsilon},
+            "privacy": asdict(self.privacy) | {"epsilon": guarantee.epsilon, "delta": guarantee.delta},
             **{key: value for key, value in optional.items() if value},
         }
 

@@ -11,8 +11,9 @@ from filelock import Timeout
 
 from pdmbrl.common.console import note, warn
 from pdmbrl.privacy.accounting import check_target
+from pdmbrl.privacy.delta import DEFAULT_DELTA
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.ledger_account import DEFAULT_DELTA, Account, CapError, Entry, Regrouping
+from pdmbrl.privacy.ledger_account import Account, CapError, Entry, Regrouping
 from pdmbrl.privacy.ledger_file import FORMAT_VERSION as FORMAT_VERSION
 from pdmbrl.privacy.ledger_file import damaged_ledger
 from pdmbrl.privacy.ledger_folder import LedgerFolder, of_file

@@ -9,11 +9,10 @@ import dp_accounting
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.privacy.budget import COUNT_SHARE
+from pdmbrl.privacy.delta import DEFAULT_DELTA
 from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_total import Total, compose_runs
-
-DEFAULT_DELTA = 1e-5
 
 # A unit, and the partitions of two datasets that divide the same records into such units differently.
 Regrouping = tuple[str, str, str]

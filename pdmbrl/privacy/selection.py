@@ -54,6 +54,14 @@ def allowed_log_failure(delta: float, epsilon: float, count: float) -> float:
     return math.log(delta) - max(epsilon, math.log(count)) if delta else -math.inf
 
 
+def threshold_details(delta: float, epsilon: float, count: float) -> dict[str, float]:
+    """What a guarantee states of a threshold: its `delta`, and that chance, rounded up to a power of ten."""
+    if not delta:
+        return {}
+    exponent = max(allowed_log_failure(delta, epsilon, count) / math.log(10), -300)
+    return {"threshold_delta": delta, "name_chance": min(delta, float(f"1e{math.ceil(exponent)}"))}
+
+
 @dataclass(frozen=True)
 class NamesPlan:
     """Releases the names whose noised votes pass a threshold. A unit votes for at most `most` names.

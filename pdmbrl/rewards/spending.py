@@ -10,11 +10,12 @@ from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.privacy.accounting import calibrate, multiplier_for_mu
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget, Request
 from pdmbrl.privacy.concentration import AboveThresholdPlan
+from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan, TopPlan, allowed_log_failure
+from pdmbrl.privacy.selection import NamesPlan, TopPlan, allowed_log_failure, threshold_details
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans
 from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.methods import Method
@@ -89,14 +90,15 @@ def divide_budget(
     method: Method, privacy: PrivacyConfig, descent: DescentRecipe, units: int, needs: Needs
 ) -> Spending:
     """Release the number of `units`, then fix every other mechanism."""
-    threshold_delta = _THRESHOLD_DELTA_SHARE * privacy.delta if needs.names else 0.0
     # Gumbel noise has a zCDP bound but no privacy loss distribution.
     accountant = "rdp" if method.sparse else privacy.accountant
     randomness = Randomness(privacy.noise_seed)
-    budget = Budget(privacy.epsilon, privacy.delta - threshold_delta, method.unit, accountant, randomness)
+    budget = Budget(privacy.epsilon, DEFAULT_DELTA, method.unit, accountant, randomness)
     # Erring high, because a divisor below the true count makes a moving centre overshoot.
     count = budget.release_count(units) + 2 / (COUNT_SHARE * privacy.epsilon)
-    noise = relative_noise(privacy.epsilon, privacy.delta, count)
+    delta = delta_for(privacy.delta, count)
+    threshold_delta = _THRESHOLD_DELTA_SHARE * delta if needs.names else 0.0
+    budget.delta, noise = delta - threshold_delta, relative_noise(privacy.epsilon, delta, count)
     requests = _survey_requests(needs, noise)
     left = 1 - sum(request.share for request in requests)
     if method.sparse:
@@ -108,8 +110,8 @@ def divide_budget(
         budget.divide(
             [*requests, Request(TRAINING, left, descent.dense_sampling_rate(method, count), rounds)]
         )
-    details = {"method": method.name, **({"threshold_delta": threshold_delta} if needs.names else {})}
-    return Spending(replace(budget.guarantee(), delta=privacy.delta, details=details), count, randomness)
+    details = {"method": method.name, **threshold_details(threshold_delta, privacy.epsilon, count)}
+    return Spending(replace(budget.guarantee(), delta=delta, details=details), count, randomness)
 
 
 def relative_noise(epsilon: float, delta: float, count: float) -> float:
@@ -121,7 +123,8 @@ def warn_of_few_units(method: Method, privacy: PrivacyConfig, owners: Indices) -
     """For the data holder's terminal, before any budget is spent. `owners` is [comparisons] codes from 0."""
     epsilon, units = privacy.epsilon, int(owners.max()) + 1 if method.per_user else len(owners)
     if method.hides_records:
-        noise = relative_noise(epsilon, privacy.delta, units)
+        warn_of_large_delta(privacy.delta, units)
+        noise = relative_noise(epsilon, delta_for(privacy.delta, units), units)
     else:  # Randomised response, where a user's labels share the budget.
         each = min(len(owners) / units, method.labels_per_user or math.inf)
         fidelity = max(math.tanh(epsilon / (2 * each)), 1e-100)
