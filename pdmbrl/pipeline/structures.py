@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.tasks.matching import MismatchError, Side, order_of
 from pdmbrl.tasks.schema import Schema
-from pdmbrl.tasks.structure import Structure
+from pdmbrl.tasks.structure import Part, Structure
 from pdmbrl.tasks.task import Task
 
 
@@ -18,8 +20,19 @@ def fitted_to(task: Task, data: Trajectories, or_by_place: bool = False) -> Task
 def released_spaces(data: Trajectories, task: Task | None) -> tuple[Structure | None, Structure | None]:
     """Of the observations and of the actions. None where rows of float32 say all that there is."""
     seen, taken = (task.observations, task.actions) if task else (data.observation_space, data.action_space)
+    if task is None and seen is not None and seen.is_declared:
+        seen = seen.model_copy(update={"parts": tuple(map(_unbounded, seen.parts))})
     is_plain = taken is None or (taken.is_vector and (task is None or taken.parts[0].dtype == "float32"))
     return None if seen is None or seen.is_vector else seen, None if is_plain else taken
+
+
+def _unbounded(part: Part) -> Part:
+    """Whoever wrote a file may have taken its observations' bounds from the records."""
+    if part.kind != "Box" or part.dtype == "bool":
+        return part
+    ends = (np.iinfo(part.dtype).min, np.iinfo(part.dtype).max) if part.is_whole else (-np.inf, np.inf)
+    low, high = (np.full(part.shape, end, part.dtype) for end in ends)
+    return Part.between(low, high, path=part.path, dtype=part.dtype)
 
 
 def observed_values(task: Task | None) -> dict[int, range]:

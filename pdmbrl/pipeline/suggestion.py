@@ -24,6 +24,8 @@ def with_discrete_actions(
     config: InspectConfig, data: Trajectories, source: DataSource | None
 ) -> tuple[InspectConfig, Trajectories]:
     """Lists the values of each action that holds names or a few whole numbers, if no key does so yet."""
+    if (stated := data.action_space) and stated.is_declared and stated.is_bounded and not stated.is_vector:
+        return config, data
     plain = Schema.of_numbers(
         data.observation_names or data.observation_dim, data.action_names or data.action_dim
     )

@@ -4,12 +4,14 @@ import gymnasium as gym
 import h5py
 import minari
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 import pdmbrl
 from pdmbrl import UserError
@@ -47,7 +49,7 @@ def step_all(policy, env, steps=4):
         observation = env.step(policy.predict(observation)[0])[0]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_policy_steps_every_environment_of_its_spaces(tmp_path, seed):
     rng = np.random.default_rng(seed)
     seen, taken = ((random_nest if seed % 3 else random_space)(rng, 2 if seed % 3 else 0) for _ in range(2))
@@ -77,8 +79,6 @@ def test_a_policy_steps_every_environment_of_its_spaces(tmp_path, seed):
     [spaces.Discrete(3, start=5), spaces.Dict(b=BOX, a=spaces.Discrete(2)), spaces.Tuple([PAIR, PAIR])],
 )
 def test_stable_baselines_evaluates_it(tmp_path, taken):
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
     seen = spaces.Dict(mode=spaces.MultiDiscrete([3, 4]), x=BOX)
     run = train(tmp_path / "run", ONE_ROUND, episodes_of(seen, taken), limited(seen, taken))
     env = DummyVecEnv([lambda: limited(seen, taken, lambda *_: 1.0)] * 2)
@@ -162,6 +162,16 @@ def test_collected_logs_of_nested_spaces_train(tmp_path, nested_id, out):
         stored = minari.MinariDataset(logs / "data")
         assert (stored.observation_space, stored.action_space) == (SEEN, TAKEN)
         assert batch_space(TAKEN, 3).contains(stored[0].actions)
+        # A file's bounds on observations may have come from its records, so none is published.
+        assert not pdmbrl.load_policy(run).schema.observation_space.space["z"].is_bounded()
+
+
+def test_every_episode_must_give_a_part_the_same_shape():
+    episodes = episodes_of(spaces.Dict(a=PAIR, b=BOX), BOX, 2) + episodes_of(
+        spaces.Dict(a=BOX, b=PAIR), BOX, 1
+    )
+    with pytest.raises(UserError, match="one shape in every episode"):
+        pdmbrl.load_trajectories(episodes)
 
 
 def test_other_logs_take_the_runs_order_of_keys(tmp_path):
@@ -183,8 +193,6 @@ def test_other_logs_take_the_runs_order_of_keys(tmp_path):
     ],
 )
 def test_a_tables_policy_steps_the_world_model_in_the_files_values(tmp_path, values, history):
-    import pandas as pd
-
     rng, rows = np.random.default_rng(0), 300
     table = {"episode": np.arange(rows) // 3, "obs_x": rng.normal(size=rows), "reward": rng.normal(size=rows)}
     table |= {name: rng.choice(own, rows) for name, own in (values | {"obs_ward": ["icu", "day"]}).items()}

@@ -88,10 +88,13 @@ def join_episodes(
     lengths = np.array([count for count in counts if count > 0], dtype=np.int64)
     values = _unfilled(names, total, *map(total_width, first.values())) | {"end": ends_from_lengths(lengths)}
     books = {"user": Labels(), "episode": Labels(one_spelling=False)}
+    spaces = {role: stored_structure(names[role], fields) for role, fields in first.items()}
     discrete = True
     for episode, length, stop in zip(episodes, lengths, np.cumsum(lengths), strict=True):
         own = {role: array[stop - length : stop] for role, array in values.items()}
         parts = {role: list(map(episode.field, group)) for role, group in names.items()}
+        for role in filter(spaces.get, spaces):
+            _require_same_shapes(parts[role], first[role])
         _read_episode(parts, own, books, date_format)
         discrete &= all(field.dtype.kind in "biu" for field in parts["action"])
     if not values["stored_next"].any():
@@ -101,7 +104,7 @@ def join_episodes(
     return replace(
         steps,
         discrete_actions=discrete,
-        spaces={role: stored_structure(names[role], fields) for role, fields in first.items()},
+        spaces=spaces,
         labels={"user": books["user"].names()},
     )
 
@@ -124,6 +127,16 @@ def grouped(paths: Sequence[str], layout: Layout) -> dict[str, list[str]]:
     groups = {name: groups[name] for name in sorted(groups, key=natural_key) if groups[name]}
     # A lone group called `data` or the like may hold any number of episodes.
     return groups if len(groups) > 1 or any(map(str.isdigit, "".join(groups))) else {}
+
+
+def _require_same_shapes(fields: Sequence[Field], models: Sequence[Field]) -> None:
+    """The parts' shapes are published, so they must be every episode's, and not the first one's alone."""
+    for field, model in zip(fields, models, strict=True):
+        if field.shape[1:] != model.shape[1:]:
+            raise field.error(
+                f"has rows of the shape {field.shape[1:]}, but {model.name!r} has {model.shape[1:]}. Give a "
+                "part one shape in every episode"
+            )
 
 
 def _unfilled(
