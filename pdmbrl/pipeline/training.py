@@ -150,7 +150,7 @@ def _checked_stages(
     if inputs.world is None:
         assert inputs.dataset
         world_stage = WorldStage.of(config, inputs.dataset, own, inputs.public, edition)
-        world_stage.check(keys, inputs.dataset.records.count)
+        world_stage.check(keys, inputs.dataset)
         problem = world_stage.problem
     else:
         world = inputs.world.world

@@ -8,6 +8,7 @@ from typing import Any
 
 from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import WorldRecipe
 from pdmbrl.config.train import (
     ModelConfig,
@@ -21,7 +22,8 @@ from pdmbrl.methods import method_named, recipes
 from pdmbrl.methods.keys import warn_of_network_keys, warn_unused
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
-from pdmbrl.models.world import Spaces
+from pdmbrl.models.loading import StoredWorld
+from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.pipeline.exploring import learn_explorer
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
@@ -38,6 +40,7 @@ from pdmbrl.privacy.selection import allowed_log_failure, threshold_details
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.stored import cause_of
 from pdmbrl.runs.tensors import encode
 from pdmbrl.world.fitting import WorldFitter, coded_records, requests
 from pdmbrl.world.public import PublicSources
@@ -103,10 +106,11 @@ class WorldStage:
         sources = replace(sources, explore=partial(learn_explorer, problem, compute, stage.formula))
         return replace(stage, problem=problem, public=config.public, sources=sources)
 
-    def check(self, keys: Collection[str], units: int) -> None:
-        """Before any budget is claimed: warn of `keys` that would have no effect, and of too few `units`."""
-        recipe = self.recipe(units)
+    def check(self, keys: Collection[str], dataset: Dataset) -> None:
+        """Before any budget is claimed: refuse what would fail, and warn of idle `keys` and of few units."""
+        recipe = self.recipe(units := dataset.records.count)
         self.method.check_sizes(recipe, self.problem, self.model)
+        self._check_it_would_open(WorldFitter(recipe, {}, units, dynamics=self.own.dynamics), dataset)
         warn_of_network_keys("model", keys, recipe.model)
         warn_of_network_keys("prior", keys, recipe.prior)
         if recipe.start is None:
@@ -156,8 +160,7 @@ class WorldStage:
         guarantee = replace(
             budget.guarantee(), delta=delta, details=threshold_details(failure, self.epsilon, count)
         )
-        guarantee = with_caveats(guarantee, *records.data.caveats, *public_caveats(self.public))
-        guarantee = self.own.stated_in(guarantee, WORLD_PARTS)
+        guarantee = self._with_caveats(guarantee, records)
         if not self.method.private:
             reason = f"method={self.method.name} reads the raw data"
             guarantee = Guarantee(math.inf, delta, records.unit).voided(reason)
@@ -185,14 +188,37 @@ class WorldStage:
         fitted = self.method.fit(
             fitter, coded_records(dataset.records, world), world, self.problem, self.model
         )
+        return ReleasedWorld.decode(
+            self._encoded(world, guarantee, asdict(fitter.recipe) | fitted), self.own.dynamics
+        )
+
+    def _check_it_would_open(self, fitter: WorldFitter, dataset: Dataset) -> None:
+        """Store an untrained model, and hold it to all that a release is held to."""
+        world = fitter.initial_world(dataset.spaces, dataset.task if self.method.learns_dynamics else None)
+        world.horizon = world.horizon or 1
+        guarantee = Guarantee(math.inf, 0.0, dataset.records.unit).voided("it is untrained")
+        content = self._encoded(world, self._with_caveats(guarantee, dataset.records), asdict(fitter.recipe))
+        try:
+            StoredWorld.decode(content)
+        except ValueError as error:
+            raise UserError(
+                f"This run's world model could not be opened again ({cause_of(error)}), so nothing was "
+                "spent. Change that in the settings, the environment or the objects that were passed."
+            ) from error
+
+    def _with_caveats(self, guarantee: Guarantee, records: Records) -> Guarantee:
+        guarantee = with_caveats(guarantee, *records.data.caveats, *public_caveats(self.public))
+        return self.own.stated_in(guarantee, WORLD_PARTS)
+
+    def _encoded(self, world: WorldModel, guarantee: Guarantee, recipe: dict[str, Any]) -> bytes:
         world.needs_termination_fn = self.own.termination_fn is not None
-        settings = self._settings(spaces, guarantee) | asdict(fitter.recipe) | fitted
+        settings = self._settings(world.spaces, guarantee) | recipe
         if settings.get("pretraining") and not world.is_explored:
             settings["pretraining"]["explorations"] = 0
         if world.error is not None:
             settings["model_error"] = world.error.model_dump()
         meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}
-        return ReleasedWorld.decode(encode(world.state_dict(), meta), self.own.dynamics)
+        return encode(world.state_dict(), meta)
 
     def _settings(self, spaces: Spaces, guarantee: Guarantee) -> dict[str, Any]:
         optional = {

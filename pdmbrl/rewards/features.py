@@ -101,9 +101,13 @@ def differences(pairs: Preferences | Segments, model: RewardModel) -> Floats:
     return np.asarray(np.einsum("psl,pslf->pf", step_signs(segments), step_features(segments, model)))
 
 
+def check_item_table(pairs: ItemPairs, items: int) -> None:
+    check_bytes("The table of items", 4 * len(pairs.labels) * items, "one row for each comparison")
+
+
 def _item_differences(pairs: ItemPairs, items: list[str]) -> Floats:
     """A comparison with an item that is not listed says nothing."""
-    check_bytes("The table of items", 4 * len(pairs.labels) * len(items), "one row for each comparison")
+    check_item_table(pairs, len(items))
     place = {name: index for index, name in enumerate(items)}
     a, b = (np.array([place.get(name, -1) for name in side.tolist()]) for side in pairs.sides())
     rows = np.flatnonzero((a >= 0) & (b >= 0))

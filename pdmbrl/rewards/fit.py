@@ -22,6 +22,7 @@ from pdmbrl.privacy.responses import ResponsePlan
 from pdmbrl.privacy.sums import Vector
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import LocalTraining
+from pdmbrl.rewards.feasibility import check_names_can_pass, check_sizes
 from pdmbrl.rewards.features import as_segments, content_ranks, differences, oriented, owner_codes, take
 from pdmbrl.rewards.gradients import network_objective
 from pdmbrl.rewards.logistic import Logistic, fit_dense, fit_sparse
@@ -52,6 +53,7 @@ def fit_reward(
     """
     method = choose_method(config, pairs.users is not None)
     check_kind(config, pairs)
+    check_sizes(pairs, ModelRecipe.of(config), method)
     fit = _Fit(method, config.privacy, ModelRecipe.of(config), DescentRecipe.of(config), folder, record)
     if method.hides_records:
         return fit.hidden(pairs)
@@ -114,6 +116,8 @@ class _Fit:
         if saved := journal.restore():
             guarantee = Guarantee.from_json(saved[2]["guarantee"])
             return Spending(guarantee, saved[2]["count"], Randomness(self.privacy.noise_seed))
+        if isinstance(pairs, ItemPairs) and self.model.items is None:
+            check_names_can_pass(pairs, owners, self.method, self.privacy)
         spending = divide_budget(
             self.method, self.privacy, self.descent, int(owners[-1]) + 1, needs_of(pairs, self.model)
         )

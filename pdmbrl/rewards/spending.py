@@ -24,7 +24,7 @@ from pdmbrl.rewards.recipe import DescentRecipe
 TRAINING = "reward"
 _TEST_SHARE = 0.15
 _THRESHOLD_DELTA_SHARE = 0.1
-_NAMES_PER_USER = 64
+_NAMES_PER_USER, _NAMES_SHARES = 64, (0.05, 0.5)
 _REFIT_ROUNDS = 40
 # A mean of values up to 1 says little once its noise has this deviation.
 _DROWNING_NOISE = 0.1
@@ -69,9 +69,7 @@ class Spending:
     def names_plan(self) -> NamesPlan:
         stated = self.guarantee
         log_failure = allowed_log_failure(stated.details["threshold_delta"], stated.epsilon, self.count)
-        return NamesPlan(
-            self.plan("items"), _NAMES_PER_USER if self.guarantee.unit == "user" else 2, log_failure
-        )
+        return NamesPlan(self.plan("items"), _most_names(stated.unit), log_failure)
 
     def test_plan(self) -> AboveThresholdPlan:
         event = self.event("concentration")
@@ -114,6 +112,18 @@ def divide_budget(
     return Spending(replace(budget.guarantee(), delta=delta, details=details), count, randomness)
 
 
+def most_lenient_names(method: Method, privacy: PrivacyConfig, units: int) -> NamesPlan:
+    """The selection of item names with the largest share that it could get. Nothing is charged for it."""
+    delta = delta_for(privacy.delta, units)
+    multiplier = relative_noise(privacy.epsilon, delta, 1) / math.sqrt(_NAMES_SHARES[1])
+    log_failure = allowed_log_failure(_THRESHOLD_DELTA_SHARE * delta, privacy.epsilon, units)
+    return NamesPlan(GaussianPlan("items", method.unit, multiplier), _most_names(method.unit), log_failure)
+
+
+def _most_names(unit: str) -> int:
+    return _NAMES_PER_USER if unit == "user" else 2
+
+
 def relative_noise(epsilon: float, delta: float, count: float) -> float:
     """The deviation of a mean of values up to 1, if it had the whole budget to itself."""
     return 0.0 if epsilon == math.inf else float(dp_accounting.get_sigma_gaussian(epsilon, delta)) / count
@@ -139,7 +149,8 @@ def warn_of_few_units(method: Method, privacy: PrivacyConfig, owners: Indices) -
 
 def _survey_requests(needs: Needs, noise: float) -> list[Request]:
     """Each estimate takes the share that makes it reliable, up to a limit."""
-    requests = [Request("items", min(0.5, max(0.05, (100 * noise) ** 2)))] if needs.names else []
+    least, most = _NAMES_SHARES
+    requests = [Request("items", min(most, max(least, (100 * noise) ** 2)))] if needs.names else []
     for name, columns in needs.scales.items():
         share = columns * (40 * noise) ** 2
         if name != "features" or share < 0.04:

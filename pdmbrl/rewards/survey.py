@@ -28,6 +28,7 @@ from pdmbrl.runs.journal import Journal
 _MOST_SCALES = 256
 # A feature keeps the common scale unless its own is further from it than this factor.
 _TOLERATED_RATIO = 2.5
+LIST_THE_ITEMS = "If the names are public, list them with items=[NAME,NAME,...], which also saves budget."
 
 
 def reward_shape(pairs: Preferences, recipe: ModelRecipe) -> RewardShape:
@@ -155,13 +156,13 @@ def _items(
             plan = spending.names_plan()
             kept = names[plan.release(codes, np.tile(owners, 2), spending.randomness.generator("items"))]
             journal.save(1, {}, {"kept": kept.tolist()})
-        remedy = "If the names are public, list them with items=[NAME,NAME,...], which also saves budget."
         if len(kept) < 2:
             raise UserError(
                 f"The item names are too rare to release at this epsilon, and the ledger counts this run. "
-                f"{remedy} Use a new `out`."
+                f"{LIST_THE_ITEMS} Use a new `out`."
             )
         if len(kept) < len(names):
-            warn(f"{listed(sorted(set(names.tolist()) - set(kept.tolist())))}: too rare to release. {remedy}")
+            rare = sorted(set(names.tolist()) - set(kept.tolist()))
+            warn(f"{listed(rare)}: too rare to release. {LIST_THE_ITEMS}")
         names = kept
     return [str(name) for name in names]

@@ -86,3 +86,13 @@ def test_the_function_checks_what_the_command_line_would(tmp_path: Path) -> None
         train(TrainConfig(out=str(tmp_path / "run"), model=ModelConfig(loss="l1")))
     with pytest.raises(UserError, match="needs the run's folder"):
         train(TrainConfig(resume=True))
+
+
+def test_a_release_that_would_not_open_again_is_refused_first(tmp_path: Path, pdmbrl_home: Path) -> None:
+    def never(observations, *_):
+        return observations[:, 0] > 2
+
+    never.__name__ = "rings\a"
+    with pytest.raises(UserError, match="could not be opened again"):
+        train(TrainConfig(dataset="demo-50", out=str(tmp_path / "run")), termination_fn=never)
+    assert not list(pdmbrl_home.rglob("*.json"))

@@ -53,9 +53,26 @@ def indexed(tmp_path: Path) -> RewardConfig:
     return RewardConfig(str(file), str(tmp_path / "reward"), "rr", dataset="demo-50", segment_length=5)
 
 
-def test_names_that_are_too_rare_are_charged_and_never_drawn_again(tmp_path, monkeypatch) -> None:
+def test_names_that_have_no_chance_cost_nothing(tmp_path) -> None:
     pairs = ItemPairs(np.array(["red"]), np.array(["blue"]), np.ones(1))
-    config = RewardConfig(out=str(tmp_path / "run"), method="dp_sgd", resume=True)
+    with pytest.raises(UserError, match="too rare"):
+        learn_reward(RewardConfig(out=str(tmp_path / "run"), method="dp_sgd"), pairs)
+    assert not Ledger(fingerprint(pairs)).read().entries
+
+
+def test_a_table_of_items_that_is_too_large_costs_nothing(tmp_path, monkeypatch) -> None:
+    monkeypatch.setenv("PDMBRL_MAX_DATASET_GIB", "0.001")
+    names = np.arange(2000).astype(str)
+    pairs = ItemPairs(names[:1000], names[1000:], np.ones(1000))
+    with pytest.raises(UserError, match="table of items"):
+        learn_reward(RewardConfig(out=str(tmp_path / "run"), method="rr"), pairs)
+    assert not Ledger(fingerprint(pairs)).read().entries
+
+
+def test_names_that_are_too_rare_are_charged_and_never_drawn_again(tmp_path, monkeypatch) -> None:
+    pairs = ItemPairs(np.repeat("red", 30), np.repeat("blue", 30), np.ones(30))
+    privacy = RewardPrivacy(epsilon=1.0, noise_seed=0)
+    config = RewardConfig(out=str(tmp_path / "run"), method="dp_sgd", privacy=privacy, resume=True)
     for _ in range(2):
         with pytest.raises(UserError, match="too rare"):
             learn_reward(config, pairs)
