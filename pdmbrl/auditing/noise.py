@@ -12,7 +12,6 @@ from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NoisedNames
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.units import Indices
 
@@ -21,6 +20,8 @@ _SIGNS = 64
 # Below this multiplier, rounding to float32 would pass for noise.
 _FAINTEST = 0.01
 _TRIALS = 2000
+# Of all the tests together. The bound on epsilon has the rest of the audit's 5%.
+_FALSE_ALARMS = 0.01
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Test:
 
     p_value: float
     finding: str
+
+
+def findings_of(tests: list[Test]) -> list[str]:
+    failed = (test.finding for test in tests if not test.p_value > _FALSE_ALARMS / len(tests))
+    return list(dict.fromkeys(failed))
 
 
 @dataclass
@@ -105,9 +111,9 @@ class Draws:
             yield Test(0.0, f"`{name}` takes a unit more than once in a round.")
         trials, sizes = self.population * len(self.sizes), self.sizes
         found = f"`{name}` samples units at a rate of {sum(sizes) / trials:.3g}, and {rate:.3g} is stated."
-        yield Test(_two_sided(stats.binom(trials, rate), sum(sizes)), found)
+        yield Test(two_sided(stats.binom(trials, rate), sum(sizes)), found)
         overlaps = stats.binom(self.population * (len(sizes) // 2), rate**2)
-        yield Test(_two_sided(overlaps, self.shared_units), f"The samples of `{name}` depend on each other.")
+        yield Test(two_sided(overlaps, self.shared_units), f"The samples of `{name}` depend on each other.")
         # No size has a higher chance than the likeliest one.
         likeliest = stats.binom.pmf(
             min(self.population, math.floor((self.population + 1) * rate)), self.population, rate
@@ -150,24 +156,9 @@ def count_test(guarantee: Guarantee, randomness: Randomness) -> Iterator[Test]:
     size = max(1, round(1.5 / stated))
     far, chance = sum(error >= size for error in errors), math.exp(-stated * (size - 0.5))
     yield Test(
-        _two_sided(stats.binom(_TRIALS, chance), far), "The noise of the count is not as large as stated."
+        two_sided(stats.binom(_TRIALS, chance), far), "The noise of the count is not as large as stated."
     )
 
 
-def selection_test(selection: NoisedNames) -> Iterator[Test]:
-    """Only names come out of a selection. So its noise shows in how many pass with votes just too few."""
-    plan = selection.plan
-    if (
-        not (multiplier := plan.plan.noise_multiplier)
-        or not 0 < (voters := round(plan.threshold - multiplier)) <= 5000
-    ):
-        return
-    mentions = np.repeat(np.arange(_TRIALS), voters)
-    passed = selection.ask(range(_TRIALS), mentions, np.arange(len(mentions)))
-    chance = stats.norm.sf((plan.threshold - voters) / multiplier)
-    finding = f"The noise of `{plan.plan.name}` is not as large as stated."
-    yield Test(_two_sided(stats.binom(_TRIALS, chance), len(passed)), finding)
-
-
-def _two_sided(distribution: stats.rv_discrete, found: int) -> float:
+def two_sided(distribution: stats.rv_discrete, found: int) -> float:
     return float(2 * min(distribution.cdf(found), distribution.sf(found - 1)))

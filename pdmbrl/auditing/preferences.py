@@ -5,15 +5,21 @@ import math
 import numpy as np
 
 from pdmbrl.auditing.bounds import CanaryResult, judge
+from pdmbrl.auditing.names import selection_tests
+from pdmbrl.auditing.noise import findings_of
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.data.preferences.pairs import FeaturePairs
 from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.selection import NoisedNames
 from pdmbrl.rewards.fit import fit_reward
-from pdmbrl.rewards.methods import UNITS
+from pdmbrl.rewards.methods import UNITS, Method
+from pdmbrl.rewards.recipe import DescentRecipe
+from pdmbrl.rewards.spending import Needs, divide_budget
 
 _LABELS_PER_USER = 4
 # So small that the weights stay near zero, where a canary's gradient never fades.
 _LEARNING_RATE = 1e-7
+_NAMING_UNITS = 10_000
 
 
 def audit_preferences(
@@ -46,3 +52,13 @@ def audit_preferences(
     fitted = fit_reward(pairs, config)
     assert fitted.model.weights is not None
     return fitted.guarantee, judge(fitted.model.weights.double().numpy(), coins, fitted.guarantee.delta)
+
+
+def item_findings(name: str, privacy: RewardPrivacy) -> list[str]:
+    """Of the selection of item names that the method `name` would plan, if it hides the compared things."""
+    if not (method := Method(name, UNITS[name])).hides_records:
+        return []
+    descent = DescentRecipe.of(RewardConfig(sparsity=1, rounds=2, sampling_rate=1.0))
+    spending = divide_budget(method, privacy, descent, _NAMING_UNITS, Needs(0, names=True, scales={}))
+    selection = NoisedNames(spending.names_plan(), spending.randomness)
+    return findings_of(list(selection_tests(selection, spending.guarantee, spending.count)))

@@ -1,12 +1,13 @@
 """A whole audit: its checks, its attacks and the files it leaves."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pdmbrl.auditing.bounds import CONFIDENCE
+from pdmbrl.auditing.coverage import not_run_for_preferences
 from pdmbrl.auditing.membership import Roc, attack, roc_png
-from pdmbrl.auditing.preferences import audit_preferences
+from pdmbrl.auditing.preferences import audit_preferences, item_findings
 from pdmbrl.auditing.training import audit_training
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.cores import shared_cores
@@ -58,10 +59,12 @@ class AuditResult:
     confidence: float = CONFIDENCE
     releasable: bool = False
     findings: tuple[str, ...] = ()
-    """Each way in which the noise, the sampling or a unit's influence is not as the guarantee states."""
+    """Each way in which noise, sampling, a threshold or a unit's influence is not as is stated."""
     mu_claimed: float | None = None
     """How far canaries may stand out, in deviations of the noise. None for a preference method."""
     mu_found: float | None = None
+    not_run: dict[str, str] = field(default_factory=dict)
+    """The mechanisms that this audit did not run, and so says nothing about, each with the reason."""
 
 
 @shared_cores()
@@ -111,6 +114,7 @@ def audit(
             "findings": tuple(checked.findings),
             "mu_claimed": checked.mu_claimed,
             "mu_found": checked.mu_found,
+            "not_run": checked.not_run,
         }
         curves = attack(stage, dataset, rng) if config.membership else {}
     else:
@@ -121,6 +125,10 @@ def audit(
             noise_seed=privacy.noise_seed,
         )
         guarantee, found = audit_preferences(str(config.preference_method), settings, config.canaries, rng)
+        further = {
+            "findings": tuple(item_findings(str(config.preference_method), settings)),
+            "not_run": not_run_for_preferences(str(config.preference_method)),
+        }
     result = AuditResult(
         out=out,
         epsilon_claimed=guarantee.epsilon,

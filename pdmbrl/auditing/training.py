@@ -12,16 +12,22 @@ import torch
 from pdmbrl.auditing import noise
 from pdmbrl.auditing.bounds import CanaryResult, judge_gaussian
 from pdmbrl.auditing.canaries import Canaries, stated_separation
+from pdmbrl.auditing.coverage import not_run_in_training
 from pdmbrl.auditing.listeners import DivergenceError, FixedDraws, Recorder, Replayer, sensitivity_tests
+from pdmbrl.auditing.names import selection_tests
+from pdmbrl.auditing.next_observations import first_state_test, reader_findings
 from pdmbrl.auditing.noise import Draws, Test
 from pdmbrl.auditing.record_canaries import neighbours
+from pdmbrl.auditing.set_aside import set_aside_findings
 from pdmbrl.auditing.taps import Listener, TappedFitter, TappedMechanisms
 from pdmbrl.common.console import console, note
 from pdmbrl.config.audit import AuditConfig
+from pdmbrl.config.train import PriorConfig
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.assessment import Estimator, Queries
 from pdmbrl.estimates.doubly_robust import DoublyRobust, suits_weighting
 from pdmbrl.estimates.replay import Replay
+from pdmbrl.methods import method_named
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset
@@ -31,12 +37,11 @@ from pdmbrl.privacy.delta import DEFAULT_DELTA
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.schema import Column
 from pdmbrl.tasks.step_functions import CheckedFunction
 from pdmbrl.world.fitting import WorldFitter, coded_records
 from pdmbrl.world.records import Records
 
-# Of all the tests together. The bound on epsilon has the rest of the audit's 5%.
-_FALSE_ALARMS = 0.01
 _USUAL_REPEATS, _MOST_CANARY_ROUNDS = 120, 80_000
 
 
@@ -47,6 +52,7 @@ class TrainingAudit:
     findings: list[str]
     mu_claimed: float
     mu_found: float
+    not_run: dict[str, str]
 
 
 def fit_in_memory(stage: WorldStage, dataset: Dataset) -> WorldModel:
@@ -69,8 +75,9 @@ def audit_training(
     draws = list(recorder.draws.values())
     tests = [*(test for each in draws for test in each.tests()), *noise.joint_tests(draws)]
     tests += noise.count_test(guarantee, fitter.randomness)
-    if "category_values" in fitter.plans:
-        tests += noise.selection_test(fitter.selection(dataset.spaces.schema))
+    tests += _names_tests(stage, fitter, guarantee, dataset)
+    tests += first_state_test(dataset.records)
+    tests += [Test(0.0, finding) for finding in (*reader_findings(), *set_aside_findings())]
     note("Running every mechanism again, on files with and without a canary.")
     with tempfile.TemporaryDirectory() as folder:
         for pair in neighbours(dataset, Path(folder)):
@@ -86,11 +93,28 @@ def audit_training(
     repeats = config.repeats or (usual if config.canaries == AuditConfig.canaries else 1)
     canaries = Canaries.plant(trainer, config.canaries, repeats, rng)
     tests += canaries.separation_test(trainer)
-    findings = [test.finding for test in tests if not test.p_value > _FALSE_ALARMS / len(tests)]
+    not_run = not_run_in_training(
+        recorder.draws, [name for name, each in recorder.draws.items() if each.rounds]
+    )
     bound = judge_gaussian(canaries.scores, canaries.included, guarantee.delta)
     return TrainingAudit(
-        guarantee, bound, list(dict.fromkeys(findings)), stated_separation(trainer), canaries.separation
+        guarantee, bound, noise.findings_of(tests), stated_separation(trainer), canaries.separation, not_run
     )
+
+
+def _names_tests(
+    stage: WorldStage, fitter: WorldFitter, guarantee: Guarantee, dataset: Dataset
+) -> Iterator[Test]:
+    """Of the run's own selection or, where it has none, of the one that a clone would plan for a category."""
+    if "category_values" not in fitter.plans:
+        schema = stage.problem.columns.changed(
+            observations=(Column(name="category", kind="category"),), observation_space=None
+        )
+        privacy = replace(stage.privacy, epsilon=stage.epsilon, noise_multiplier=None)
+        problem, prior = replace(stage.problem, schema=schema), PriorConfig(rounds=1, sampling_rate=1.0)
+        stage = WorldStage(method_named("bc"), problem, privacy, prior=prior)
+        fitter, guarantee = stage.plan(dataset.records)
+    return selection_tests(fitter.selection(stage.problem.columns), guarantee, fitter.noised_count)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ def run(config: AuditConfig) -> Outcome:
         if result.violated
         else "That is consistent with the claim. An audit can expose a fault, but not rule one out.",
     ]
+    for reason in dict.fromkeys(result.not_run.values()):
+        names = ", ".join(name for name, own in result.not_run.items() if own == reason)
+        lines.append(f"Not run ({reason}): {names}.")
     if auc := result.membership_auc:
         lines.append(
             f"Membership inference reaches an AUC of {auc['private']:.3f}, and {auc['non_private']:.3f} "

@@ -2,14 +2,29 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
+_borrowed: ContextVar[Path | None] = ContextVar("borrowed_home", default=None)
+
+
+@contextmanager
+def borrowed_home(path: Path) -> Iterator[None]:
+    """For runs on made-up data. Inside, and in this thread alone, `home` is `path`."""
+    token = _borrowed.set(path)
+    try:
+        yield
+    finally:
+        _borrowed.reset(token)
+
 
 def home() -> Path:
     """$PDMBRL_HOME, or else pdmbrl's folder among the user's application data. It holds the ledgers."""
-    if chosen := os.environ.get("PDMBRL_HOME"):
+    if chosen := _borrowed.get() or os.environ.get("PDMBRL_HOME"):
         return Path(chosen).expanduser()
     # A ledger must never move. platformdirs ignores this variable on Windows, and where it is relative.
     if data := os.environ.get("XDG_DATA_HOME"):

@@ -17,12 +17,22 @@ def partitions(schema: Schema) -> tuple[bool, bool]:
 
 def requests(recipe: WorldRecipe) -> list[Request]:
     """Every Gaussian mechanism that `WorldFitter` runs for `recipe`."""
+    networks = (recipe.model, recipe.prior, recipe.start, recipe.termination or recipe.ending)
+    return [request for request in _statistics(recipe) if request.share] + [
+        Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
+        for name, network in zip(NETWORK_STAGES, networks, strict=True)
+        if network
+    ]
+
+
+def _statistics(recipe: WorldRecipe) -> list[Request]:
+    """All that there are, with a share of 0 for those that `recipe` does without."""
     ends, columns = recipe.termination or recipe.ending, recipe.columns
     tables = columns.effect_tables
     steadying, selecting = (
         part.votes_share if part else 0.0 for part in (recipe.steadying, recipe.selecting)
     )
-    statistics = [
+    return [
         Request("scale_search", 0.6 * recipe.statistics_share, rounds=SEARCH_ROUNDS),
         Request("scale_moments", 0.4 * recipe.statistics_share, rounds=MOMENT_ROUNDS),
         Request("whitening", recipe.whitening_share),
@@ -50,9 +60,7 @@ def requests(recipe: WorldRecipe) -> list[Request]:
         Request("good_episodes", 0.2 * selecting, rounds=12),
         Request("behaviours", 0.4 * selecting),
     ]
-    networks = (recipe.model, recipe.prior, recipe.start, ends)
-    return [request for request in statistics if request.share] + [
-        Request(name, network.share, network.sampling_rate, network.rounds, network.noise_multiplier)
-        for name, network in zip(NETWORK_STAGES, networks, strict=True)
-        if network
-    ]
+
+
+MECHANISMS = (*(request.name for request in _statistics(WorldRecipe(0.0, 0.0, None, None))), *NETWORK_STAGES)
+"""The name of every Gaussian mechanism that some recipe runs."""

@@ -10,6 +10,7 @@ import numpy as np
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.plans import CountPlan, GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.privacy.selection import NamesPlan
 from pdmbrl.world import scaling
 from pdmbrl.world.records import Records
 
@@ -60,6 +61,19 @@ def scaler_past_the_mechanisms(patch):
     patch("pdmbrl.world.survey.fit_scalers", fit_scalers)
 
 
+def training_on_everyone(patch):
+    patch("pdmbrl.pipeline.training.training_part", lambda dataset, aside: dataset)
+
+
+def lower_threshold(patch):
+    threshold = NamesPlan.threshold.fget
+    patch(NamesPlan, "threshold", property(lambda plan: 0.8 * threshold(plan)))
+
+
+def trusted_next_observations(patch):
+    patch("pdmbrl.data.trajectories.episodes.unvouched_rows", lambda steps, lasts, *_: np.zeros_like(lasts))
+
+
 FAULTS = {
     "half the noise": (scaled_noise(0.5), "times as large as stated"),
     "0.8 of the noise": (scaled_noise(0.8), "times as large as stated"),
@@ -71,4 +85,7 @@ FAULTS = {
     "an estimate without noise": (scaled_noise(0.0, "estimate_means"), "`estimate_means` is 0 times"),
     "a count without noise": (exact_count, "noise of the count"),
     "a statistic past the mechanisms": (scaler_past_the_mechanisms, "depends on the records"),
+    "training on the set-aside units": (training_on_everyone, "reads the units that are set aside"),
+    "0.8 of the names' threshold": (lower_threshold, "too low for its delta"),
+    "every stored next observation used": (trusted_next_observations, "another's first state"),
 }

@@ -126,6 +126,35 @@ def test_the_mechanisms_of_tables_and_estimates_pass(
         f"dataset={path}", *keys, *TINY_SIZES[:-4], f"method={method}", "privacy.epsilon=8", "canaries=100"
     )
     assert result.findings == ()
+    assert ("category_values" in result.not_run) == (table == "tanks")
+    assert ("dynamics" in result.not_run) == (method == "bc")
+    assert "prior" not in result.not_run
+
+
+def test_it_says_what_it_did_not_run(tmp_path: Path) -> None:
+    settings = (*SMALL, "prior.rounds=1", "canaries=100", "membership=false", "privacy.noise_seed=0")
+    outcome = COMMAND.run(build_config(COMMAND, parse_arguments([*settings, f"out={tmp_path / 'audit'}"])))
+    stated = json.loads((tmp_path / "audit" / "audit.json").read_text())
+    assert stated["findings"] == []
+    assert {"action_effects", "category_values", "start", "dp_sgd"} <= stated["not_run"].keys()
+    assert not {"dynamics", "prior", "whitening", "scale_search"} & stated["not_run"].keys()
+    assert all(name in outcome.text for name in stated["not_run"])
+
+
+def test_it_flags_first_states_that_a_key_wrongly_vouches_for(run_audit: Audit, tmp_path: Path) -> None:
+    states = np.random.default_rng(0).normal(size=(121, 2))
+    ends = {"terminals": np.zeros(120), "timeouts": np.arange(120) % 4 == 3}
+    steps = {"observations": states[:-1], "next_observations": states[1:], "actions": np.tanh(states[1:, :1])}
+    np.savez(tmp_path / "resets.npz", **steps, **ends)
+    settings = (f"dataset={tmp_path / 'resets.npz'}", "action_low=-1", "action_high=1", "method=bc")
+    settings += ("prior.rounds=1", "prior.sampling_rate=1", "canaries=100")
+    assert run_audit(*settings).findings == ()
+    assert "29 last rows are other units' first" in run_audit(*settings, "columns.final_obs=keep").findings[0]
+
+
+def test_it_flags_a_low_threshold_for_item_names(run_audit: Audit, monkeypatch: pytest.MonkeyPatch) -> None:
+    FAULTS["0.8 of the names' threshold"][0](monkeypatch.setattr)
+    assert "`items` is too low" in run_audit("preference_method=dp_sgd", "canaries=100").findings[0]
 
 
 def test_the_bound_reaches_half_of_a_large_epsilon(run_audit: Audit) -> None:
