@@ -13,7 +13,7 @@ def columns_recipe(
     cohort: Cohort,
     learns_dynamics: bool,
     measures_effects: bool,
-    finds_constants: bool = False,
+    finds_constants: bool,
 ) -> ColumnsRecipe:
     schema = problem.columns
     numbers = [column for column in schema.observations if not column.is_category]

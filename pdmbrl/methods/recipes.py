@@ -55,7 +55,9 @@ def world_recipe(
     if method.edition != 1:
         recipe = replace(
             recipe,
-            columns=columns_recipe(problem, cohort, method.learns_dynamics, method.measures_effects(problem)),
+            columns=columns_recipe(
+                problem, cohort, method.learns_dynamics, method.measures_effects(problem), method.edition != 2
+            ),
         )
     if not method.learns_dynamics and (problem.has_env or method.edition == 1):
         return replace(recipe, horizon=problem.horizon or 0)

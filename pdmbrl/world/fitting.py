@@ -33,6 +33,7 @@ from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
 from pdmbrl.world import objectives, settling, trust
 from pdmbrl.world.coding import coded
+from pdmbrl.world.constants import with_constants
 from pdmbrl.world.evidence import Evidence
 from pdmbrl.world.lending import Lender
 from pdmbrl.world.lengths import calibrate_endings
@@ -78,13 +79,16 @@ class WorldFitter:
 
     def settled(self, records: Records, spaces: Spaces) -> Spaces:
         """`spaces` with what their schema leaves open. It fixes the networks' sizes, so it comes first."""
-        if not {"column_kinds", "category_values"} & self.plans.keys():
+        if not {"column_kinds", "category_values", "constant_columns"} & self.plans.keys():
             return spaces
         journal, schema = Journal(self.folder, "schema"), spaces.schema
         if saved := journal.restore():
             return replace(spaces, columns=Schema.model_validate(saved[2]))
         if "category_values" in self.plans:
             schema = settling.with_values(schema, records, self.selection(schema))
+        if "constant_columns" in self.plans:
+            usual, exceptions = map(self.mechanisms.tallies, ("usual_values", "constant_columns"))
+            schema = with_constants(schema, records, usual, exceptions, self.noised_count)
         if "column_kinds" in self.plans:
             votes = self.mechanisms.tallies("column_kinds")
             schema = settling.with_kinds(

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -14,11 +15,13 @@ from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.selection import NamesPlan, NoisedNames
 from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import Column, Schema
+from pdmbrl.world.constants import with_constants
 from pdmbrl.world.records import Records
 from pdmbrl.world.returns import returns_to_go
 from pdmbrl.world.settling import with_values
 from tests.made_tables import write_rows
 from tests.made_tasks import walk
+from tests.tiny_runs import TINY_SIZES, run_train
 
 
 def tallies(noise: float, rounds: int = 1) -> NoisedTallies:
@@ -55,6 +58,53 @@ def test_a_value_that_one_owner_holds_is_never_selected_however_often_they_hold_
         assert with_values(schema, records, NoisedNames(plan, Randomness(seed))).observations[0].values == (
             "common",
         )
+
+
+def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vote_by_its_bound() -> None:
+    units = np.repeat(np.arange(2000), 2)
+    columns = {
+        "obs_seven": np.where(np.arange(4000) % 5, 7.0, np.nan),
+        "obs_zero": np.where(units % 2, 0.0, -0.0),
+        "obs_ward": ["ICU", "icu"] * 2000,
+        "obs_rare_flag": units < 40,
+        "obs_rare_event": np.arange(4000) % 101 == 0,
+        "obs_close": 1000 + 0.001 * (units % 2),
+    }
+    table = pd.DataFrame(columns | {"episode": units, "action": 0.5})
+    keys, schema = {"categorical": "obs_ward"}, Schema.of_numbers(list(columns), 1)
+    settled = with_constants(
+        schema, Records(pdmbrl.load_trajectories(table, keys)), tallies(8), tallies(3), 2000
+    )
+    assert [column.constant for column in settled.observations] == [True] * 3 + [False] * 3
+
+    class Heard(NoisedTallies):
+        def ask(self, *query):
+            answers.append((answer := super().ask(*query)) / query[-1])
+            return answer
+
+    answers, odd = [], table[:2].assign(episode=-1, **dict.fromkeys(columns, 3))
+    for rows in (table, pd.concat([odd, table]).astype(dict.fromkeys(columns, str))):
+        votes = (Heard(tallies(0).plan, Randomness(0)) for _ in range(2))
+        with_constants(schema, Records(pdmbrl.load_trajectories(rows, keys)), *votes, 2000)
+    assert [np.linalg.norm(answers[vote + 2] - answers[vote]) for vote in (0, 1)] == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize(("method", "value"), [("bc", 7), ("private", 0)])
+def test_a_constant_column_steers_nothing(tmp_path: Path, method: str, value: int) -> None:
+    seen = np.random.default_rng(0).uniform(-1, 1, 2400)
+    rows = {
+        "episode": np.arange(2400) // 4,
+        "obs_x": seen,
+        "obs_c": value,
+        "action": seen / 2,
+        "reward": seen,
+    }
+    pd.DataFrame(rows).to_csv(tmp_path / "log.csv", index=False)
+    keys = (f"dataset={tmp_path / 'log.csv'}", "action_low=-1", "action_high=1", "privacy.epsilon=8")
+    sizes = TINY_SIZES if method == "private" else ("prior.sampling_rate=1", "prior.rounds=5")
+    result = run_train(tmp_path / "run", *keys, *sizes, f"method={method}", "privacy.noise_seed=0")
+    actions = pdmbrl.load_policy(result.out).predict([[0.8, value], [0.8, 1], [0.8, -1e6], [-0.8, value]])[0]
+    assert actions[0] == actions[1] == actions[2] != actions[3]
 
 
 def test_returns_stay_within_their_episodes() -> None:
