@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pdmbrl.nets.dense.sums import add_scaled_rows
+
 # Covers float32 rounding in the norms, so that the bound holds and does not just nearly hold.
 _MARGIN = 1 - 1e-4
 # Keeps the scale finite where an update is zero, or so small that its squares underflow.
 _TINY = 1e-9
 # A float32 sum of this many squares errs by far less than the margin.
 _LONGEST_SUM = 8192
-# Values that are widened to float64 at once, chosen to stay in the processor's cache.
-_BLOCK_VALUES = {"cpu": 1 << 18, "cuda": 1 << 26}
 
 Layer = tuple[Tensor, ...]
 """A layer's parameters, each as a matrix. In a dense network they are its weights and its biases."""
@@ -59,7 +59,7 @@ class Clipping:
         sums = (part for layer in total for part in layer)
         by_part = (scale for scale, size in zip(scales, sizes, strict=True) for _ in range(size))
         for running, part, scale in zip(sums, parts, by_part, strict=True):
-            _add_scaled(running.view(members, 1, -1), part.flatten(2), scale.unsqueeze(1))
+            add_scaled_rows(running.view(members, -1), part.flatten(2), scale)
 
 
 def _norms(values: Tensor) -> Tensor:
@@ -70,10 +70,3 @@ def _norms(values: Tensor) -> Tensor:
         return norms
     pieces = torch.linalg.vector_norm(values[..., :whole].unflatten(2, (-1, _LONGEST_SUM)), dim=3)
     return norms.hypot(torch.linalg.vector_norm(pieces.double(), dim=2))
-
-
-def _add_scaled(total: Tensor, values: Tensor, scales: Tensor) -> None:
-    """total [members, 1, size] += scales [members, 1, units] @ values [members, units, size], in float64."""
-    units = max(1, _BLOCK_VALUES[total.device.type] // total.numel())
-    for some, block in zip(scales.split(units, 2), values.split(units, 1), strict=True):
-        total.add_(torch.bmm(some, block.double()))

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from pdmbrl.nets.dense import build
+from pdmbrl.nets.dense.sums import add_scaled_rows
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.fedavg import FedAvg
@@ -55,6 +57,18 @@ def test_one_unit_in_a_round_of_half_a_million():
         trainer.clipped_sum(network, objective, np.arange(first, len(inputs)), RNG) for first in (1, 0)
     )
     assert 0.999 < (with_it - without).norm() <= 1
+
+
+@pytest.mark.parametrize("has_kernels", [True, False], ids=["C", "PyTorch"])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 70, 2500), (2, 5000, 7)], ids=str)
+def test_scaled_rows_add_up_as_in_float64(shape, has_kernels, monkeypatch):
+    if not has_kernels:
+        monkeypatch.setattr(build, "library", lambda: None)
+    values = torch.randn(shape[1], shape[0], shape[2] + 1, generator=seeded()).transpose(0, 1)[..., 1:]
+    scales, totals = torch.rand(shape[:2], generator=seeded()).double(), torch.ones(shape[::2]).double()
+    add_scaled_rows(totals, values, scales)
+    expected = 1 + np.einsum("mr,mrw->mw", scales.numpy(), values.double().numpy())
+    np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-11)
 
 
 def test_the_norm_of_one_very_long_row():

@@ -195,3 +195,26 @@ void backward(const pass *p, const float *gradient, size groups, size group_rows
         }
     }
 }
+
+#define SUMMED_COLUMNS 1024
+#define FEWEST_SHARED_VALUES 32768
+
+/* totals [members, width] += scales [members, rows] * values [members, rows, width], over rows and in float64.
+ * `values` has these strides for its members and its rows. The order of a sum does not follow `threads`. */
+void add_scaled_rows(size members, size rows, size width, const float *values, size member_stride, size row_stride,
+                     const double *scales, double *totals, size threads) {
+    const size blocks = (width + SUMMED_COLUMNS - 1) / SUMMED_COLUMNS;
+#pragma omp parallel for schedule(static) num_threads(threads) if (members * rows * width >= FEWEST_SHARED_VALUES)
+    for (size task = 0; task < members * blocks; task++) {
+        const size member = task / blocks, first = task % blocks * SUMMED_COLUMNS;
+        const size count = MIN(SUMMED_COLUMNS, width - first);
+        double sums[SUMMED_COLUMNS];
+        for (size j = 0; j < count; j++) sums[j] = 0;
+        for (size row = 0; row < rows; row++) {
+            const float *own = values + member * member_stride + row * row_stride + first;
+            const double scale = scales[member * rows + row];
+            for (size j = 0; j < count; j++) sums[j] += scale * own[j];
+        }
+        for (size j = 0; j < count; j++) totals[member * width + first + j] += sums[j];
+    }
+}
