@@ -22,6 +22,7 @@ from pdmbrl.tasks.spelling import canonical
 
 _ID_SUFFIX = re.compile(r"s?_?(ids?|identifier|index|idx|number|num|no|nr)?$")
 _PLAIN = re.compile(r"[A-Za-z1-9][A-Za-z0-9_-]*")
+_BITS_OF_A_COMPARISON = 48
 _ROLE_NAMES = ("user", "owner", "episode", "trajectory", "traj", "ep")
 _PART_OF_A_FIELD = re.compile(r"(obs|observations?|states?|act|actions?)_?\d+")
 
@@ -80,6 +81,7 @@ def preference_sheet(pairs: Preferences | TextPairs, population: str | None = No
         _shape(pairs),
         population,
         shares_content=users is not None,
+        row_bits=0 if isinstance(pairs, ItemPairs) else _BITS_OF_A_COMPARISON,
     )
 
 

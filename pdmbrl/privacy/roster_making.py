@@ -59,6 +59,7 @@ class Sheet:
         offsets, owners: as in `Trajectories`.
         names: gives its identifiers, by role.
         header: the names of its columns or items. `shape` stands in where one of two datasets has none.
+        row_bits: how rare a row is known to be if hardly any repeats. A small sample cannot show that.
     """
 
     fingerprint: str
@@ -72,6 +73,7 @@ class Sheet:
     shape: str
     population: str | None = None
     shares_content: bool = False
+    row_bits: float = 0.0
     _rosters: dict[bytes, Roster] = field(default_factory=dict, init=False)
 
     def roster(self, key: bytes) -> Roster:
@@ -137,7 +139,8 @@ class _Making:
         bits = _entropies(_hashes(np.where(self._clocks, 0, self._sample)))
         in_rows = bits[:, :-2].sum(1)
         is_open = bits[0, -1] >= _measurable_bits(len(self._sample))
-        bits[:, -1] = in_rows if is_open else np.minimum(bits[:, -1], in_rows)
+        at_least = self.sheet.row_bits * _LENGTHS
+        bits[:, -1] = np.maximum(in_rows, at_least) if is_open else np.minimum(bits[:, -1], in_rows)
         return bits
 
     @cached_property

@@ -147,6 +147,7 @@ def test_preferences_are_recognised_by_their_users_or_else_their_content():
 
     anonymous, named = FeaturePairs(a, b, labels[0]), FeaturePairs(a, b, labels[0], users)
     assert share(anonymous, FeaturePairs(b[::40], a[::40], 1 - labels[0, ::40]))
+    assert share(*(FeaturePairs(a[rows], b[rows], labels[0, rows]) for rows in (slice(20), slice(0, 20, 5))))
     assert share(anonymous, named)
     assert share(named, FeaturePairs(c, d, labels[1], users + 39))
     assert share(named, FeaturePairs(a[:300], b[:300], labels[0, :300], users[:300] + 1000))
