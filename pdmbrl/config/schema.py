@@ -10,7 +10,7 @@ from pdmbrl.config.checking import Checked
 from pdmbrl.config.kinds import Columns, Name, Positive, Whole, between
 
 Values = Annotated[list[Name], Field(min_length=1, max_length=limits.MAX_VALUES)]
-Population = Annotated[Name, Field(min_length=1)]
+Population = Annotated[str, Field(min_length=1)]
 
 
 @dataclass(frozen=True, kw_only=True)

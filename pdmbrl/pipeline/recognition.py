@@ -78,7 +78,8 @@ def _choice_of_columns(settings: Mapping[str, Any]) -> str:
 
 def _read(dataset: str | None, settings: Mapping[str, Any]) -> Trajectories:
     """The strict reading comes first, since it also finds an owner's column that the run passed over."""
-    reading = InspectConfig(dataset, **{key: settings.get(key) for key in READING_KEYS})
+    keys: dict[str, Any] = {key: settings.get(key) for key in READING_KEYS}
+    reading = InspectConfig(dataset, **keys)
     with suppress(UserError):
         return read_data(reading)
     return read_data(replace(reading, columns={**(reading.columns or {}), **LENIENT}))

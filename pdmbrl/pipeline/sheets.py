@@ -67,7 +67,8 @@ def preference_sheet(pairs: Preferences | TextPairs, population: str | None = No
         first, second = (np.array([_number_for(side) for side in own]) for own in sides)
         swapped = np.where(pairs.labels == TIE, first < second, pairs.labels > TIE)
         winners, losers = np.where(swapped, [second, first], [first, second])
-        return np.column_stack([winners + 0.5 * (pairs.labels != TIE), losers, pairs.labels])
+        winners += 0.5 * (pairs.labels != TIE)
+        return np.column_stack([winners, losers + _earlier_votes(first + second, winners), pairs.labels])
 
     return Sheet(
         preferences.fingerprint(pairs),
@@ -83,6 +84,14 @@ def preference_sheet(pairs: Preferences | TextPairs, population: str | None = No
         shares_content=users is not None,
         row_bits=0 if isinstance(pairs, ItemPairs) else _BITS_OF_A_COMPARISON,
     )
+
+
+def _earlier_votes(comparisons: NDArray[np.float64], winners: NDArray[np.float64]) -> NDArray[np.int64]:
+    """[pairs] how many labellers just before agreed. That must not make a comparison look common."""
+    runs = np.cumsum(np.diff(comparisons, prepend=-1) != 0)
+    order, places = np.lexsort((winners, runs)), np.arange(len(runs))
+    is_first = (np.diff(runs[order], prepend=0) != 0) | (np.diff(winners[order], prepend=-1) != 0)
+    return (places - np.maximum.accumulate(places * is_first))[np.argsort(order)]
 
 
 def _shape(pairs: Preferences | TextPairs) -> str:

@@ -59,7 +59,12 @@ def damaged_ledger(path: Path) -> UserError:
 
 def ledger_json(account: Account, moved_to: str | None = None) -> dict[str, Any]:
     runs = {run_id: _entry_json(entry) for run_id, entry in account.entries.items()}
-    stored = {"format_version": FORMAT_VERSION, "cap": account.cap, "delta": account.delta, "runs": runs}
+    stored: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "cap": account.cap,
+        "delta": account.delta,
+        "runs": runs,
+    }
     stored |= {"regroupings": sorted(account.regroupings)} if account.regroupings else {}
     return stored | ({"moved_to": moved_to} if moved_to else {})
 

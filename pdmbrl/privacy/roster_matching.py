@@ -96,12 +96,12 @@ def _shared_content(large: Roster, small: Roster) -> Iterator[Rows]:
                 _places(roster, marks["row"][marks["bits"] >= tier.bits], mine.rows)
                 for roster, marks in zip((large, small), twice, strict=True)
             ]
-            expected, found = _expected(*within, ratio, tier), _places(small, rows[1], mine.rows)
+            expected, found = _expected(within[0], within[1], ratio, tier), _places(small, rows[1], mine.rows)
             if found and special.pdtrc(found - 1, expected) < _BY_CHANCE:
                 yield rows if tier.bits and expected < (1 - _NEARLY_ALL) * found else rows[:, :0]
 
 
-def _expected(within_large: int, within_small: int, /, ratio: float, tier: _Tier) -> float:
+def _expected(within_large: int, within_small: int, ratio: float, tier: _Tier) -> float:
     if within_large + within_small <= tier.duplicates:
         return tier.least_expected
     at_most = (math.sqrt(within_large) + 2) ** 2

@@ -17,7 +17,9 @@ import pdmbrl
 from pdmbrl import UserError
 from pdmbrl.pipeline.recognition import ledger_of
 from pdmbrl.pipeline.sheets import trajectory_sheet
+from pdmbrl.world.records import Records
 from tests.made_people import WARD_COLUMNS, wards
+from tests.tiny_runs import TINY_POLICY, run_train, train_tiny
 
 KEYS = {"columns": WARD_COLUMNS, "action_values": {"dose": [0, 0.5, 1]}}
 CLONE = {"method": "bc", "prior": {"rounds": 2, "hidden": [4], "sampling_rate": 1}, "privacy": {"epsilon": 4}}
@@ -166,6 +168,23 @@ def test_an_estimate_takes_new_people_and_refuses_a_few_old_ones(kind):
         estimate(run, pd.concat([new, old[:8].assign(episode=old.episode + 300)]))
     assert estimate(run, new).epsilon == 1
     assert (ledger(old).epsilon, ledger(new).epsilon) == (4, 1)
+
+
+def test_a_run_that_reuses_a_model_is_known_by_that_models_units(tmp_path):
+    origin = train_tiny(tmp_path / "origin", "stage=model").out
+    run = run_train(tmp_path / "reuse", f"from={origin}", *TINY_POLICY).out
+    shutil.rmtree(origin)
+    part = Records(pdmbrl.load_trajectories("demo-50")).of_units(np.arange(50) == 7).data
+    with pytest.raises(UserError, match="was trained on"):
+        pdmbrl.estimate(pdmbrl.EstimateConfig(run), data=part)
+
+
+def test_one_labellers_column_shares_the_ledger_of_all():
+    rng = np.random.default_rng(0)
+    columns = {name: rng.normal(size=100) for name in ("features_a", "features_b")}
+    path = saved(pd.DataFrame(columns | {f"rater{n}": rng.integers(2, size=100) for n in (1, 2, 3)}))
+    pdmbrl.learn_reward(pdmbrl.RewardConfig(path, method="rr", columns={"label": "rater*"}))
+    assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(path, columns={"label": "rater2"})).runs) == 1
 
 
 def test_an_estimate_refuses_new_rows_of_old_owners_until_a_key_says_otherwise():
