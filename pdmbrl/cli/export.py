@@ -11,7 +11,8 @@ def run(config: ExportConfig) -> Outcome:
 
     result = export_policy(config)
     interface = (
-        "It takes each observation, and gives each action, under its own name"
+        "It takes each observation, and gives each action, under its own name. Its last output marks rows "
+        "that held an unknown value"
         if result.by_name
         else f"It maps float32 `observations` [batch, {result.observation_dim}] to `actions` "
         f"[batch, {result.action_dim}], in the task's units"

@@ -7,14 +7,13 @@ import hashlib
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pdmbrl.data.trajectories.dataset import Floats, Trajectories
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import LARGEST_EXACT, MISSING_WORDS, folded
-
-Floats = NDArray[np.float32]
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?")
 
@@ -26,7 +25,23 @@ def as_if_undeclared(values: Floats, spellings: Mapping[float, str]) -> Floats:
     return np.array([math.nan if text in MISSING_WORDS else _stand_in(text) for text in texts], "f")[places]
 
 
-def earlier_stand_ins(values: Floats, spellings: Mapping[float, str]) -> tuple[Floats, dict[float, str]]:
+def with_earlier_stand_ins(data: Trajectories) -> Trajectories:
+    if not data.spellings:
+        return data
+    seen, reached, taken = data.observations.copy(), data.next_observations.copy(), data.actions.copy()
+    books = {}
+    for table, names in (
+        (seen, data.observation_names),
+        (reached, data.observation_names),
+        (taken, data.action_names),
+    ):
+        for index, name in enumerate(names):
+            if name in data.spellings:
+                table[:, index], books[name] = _earlier_stand_ins(table[:, index], data.spellings[name])
+    return replace(data, observations=seen, next_observations=reached, actions=taken, spellings=books)
+
+
+def _earlier_stand_ins(values: Floats, spellings: Mapping[float, str]) -> tuple[Floats, dict[float, str]]:
     """[rows] of a category and their spellings, given those that are read today."""
     stand_ins, book = {"": math.nan}, {}
     for text in dict.fromkeys(map(_spelling, spellings.values())):

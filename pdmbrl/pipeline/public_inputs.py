@@ -13,7 +13,7 @@ from pdmbrl.data.tables.reading import EARLIER, LENIENT, reads_as_earlier
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.methods import method_named
-from pdmbrl.migrations.readings import with_earlier_stand_ins
+from pdmbrl.migrations.spellings import with_earlier_stand_ins
 from pdmbrl.pipeline.columns import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.public_columns import categories_of, in_order_of

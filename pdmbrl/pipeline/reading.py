@@ -8,7 +8,7 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.tables.reading import reads_as_earlier
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource, load_trajectories
-from pdmbrl.migrations.readings import with_earlier_stand_ins
+from pdmbrl.migrations.spellings import with_earlier_stand_ins
 
 
 def read_data(

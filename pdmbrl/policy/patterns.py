@@ -20,7 +20,7 @@ _LONGEST_PATTERN = 10_000
 
 def patterns_by_code(codec: Codec) -> dict[float, list[str]]:
     """For each listed value: what a cell may hold between its outer blanks."""
-    found = defaultdict(list)
+    found: dict[float, list[str]] = defaultdict(list)
     for text, code in codec.by_spelling.items():
         is_amount = not codec.literal and plain_number(text) is not None
         found[code] += [pattern_of(form) for form in _forms(text, is_amount)]

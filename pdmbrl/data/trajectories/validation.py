@@ -106,7 +106,7 @@ def _terminations(data: Trajectories, offsets: Integers) -> Flags:
 
 def _bounds(data: Trajectories, width: int) -> tuple[Floats, Floats]:
     bounds: Any = as_array(data.action_bounds)
-    if bounds.shape != (2, width) or bounds.dtype.kind not in "iuf" or not (bounds[0] < bounds[1]).all():
+    if bounds.shape != (2, width) or bounds.dtype.kind not in "iuf" or not (bounds[0] <= bounds[1]).all():
         raise UserError(f"{data.source}: action_bounds must be (low, high), of {width} numbers each.")
     return bounds[0].astype(np.float32), bounds[1].astype(np.float32)
 

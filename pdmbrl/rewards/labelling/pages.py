@@ -91,10 +91,10 @@ def _axis_and_levels(values: np.ndarray, column: Column, spread: float) -> tuple
 
 
 def _names(column: Column, codes: np.ndarray) -> Iterator[str]:
-    known = dict(zip(np.array(column.codes, np.float32).tolist(), column.values or (), strict=True))
+    known = dict(zip(np.array(column.codes, np.float32).tolist(), column.codec.own_values, strict=True))
     for code in codes.tolist():
         value = known.get(code, "other")
-        yield value if isinstance(value, str) else f"{value:g}"
+        yield str(value)
 
 
 def _drawn(scene: Scene, sides: list[Floats], segments: Segments) -> dict[str, Any]:
