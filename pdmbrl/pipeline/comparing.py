@@ -3,7 +3,10 @@
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.compare import CompareConfig
+from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.data.trajectories.load import load_trajectories
+from pdmbrl.migrations.readings import with_original_reading
+from pdmbrl.pipeline.resuming import saved_start
 from pdmbrl.reports import comparison
 from pdmbrl.reports.comparison import Comparison
 from pdmbrl.reports.found_runs import DataSource
@@ -31,10 +34,11 @@ def compare(config: CompareConfig) -> Comparison:
 
 
 def _data_mean(source: DataSource) -> float | None:
+    reading = with_original_reading(InspectConfig(columns=source.columns), saved_start(source.run))
     try:
         returns = load_trajectories(
             source.dataset,
-            source.columns,
+            reading.columns,
             env=source.env,
             encoding=source.encoding,
             date_format=source.date_format,

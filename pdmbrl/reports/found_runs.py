@@ -12,12 +12,10 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.kinds import Columns
 from pdmbrl.config.schema import reading_keys
-from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.loading import read_guarantee, read_training_settings
 from pdmbrl.models.named_env import without_module
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.runs.lifecycle import RunKind, read_start
 from pdmbrl.runs.origins import is_demo, own_origin, started_with
 
 # These make a row of their own in other ways, or say nothing about the result.
@@ -41,6 +39,7 @@ class DataSource:
     columns: Columns | None = None
     encoding: str | None = None
     date_format: str | None = None
+    run: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -94,15 +93,12 @@ def _describe(folder: RunFolder, by_place: dict[str, RunFolder]) -> FoundRun:
         dataset = f"{start.in_memory[:8]}/data from Python"
     elif dataset and origin:
         keys: dict[str, Any] = {key: config.get(key) for key in ("columns", "categories", "action_values")}
-        original = with_original_reading(
-            InspectConfig(**keys), read_start(RunKind("train", "run"), origin.path)
-        )
         reading = (
-            reading_keys(original) or None,
+            reading_keys(InspectConfig(**keys)) or None,
             config.get("encoding"),
             config.get("date_format"),
         )
-        source = DataSource(dataset, started_with(origin).get("env"), *reading)
+        source = DataSource(dataset, started_with(origin).get("env"), *reading, run=origin.path)
     elif dataset and is_demo(dataset):
         source = DataSource(dataset, published.env and without_module(published.env))
     settings = _flat(config) | published.own_parts
