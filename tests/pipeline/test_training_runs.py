@@ -163,7 +163,13 @@ def test_one_step_episodes_with_a_constant_feature(tmp_path: Path, method: str) 
     data = walk(20, horizon=1)
     data.observations[:, 1] = data.next_observations[:, 1] = 7.0
     path = write_dataset(data, tmp_path / "logs.npz")
-    settings = (f"method={method}", "privacy.epsilon=inf", *METHODS[method], *NO_ENV)
+    settings = (
+        f"method={method}",
+        "privacy.epsilon=inf",
+        *METHODS[method],
+        *NO_ENV,
+        "columns.final_obs=keep",
+    )
     run = run_train(tmp_path / "run", f"dataset={path}", *settings).out
     world = open_simulator(run)
     assert world.horizon == 1
@@ -204,7 +210,7 @@ def test_odd_but_legal_settings(tmp_path: Path, settings: str) -> None:
 
 def test_cloning_needs_no_transitions(tmp_path: Path) -> None:
     seen = np.random.default_rng(0).normal(size=(500, 2))
-    np.savez(tmp_path / "log.npz", observations=seen, actions=np.tanh(seen[:, :1]), episode=np.arange(500))
+    np.savez(tmp_path / "log.npz", observations=seen, actions=np.tanh(seen[:, :1]), timeouts=np.ones(500))
     keys = (f"dataset={tmp_path / 'log.npz'}", *NO_ENV, "privacy.epsilon=inf")
     with pytest.raises(UserError, match="holds no transition"):
         run_train(tmp_path / "model", *keys)
