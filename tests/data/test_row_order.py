@@ -107,3 +107,8 @@ def test_stored_times_are_judged_as_spelt_ones_are():
 def test_a_day_in_the_place_of_the_month_is_refused():
     with pytest.raises(UserError, match="date_format"):
         load_trajectories(log_of(["2025-28-01", "2025-01-02"]))
+
+
+def test_months_in_iso_form_need_no_key():
+    frame = pd.DataFrame(log_of(["2024-09", "2024-10", "2024-12", "2025-01"]))
+    assert_in_order(load_trajectories(frame.sample(frac=1, random_state=0)))

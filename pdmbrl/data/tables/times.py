@@ -15,6 +15,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAMED_MONTH = re.compile(r"(?=.*\b\d{4}\b).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I)
 _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d{4}\b")
 _YEAR_FIRST = re.compile(r"\d{4}[-/.](\d\d?)[-/.]\d")
+_ISO_MONTH = re.compile(r"\d{4}-(0[1-9]|1[0-2])")
 # People write GMT+2 for two hours ahead, and dateutil takes it for two hours behind.
 _BEFORE_OFFSET = re.compile(r"(GMT|UTC) ?(?=[+-]\d)")
 _LONGEST = 100
@@ -58,7 +59,7 @@ def _has_one_reading(cell: str) -> bool:
         return first == second or max(first, second) > 12
     if match := _YEAR_FIRST.match(cell):
         return int(match[1]) <= 12  # dateutil would exchange day and month in just these cells.
-    return _NAMED_MONTH.match(cell) is not None
+    return bool(_ISO_MONTH.fullmatch(cell) or _NAMED_MONTH.match(cell))
 
 
 def _offset(name: str | None, offset: int | None) -> int | None:
