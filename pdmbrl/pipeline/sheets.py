@@ -33,7 +33,7 @@ def trajectory_sheet(data: Trajectories, population: str | None = None) -> Sheet
         place: _lookup(data.spellings[name]) for place, name in enumerate(names) if name in data.spellings
     }
 
-    def cells(rows: slice) -> NDArray[np.float64]:
+    def cells(rows: slice | NDArray[np.int64]) -> NDArray[np.float64]:
         observations = data.observations[rows]
         rewards = np.zeros(len(observations)) if data.rewards is None else data.rewards[rows]
         block = np.column_stack([observations, data.actions[rows], rewards]).astype(np.float64)
@@ -50,7 +50,9 @@ def trajectory_sheet(data: Trajectories, population: str | None = None) -> Sheet
         cells,
         data.offsets,
         data.owners,
-        partial(_identifiers, data),
+        partial(
+            _identifiers, data, lambda episodes: cells(data.offsets[episodes])[:, : data.observation_dim]
+        ),
         header if has_names else (),
         f"{data.observation_dim} observations, {data.action_dim} actions",
         population,
@@ -120,7 +122,9 @@ def _number_for(content: Any) -> float:
     return float(int.from_bytes(hashlib.sha256(data).digest()[:6]))
 
 
-def _identifiers(data: Trajectories) -> dict[str, Names]:
+def _identifiers(
+    data: Trajectories, observed: Callable[[NDArray[np.int64]], NDArray[np.float64]]
+) -> dict[str, Names]:
     found, names = data.identifiers, {}
     is_one_column = len(found.names) == 2 and found.columns["user"] == found.columns["episode"]
     for role, values in found.names.items():
@@ -129,7 +133,7 @@ def _identifiers(data: Trajectories) -> dict[str, Names]:
         spelt, is_episode = _spelt(values), is_one_column or not is_person
         # Episodes that each owner numbers afresh have no names of their own.
         if is_person or (not is_one_column and len(set(spelt)) == len(spelt)):
-            names[role] = Names(column, spelt, is_person, is_episode, found.steps)
+            names[role] = Names(column, spelt, is_person, is_episode, found.steps, observed)
     return names
 
 

@@ -19,7 +19,8 @@ Digests = NDArray[np.uint64]
 # A stretch of content: the row at which it first occurs, in how many episodes, and how rare chance makes it.
 MARK = np.dtype([("digest", "<u8"), ("row", "<u4"), ("count", "<u4"), ("bits", "u1")])
 # An identifier, with short digests of its first row, of that row's step, and of the step after its last.
-NAME = np.dtype([("digest", "<u8"), ("row", "<u2"), ("first", "<u2"), ("next", "<u2")])
+# Then its masked traits.
+NAME = np.dtype([("digest", "<u8"), ("row", "<u2"), ("first", "<u2"), ("next", "<u2"), ("traits", "<u4")])
 
 WHOLE_EPISODES = "episodes"
 
@@ -30,6 +31,14 @@ class Family(Stored):
     rows: int
     rate: float
     """The share that is kept. Each mark's content decides, so two datasets keep the same ones."""
+
+
+class Period(Stored):
+    """The mean first and last step of many episodes, and the standard error of the first."""
+
+    first: float
+    last: float
+    error: float
 
 
 class NameColumn(Stored):
@@ -45,6 +54,9 @@ class NameColumn(Stored):
     has_steps: bool
     row_bits: float
     """How little chance has to do with it, if an identifier has the same first row elsewhere."""
+    period: Period | None
+    trait_shares: tuple[float, ...]
+    """Like `period`, kept only where there are too many identifiers for it to tell of one."""
 
 
 class Description(Stored):

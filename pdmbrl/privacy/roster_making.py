@@ -23,9 +23,11 @@ from pdmbrl.privacy.roster import (
     Digests,
     Family,
     NameColumn,
+    Period,
     Roster,
     key_check,
 )
+from pdmbrl.privacy.roster_traits import shares_of, traits_of
 
 _LENGTHS = 2 ** np.arange(7)
 _MARKED_LENGTHS = (1, 4, 16, 64)
@@ -35,6 +37,7 @@ _TICKS_OF_A_CLOCK = 32
 _BLOCK_CELLS, _SAMPLED_CELLS, _SAMPLED_ROWS = 2**17, 2**20, 2**15
 # Fewer repeats than this share may be duplicated records, which say nothing of what chance does.
 _REPEATS_BY_CHANCE = 0.01
+_FEWEST_FOR_MEANS = 24
 _NUMBERED = re.compile(r"(\D*)(\d{1,18})")
 
 
@@ -47,6 +50,8 @@ class Names:
     names_people: bool
     names_episodes: bool = False
     steps: NDArray[np.float64] | None = None
+    observed: Callable[[NDArray[np.int64]], NDArray[np.float64]] | None = None
+    """Gives [episodes, columns] first observations, in the order of the sheet's header."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,11 +196,17 @@ class _Making:
 
     def _names(self, names: Names, first_rows: Digests) -> tuple[NameColumn, NDArray[np.void]]:
         firsts = dict(zip(reversed(names.values), range(len(names.values) - 1, -1, -1), strict=True))
-        episodes, keyed = np.array(list(firsts.values())), self._keyed(map(_encoded, firsts), words=3)
+        episodes, keyed = np.array(list(firsts.values())), self._keyed(map(_encoded, firsts), words=4)
         table = np.zeros(len(firsts), NAME)
         table["digest"], table["row"] = keyed[:, 0], _short(keyed[:, 1] + first_rows[episodes])
+        are_many, period, shares = len(firsts) >= _FEWEST_FOR_MEANS, None, None
+        if are_many and names.observed is not None:
+            traits = traits_of(names.observed(episodes), self.sheet.header)
+            table["traits"], shares = traits ^ keyed[:, 3].astype(np.uint32), shares_of(traits)
         if names.steps is not None:
             first, last = names.steps[episodes].T
+            if are_many:
+                period = Period(first=first.mean(), last=last.mean(), error=first.std() / len(first) ** 0.5)
             intervals = np.diff(self.sheet.offsets)[episodes] - 1
             following = last + np.where(intervals, (last - first) / np.maximum(intervals, 1), 1)
             for name, steps in (("first", first), ("next", following)):
@@ -212,6 +223,8 @@ class _Making:
             is_numeric=are_numbered and not any(match[1] for match in numbered),
             has_steps=names.steps is not None,
             row_bits=float(row_bits),
+            period=period,
+            trait_shares=shares or (),
         )
         return column, table[np.argsort(table["digest"])]
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pdmbrl.privacy.roster import WHOLE_EPISODES, NameColumn, Roster
+from pdmbrl.privacy.roster_traits import agree
 
 Rows = NDArray[np.uint32]
 Table = NDArray[np.void]
@@ -20,6 +21,9 @@ _BY_CHANCE = 1e-7
 _ROWS_OF_ONE_LABELLER = 64
 _NEARLY_ALL = 0.9
 _FEWEST_ROW_BITS = 0.25
+_STANDARD_ERRORS = 4
+# Steps above this are times since 1970, which do not start again in each log.
+_LEAST_TIME = 1e8
 
 
 @dataclass(frozen=True)
@@ -167,20 +171,53 @@ def _name_the_same(large: Roster, small: Roster, role: str, other_role: str) -> 
         return not (large.description.shares_content and small.description.shares_content) or _may_be(
             one, other
         )
-    if not _may_be(one, other):
-        return False
+    differences, shares = mine["traits"] ^ theirs["traits"], (one.trait_shares, other.trait_shares)
+    if all(shares) and agree(differences, *shares, _BY_CHANCE):
+        return True
     is_related = _have_like_headers(large, small)
+    if not (_may_be(one, other) or (is_related and _have_one_role(one, other))):
+        return False
     if not (one.is_counter or other.is_counter):
         is_named = one.names_people and other.names_people and one.column == other.column
         return is_related or is_named or not one.is_numeric
     if not (one.names_episodes and other.names_episodes):
-        return is_related
+        return is_related and not _number_one_period_apart(large, small)
     # Episodes are numbered afresh in every log, so their steps must show that these ones go on.
     if not (is_related and one.has_steps and other.has_steps):
         return False
+    if (mine["first"] == theirs["first"]).mean() >= 0.5:
+        return False
+    if ((mine["next"] == theirs["first"]) | (mine["first"] == theirs["next"])).mean() > 0.5:
+        return True
     if one.names_people or other.names_people:
-        return bool((mine["first"] != theirs["first"]).mean() > 0.5)
-    return bool(((mine["next"] == theirs["first"]) | (mine["first"] == theirs["next"])).mean() > 0.5)
+        return not _coincide(one, other, errors=0)
+    # With a name of its own, such as `home_id`, the column may be all that tells people apart.
+    stands_for_owners = one.column and other.column and len(large.names) == len(small.names) == 1
+    return bool(stands_for_owners) and not _coincide(one, other, _STANDARD_ERRORS)
+
+
+def _coincide(one: NameColumn, other: NameColumn, errors: float) -> bool:
+    """Whether neither log's episodes begin after the other's end, in the mean.
+
+    The same people would then have rows in common, which their content shows.
+    """
+    if one.period is None or other.period is None:
+        return False
+    gap = max(one.period.first - other.period.last, other.period.first - one.period.last)
+    return gap <= errors * math.hypot(one.period.error, other.period.error)
+
+
+def _number_one_period_apart(large: Roster, small: Roster) -> bool:
+    """Whether both give the same numbers to owners and to episodes of the same dates, as two sites would."""
+    if not large.names.keys() == small.names.keys() == {"user", "episode"}:
+        return False
+    for role in large.names:
+        tables = large.names[role], small.names[role]
+        if len(_common(*tables)[0]) < _NEARLY_ALL * min(map(len, tables)):
+            return False
+    one, other = (roster.description.names["episode"] for roster in (large, small))
+    are_dates = one.period is not None and one.period.first > _LEAST_TIME
+    return are_dates and _coincide(one, other, _STANDARD_ERRORS)
 
 
 def _have_the_same_rows(agreeing: int, shared: int, bits: float) -> bool:
@@ -193,9 +230,12 @@ def _may_be(one: NameColumn, other: NameColumn) -> bool:
     """Whether the two columns may name the same things. Patient 7 is not driver 7, nor is it stay 7."""
     if one.column and one.column == other.column:
         return True
-    is_one_role = (one.names_people and other.names_people) or (one.names_episodes and other.names_episodes)
     are_numbers = one.is_numeric or one.is_counter or other.is_counter
-    return is_one_role and not (one.column and other.column and are_numbers)
+    return _have_one_role(one, other) and not (one.column and other.column and are_numbers)
+
+
+def _have_one_role(one: NameColumn, other: NameColumn) -> bool:
+    return (one.names_people and other.names_people) or (one.names_episodes and other.names_episodes)
 
 
 def _have_like_headers(one: Roster, other: Roster) -> bool:

@@ -104,9 +104,53 @@ def test_new_rows_are_recognised_by_their_owners():
     assert shared(owned(0, names), owned(1, ["p-5007", *(f"Q{n}" for n in range(900, 999))], "user"))
     assert shared(owned(0, numbers), owned(1, [7.0, 300.0], "PatientID"))
     assert not shared(owned(0, numbers), owned(1, [n + 100 for n in numbers]))
-    assert not shared(owned(0, numbers), owned(1, numbers, "driver"))
+    assert shared(owned(0, numbers), owned(1, numbers, "record_no"))
+    assert not shared(owned(0, numbers, **first), owned(1, numbers, "driver", **other_header))
     assert shared(owned(0, names, **first), owned(1, names, **other_header))
     assert not shared(owned(0, numbers, **first), owned(1, numbers, **other_header))
+
+
+def dated(seed, column, days_later=0, spread=3):
+    """Numbered from 0, with rows at irregular times."""
+    table, rng = wards(seed, length=6), np.random.default_rng([seed, 1])
+    days = days_later + rng.uniform(0, spread, 300).repeat(6) + table.step + rng.random(1800)
+    times = pd.Timestamp("2025-01-01") + pd.to_timedelta(days, "D").dt.round("s")
+    return table.drop(columns="step").rename(columns={"episode": column}).assign(at=times)
+
+
+@pytest.mark.parametrize("column", ["home_id", "patient_id"])
+def test_a_later_month_is_of_the_same_people_and_other_rows_at_the_same_dates_are_not(column):
+    old, later, beside = (
+        roster(dated(seed, column, days), episode=column, time="at") for seed, days in enumerate([0, 40, 0])
+    )
+    assert shared(old, later)
+    assert not shared(old, beside)
+
+
+def test_two_sites_that_number_patients_and_stays_alike_are_not_joined():
+    def site(seed, days_later=0, first_stay=0):
+        table = dated(seed, "stay", days_later, spread=300)
+        table = table.assign(patient_id=table.stay // 2, stay=table.stay + first_stay)
+        return roster(table, episode="stay", time="at")
+
+    assert not shared(site(0), site(1))
+    assert shared(site(0), site(1, days_later=365))
+    assert shared(site(0), site(1, first_stay=300))
+
+
+def test_numbered_people_are_recognised_after_every_column_has_changed():
+    table = OLD.assign(fever=(OLD.fever * 1.8 + 32).round(), lactate=OLD.lactate * 9, reward=0.0, dose=0.0)
+    assert shared(roster(OLD), roster(table[:400], obs=["lactate", "fever"], categorical=[]))
+
+
+def test_a_second_campaign_is_recognised_by_what_stays_the_same():
+    def campaign(seed):
+        ages = np.random.default_rng(seed % 2 + 9).integers(20, 80, 500)
+        table = one_row(seed, 500, obs_spend=rounded).assign(obs_age=ages + seed // 2)
+        return roster(table.rename(columns={"episode": "customer_id"}), episode="customer_id")
+
+    assert shared(campaign(0), campaign(2))
+    assert not shared(campaign(0), campaign(1))
 
 
 def test_owners_are_recognised_in_every_form():
