@@ -112,3 +112,13 @@ def test_a_day_in_the_place_of_the_month_is_refused():
 def test_months_in_iso_form_need_no_key():
     frame = pd.DataFrame(log_of(["2024-09", "2024-10", "2024-12", "2025-01"]))
     assert_in_order(load_trajectories(frame.sample(frac=1, random_state=0)))
+
+
+def test_shuffled_readings_of_a_steady_clock_need_no_zone():
+    def shuffled(zone):
+        times = local(zone, datetime(2024, 10, 26, 18), 15, 60)
+        return pd.DataFrame(log_of(times[:5] + times[7:])).sample(frac=1, random_state=0)
+
+    assert_in_order(load_trajectories(shuffled("UTC")))
+    with pytest.raises(UserError, match="clocks go back"):
+        load_trajectories(shuffled("Europe/Berlin"))

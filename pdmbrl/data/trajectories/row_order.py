@@ -114,13 +114,21 @@ def _in_repeated_hour(log: _Unsorted) -> Flags:
     is_reversed = log.over_episode(np.minimum, log.firsts | (log.drops > 0)) & (log.lengths > 2)
     times, found = log.steps[log.by_step], np.zeros_like(log.firsts)
     is_close = np.diff(times, prepend=0) < _HOUR
-    later = np.flatnonzero(is_close & ~log.firsts & ~is_reversed & ~log.has(Form.ZONED))
+    later = np.flatnonzero(is_close & ~log.firsts & ~is_reversed & ~log.has(Form.ZONED) & ~_keeps_time(log))
     years = times[later].astype(np.int64).astype("M8[us]").astype("M8[Y]").astype(int) + 1970
     for year in np.intersect1d(years, _YEARS_WITH_RULES).tolist():
         own = later[years == year]
         for start, stop in _repeated_hours(year):
             found[log.by_step[own[(times[own - 1] >= start) & (times[own] < stop)]]] = True
     return found
+
+
+def _keeps_time(log: _Unsorted) -> Flags:
+    """[M] whether the sorted episode has one interval for hours. A clock that went back would upset that."""
+    rises = np.where(log.firsts, np.inf, np.diff(log.steps[log.by_step], prepend=0))
+    least = log.over_episode(np.minimum, rises)
+    regular = log.over_episode(np.add, (rises == least).astype(np.int64))
+    return np.asarray((4 * regular >= 3 * log.lengths) & (regular * least > 2 * _HOUR))
 
 
 @cache
