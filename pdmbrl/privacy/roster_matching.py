@@ -197,14 +197,16 @@ def _name_the_same(large: Roster, small: Roster, role: str, other_role: str) -> 
 
 
 def _coincide(one: NameColumn, other: NameColumn, errors: float) -> bool:
-    """Whether neither log's episodes begin after the other's end, in the mean.
+    """Whether the two logs' episodes share half their time, in the mean.
 
     The same people would then have rows in common, which their content shows.
     """
     if one.period is None or other.period is None:
         return False
-    gap = max(one.period.first - other.period.last, other.period.first - one.period.last)
-    return gap <= errors * math.hypot(one.period.error, other.period.error)
+    periods = one.period, other.period
+    shared = min(each.last for each in periods) - max(each.first for each in periods)
+    slack = errors * math.hypot(*(each.error for each in periods))
+    return shared + slack >= min(each.last - each.first for each in periods) / 2
 
 
 def _number_one_period_apart(large: Roster, small: Roster) -> bool:
