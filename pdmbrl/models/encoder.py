@@ -18,11 +18,12 @@ _MOST_COMPARED = 64
 class Encoder(Scaler):
     """Numbers are standardised, periodic ones become waves, and each category becomes its row of `codes`.
 
-    A missing number counts as its centre, and a missing category as "other". A constant gives zeros.
+    A missing number counts as its centre, and a missing category as "other". A nearly constant number
+    is held within one spread, since few units or none have taught what lies beyond.
     """
 
     codes: Tensor
-    _unseen: Tensor
+    _constant: Tensor
 
     def __init__(self, schema: Schema, actions: ActionBox) -> None:
         columns = schema.observations
@@ -45,13 +46,13 @@ class Encoder(Scaler):
         self._has_constants = any(column.constant for column in columns)
         if self._has_constants:
             self.register_buffer(
-                "_unseen", torch.tensor(self._inputs_of(lambda column: column.constant)), False
+                "_constant", torch.tensor(self._inputs_of(lambda column: column.constant)), False
             )
 
     def forward(self, states: Tensor) -> Tensor:
         """[..., state_dim] -> [..., state_width]"""
         inputs = self._inputs(states)
-        return torch.where(self._unseen, 0.0, inputs) if self._has_constants else inputs
+        return torch.where(self._constant, inputs.clamp(-1, 1), inputs) if self._has_constants else inputs
 
     def _inputs(self, states: Tensor) -> Tensor:
         if self.schema.is_plain:

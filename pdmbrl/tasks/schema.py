@@ -52,7 +52,7 @@ class Column(_Public):
     literal: bool = False
     """Whether values that look like numbers are names, so that `250.10` is not `250.1`."""
     constant: bool = False
-    """Whether next to all units held one value. No network then sees it."""
+    """Whether next to all units held one value. Another is then measured against the size of that one."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -110,7 +110,7 @@ class Column(_Public):
         return 2 * HARMONICS if self.period else 1
 
     def described(self) -> str:
-        facts = ["external"] * self.external + ["constant, so ignored"] * self.constant
+        facts = ["external"] * self.external + ["nearly constant"] * self.constant
         if self.is_category:
             count = len(self.codes)
             facts += ["its values are selected privately" if self.values is None else f"{count:,} values"]

@@ -1,7 +1,6 @@
-"""Finding, privately, the columns that never vary. A network learns nothing of them but noise."""
+"""Finding, privately, the numbers that next to never vary, whose measured spread would be mere noise."""
 
 import math
-import zlib
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.privacy.units import Indices
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.world.records import Records
-from pdmbrl.world.spellings import Spellings, distinct, spellings_of
 
 _BUCKET_BITS = 8
 _BUCKETS, _VARIES, _NO_VALUE = 1 << _BUCKET_BITS, -1, -2
@@ -23,12 +21,13 @@ def with_constants(
 ) -> Schema:
     """Units vote for the one value that they hold, and then say if they ever hold another than the winner.
 
-    The second vote is on few columns, so its noise is small enough to show a rare flag. `count` is the
-    noised number of units.
+    A network can learn from fewer exceptions than this vote can show, so the result only sets a scale.
+    `count` is the noised number of units.
     """
-    size = len(schema.observations)
-    books = enumerate(spellings_of(records.data)[0])
-    held = np.stack([_own_buckets(records, index, book) for index, book in books], 1)
+    places = np.flatnonzero([not (column.is_category or column.period) for column in schema.observations])
+    if not (size := len(places)):
+        return schema
+    held = np.stack([_own_buckets(records, index) for index in places], 1)
     units, columns = np.nonzero(held >= 0)
     bins, votes = columns * _BUCKETS + held[units, columns], np.ones((len(units), 1))
     tallies = usual.ask(units, bins, votes, size * _BUCKETS, math.sqrt(size)).reshape(size, _BUCKETS)
@@ -39,22 +38,18 @@ def with_constants(
     most = 0.5 + _CLEAR_OF_NOISE * exceptions.deviation(bound)
     if most > _MOST_HIDDEN_SHARE * count:
         return schema
-    found = set(candidates[others[: len(candidates)] < most].tolist())
+    found = set(places[candidates[others[: len(candidates)] < most]].tolist())
     settled = (
         column.as_constant() if index in found else column for index, column in enumerate(schema.observations)
     )
     return schema.changed(observations=tuple(settled))
 
 
-def _own_buckets(records: Records, index: int, book: Spellings) -> Indices:
+def _own_buckets(records: Records, index: int) -> Indices:
     """[units]: a hash of the only value that each holds in this column. Sensitive."""
     values = records.data.observations[:, index]
     known = ~np.isnan(values)
-    if book is None:
-        keys = (values[known] + np.float32(0)).view(np.uint32)
-    else:  # A name's stand-in may depend on other units' names.
-        texts, places = distinct(values[known], book)
-        keys = np.array([zlib.crc32(text.encode()) for text in texts], np.uint32)[places]
+    keys = (values[known] + np.float32(0)).view(np.uint32)
     lowest, highest = np.full(records.count, 2**32), np.full(records.count, -1)
     np.minimum.at(lowest, records.row_units[known], keys.astype(np.int64))
     np.maximum.at(highest, records.row_units[known], keys.astype(np.int64))

@@ -68,7 +68,8 @@ def set_scalers(world: WorldModel, centres: Floats, scales: Floats, others: int 
     size, own = world.observation_dim, len(centres) - others
     rest = [(float(centres[index]), float(scales[index]) or 1.0) for index in range(own, len(centres))]
     centres, scales = centres[:own], scales[:own]
-    observation_scales = np.where(scales[:size] > 0, scales[:size], np.maximum(1.0, np.abs(centres[:size])))
+    varies = (scales[:size] > 0) & [not column.constant for column in world.schema.observations]
+    observation_scales = np.where(varies, scales[:size], np.maximum(1.0, np.abs(centres[:size])))
     world.observations.set(centres[:size], observation_scales)
     if len(centres) > size:
         # Such a column may still vary in a few units, as a sparse reward does, so it stays learnable.

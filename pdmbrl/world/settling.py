@@ -33,9 +33,7 @@ def with_kinds(
     """
     columns = list(schema.observations)
     places = [
-        i
-        for i, column in enumerate(columns)
-        if not (column.is_category or column.constant) and (finds_new or column.period)
+        i for i, column in enumerate(columns) if not column.is_category and (finds_new or column.period)
     ]
     if not places:
         return schema

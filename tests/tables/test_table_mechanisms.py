@@ -21,7 +21,7 @@ from pdmbrl.world.returns import returns_to_go
 from pdmbrl.world.settling import with_values
 from tests.made_tables import write_rows
 from tests.made_tasks import walk
-from tests.tiny_runs import TINY_SIZES, run_train
+from tests.tiny_runs import run_train
 
 
 def tallies(noise: float, rounds: int = 1) -> NoisedTallies:
@@ -65,13 +65,13 @@ def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vo
     columns = {
         "obs_seven": np.where(np.arange(4000) % 5, 7.0, np.nan),
         "obs_zero": np.where(units % 2, 0.0, -0.0),
-        "obs_ward": ["ICU", "icu"] * 2000,
+        "obs_tenth": ["0.1", "0.10"] * 2000,
         "obs_rare_flag": units < 40,
         "obs_rare_event": np.arange(4000) % 101 == 0,
         "obs_close": 1000 + 0.001 * (units % 2),
     }
     table = pd.DataFrame(columns | {"episode": units, "action": 0.5})
-    keys, schema = {"categorical": "obs_ward"}, Schema.of_numbers(list(columns), 1)
+    keys, schema = {}, Schema.of_numbers(list(columns), 1)
     settled = with_constants(
         schema, Records(pdmbrl.load_trajectories(table, keys)), tallies(8), tallies(3), 2000
     )
@@ -89,22 +89,19 @@ def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vo
     assert [np.linalg.norm(answers[vote + 2] - answers[vote]) for vote in (0, 1)] == pytest.approx([1, 1])
 
 
-@pytest.mark.parametrize(("method", "value"), [("bc", 7), ("private", 0)])
-def test_a_constant_column_steers_nothing(tmp_path: Path, method: str, value: int) -> None:
-    seen = np.random.default_rng(0).uniform(-1, 1, 2400)
-    rows = {
-        "episode": np.arange(2400) // 4,
-        "obs_x": seen,
-        "obs_c": value,
-        "action": seen / 2,
-        "reward": seen,
-    }
-    pd.DataFrame(rows).to_csv(tmp_path / "log.csv", index=False)
-    keys = (f"dataset={tmp_path / 'log.csv'}", "action_low=-1", "action_high=1", "privacy.epsilon=8")
-    sizes = TINY_SIZES if method == "private" else ("prior.sampling_rate=1", "prior.rounds=5")
-    result = run_train(tmp_path / "run", *keys, *sizes, f"method={method}", "privacy.noise_seed=0")
-    actions = pdmbrl.load_policy(result.out).predict([[0.8, value], [0.8, 1], [0.8, -1e6], [-0.8, value]])[0]
-    assert actions[0] == actions[1] == actions[2] != actions[3]
+def test_a_rare_flag_is_learned_and_a_value_beside_a_constant_steers_nothing(tmp_path: Path) -> None:
+    patients = np.arange(8000) // 4
+    seen, liver = np.random.default_rng(0).uniform(-1, 1, 8000), 1.0 * (patients < 60)
+    rows = {"episode": patients, "obs_x": seen, "obs_liver": liver, "obs_c": 7, "obs_year": 2024}
+    pd.DataFrame(rows | {"action": 0.3 + seen / 4 - 0.8 * liver}).to_csv(tmp_path / "log.csv", index=False)
+    keys = (f"dataset={tmp_path / 'log.csv'}", "action_low=-1", "action_high=1", "method=bc")
+    privacy = ("privacy.epsilon=1", "privacy.noise_seed=0", "prior.sampling_rate=1", "prior.rounds=60")
+    policy = pdmbrl.load_policy(run_train(tmp_path / "run", *keys, *privacy).out)
+    cases = [[0, 7, 2024], [1, 7, 2024], [0, 7.1, 2025], [0, 100, 2024], [0, 1e6, 2024]]
+    usual, flagged, beside, far, farther = np.ravel(policy.predict([[0.5, *case] for case in cases])[0])
+    assert flagged - usual == pytest.approx(-0.8, abs=0.25)
+    assert beside == pytest.approx(usual, abs=0.05)
+    assert far == pytest.approx(farther)
 
 
 def test_returns_stay_within_their_episodes() -> None:
