@@ -6,6 +6,7 @@ from typing import TypeVar
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.config.train import TrainConfig
+from pdmbrl.data.tables.reading import EARLIER
 from pdmbrl.runs.lifecycle import Start
 
 Config = TypeVar("Config", TrainConfig, RewardConfig, InspectConfig)
@@ -21,4 +22,4 @@ def with_original_reading(config: Config, start: Start | None) -> Config:
     """With the keys under which the data has the digests that the run stored."""
     if not reads_leniently(start):
         return config
-    return replace(config, columns=(config.columns or {}) | {"rules": "earlier"})
+    return replace(config, columns={**(config.columns or {}), **EARLIER})

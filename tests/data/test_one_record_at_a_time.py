@@ -82,14 +82,10 @@ def test_the_caveat_on_episode_ends_follows_the_fields_and_not_their_values(tmp_
     assert caveats(episode=rows // 200, step=rows % 200) == caveats(episode_lengths=[400]) == ()
     (inferred,) = caveats({"episode_length": "200"})
     assert "were inferred" in inferred
-    assert (
-        caveats({"ends": "marks"}, terminals=rows == 199)
-        == caveats({"episode_length": "9"}, timeouts=unset)
-        == (inferred,)
-    )
+    assert caveats({"episode_length": "9"}, timeouts=unset) == (inferred,)
     (marked,) = caveats(timeouts=rows == 199)
     assert "if every end is marked" in marked
-    assert caveats(step=rows % 200) == (marked,)
+    assert caveats(step=rows % 200) == caveats({"ends": "marks"}, terminals=rows == 199) == (marked,)
     assert caveats({"ends": "marks"}, timeouts=unset) == caveats({"ends": "marks"}, step=rows) == (marked,)
 
 

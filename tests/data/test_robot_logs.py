@@ -10,6 +10,7 @@ from minari.data_collector.episode_buffer import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from pdmbrl import load_trajectories
+from pdmbrl.data.tables.reading import LENIENT
 from pdmbrl.data.trajectories.fingerprint import digests
 from tests.data.made import assert_holds, make_episodes
 
@@ -74,6 +75,6 @@ def test_minari_with_as_many_observations_as_actions_keeps_every_step(data_forma
 
 def test_such_a_set_keeps_the_ledger_of_its_earlier_reading(tmp_path):
     path = write_without_final_observations(tmp_path, make_episodes([3, 1, 4, 5]), "arrow")
-    earlier = load_trajectories(path, {"rules": "lenient"})
+    earlier = load_trajectories(path, LENIENT)
     assert earlier.lengths.tolist() == [2, 3, 4]
     assert digests(load_trajectories(path)) == digests(earlier)

@@ -198,7 +198,7 @@ def test_a_parquet_null_is_an_empty_cell(tmp_path):
 
 
 def test_numbers_in_rarer_spellings(tmp_path):
-    cells = {"1.234,5": 1234.5, "1 234,5": 1234.5, "1,234.5": 1234.5, "1.234.567": 1234567, "1,234": 1.234}
+    cells = {"1.234,5": 1234.5, "1 234,5": 1234.5, "1,234.5": 1234.5, "1.234.567": 1234567, "1,23": 1.23}
     cells |= {"+0,5": 0.5, "1,5E-03": 0.0015, "\uff11\uff12": 12}
     (tmp_path / "t.csv").write_text("x;y\n" + "".join(f"{cell};0\n" for cell in cells), encoding="utf-8")
     assert open_table(tmp_path / "t.csv").read().numbers("x").tolist() == list(cells.values())

@@ -252,6 +252,7 @@ def decimal_mark(table: pa.Table, delimiter: str) -> DecimalMark:
         (_matches(text, f"^[+\u2212-]?\\d*[{mark}]\\d+([eE].*)?$") & ~_matches(text, either_way(mark))).sum()
         for mark in ",."
     )
+    points += _matches(text, r"^[+\x{2212}-]?\d{1,3}(,\d{3})+(,\d{3}|\.\d+)$").sum()  # Commas that group.
     if commas:
         is_usual = _ROWS_PER_DECIMAL_COMMA * commas >= min(table.num_rows, 1000)
         return "comma" if is_usual and not points else "mixed"

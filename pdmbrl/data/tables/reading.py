@@ -1,5 +1,6 @@
 """What a table's file can leave open, and the user's keys settle."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,8 +9,9 @@ from pdmbrl.common.errors import UserError
 
 READING_KEYS = ("sheet", "codes", "quotes", "rules", "decimal")
 """The keys under `columns` that are settled here. A format that has no use for one ignores it."""
-LENIENT: Mapping[str, str] = {"rules": "lenient"}
-EARLIER: Mapping[str, str] = {"rules": "earlier"}
+# Under these one unit can change how another is read, so they go by words that no user's settings can hold.
+LENIENT: Mapping[str, str] = {"rules": secrets.token_hex()}
+EARLIER: Mapping[str, str] = {"rules": secrets.token_hex()}
 """Lenient, and with the cells' values as they were for the runs that `migrations.readings` names."""
 
 
@@ -31,12 +33,14 @@ class Reading:
 
     def with_keys(self, columns: Mapping[str, Any]) -> "Reading":
         sheet, is_earlier = columns.get("sheet"), reads_as_earlier(columns)
+        if (rules := columns.get("rules")) not in (None, LENIENT["rules"], EARLIER["rules"]):
+            raise UserError("There is no key columns.rules. Leave it out.")
         return replace(
             self,
             sheet=None if sheet is None else str(sheet),
             codes=columns.get("codes") or (),
             multiline=_choice(columns, "quotes", "multiline") is not None,
-            lenient=is_earlier or bool(_choice(columns, "rules", "lenient")),
+            lenient=rules is not None,
             decimal=_choice(columns, "decimal", "point", "comma"),
             checks_cells=not is_earlier,
         )

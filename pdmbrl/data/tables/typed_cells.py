@@ -27,8 +27,15 @@ def text_column(cells: Sequence[Any], date_format: str | None) -> pa.Array:
 
     There a spreadsheet has converted only those that fit its own order of day and month.
     """
-    if date_format and not any(isinstance(cell, str) and cell for cell in cells):
-        cells = [_formatted(cell, date_format) if isinstance(cell, date) else cell for cell in cells]
+    if date_format:
+        spelt = [_formatted(cell, date_format) if isinstance(cell, date) else cell for cell in cells]
+        text = next((cell for cell in cells if isinstance(cell, str) and cell), None)
+        if text and list(map(cell_text, spelt)) != list(map(cell_text, cells)):
+            raise UserError(
+                f"A column holds both stored dates and text such as {text[:40]!r}, so a spreadsheet may have "
+                "exchanged day and month in some. Store all as dates, or all as text in the date_format."
+            )
+        cells = spelt
     return pa.array(map(cell_text, cells), pa.string(), size=len(cells))
 
 

@@ -79,13 +79,19 @@ def terminate_decisions(steps: Steps, ends: Flags, layout: Layout) -> None:
     if steps.names.keys() & {*FLAG_ROLES, "outcome", "next_obs"} or layout.names_role("terminated"):
         return
     single = ends & on_previous_row(ends, first=True) & ~steps.stored_next()
-    if layout.reading.lenient or (single.sum() < _FEWEST_GROUPS and layout.episode_length != 1):
+    if layout.reading.lenient or (single.sum() < _FEWEST_GROUPS - 1 and layout.episode_length != 1):
         return
+    # No unit may decide whether all the others terminate, so a refusal lies between the two readings.
+    units = values["user"] if "user" in values else np.cumsum(ends) - ends
     if single.all():
+        if layout.episode_length != 1 and len(np.unique(units)) < _FEWEST_GROUPS:
+            raise UserError(
+                f"{steps.source}: every episode is one row, but the units are too few to tell how they end. "
+                "If each row is one decision, add a 'done' column. If they were cut short, set "
+                "columns.terminated=none."
+            )
         values["terminated"] = single
         return
-    # A few units must not decide whether all the others terminate.
-    units = values["user"] if "user" in values else np.cumsum(ends) - ends
     if len(np.unique(units[~single])) <= math.ceil(_RARE * len(np.unique(units))):
         remedy = "add a 'done' column" if "end" in values else "set columns.episode_length=1"
         raise UserError(

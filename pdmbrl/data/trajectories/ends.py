@@ -36,8 +36,8 @@ _INFERRED = (
     "how others are cut."
 )
 _MARKED = (
-    "Episode ends were read from flags or a step counter, and inferred if those mark none. "
-    "The guarantee holds for real trajectories if every end is marked."
+    "Episode ends were read from flags or a step counter. The guarantee holds for real trajectories if every "
+    "end is marked."
 )
 _ROWS = (
     "Each row of the data was taken to be one decision and one unit. The guarantee holds for a person if "
@@ -57,8 +57,8 @@ def caveats(steps: Steps, layout: Layout, env: str | None) -> tuple[str, ...]:
         return () if "user" in steps.values else (_ROWS,)
     if "user" in steps.values and not layout.reading.lenient:
         return ()  # However an owner's rows are cut, they are one unit.
-    marked = _can_mark_every_end(steps) and layout.episode_length is None and layout.ends != "breaks"
-    return (_MARKED if marked else _INFERRED,)
+    guesses = layout.reading.lenient and not _can_mark_every_end(steps)
+    return (_INFERRED if guesses or layout.episode_length or layout.ends == "breaks" else _MARKED,)
 
 
 def find_ends(steps: Steps, layout: Layout, env: str | None) -> Flags:
@@ -146,6 +146,8 @@ class _Cutter:
             return self._inferred(ends, unmarked)
         if not (self.timed_out | self.restarts).any():
             self._check_for_missing_time_outs(ends)
+        elif self.owners is None and not (self.restarts | steps.flag("truncated")).any():
+            self._refuse_done_past_the_limit(ends)
         return ends
 
     def _flagged_ends(self) -> Flags:
@@ -258,6 +260,19 @@ class _Cutter:
         if self.owners is None:
             raise UserError(f"{self.steps.source} {finding}")
         self.steps.warnings.append(f"The data {finding}")
+
+    def _refuse_done_past_the_limit(self, ends: Flags) -> None:
+        """Many logs call a termination `done`, and leave time-outs unmarked."""
+        steps = self.steps
+        horizon = None if self.layout.reading.lenient else _horizon(self.env)
+        # An episode may have a row for its reset or its final observation too.
+        if horizon and (late := _cut_at_length(ends, horizon + 1) & ~ends).any():
+            name = steps.names["done"][0]
+            raise UserError(
+                f"{steps.source}: an episode outlasts the {horizon} steps of {self.env} at "
+                f"{steps.where(late)}. If {name!r} is not set at time-outs, set columns.terminated={name} "
+                f"columns.episode_length={horizon}. If it marks every end, set columns.ends=marks."
+            )
 
     def _refuse_unmarked_handovers(self) -> None:
         """In a log that marks time-outs, an owner stops without a flag only where the observations break."""

@@ -68,7 +68,7 @@ def _filler(steps: Steps, ends: Flags, layout: Layout) -> Filler | None:
                 f"{early:,} end flags inside episodes are ignored: Minari's episodes decide."
             )
         return None
-    keys = (layout.first_row, layout.last_row, layout.reset_rows, layout.reading.lenient)
+    keys = (layout.first_row, layout.last_row, layout.reset_rows, layout.after_end, layout.reading.lenient)
     if ends.all() and not (any(keys) or "valid" in steps.values or steps.follows_rlds()):
         return None  # A row that is a whole episode pads none.
     rows = Rows.of(steps, ends)

@@ -14,6 +14,9 @@ from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.steps import FLAG_ROLES, Steps, on_next_row, on_previous_row
 from pdmbrl.data.trajectories.vectorised import AXES_HINT
 
+# The category `0` stands just above zero where another unit has written `0.00` first.
+_NEXT_TO_ZERO = np.finfo(np.float32).smallest_normal
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -164,7 +167,7 @@ def _are_nothing(array: Floats, among: Flags) -> Flags:
     found = among.copy()
     for rows in row_blocks(*array.shape):
         if (chosen := among[rows]).any():
-            found[rows][chosen] = ~(np.abs(array[rows][chosen]) > 0).any(axis=1)
+            found[rows][chosen] = ~(np.abs(array[rows][chosen]) > _NEXT_TO_ZERO).any(axis=1)
     return found
 
 

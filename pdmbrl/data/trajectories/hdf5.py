@@ -55,14 +55,17 @@ def read_hdf5(path: Path, layout: Layout) -> Steps:
 
 def _read_groups(source: str, file: h5py.File, groups: dict[str, list[str]], layout: Layout) -> Steps:
     is_robomimic = robomimic.is_robomimic(groups)
-    unused = robomimic.passed_over(file, groups, layout) if is_robomimic else []
+    unused = {
+        group: robomimic.passed_over(file, group, paths, layout) if is_robomimic else []
+        for group, paths in groups.items()
+    }
     episodes = [
-        _group(source, file, layout, group, [path for path in paths if path not in unused])
+        _group(source, file, layout, group, [path for path in paths if path not in unused[group]])
         for group, paths in groups.items()
     ]
     steps = read_episodes(source, episodes, layout)
     if is_robomimic:
-        robomimic.end_at_success(steps, unused, layout)
+        robomimic.end_at_success(steps, next(iter(unused.values())), layout)
     return steps
 
 

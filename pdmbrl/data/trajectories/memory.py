@@ -20,7 +20,7 @@ from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.memory_columns import SparseColumn, arrow_column, as_table, record_columns
 from pdmbrl.data.trajectories.minari import read_minari
-from pdmbrl.data.trajectories.nested import in_parts
+from pdmbrl.data.trajectories.nested import in_parts, stored_structure
 from pdmbrl.data.trajectories.step_table import read_table
 from pdmbrl.data.trajectories.steps import Steps
 
@@ -65,7 +65,14 @@ def read_mapping(data: Any, layout: Layout) -> Steps:
         return read_fields(SOURCE, {name: Field.of(SOURCE, name, arrays[name]) for name in arrays}, layout)
     env_names = (arrays[key].item() for key in ENV_KEYS if key in arrays and not arrays[key].shape)
     env_id = next((as_text(name) for name in env_names if isinstance(name, str | bytes)), None)
-    return replace(read_table(*table), recorded_env_id=env_id)
+    # One gap or name makes a table of arrays, and must not change what a release says of their parts.
+    steps = read_table(*table)
+    spaces = {
+        role: stored_structure(names, [Field.of(SOURCE, name, arrays[name]) for name in names])
+        for role in ("obs", "action")
+        if arrays.keys() >= set(names := steps.names[role])
+    }
+    return replace(steps, recorded_env_id=env_id, spaces=spaces)
 
 
 def read_episode_list(data: Iterable[Any], layout: Layout) -> Steps:

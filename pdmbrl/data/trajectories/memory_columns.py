@@ -18,7 +18,7 @@ from pdmbrl.data.trajectories.array_roles import array_roles
 from pdmbrl.data.trajectories.arrays import D3RLPY_END_KEY, LENGTH_KEYS, SPLIT_KEY
 from pdmbrl.data.trajectories.episode_lists import grouped
 from pdmbrl.data.trajectories.layout import Layout
-from pdmbrl.tasks.spelling import LARGEST_EXACT
+from pdmbrl.tasks.spelling import LARGEST_EXACT, text_of
 
 # Arrays hold names in these roles as well as tables do.
 _LABEL_ROLES = ("user", "episode", "step")
@@ -66,21 +66,27 @@ def arrow_column(column: Any) -> pa.Array:
             return pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):
             pass
-    texts = (
-        cell if isinstance(cell, str) else None if str(cell) in _MISSING else str(cell) for cell in column
-    )
-    return pa.array(texts, pa.string())
+    return pa.array(map(_text, column), pa.string())
+
+
+def _text(cell: object) -> str | None:
+    """Spelt as the cell would be among others of its own type."""
+    if isinstance(cell, str):
+        return cell
+    if str(cell) in _MISSING:
+        return None
+    return text_of(cell) if isinstance(cell, bytes | float | np.floating) else str(cell)
 
 
 def as_table(source: str, arrays: Mapping[str, Any], layout: Layout) -> tuple[Table, Layout] | None:
     """Arrays of equal length as a table, with the layout that gives each the same role there.
 
-    None if all that are read as numbers or flags hold just those, and none holds large codes. Also if the
+    None if all that are read as numbers or flags hold just those, and none holds long codes. Also if the
     arrays are no columns.
     """
     shaped = {name: array for name, array in arrays.items() if array.shape}
     has_structure = layout.axes or shaped.keys() & {*LENGTH_KEYS, SPLIT_KEY, D3RLPY_END_KEY}
-    codes = _large_codes(shaped, layout)
+    codes = _long_codes(shaped, layout)
     if has_structure or not (codes or _odd_ones(shaped)) or grouped(list(arrays), layout):
         return None
     roles = array_roles(source, shaped, layout).names
@@ -93,6 +99,8 @@ def as_table(source: str, arrays: Mapping[str, Any], layout: Layout) -> tuple[Ta
     check_bytes(source, 16 * rows * len(used), f"its {rows:,} rows")
     if any(len(used[name].shape) > 1 or any(map(_is_nested, used[name][:])) for name in odd):
         return None
+    for name, array in used.items():
+        _refuse_partly_missing(source, name, array)
 
     def pieces(names: list[str]) -> Pieces:
         return table_from_arrow(pa.table([_column(used[name][:]) for name in names], names), source).pieces(
@@ -105,11 +113,22 @@ def as_table(source: str, arrays: Mapping[str, Any], layout: Layout) -> tuple[Ta
     return Table(source, names, rows, pieces, layout.reading), replace(layout, columns=kept | nested)
 
 
+def _refuse_partly_missing(source: str, name: str, array: Any) -> None:
+    """A table takes a list with a NaN as missing altogether, and an array only that value."""
+    if len(array.shape) > 1 and array.dtype.kind == "f":
+        missing = np.isnan(array)
+        if (partly := missing.any(axis=1) & ~missing.all(axis=1)).any():
+            raise UserError(
+                f"{source}: row {partly.argmax()} (counting from 0) of {name!r} is partly NaN, and other "
+                "columns hold names or None. Give each of its columns as an array of its own."
+            )
+
+
 def _odd_ones(arrays: Mapping[str, Any]) -> Collection[str]:
     return [name for name, array in arrays.items() if array.dtype.kind in "OSUT"]
 
 
-def _large_codes(arrays: Mapping[str, Any], layout: Layout) -> bool:
+def _long_codes(arrays: Mapping[str, Any], layout: Layout) -> bool:
     """Whether a column of categories holds numbers that float32 would round."""
     try:
         names = named_among(list(arrays), layout.categorical, "columns.categorical", "arrays")
@@ -118,7 +137,14 @@ def _large_codes(arrays: Mapping[str, Any], layout: Layout) -> bool:
     flat = (
         arrays[name] for name in names if len(arrays[name].shape) == 1 and arrays[name].dtype.kind in "iuf"
     )
-    return any((np.abs(array[:]) > LARGEST_EXACT).any() for array in flat)
+    return any(_are_rounded(np.unique(array[:]), layout.reading.checks_cells) for array in flat)
+
+
+def _are_rounded(numbers: NDArray[Any], in_fractions_too: bool) -> bool:
+    if (np.abs(numbers) > LARGEST_EXACT).any():
+        return True
+    fractions = numbers[numbers % 1 > 0] if in_fractions_too else ()
+    return any(text_of(number) != text_of(np.float32(number)) for number in fractions)
 
 
 def _is_nested(cell: object) -> bool:

@@ -25,11 +25,10 @@ def is_robomimic(groups: Mapping[str, Sequence[str]]) -> bool:
     )
 
 
-def passed_over(file: h5py.File, groups: Mapping[str, Sequence[str]], layout: Layout) -> list[str]:
-    """The simulator's states and the cameras' pictures, unless a key names the observations."""
+def passed_over(file: h5py.File, group: str, paths: Sequence[str], layout: Layout) -> list[str]:
+    """One group's simulator states and pictures, unless a key names the observations."""
     if layout.names_role("obs"):
         return []
-    group, paths = next(iter(groups.items()))
     states = [path for path in paths if path == _SIMULATOR_STATES]
     observed = (path for path in paths if path.startswith(("obs/", "next_obs/")))
     shapes = {path: getattr(file[group][path], "shape", None) or () for path in observed}

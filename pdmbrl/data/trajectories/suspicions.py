@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
-from pdmbrl.data.trajectories.ends import states_its_ends
+from pdmbrl.data.trajectories.ends import breaks, states_its_ends
 from pdmbrl.data.trajectories.filler import Rows
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.steps import Steps, last_of_runs, on_next_row, on_previous_row
@@ -39,6 +39,26 @@ def refuse_suspect_rows(steps: Steps, rows: Rows, kept: Flags, layout: Layout) -
         _refuse_dummy_rows(steps, rows, kept)
     if layout.last_row is None:
         _warn_of_final_rows(steps, rows, kept)
+    if not (states_its_ends(steps) or layout.ends or layout.episode_length or layout.reading.lenient):
+        _refuse_unflagged_breaks(steps, rows, kept)
+
+
+def _refuse_unflagged_breaks(steps: Steps, rows: Rows, kept: Flags) -> None:
+    """Where flags alone part the units, a missing flag joins two, and shuffled rows spread one over many."""
+    values = steps.values
+    counts_afresh = "step" in values and (values["step"][1:] <= values["step"][:-1]).any()
+    if "user" in values or "next_obs" not in values or counts_afresh:
+        return
+    inside = kept & on_next_row(kept) & ~rows.ends & steps.stored_next()
+    broken = inside & breaks(values["obs"], values["next_obs"])
+    # Beside a field for time-outs, a few breaks are rows that the logger lost.
+    if broken.sum() > rows.ends.sum() * ("truncated" in values):
+        raise UserError(
+            f"{steps.source}: the observations break off {broken.sum():,} times where no flag ends an "
+            f"episode, first at {steps.where(broken)}. If the rows are shuffled, store them in order or add "
+            "an 'episode' field. If episodes end there, as at a time-out, set columns.ends=breaks. To cut "
+            "only at the flags, set columns.ends=marks."
+        )
 
 
 def _refuse_blank_rows(steps: Steps, rows: Rows, kept: Flags) -> None:
