@@ -27,7 +27,7 @@ def with_constants(
     places = np.flatnonzero([not (column.is_category or column.period) for column in schema.observations])
     if not (size := len(places)):
         return schema
-    held = np.stack([_own_buckets(records, index) for index in places], 1)
+    held = np.stack([_own_buckets(records, index) for index in places.tolist()], 1)
     units, columns = np.nonzero(held >= 0)
     bins, votes = columns * _BUCKETS + held[units, columns], np.ones((len(units), 1))
     tallies = usual.ask(units, bins, votes, size * _BUCKETS, math.sqrt(size)).reshape(size, _BUCKETS)
