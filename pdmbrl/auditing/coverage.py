@@ -24,9 +24,9 @@ def not_run_in_training(planned: Collection[str], ran: Collection[str]) -> dict[
     """Each with its reason. `planned` and `ran` name the events of the training and of its estimate."""
     reasons = {name: _NEEDLESS if name in planned else _UNUSED for name in (*planned, *MECHANISMS)}
     if any(name.startswith(_ESTIMATES[:-1]) for name in ran):
-        reasons[f"other {_ESTIMATES}"] = "of the estimators that do not suit this task"
+        reasons.setdefault("estimate_cells", _UNUSED)
     else:
-        reasons[_ESTIMATES] = "no estimate can be made in this run's own model"
+        reasons[_ESTIMATES] = "the data has no rewards to judge by"
     reasons |= dict.fromkeys((*_reward_methods(), "items", *_SURVEYS), _OF_REWARDS)
     return {name: reason for name, reason in reasons.items() if name not in ran}
 

@@ -24,9 +24,8 @@ from pdmbrl.common.console import console, note
 from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.train import PriorConfig
 from pdmbrl.estimates import judging
-from pdmbrl.estimates.assessment import Estimator, Queries
-from pdmbrl.estimates.doubly_robust import DoublyRobust, suits_weighting
-from pdmbrl.estimates.replay import Replay
+from pdmbrl.estimates.queries import Queries, requests
+from pdmbrl.estimates.replay import Replay, foresees_steps
 from pdmbrl.methods import method_named
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
@@ -132,36 +131,18 @@ class _Pipeline:
         fitter = TappedFitter(**vars(replace(self.fitter, randomness=randomness)), listener=listener)
         world = _fitted(fitter, self.dataset, records).cpu()
         released = {**world.state_dict(), "description": world.description()}
-        if estimator := self._estimator(world, is_small=records is not self.dataset.records):
-            released["estimate"] = self._estimate(world, estimator, records, listener, randomness)
+        if world.spaces.has_reward or self.stage.formula:
+            released["estimate"] = self._estimate(world, records, listener, randomness)
         return released
 
-    def _estimator(self, world: WorldModel, is_small: bool) -> Estimator | None:
-        if not (world.spaces.has_reward or self.stage.formula):
-            return None
-        policy = Policy(world.observations, world.actions, None, world.prior)
-        if suits_weighting(world):
-            return DoublyRobust.of(policy, world)
-        if world.dynamics is None:
-            return None
-        # The stress test reads no record, so it is cut short.
-        replay = Replay(policy, world, longest_stress=2)
-        # One at a time, each episode meets the same chance whatever is beside it.
-        return replace(replay, side_by_side=1) if is_small else replay
-
     def _estimate(
-        self,
-        world: WorldModel,
-        estimator: Estimator,
-        records: Records,
-        listener: Listener,
-        randomness: Randomness,
+        self, world: WorldModel, records: Records, listener: Listener, randomness: Randomness
     ) -> dict[str, Any]:
         privacy, formula = self.stage.privacy, self.stage.formula
         budget = Budget(
             self.stage.epsilon, privacy.delta or DEFAULT_DELTA, self.dataset.records.unit, privacy.accountant
         )
-        plans = budget.divide(judging.requests([estimator.requests()]))
+        plans = budget.divide(requests([world.schema], self.fitter.noised_count, self.stage.epsilon))
         for event in budget.events:
             self.draws.setdefault(event.name, Draws(event))
         reward = (
@@ -169,8 +150,12 @@ class _Pipeline:
         )
         world.formula, world.termination_fn = reward, self.stage.own.termination_fn
         queries = Queries(TappedMechanisms(plans, self.fitter.noised_count, randomness, listener=listener))
-        case = judging.Case("", "0" * 64, world.observations, estimator)
-        return judging.judge([case], records, reward, 0.9, queries)[0].model_dump()
+        policy = Policy(world.observations, world.actions, None, world.prior)
+        # One at a time, each episode of a small file meets the same chance whatever is beside it.
+        side_by_side = Replay.side_by_side if records is self.dataset.records else 1
+        replay = Replay(policy, world, side_by_side) if foresees_steps(world) else None
+        case = judging.Case("", "0" * 64, policy, world.prior, replay)
+        return judging.judge([case], records, judging.Yardstick(reward), queries)[0].model_dump()
 
 
 def _neighbour_tests(

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Columns, Number
+from pdmbrl.config.kinds import Columns, Number, Range
 from pdmbrl.config.schema import Population
 from pdmbrl.config.train import TrainPrivacyConfig
 
@@ -38,12 +38,18 @@ class EstimateConfig(Checked):
     date_format: str | None = None
     """How a table spells its times, such as %d/%m/%Y. Left out, as in the run."""
     reward_formula: str | None = None
-    """Judge by this reward. Left out, by the run's own formula, or else by the data's rewards."""
+    """Judge by this reward. Left out, by a column that you name, the run's own formula, or the data's
+    rewards.
+    """
     env: str | None = None
     """Only to allow the import of a module:Id that someone else's run names. No step is taken in it."""
     population: Population | None = None
     """A name for these people, where the ledger would mistake them for others. Data that names one shares
     its ledger with all data of that name, and with no other."""
+
+    return_range: Range | None = None
+    """Public bounds on any episode's return, such as [0,500]. No rare outcome is then missed. Left out, the
+    run's own."""
 
     @property
     def runs(self) -> list[str | Path]:

@@ -31,6 +31,12 @@ def _at_most_or_inf(most: float) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise PydanticKnownError("greater_than", {"gt": ends[0]})
+    return ends
+
+
 def between(least: int, most: int) -> Any:
     """The constraint on a count."""
     floor = f"at least {least:,}" if least else "0 or more"
@@ -74,3 +80,7 @@ Accountant = Literal["pld", "rdp"]
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "float32", "bfloat16"]
 Columns = dict[str, Name | list[Name]]
+_End = Annotated[Number, Field(ge=-1e12, le=1e12)]
+Range = Annotated[
+    tuple[_End, _End], AfterValidator(_rising), Field(description="two numbers that rise, such as [0,500]")
+]

@@ -20,6 +20,7 @@ from pdmbrl.config.kinds import (
     Number,
     Positive,
     Precision,
+    Range,
     Rounds,
     Share,
     Steps,
@@ -260,6 +261,8 @@ class TrainConfig(SchemaKeys):
     """Set some units aside, and judge the policy on them. Both parts fit in the one epsilon."""
     estimate_share: Annotated[Number, Field(ge=0.05, le=0.5, description="from 0.05 to 0.5")] = 0.25
     """With `estimate`: each unit's chance of being set aside."""
+    return_range: Range | None = None
+    """Public bounds on any episode's return, such as [0,500]. An estimate then misses no rare outcome."""
     resume: bool = False
     """Continue the run in `out`, with its saved settings."""
     columns: Columns | None = None

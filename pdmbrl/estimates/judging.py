@@ -1,108 +1,146 @@
 """From records to intervals and verdicts, for one policy or several."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
-from pdmbrl.estimates import means
-from pdmbrl.estimates.assessment import Allowance, Estimator, Logs, Queries
-from pdmbrl.models.encoder import Encoder
+from pdmbrl.estimates import findings, wording
+from pdmbrl.estimates.doubly_robust import weigh
+from pdmbrl.estimates.findings import Finding
+from pdmbrl.estimates.logged import Logged, ReturnRange, measure_logs
+from pdmbrl.estimates.queries import Queries
+from pdmbrl.estimates.replay import Replay
+from pdmbrl.estimates.steps import Table
+from pdmbrl.estimates.tails import measure_tails
 from pdmbrl.models.judgement import Judgement
-from pdmbrl.privacy.budget import Request
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.tasks.step_functions import CheckedFunction
 from pdmbrl.world.coding import coded
 from pdmbrl.world.records import Records
 from pdmbrl.world.returns import step_rewards
 
-# Both estimators lean towards the logs, so they understate a loss that feeds on itself.
-_OF_A_LOSS = 0.8
+# Each score's part of the last two queries, beside 0.25 for a check.
+_WEIGHTS = {"gain": 1.0, "interplay": 0.35, "tilt": 0.4, "replayed": 0.6, "stakes": 0.15}
+# These have no unit.
+_SHARES = ("shortfall", "distance", "cutting", "strayed")
 
 
 @dataclass(frozen=True)
 class Case:
-    """A released policy, by the `name` of its run and the `digest` of its file, and how it is judged."""
+    """A released policy, by the `name` of its run and the `digest` of its file.
+
+    `prior` is its run's clone of the behaviour. `replay` is there if its run's model knows this reward.
+    """
 
     name: str
     digest: str
-    encoder: Encoder
-    estimator: Estimator
+    policy: Policy
+    prior: BehaviourPrior | None = None
+    replay: Replay | None = None
 
 
-def requests(asked: Sequence[Sequence[Request]], share: float = 1.0) -> list[Request]:
-    """Every mechanism of `judge`, from what each policy's estimator `asked`. Their shares total `share`."""
-    by_name: dict[str, list[Request]] = defaultdict(list)
-    for request in (*means.requests(), *(request for own in asked for request in own)):
-        by_name[request.name].append(request)
-    merged = [
-        Request(name, sum(each.share for each in group), rounds=sum(each.rounds for each in group))
-        for name, group in by_name.items()
-    ]
-    total = sum(request.share for request in merged)
-    return [replace(request, share=share * request.share / total) for request in merged]
+@dataclass(frozen=True)
+class Yardstick:
+    """`reward` is a known one, which is added to the records' own. `name` says what they are, in words."""
+
+    reward: CheckedFunction | None = None
+    name: str = "the logged reward"
+    return_range: ReturnRange | None = None
+    level: float = 0.9
+
+    def rewards(self, records: Records) -> np.ndarray:
+        """[rows] of coded `records`."""
+        return step_rewards(records.data, self.reward and self.reward.finite())
 
 
-def judge(
-    cases: Sequence[Case], records: Records, reward: CheckedFunction | None, level: float, queries: Queries
-) -> list[Judgement]:
-    """`reward` is added to the records' own. With several cases, their intervals hold together."""
-    assessments, returns = [], np.zeros(0)
+# One unit's overflow stays in its own rows, and the mechanisms count those as zero.
+@np.errstate(all="ignore")
+def judge(cases: Sequence[Case], records: Records, yardstick: Yardstick, queries: Queries) -> list[Judgement]:
+    """With several cases, their intervals hold together."""
+    quantile = NormalDist().inv_cdf(1 - (1 - yardstick.level) / (2 * len(cases)))
+    judgements, logs = [], None
     for case in cases:
-        own = Records(coded(records.data, case.encoder))
-        rewards = step_rewards(own.data, reward and reward.finite())
-        returns = np.add.reduceat(rewards, own.data.offsets[:-1])
-        assessments.append(case.estimator.assess(Logs(own, records.data, rewards), queries))
-    scores = np.column_stack([returns, *(assessment.gains for assessment in assessments)])
-    first = assessments[0]
-    centres = np.append(first.usual_return, np.zeros(len(cases)))
-    spreads = np.full(len(centres), first.return_spread)
-    found = means.private_means(scores, records.episode_units, centres, spreads, queries)
-    quantile = NormalDist().inv_cdf(1 - (1 - level) / (2 * len(cases)))
-    return [
-        _judgement(case, assessment.allowance, found, column, quantile)
-        for column, (case, assessment) in enumerate(zip(cases, assessments, strict=True), 1)
-    ]
+        own = Records(coded(records.data, case.policy.observations))
+        logs = logs or measure_logs(own, yardstick.rewards(own), yardstick.return_range, queries)
+        blanks = np.isnan(records.data.observations).astype(np.float32)
+        finding = _finding(case, logs.coded_as(own), blanks, yardstick, quantile, queries)
+        judgements.append(_judgement(case, finding, logs, yardstick, quantile))
+    return judgements
+
+
+def _finding(
+    case: Case, logs: Logged, blanks: Table, yardstick: Yardstick, quantile: float, queries: Queries
+) -> Finding:
+    weighed = weigh(logs, blanks, case.policy, case.prior, queries)
+    scores = weighed.scores
+    # A model takes the rows for all that matters, and logged propensities may well say otherwise.
+    if case.replay and logs.steps.longest > 1 and not (logs.horizon.cut_short or "shortfall" in scores):
+        scores = scores | case.replay.scores(logs, queries)
+    values = logs.episodes.by_unit(np.column_stack(list(scores.values())))
+    weights = np.array([_WEIGHTS.get(name, 0.25) for name in scores])
+    guesses = np.array([1.0 if name in _SHARES else logs.edge for name in scores])
+    tails = measure_tails(values, weights, guesses, queries, "gain_tail")
+    bounds = 1.3 * tails.edges
+    # Where large returns are rare, too few of them meet a large weight to show in the tail.
+    edge = logs.reach if yardstick.return_range else logs.edge
+    rarity = float(np.clip((edge / logs.spread - 4) / 8, 0, 1))
+    bounds[0] = max(bounds[0], edge * (1 + 0.5 * rarity * weighed.large_weight))
+    found = dict(
+        zip(scores, logs.episodes.means(values, bounds, tails.sizes, weights, queries, "gain"), strict=True)
+    )
+    finding = findings.from_weights(found, weighed, logs)
+    if "replayed" not in found:
+        return finding
+    size = max(float(tails.sizes[list(scores).index("replayed")]), abs(found["replayed"].value))
+    return findings.with_replay(finding, found, size, quantile)
 
 
 def _judgement(
-    case: Case, allowance: Allowance, found: means.Means, column: int, quantile: float
+    case: Case, finding: Finding, logs: Logged, yardstick: Yardstick, quantile: float
 ) -> Judgement:
-    logged, gain = found.values[0], found.values[column]
-    below, above = (
-        math.hypot(side, allowance.relative * gain) for side in (allowance.below, allowance.above)
-    )
-    below = math.hypot(below, _OF_A_LOSS * min(gain, 0.0))
+    logged, gain, horizon, stated = logs.mean, finding.gain, logs.horizon, yardstick.return_range
+    margin = quantile * logged.error + logged.clipping
+    logged_ends, gain_ends = [logged.value - margin, logged.value + margin], list(finding.interval(quantile))
+    # The two errors share their sampling, by an amount that is not measured.
+    ends = [logged.value + end + side * 0.8 * margin for end, side in zip(gain_ends, (-1, 1), strict=True)]
+    if horizon.cut_short and not horizon.shows_ends:
+        # The short episodes may have ended unmarked, and then the logs are whole as they stand.
+        cut, share = logs.as_cut.value, logs.steps.length / (horizon.limit or 1)
+        logged_ends += [cut - margin, cut + margin]
+        gain_ends += [end * min(share, 1.0) for end in gain_ends]
+        ends += [cut + min(gain_ends) - margin, cut + max(gain_ends) + margin]
+    least, most = stated if stated and not logged.clipping else (-math.inf, math.inf)
 
-    def interval(centre: float, error: float, clipping: float, is_modelled: bool) -> tuple[float, float]:
-        down, up = (quantile * math.hypot(error, side * is_modelled) + clipping for side in (below, above))
-        if is_modelled and not allowance.can_decide:
-            down, up = max(down, gain), max(up, -gain)
-        return _published(centre - down), _published(centre + up)
+    def in_range(value: float) -> float:
+        return _published(min(max(value, least), most))
 
-    clipping = found.clipping[column]
-    low, high = interval(logged + gain, found.sum_errors[column], clipping + found.clipping[0], True)
-    logged_low, logged_high = interval(logged, found.errors[0], found.clipping[0], False)
-    gain_low, gain_high = interval(gain, found.errors[column], clipping, True)
+    gain_low, gain_high = min(gain_ends), max(gain_ends)
+    has_figure = finding.has_figure
     return Judgement(
         run=case.name,
         policy_sha256=case.digest,
-        estimator=case.estimator.name,
+        estimator="replay" if finding.basis == "model" else "doubly robust",
+        basis=finding.basis,
         verdict="better" if gain_low > 0 else "worse" if gain_high < 0 else "undecided",
-        estimate=_published(logged + gain),
-        low=low,
-        high=high,
-        logged=_published(logged),
-        logged_low=logged_low,
-        logged_high=logged_high,
-        gain=_published(gain),
-        gain_low=gain_low,
-        gain_high=gain_high,
-        statistical_error=_published(found.errors[column]),
-        model_error=_published(max(below, above)),
-        beyond_logs=round(allowance.beyond_share, 2),
+        estimate=in_range(logged.value + gain.value) if has_figure else None,
+        low=in_range(min(ends)),
+        high=in_range(max(ends)),
+        logged=in_range(logged.value),
+        logged_low=in_range(min(logged_ends)),
+        logged_high=in_range(max(logged_ends)),
+        gain=_published(gain.value) if has_figure else None,
+        gain_low=_published(gain_low),
+        gain_high=_published(gain_high),
+        statistical_error=_published(gain.error),
+        model_error=_published(finding.allowance),
+        beyond_logs=round(finding.beyond, 2),
+        horizon=horizon.limit,
+        reasons=wording.reasons(finding, logs, yardstick.name),
+        assumptions=wording.assumptions(finding, logs, stated, bool(case.policy.schema.continuous_actions)),
     )
 
 

@@ -1,147 +1,76 @@
-"""The private mean of each episode's return and gains, with its error from sampling, noise and clipping."""
+"""Private means over episodes, with their errors from sampling, noise and clipping."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from pdmbrl.estimates.assessment import Queries
-from pdmbrl.privacy.budget import Request
+from pdmbrl.estimates.queries import Queries
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.privacy.units import Indices
+from pdmbrl.world.records import Records
 
-# Distances are counted in octaves around a guess at the spread.
-_OCTAVES, _LOWEST_OCTAVE = 44, -14
-_CLEAR_OF_NOISE = 3.7
-# A bound lies this far past the furthest octave that is clearly filled, since a thin tail does not show.
-_MARGINS = (1.7, 3.0)
-# Past this share of clipped units, the search has missed the scale.
-_MOST_CLIPPED = 0.25
-# Beside a mean, the count of episodes takes this much of a unit's norm.
-_COUNT_WEIGHT = 0.5
+# Weights beside 1 for the first column: of the count of episodes, and of the count of clipped units.
+_OF_THE_COUNT, _OF_THE_CLIPPED = 0.25, 0.3
+# Past this share of clipped units, the histogram has missed the scale.
+_MOST_CLIPPED = 0.1
 
 
 @dataclass(frozen=True)
-class Means:
-    """Each field is noised, and [columns]. The first column is the logged return, and the others gains."""
+class Mean:
+    """`error` is a standard error. `clipping` is what the clip may have taken off, or infinite."""
 
-    values: Floats
-    errors: Floats
-    """Standard errors, from sampling and noise together."""
-    sum_errors: Floats
-    """Those of each column plus the first."""
-    clipping: Floats
-    """What clipping may have taken off. Infinite where the units are too few to tell."""
+    value: float
+    error: float
+    clipping: float = 0.0
+
+    def plus(self, other: "Mean", weight: float) -> "Mean":
+        """As if their errors were independent."""
+        return Mean(self.value + weight * other.value, math.hypot(self.error, weight * other.error))
+
+    @property
+    def clear_size(self) -> float:
+        """Its size, less what its error alone would give it."""
+        return math.sqrt(max(self.value**2 - self.error**2, 0.0))
 
 
 @dataclass(frozen=True)
-class Scales:
-    """Noised, and each [columns]. Few units lie further from the centre than the bound."""
-
-    centres: Floats
-    spreads: Floats
-    bounds: Floats
-
-
-def scale_requests(share: float) -> list[Request]:
-    return [
-        Request("estimate_search", 0.6 * share, rounds=2),
-        Request("estimate_moments", 0.4 * share, rounds=2),
-    ]
-
-
-def requests() -> list[Request]:
-    return [*scale_requests(0.4), Request("estimate_means", 0.42), Request("estimate_spreads", 0.18)]
-
-
-def scales_of(values: Floats, centres: Floats, spreads: Floats, queries: Queries) -> Scales:
-    """Of `values` [units, columns], beginning from public guesses at their `centres` and `spreads`.
-
-    It goes by the tails, since an outcome that most units share says nothing of how far the others lie.
+class Episodes:
+    """The `records`, with noised counts: an owner of more than `most` episodes counts as one with that many,
+    and a unit so counts for `usual` episodes on average.
     """
-    moments, columns = queries.means["estimate_moments"], values.shape[1]
-    norm = math.sqrt(columns + _COUNT_WEIGHT**2)
-    for _ in range(2):
-        bounds = spreads * _reach(np.abs(values - centres) / spreads, queries)
-        clipped = np.nan_to_num((values - centres) / bounds).clip(-1, 1)
-        # Sizes stand out from the noise where squares would not.
-        items = np.column_stack([clipped, np.abs(clipped), np.full(len(values), _COUNT_WEIGHT)]) / math.sqrt(
-            2
-        )
-        *sums, count = math.sqrt(2) * moments.ask([items], norm) / _COUNT_WEIGHT
-        noise = math.sqrt(2) * moments.deviation(norm)
-        shifts, sizes = _COUNT_WEIGHT * np.reshape(sums, (2, columns)) / np.clip(count, 0.5, 2.0)
-        centres, spreads = (
-            centres + bounds * shifts.clip(-1, 1),
-            bounds * np.clip(1.25 * sizes, noise + 0.01, 1.0),
-        )
-    return Scales(centres, spreads, bounds)
 
+    records: Records
+    most: float = 1.0
+    usual: float = 1.0
 
-def _reach(distances: Floats, queries: Queries) -> Floats:
-    """[columns]: what few of the `distances` [units, columns] exceed, from their histogram by octave."""
-    tallies, (units, columns) = queries.tallies["estimate_search"], distances.shape
-    with np.errstate(all="ignore"):
-        octaves = (
-            np.nan_to_num(np.ceil(np.log2(distances)) - _LOWEST_OCTAVE).clip(0, _OCTAVES - 1).astype(np.int64)
-        )
-    bins, bound = (octaves + _OCTAVES * np.arange(columns)).ravel(), math.sqrt(columns)
-    voters = np.repeat(np.arange(units), columns)
-    counts = tallies.ask(voters, bins, np.ones((len(bins), 1)), columns * _OCTAVES, bound).reshape(
-        columns, -1
-    )
-    # Where no octave stands out, the fullest three together are the best guess.
-    fullest = (counts[:, :-2] + counts[:, 1:-1] + counts[:, 2:]).argmax(1) + 1
-    # Of so many empty octaves, noise would fill one now and then. So a far one must stand out more.
-    needed = _CLEAR_OF_NOISE + 0.25 * np.maximum(np.arange(_OCTAVES) - fullest[:, None] - 3, 0)
-    is_filled = counts > needed * tallies.deviation(bound) + 0.5
-    furthest = np.maximum(fullest, (is_filled * np.arange(_OCTAVES)).max(1))
-    # The more units there are beside the noise, the less of a tail can hide in it.
-    hidden = _CLEAR_OF_NOISE * tallies.deviation(bound) / queries.means["estimate_moments"].noised_count
-    reach: Floats = float(np.interp(hidden, (0.003, 0.02), _MARGINS)) * 2.0 ** (furthest + _LOWEST_OCTAVE)
-    return reach
+    def by_unit(self, scores: Floats) -> Floats:
+        """[episodes, columns] -> [units, columns], whose mean is that over episodes. NaN counts as zero."""
+        scores = np.where(np.isfinite(scores), scores, 0.0)
+        means = np.column_stack([self.records.unit_means(column) for column in scores.T])
+        weighted: Floats = means * (self._counts / self.usual)[:, None]
+        return weighted
 
+    @property
+    def _counts(self) -> Floats:
+        counts: Floats = np.minimum(np.bincount(self.records.episode_units), self.most)
+        return counts
 
-def private_means(
-    scores: Floats, units: Indices, centres: Floats, spreads: Floats, queries: Queries
-) -> Means:
-    """Means over episodes of `scores` [episodes, columns], whose `units` are [episodes]."""
-    episodes, columns = np.bincount(units).astype(np.float64), scores.shape[1]
-    # A score that is not finite counts as the guess.
-    scores = np.where(np.isfinite(scores), scores, centres)
-    totals = np.stack([np.bincount(units, column) for column in scores.T], 1)
-    by_unit = np.column_stack([totals / episodes[:, None], episodes])
-    found = scales_of(by_unit, np.append(centres, 1.0), np.append(spreads, 1.0), queries)
-    usual = max(found.centres[-1], 1.0)
-    most, bounds, centres = usual + found.bounds[-1], usual * found.bounds[:-1], found.centres[:-1]
-    means, norm = queries.means["estimate_means"], math.sqrt(columns + _COUNT_WEIGHT**2)
-
-    # An owner with very many episodes counts as one with fewer.
-    weights = np.minimum(episodes, most)
-    shifts = (totals / episodes[:, None] - centres) * weights[:, None] / bounds
-    clipped = shifts.clip(-1, 1)
-    *sums, weight = means.ask([np.column_stack([clipped, _COUNT_WEIGHT * weights / most])], norm)
-    noise = means.deviation(norm)
-    if weight < 4 * noise:
-        return Means(centres, bounds, bounds, np.full(columns, math.inf))
-    per_episode = bounds / (weight * most / _COUNT_WEIGHT)
-
-    second = queries.means["estimate_spreads"]
-    wide = math.sqrt(3 * columns)
-    moments = np.hstack(
-        [clipped**2, clipped * clipped[:, :1], (np.abs(shifts) > 1) | (episodes > most)[:, None]]
-    )
-    squares, products, outliers = second.ask([moments], wide).reshape(3, columns)
-    slack = second.deviation(wide)
-    variances = np.maximum(squares - np.square(sums), 0.0) + slack
-    limits = np.sqrt(variances * variances[0])
-    covariances = np.clip(products - np.multiply(sums, sums[0]) + slack, -limits, limits)
-    errors = per_episode * np.sqrt(variances / means.noised_count + noise**2)
-    shared = 2 * per_episode * per_episode[0] * covariances / means.noised_count
-    outliers = np.maximum(outliers - 2 * slack, 0.0)
-    return Means(
-        centres + per_episode * sums,
-        errors,
-        np.sqrt(np.maximum(errors**2 + errors[0] ** 2 + shared, 0.0)),
-        np.where(outliers > _MOST_CLIPPED, math.inf, 2 * outliers * per_episode),
-    )
+    def means(
+        self, values: Floats, bounds: Floats, sizes: Floats, weights: Floats, queries: Queries, name: str
+    ) -> list[Mean]:
+        """Of `values` [units, columns], with their `bounds`, root mean square `sizes` and `weights`."""
+        is_clipped = np.abs(values[:, 0]) > bounds[0]
+        items = np.column_stack([(values / bounds).clip(-1, 1), self._counts / self.most, is_clipped])
+        scales = np.append(weights, [_OF_THE_COUNT, _OF_THE_CLIPPED])
+        norm = float(np.linalg.norm(scales))
+        *sums, episodes, clipped = queries.mean(name, [items * scales], norm) / scales
+        *noises, count_noise, clipped_noise = queries.mean_noise(name, norm) / scales
+        if episodes < 4 * count_noise or clipped - 2 * clipped_noise > _MOST_CLIPPED:
+            return [Mean(0.0, float(bound), math.inf) for bound in bounds]
+        factor = self.usual / (episodes * self.most)
+        found = factor * bounds * sums
+        # A value as large as the bound may be too rare to be in the logs at all.
+        variances = sizes**2 / queries.count + bounds**2 * (np.square(noises) + 2 / queries.count**2)
+        errors = np.hypot(factor * np.sqrt(variances), found * count_noise / episodes)
+        lost = factor * bounds[0] * max(clipped - 2 * clipped_noise, 0.0)
+        return list(map(Mean, found.tolist(), errors.tolist(), [float(lost), *[0.0] * len(found)]))

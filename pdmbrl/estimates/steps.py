@@ -1,65 +1,81 @@
-"""Logged steps as the doubly robust estimator sees them, and private sums of products over them."""
+"""Logged steps in their episodes. Every result for a step follows from its own episode, and is sensitive."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pdmbrl.privacy.statistics import Floats, NoisedMeans
+from pdmbrl.privacy.units import Indices
 from pdmbrl.world.records import Records
 
-_VALUES_AT_ONCE = 4_000_000
+Table = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
 class Steps:
-    """`rows` and `length` are noised: the steps of a large unit, and of a usual episode. The rest is
-    sensitive.
+    """All but `records` is noised: the `rows` of an average unit and of a large one, and the steps of an
+    average episode and of a long one.
     """
 
     records: Records
     rows: float
+    large_rows: float
     length: float
+    longest: int
 
     @cached_property
-    def times(self) -> Floats:
-        """[rows]: the steps since its episode began, in usual lengths."""
+    def times(self) -> Indices:
+        """[rows]: the steps since its episode began."""
         data = self.records.data
-        times: Floats = (np.arange(data.steps) - np.repeat(data.offsets[:-1], data.lengths)) / self.length
-        return np.minimum(times, 3.0)
+        return np.arange(data.steps) - np.repeat(data.offsets[:-1], data.lengths)
 
-    def changes(self, values: Floats) -> Floats:
-        """[rows, ...]: the next step's value less this one's. After an episode's end, all values are 0."""
+    @cached_property
+    def progress(self) -> Table:
+        """[rows, 1]: the time, from -1 at the start to 1 in the last step of a long episode."""
+        shares = np.minimum(self.times / max(self.longest - 1, 1), 1.5)
+        return np.asarray(2 * shares[:, None] - 1, np.float32)
+
+    @cached_property
+    def unit_groups(self) -> list[Indices]:
+        """The rows [units, size] of the units of each size."""
+        units = self.records.steps()
+        return [units.rows[places] for places in _by_size(units.offsets)]
+
+    @cached_property
+    def _episode_groups(self) -> list[Indices]:
+        return _by_size(self.records.data.offsets)
+
+    def following(self, values: Table) -> Table:
+        """[rows, ...]: each step's next value. That of an episode's last step is its own."""
         following = np.roll(values, -1, 0)
-        following[self.records.data.last_rows] = 0.0
-        return following - values
+        lasts = self.records.data.last_rows
+        following[lasts] = values[lasts]
+        return following
 
-    def products(
-        self, left: np.ndarray, right: np.ndarray, size: float, means: NoisedMeans
-    ) -> tuple[Floats, float]:
-        """The mean over units of their sums of outer products, and the noise on each of its entries.
+    def sums_before(self, values: Table) -> Table:
+        """[rows, ...]: the sum over the episode's earlier steps."""
+        sums = np.zeros_like(values)
+        for rows in self._episode_groups:
+            sums[rows[:, 1:]] = values[rows[:, :-1]].cumsum(1)
+        return sums
 
-        left: [rows, a]. right: [rows, b]. A unit's sum is clipped at `size`.
-        """
-        total = means.ask(self._unit_products(left, right), size)
-        return total.reshape(left.shape[1], -1), means.deviation(size)
+    def sums_after(self, values: Table, window: int | None = None) -> Table:
+        """[rows, ...]: the sum over the episode's later steps, or over those within `window` of this one."""
+        sums = np.zeros_like(values)
+        for rows in self._episode_groups:
+            totals, length = values[rows].cumsum(1, dtype=np.float64), rows.shape[1]
+            sums[rows] = (
+                totals[:, np.minimum(np.arange(length) + (window or length) - 1, length - 1)] - totals
+            )
+        return sums
 
-    def means(self, values: Floats, query: NoisedMeans) -> Floats:
-        """[rows, columns] of at most about 1 -> [columns]"""
-        ones = np.ones((len(values), 1))
-        totals = self.products(ones, np.hstack([0.5 * ones, values]), 1.2 * self.rows, query)[0][0]
-        means: Floats = 0.5 * totals[1:] / max(totals[0], 1e-9)
+    def means_before(self, values: Table) -> Table:
+        """[rows, columns]: the mean over the earlier steps, drawn towards 0 while they are few."""
+        means: Table = self.sums_before(values) / (self.times + 1).astype(np.float32)[:, None]
         return means
 
-    def _unit_products(self, left: Floats, right: Floats) -> Iterator[Floats]:
-        units = self.records.steps()
-        sizes, entries = np.diff(units.offsets), left.shape[1] * right.shape[1]
-        # Units of one size are multiplied together.
-        for size in np.unique(sizes):
-            alike = np.flatnonzero(sizes == size)
-            values = len(alike) * max(entries, size * max(left.shape[1], right.shape[1]))
-            for some in np.array_split(alike, min(len(alike), math.ceil(values / _VALUES_AT_ONCE))):
-                rows = units.rows[units.offsets[some, None] + np.arange(size)]
-                yield (left[rows].swapaxes(1, 2) @ right[rows]).reshape(len(some), -1)
+
+def _by_size(offsets: Indices) -> list[Indices]:
+    sizes = np.diff(offsets)
+    return [offsets[:-1][sizes == size, None] + np.arange(size) for size in np.unique(sizes)]

@@ -32,25 +32,21 @@ def standard_normal(shape: tuple[int, ...], source: Source, device: torch.device
 
 @dataclass(frozen=True)
 class Disturbance:
-    """What a caller puts in place of a step's own chance, or adds to it.
+    """What a caller puts in place of a step's own chance.
 
     errors: [rows, targets], in spreads, added to the members' mean. Where one is NaN, the model draws its
     own.
-    biases: added to every target, in spreads.
     ending_draws: [rows]. An episode ends where its draw is below the model's chance of that.
     last_rewards: [rows], added to the reward of a step that ends its episode.
     """
 
-    errors: Tensor | None
-    biases: Tensor | float
+    errors: Tensor
     ending_draws: Tensor
     last_rewards: Tensor
 
     def applied(self, drawn: Tensor, means: Tensor) -> Tensor:
         """In place of the standardised targets [rows, targets] that were `drawn`."""
-        if self.errors is not None:
-            drawn = torch.where(self.errors.isnan(), drawn, means.mean(0) + self.errors)
-        return (drawn + self.biases).clamp(-LIMIT, LIMIT)
+        return torch.where(self.errors.isnan(), drawn, means.mean(0) + self.errors).clamp(-LIMIT, LIMIT)
 
 
 @dataclass(frozen=True)

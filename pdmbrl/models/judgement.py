@@ -10,6 +10,8 @@ from pdmbrl.runs.stored import Stored, Text
 
 ESTIMATE_FILE = "estimate.json"
 
+Basis = Literal["propensities", "weights", "model"]
+
 # JSON has no infinity, so the ends of an interval that says nothing are words.
 _End = Annotated[
     float,
@@ -25,31 +27,40 @@ class Judgement(Stored):
         run: The name of the policy's folder.
         policy_sha256: Of its policy.safetensors.
         estimator: `doubly robust`, or `replay` for the logged episodes played again in a world model.
+        basis: What the verdict rests on: logged `propensities`, fitted `weights`, or the world `model`.
         verdict: `better` or `worse` if the interval for the gain leaves out 0, and else `undecided`.
-        estimate: The policy's expected return, with the interval `low` to `high`.
+        estimate: The policy's expected return, with the interval `low` to `high`. None where these logs
+            cannot judge the policy.
         logged: The logged behaviour's, with `logged_low` and `logged_high`.
         gain: Their difference, with `gain_low` and `gain_high`.
         statistical_error: The gain's standard error from sampling and from the privacy noise.
         model_error: The deviation that is allowed for the estimator's own error.
         beyond_logs: The share of the policy's steps that the logs say little about.
+        horizon: The steps that a return covers, or None for whole episodes.
+        reasons: Why the verdict is what it is, in sentences.
+        assumptions: What it assumes, in one sentence each.
     """
 
     run: Text
     policy_sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     estimator: Literal["doubly robust", "replay"]
+    basis: Basis
     verdict: Literal["better", "worse", "undecided"]
-    estimate: float
+    estimate: float | None
     low: _End
     high: _End
     logged: float
     logged_low: _End
     logged_high: _End
-    gain: float
+    gain: float | None
     gain_low: _End
     gain_high: _End
     statistical_error: float
     model_error: float
     beyond_logs: Annotated[float, Field(ge=0, le=1)]
+    horizon: int | None
+    reasons: list[Text]
+    assumptions: list[Text]
 
 
 def surest_gain(judgements: Iterable[Judgement]) -> Judgement:

@@ -10,6 +10,7 @@ from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.estimates.aside import Coins
 from pdmbrl.pipeline.inputs import Dataset, content_digest
 from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.yardsticks import refuse_densities, refuse_returns_outside
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.runs.lifecycle import Start
 
@@ -21,6 +22,10 @@ def units_aside(
     config: TrainConfig, dataset: Dataset | None, own: OwnParts, start: Start | None
 ) -> dict[str, Any] | None:
     """The coins of a run that sets units aside, and the data that they were tossed for. Sensitive."""
+    if config.return_range and dataset and not (start or config.reward_formula or own.reward_fn):
+        logs = dataset.records.data
+        if logs.rewards is not None:
+            refuse_returns_outside(logs, logs.rewards, config.return_range)
     if start or not config.estimate:
         return start.facts.get("aside") if start else None
     assert dataset is not None
@@ -35,6 +40,7 @@ def units_aside(
             "reward_formula."
         )
     own.check_for_records(dataset.spaces)
+    refuse_densities(data, dataset.spaces.schema)
     coins = Coins.toss(config.estimate_share, Randomness(config.privacy.noise_seed))
     return asdict(coins) | {"digest": split_digest(data)}
 
@@ -47,6 +53,6 @@ def training_part(dataset: Dataset, aside: dict[str, Any] | None) -> Dataset:
 
 def split_digest(data: Trajectories) -> str:
     """Changes with the units and with their order, which the coins follow."""
-    # Training leaves out some rewards, propensities and next observations that an estimate reads.
+    # Training leaves out some rewards and next observations, and an estimate may name propensities.
     bare = replace(data, rewards=None, propensities=None)
     return content_digest(replace(bare, next_observations=data.observations, has_next=data.terminated))

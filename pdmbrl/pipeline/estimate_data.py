@@ -26,6 +26,7 @@ from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.runs.lifecycle import Start
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.world.records import Records
+from pdmbrl.world.spellings import spellings_of
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,20 @@ class EstimateData:
             without_resets(_in_order(with_parts_as_in(data, schema), schema), first.world.spaces.task())
         )
         refuse_unlisted_actions(records.data, schema)
+        _refuse_names_for_numbers(records.data, schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)
         return cls(records, sheets, content_digest(data), toss is not None)
+
+
+def _refuse_names_for_numbers(data: Trajectories, schema: Schema) -> None:
+    for columns, books in zip((schema.observations, schema.actions), spellings_of(data), strict=True):
+        for column, book in zip(columns, books, strict=True):
+            if book and not column.is_category:
+                raise UserError(
+                    f"The policy takes {column.name} as a number, but {data.source} is read with names "
+                    "there. Write it as numbers, and leave it out of columns.categorical."
+                )
 
 
 def _coins(run: JudgedRun) -> Coins | None:

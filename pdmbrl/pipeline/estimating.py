@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Literal
 
 from pdmbrl.common.compute import exact_float32
-from pdmbrl.common.console import note
 from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import EstimateConfig
-from pdmbrl.config.train import TrainConfig
+from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.estimates import judging
-from pdmbrl.estimates.assessment import Queries
+from pdmbrl.estimates.judging import Case, Yardstick
+from pdmbrl.estimates.queries import Queries, requests
 from pdmbrl.migrations.deltas import with_original_delta
-from pdmbrl.models.judgement import ESTIMATE_FILE, Judgement, StatedEstimate, surest_gain
+from pdmbrl.migrations.estimates import is_earlier_plan, noise_multipliers, todays_judgements
+from pdmbrl.models.judgement import ESTIMATE_FILE, Basis, Judgement, StatedEstimate, surest_gain
 from pdmbrl.models.loading import STATEMENT_FILE, read_guarantee
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.estimate_data import EstimateData
@@ -26,9 +27,11 @@ from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.planning import plan_budget
 from pdmbrl.pipeline.recognition import ledger_of
-from pdmbrl.pipeline.world_stage import WorldStage, warn_if_drowned
-from pdmbrl.privacy.budget import Budget, Request
+from pdmbrl.pipeline.world_stage import warn_if_drowned
+from pdmbrl.pipeline.yardsticks import renamed_roles, yardstick_for
+from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
+from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import Charge, charged
@@ -41,15 +44,11 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.lifecycle import Lifecycle, RunKind, publish
 from pdmbrl.runs.stored import plain
-from pdmbrl.tasks.formula import Formula
-from pdmbrl.tasks.step_functions import CheckedFunction, StepFunction
+from pdmbrl.tasks.step_functions import StepFunction
 from pdmbrl.world.records import Records
-from pdmbrl.world.released import ReleasedWorld
 from pdmbrl.world.survey import Mechanisms
 
 ESTIMATING = RunKind("estimate", "estimate_run", paths=("dataset",), may_change=("run", "columns", "env"))
-# Beside about 1 for a world model that has to be fitted first.
-_SHARE_BESIDE_A_MODEL = 0.6
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,8 @@ class EstimateResult:
 
     out: Path
     """The estimate's folder. Only its release/ may be published."""
-    estimate: float
-    """The policy's expected return, with the interval `low` to `high`."""
+    estimate: float | None
+    """The policy's expected return, with the interval `low` to `high`. None if these logs cannot judge it."""
     low: float
     high: float
     logged: float
@@ -75,6 +74,8 @@ class EstimateResult:
     guarantee: Guarantee
     statement: str
     """The verdicts, their assumptions and the guarantee, in plain words."""
+    basis: Basis = "weights"
+    """What the verdict rests on: logged `propensities`, fitted `weights`, or the world `model`."""
 
 
 @shared_cores()
@@ -115,7 +116,14 @@ def estimate_aside(
             f"The policy is released, but its estimate needs {config.dataset}. Put it back, and resume."
         )
     privacy = replace(config.privacy, delta=read_guarantee(run).delta)  # Both parts have one guarantee.
-    settings = EstimateConfig(run.path, privacy=privacy, out=out, resume=True, population=config.population)
+    settings = EstimateConfig(
+        run.path,
+        privacy=privacy,
+        out=out,
+        resume=True,
+        population=config.population,
+        return_range=config.return_range,
+    )
     return _estimate(settings, replace(own, data=whole.records.data, env=None, learner=None), run.run_id)
 
 
@@ -131,7 +139,10 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     if beside and not data.is_aside:
         raise UserError(f"This is not the data from which {first.path} set units aside. Give the original.")
     own.check_for_records(runs[0].world.spaces)
-    plan = _Plan.of(config, runs, data.records, own)
+    if len({_columns(run) for run in runs}) > 1:
+        raise UserError("These runs' policies take different columns. Judge them one at a time.")
+    yardstick, records = yardstick_for(config, runs, data.records, own, beside is not None)
+    cases = [run.case(yardstick.reward, not renamed_roles(config, run), own) for run in runs]
     if life.start is None:
         spaces = runs[0].world.spaces
         own.check_reward(config.reward_formula or runs[0].formula, spaces, None)
@@ -147,7 +158,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
         reservation = Entry.reservation(label, privacy.epsilon, delta, unit, data.sheets[0].partitions)
         with charged(ledger_of(data.sheets), folder.run_id, replace(reservation, beside=beside)) as charge:
             life.remember(folder, config, digests)
-            guarantee, judgements = plan.run(folder, charge)
+            guarantee, judgements = _judged(privacy, cases, records, yardstick, folder, charge)
         guarantee = _with_reservations(guarantee, runs, data, own)
         if data.is_aside and not all(run.private for run in runs):
             charge.ledger.record(folder.run_id, guarantee)  # Its entry must be void too.
@@ -172,99 +183,43 @@ def _result(folder: RunFolder) -> EstimateResult:
     )
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """What is to be judged, and how. `reward` is a known one, which takes the place of the data's."""
-
-    config: EstimateConfig
-    runs: list[JudgedRun]
-    records: Records
-    reward: CheckedFunction | None
-    own: OwnParts
-
-    @classmethod
-    def of(cls, config: EstimateConfig, runs: list[JudgedRun], records: Records, own: OwnParts) -> "_Plan":
-        schema, data = runs[0].policy.schema, records.data
-        if len({_columns(run) for run in runs}) > 1:
-            raise UserError("These runs' policies take different columns. Judge them one at a time.")
-        formulas = {config.reward_formula or run.formula for run in runs}
-        if own.reward_fn and config.reward_formula:
-            raise UserError("reward_fn and reward_formula both give the reward. Leave one of them out.")
-        if len(formulas) > 1 and not own.reward_fn:
-            raise UserError(
-                "These runs were trained for different rewards. Say which counts with reward_formula."
-            )
-        reward = own.reward_fn
-        if reward is None and (formula := formulas.pop()):
-            reward = CheckedFunction("reward_formula", Formula(formula, schema), gives_flags=False)
-        if reward is None and data.rewards is None:
-            raise UserError(
-                f"{data.source} has no rewards to judge a policy by. Name them with columns.reward or "
-                "columns.outcome, or give a reward_formula."
-            )
-        if reward and data.step_rewards:
-            if data.outcome is not None:
-                raise UserError(
-                    f"{data.source} has rewards, which {reward.name} replaces. Set columns.reward=none."
-                )
-            records = Records(replace(data, rewards=None))
-        plan = cls(config, runs, records, reward, own)
-        if len({run.policy.schema.model_dump_json() for run in plan.without_models}) > 1:
-            raise UserError(
-                "These runs have no world model, and differ in their columns' values. Judge each alone."
-            )
-        for run in runs:
-            if not (run.is_weighed or run in plan.without_models):
-                run.world.use_functions(None, own.termination_fn)
-        return plan
-
-    @property
-    def without_models(self) -> list[JudgedRun]:
-        has_outcome = self.records.data.outcome is not None
-        return [run for run in self.runs if run.needs_a_model(self.reward is not None, has_outcome)]
-
-    def run(self, folder: RunFolder, charge: Charge) -> tuple[Guarantee, list[Judgement]]:
-        privacy, asked, lacking = (
-            self.config.privacy,
-            [run.requests() for run in self.runs],
-            self.without_models,
-        )
-        guarded, randomness, fitted = charge.guarding(folder), Randomness(privacy.noise_seed), None
-        if lacking:
-            note(
-                f"{lacking[0].folder.path} has no world model to be judged in, so one is fitted to this data."
-            )
-            released = self._judge_stage(lacking[0], asked, folder, charge)
-            guarantee, fitted = released.guarantee, released.world.cpu()
-        else:
-            budget = Budget(privacy.epsilon, DEFAULT_DELTA, self.records.unit, privacy.accountant, randomness)
-            delta = partial(delta_for, privacy.delta)
-            plan_budget(budget, self.records.count, delta, lambda _: judging.requests(asked), guarded)
-            guarantee = with_caveats(budget.guarantee(), *self.records.data.caveats)
-            charge.record(guarantee)
-        if saved := guarded.load_checkpoint("judgements"):
-            return guarantee, [Judgement.model_validate(each) for each in saved[1]["runs"]]
-        planned = guarded.load_checkpoint("plan")
-        assert planned
-        events = (event for event in guarantee.events if event.name.startswith("estimate_"))
-        plans = {event.name: GaussianPlan.from_event(event) for event in events}
-        queries = Queries(Mechanisms(plans, planned[1]["noised_count"], randomness))
-        worlds = [fitted if fitted and run in lacking else run.world for run in self.runs]
-        cases = [run.case(world, self.reward, self.own) for run, world in zip(self.runs, worlds, strict=True)]
-        judgements = judging.judge(cases, self.records, self.reward, self.config.level, queries)
-        guarded.save_checkpoint("judgements", {}, {"runs": [each.model_dump() for each in judgements]})
-        return guarantee, judgements
-
-    def _judge_stage(
-        self, run: JudgedRun, asked: list[list[Request]], folder: RunFolder, charge: Charge
-    ) -> ReleasedWorld:
-        """Fit a world model, under one plan with the estimate's own mechanisms."""
-        spaces = replace(run.world.spaces, has_reward=self.records.data.rewards is not None)
-        dataset = Dataset(self.records, spaces, spaces.task())
-        own = OwnParts(termination_fn=self.own.termination_fn)
-        stage = WorldStage.of(TrainConfig(privacy=self.config.privacy), dataset, own)
-        further = tuple(judging.requests(asked, _SHARE_BESIDE_A_MODEL))
-        return replace(stage, further=further).run(dataset, folder, charge)
+def _judged(
+    privacy: TrainPrivacyConfig,
+    cases: list[Case],
+    records: Records,
+    yardstick: Yardstick,
+    folder: RunFolder,
+    charge: Charge,
+) -> tuple[Guarantee, list[Judgement]]:
+    guarded, asked = (
+        charge.guarding(folder),
+        partial(requests, [case.policy.schema for case in cases], epsilon=privacy.epsilon),
+    )
+    budget = Budget(
+        privacy.epsilon, DEFAULT_DELTA, records.unit, privacy.accountant, Randomness(privacy.noise_seed)
+    )
+    planned, answered = guarded.load_checkpoint("plan"), guarded.load_checkpoint("judgements")
+    if planned and is_earlier_plan(events := planned[1]["events"]):
+        count = planned[1]["noised_count"]
+        budget.delta = delta_for(privacy.delta, count)
+        budget.charge(*map(Event.from_json, events))
+        noises = noise_multipliers(events, [(each.share, each.rounds) for each in asked(count)])
+        plans = {
+            each.name: GaussianPlan(each.name, records.unit, noise, rounds=each.rounds)
+            for each, noise in zip(asked(count), noises, strict=True)
+        }
+    else:
+        count = plan_budget(budget, records.count, partial(delta_for, privacy.delta), asked, guarded)
+        plans = budget.plans()
+    guarantee = with_caveats(budget.guarantee(), *records.data.caveats)
+    charge.record(guarantee)
+    if answered:
+        return guarantee, [Judgement.model_validate(each) for each in todays_judgements(answered[1])["runs"]]
+    judgements = judging.judge(
+        cases, records, yardstick, Queries(Mechanisms(plans, count, budget.randomness))
+    )
+    guarded.save_checkpoint("judgements", {}, {"runs": [each.model_dump() for each in judgements]})
+    return guarantee, judgements
 
 
 def _columns(run: JudgedRun) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The runs whose policies an estimate judges, and the estimator that suits each."""
+"""The runs whose policies an estimate judges."""
 
 import hashlib
 from dataclasses import dataclass
@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.estimates.doubly_robust import DoublyRobust, suits_weighting
 from pdmbrl.estimates.judging import Case
-from pdmbrl.estimates.replay import Replay
+from pdmbrl.estimates.replay import Replay, foresees_steps
 from pdmbrl.models.loading import load_policy, open_world, read_guarantee, read_training_settings
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.resuming import saved_start
-from pdmbrl.privacy.budget import Request
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import Start
 from pdmbrl.runs.origins import own_origin, started_with
@@ -73,29 +71,14 @@ class JudgedRun:
     def trained_with(self) -> dict[str, Any]:
         return self.start.settings if self.start else {}
 
-    @property
-    def is_weighed(self) -> bool:
-        return suits_weighting(self.world)
-
-    def needs_a_model(self, has_own_reward: bool, has_outcome: bool) -> bool:
-        """Whether a world model must be fitted to judge it, as for a clone, which has none."""
-        if self.is_weighed:
-            return False
-        knows_reward = self.world.spaces.has_reward or (has_own_reward and not has_outcome)
-        return self.world.dynamics is None or not knows_reward
-
-    def requests(self) -> list[Request]:
-        return DoublyRobust(self.policy, None).requests() if self.is_weighed else Replay.requests()
-
-    def case(self, world: WorldModel, reward: CheckedFunction | None, own: OwnParts) -> Case:
-        """`world` is its own, or the one that was fitted to judge it."""
-        if self.is_weighed:
-            return Case(
-                self.folder.name,
-                self.digest,
-                self.policy.observations,
-                DoublyRobust.of(self.policy, self.world),
-            )
-        world.use_functions(None, own.termination_fn)
-        world.formula = reward and reward.finite()
-        return Case(self.folder.name, self.digest, world.observations, Replay(self.policy, world))
+    def case(self, reward: CheckedFunction | None, has_its_reward: bool, own: OwnParts) -> Case:
+        """`reward` is a known one. Else its model can be asked only if it `has_its_reward` from the same
+        column.
+        """
+        world, replay = self.world, None
+        knows_reward = reward is not None or (has_its_reward and world.spaces.has_reward)
+        if knows_reward and world.dynamics is not None:
+            world.use_functions(None, own.termination_fn)
+            world.formula = reward and reward.finite()
+            replay = Replay(self.policy, world) if foresees_steps(world) else None
+        return Case(self.folder.name, self.digest, self.policy, world.prior, replay)

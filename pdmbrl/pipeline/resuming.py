@@ -17,7 +17,7 @@ TRAINING = RunKind(
     "train",
     "run",
     paths=("dataset", "from_run", "reward", "public.dataset"),
-    may_change=("stage", "columns", "public.columns"),
+    may_change=("stage", "columns", "public.columns", "return_range"),
 )
 
 

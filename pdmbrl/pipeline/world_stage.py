@@ -31,7 +31,7 @@ from pdmbrl.pipeline.planning import plan_budget
 from pdmbrl.pipeline.problems import problem_of
 from pdmbrl.pipeline.public_inputs import public_caveats, public_names
 from pdmbrl.pipeline.widths import check_widths
-from pdmbrl.privacy.budget import Budget, Request
+from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
@@ -68,8 +68,6 @@ class WorldStage:
     sources: PublicSources = field(default_factory=PublicSources)
     formula: str | None = None
     start: StartConfig = field(default_factory=StartConfig)
-    further: tuple[Request, ...] = ()
-    """Mechanisms that the caller runs afterwards, within the same budget."""
 
     @classmethod
     def of(
@@ -152,7 +150,7 @@ class WorldStage:
             budget,
             records.count,
             gaussian_delta,
-            lambda count: [*requests(self.recipe(count)), *self.further],
+            lambda count: requests(self.recipe(count)),
             folder,
         )
         recipe, delta = self.recipe(count), delta_for(privacy.delta, count)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
+from pdmbrl.migrations.estimates import todays_judgements
 from pdmbrl.models.judgement import ESTIMATE_FILE, Judgement, StatedEstimate
 from pdmbrl.models.loading import read_guarantee
 from pdmbrl.models.policy import POLICY_FILE
@@ -55,7 +56,7 @@ def find_estimates(run: RunFolder, named: str | Path | None) -> list[FoundEstima
 
 def read_estimate(folder: RunFolder) -> StatedEstimate:
     with explained_damage(folder.release / ESTIMATE_FILE):
-        return StatedEstimate.model_validate(folder.read_json(ESTIMATE_FILE))
+        return StatedEstimate.model_validate(todays_judgements(folder.read_json(ESTIMATE_FILE)))
 
 
 def _read(folder: RunFolder, digest: str) -> FoundEstimate | None:

@@ -1,6 +1,7 @@
 """An estimate in plain words."""
 
 import math
+import textwrap
 
 from pdmbrl.models.judgement import Judgement, StatedEstimate
 from pdmbrl.reports.statement import wrapped
@@ -10,79 +11,60 @@ HEADLINES = {
     "worse": "The policy is worse than the logged behaviour.",
     "undecided": "These logs cannot tell whether the policy is better than the logged behaviour.",
 }
-ASSUMPTIONS = (
-    "It assumes that nothing unlogged drove the logged actions: whatever those who acted knew, and that also "
-    "bears on what followed, is among the columns. No log can show whether that is so. It also assumes "
-    "that the "
-    "policy was not trained on these units, that future units will be like them, and that the policy's "
-    "actions "
-    "will be taken as given."
-)
-_METHODS = {
-    "doubly robust": "It rests on the logged steps in which the policy's own action was taken.",
-    "replay": (
-        "It rests on playing each logged episode again in a world model, with the errors that the model made "
-        "on that episode."
-    ),
-}
-_MUCH_BEYOND = 0.1
+_NO_FIGURE = "There is no figure for the policy."
 
 
 def estimate_findings(stated: StatedEstimate) -> str:
     paragraphs = []
     for judgement in stated.runs:
         name = f"{judgement.run}: " if len(stated.runs) > 1 else ""
-        paragraphs.append(
-            f"{name}Verdict: {judgement.verdict}. {HEADLINES[judgement.verdict]} {figures_of(judgement)} "
-            + " ".join(reasons_for_width(judgement))
-        )
-    return wrapped(*paragraphs, level_of(stated), ASSUMPTIONS)
+        verdict = f"{name}Verdict: {judgement.verdict}. {HEADLINES[judgement.verdict]}"
+        paragraphs.append(" ".join([verdict, figures_of(judgement), *judgement.reasons]))
+    assumptions = dict.fromkeys(sentence for judgement in stated.runs for sentence in judgement.assumptions)
+    listed = "\n".join(
+        textwrap.fill(each, 100, initial_indent="- ", subsequent_indent="  ") for each in assumptions
+    )
+    return f"{wrapped(*paragraphs, level_of(stated))}\n\nIt assumes:\n{listed}"
 
 
 def level_of(stated: StatedEstimate) -> str:
     together = f", those of all {len(stated.runs)} runs together" if len(stated.runs) > 1 else ""
     source = " The units were set aside from the run's own data." * stated.set_aside
+    allowance = ", and an allowance for what is fitted, which is no proven bound"
     return (
-        f"The intervals are meant to hold {100 * stated.level:g}% of the time{together}. They cover "
-        "sampling, "
-        "the privacy noise, and an allowance for the estimator's own error, which is no proven "
-        f"bound.{source}"
+        f"The intervals are meant to hold {100 * stated.level:g}% of the time{together}. They cover sampling "
+        f"and the privacy noise{allowance * any(each.model_error > 0 for each in stated.runs)}.{source}"
     )
 
 
 def figures_of(judgement: Judgement) -> str:
-    if not math.isfinite(judgement.gain_low):
-        return "There are too few units beside the privacy noise for any interval."
-    policy, logged, gain = (f"{value} ({low} to {high})" for value, low, high in intervals_of(judgement))
-    return f"Its return is about {policy}, and the logged behaviour's {logged}. The gain is {gain}."
+    shown = {
+        name: f"{value} ({low} to {high})" for name, (value, low, high) in intervals_of(judgement).items()
+    }
+    if len(shown) == 3:
+        return (
+            "Its return is about {policy}, and the logged behaviour's {logged}. The gain is {gain}.".format(
+                **shown
+            )
+        )
+    return (
+        f"{_NO_FIGURE} The logged behaviour's return is about {shown['logged']}."
+        if "logged" in shown
+        else _NO_FIGURE
+    )
 
 
-def intervals_of(judgement: Judgement) -> list[list[str]]:
-    """The value and the two ends for the policy, the logged behaviour and the gain, to as many digits as
-    tell.
-    """
+def intervals_of(judgement: Judgement) -> dict[str, list[str]]:
+    """The value and the two ends of each figure that there is, to as many digits as tell."""
     width = min(judgement.gain_high - judgement.gain_low, judgement.logged_high - judgement.logged_low)
     digits = min(max(0, 1 - math.floor(math.log10(width))), 9) if 0 < width < math.inf else 2
-    rows = (
-        (judgement.estimate, judgement.low, judgement.high),
-        (judgement.logged, judgement.logged_low, judgement.logged_high),
-        (judgement.gain, judgement.gain_low, judgement.gain_high),
-    )
-    return [[f"{value:,.{digits}f}" for value in row] for row in rows]
-
-
-def reasons_for_width(judgement: Judgement) -> list[str]:
-    sentences = [_METHODS[judgement.estimator]]
-    if judgement.beyond_logs >= _MUCH_BEYOND:
-        sentences.append(
-            f"In {judgement.beyond_logs:.0%} of its steps the policy goes beyond the logs, to states or "
-            "actions "
-            "that they hardly show. That widens the interval."
-        )
-    if judgement.model_error > judgement.statistical_error:
-        sentences.append(
-            "Most of the width is for what the logs cannot check, so more epsilon would do little."
-        )
-    else:
-        sentences.append("Most of the width is from sampling and noise, so more units would narrow it.")
-    return sentences
+    rows = {
+        "policy": (judgement.estimate, judgement.low, judgement.high),
+        "logged": (judgement.logged, judgement.logged_low, judgement.logged_high),
+        "gain": (judgement.gain, judgement.gain_low, judgement.gain_high),
+    }
+    return {
+        name: [f"{value:,.{digits}f}" for value in row]
+        for name, row in rows.items()
+        if all(value is not None and math.isfinite(value) for value in row)
+    }

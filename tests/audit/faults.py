@@ -82,7 +82,7 @@ FAULTS = {
     "twice the sampling rate": (twice_the_rate, "samples units at a rate"),
     "an owner's episodes as separate units": (episodes_as_units, "is counted as 9"),
     "a statistic without noise": (scaled_noise(0.0, "whitening"), "`whitening` is 0 times"),
-    "an estimate without noise": (scaled_noise(0.0, "estimate_means"), "`estimate_means` is 0 times"),
+    "an estimate without noise": (scaled_noise(0.0, "estimate_gain"), "`estimate_gain` is 0 times"),
     "a count without noise": (exact_count, "noise of the count"),
     "a statistic past the mechanisms": (scaler_past_the_mechanisms, "depends on the records"),
     "training on the set-aside units": (training_on_everyone, "reads the units that are set aside"),

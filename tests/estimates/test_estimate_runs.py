@@ -16,12 +16,25 @@ from pdmbrl.cli.train import COMMAND
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.aside import Coins
 from pdmbrl.pipeline import estimating
+from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.world.records import Records
 from tests.made_tables import CUSTOMER_KEYS, customer_rows, write_rows
 from tests.tiny_runs import TINY_POLICY, TINY_SIZES, run_train, train_tiny
 
-FIELDS = {"estimate", "low", "high", "logged", "gain_low", "gain_high", "verdict", "epsilon"}
+FIELDS = {
+    "basis",
+    "assumptions",
+    "horizon",
+    "estimate",
+    "low",
+    "high",
+    "logged",
+    "gain_low",
+    "gain_high",
+    "verdict",
+    "epsilon",
+}
 SIZES = {
     "private": TINY_SIZES,
     "bc": ("prior.rounds=5",),
@@ -128,9 +141,9 @@ def test_nothing_is_written_into_a_release(name, run, logs, capsys):
 
 @pytest.mark.parametrize("method", SIZES)
 def test_units_set_aside_fit_in_the_one_epsilon(method, logs, tmp_path, capsys, monkeypatch):
-    counts, judge, plan = [], judging.judge, estimating.WorldStage.plan
+    counts, judge, plan = [], judging.judge, WorldStage.plan
     monkeypatch.setattr(judging, "judge", lambda *a: counts.append(a[1].count) or judge(*a))
-    monkeypatch.setattr(estimating.WorldStage, "plan", lambda *a: counts.append(a[1].count) or plan(*a))
+    monkeypatch.setattr(WorldStage, "plan", lambda *a: counts.append(a[1].count) or plan(*a))
     keys = (f"dataset={logs / 'few-0.csv'}", *CUSTOMER_KEYS, *SIZES[method], f"out={tmp_path / 'run'}")
     found = command(capsys, "train", *keys, f"method={method}", "estimate=true")
     assert found["estimate"].keys() >= FIELDS
@@ -159,17 +172,6 @@ def test_the_coins_keep_an_owners_episodes_together_and_follow_no_seed():
     assert sum(part.count for part in parts) == 200
     assert all(part.data.episodes == 2 * part.count for part in parts)
     assert not np.array_equal(other.part(records, True).data.rewards, parts[0].data.rewards)
-
-
-def test_a_clone_is_judged_in_a_model_that_shares_the_estimates_budget(tmp_path, monkeypatch):
-    run = run_train(tmp_path / "clone", "dataset=demo-30", "method=bc", "prior.rounds=3").out
-    small = {"rounds": 3, "sampling_rate": 1, "batch_size": 4}
-    networks = {"model": pdmbrl.ModelConfig(**small), "prior": pdmbrl.PriorConfig(**small)}
-    monkeypatch.setattr(estimating, "TrainConfig", lambda **keys: pdmbrl.TrainConfig(**keys, **networks))
-    result = pdmbrl.estimate(pdmbrl.EstimateConfig(run, "demo-30-seed1"))
-    assert {"dynamics", "estimate_means"} <= {event.name for event in result.guarantee.events}
-    assert recomputed(result.out) == pytest.approx(1, rel=0.01)
-    assert result.verdict == "undecided"
 
 
 def test_a_crash_before_publishing_draws_no_second_answer(run, logs, tmp_path, monkeypatch):

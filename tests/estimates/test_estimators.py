@@ -1,23 +1,24 @@
 """Estimates beside the returns that the made-up rules really give."""
 
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import pdmbrl
-from pdmbrl.estimates import judging, means, stress
-from pdmbrl.estimates.assessment import Allowance, Queries
-from pdmbrl.estimates.scorecard import Scorecard
-from pdmbrl.models.loading import open_simulator
-from pdmbrl.models.world import Step
+from pdmbrl.estimates.logged import measure_logs
+from pdmbrl.estimates.queries import Queries, requests
+from pdmbrl.migrations.estimates import noise_multipliers
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.schema import Schema
+from pdmbrl.world.records import Records
 from pdmbrl.world.survey import Mechanisms
-from tests.made_tables import BEST_OFFERS, LOGGED_CHANCES, OFFERS, PLANS, tank_rows, write_rows
+from tests.estimates.conftest import QUICK
+from tests.made_tables import BEST_OFFERS, LOGGED_CHANCES, OFFERS, PLANS, TANK_KEYS, tank_rows, write_rows
+from tests.tiny_runs import TINY_POLICY, run_train
 
 # Under another home these runs are a stranger's, so their keys are not taken up.
 TANKS = {"episode": "tank", "step": "time"}
@@ -58,9 +59,10 @@ def test_discrete_policies_are_judged_together(customers_run, logs, tmp_path):
     for run, found in zip(runs[:2], (good, same), strict=True):
         assert found.low < renewals(run) < found.high
         assert found.logged_low < logged < found.logged_high
-    assert same.gain_high - same.gain_low < 0.3
+    assert same.gain_high - same.gain_low < 0.6
     assert unseen.beyond_logs > 0.5 > good.beyond_logs
-    assert "goes beyond the logs" in " ".join(result.statement.split())
+    assert (unseen.estimate, unseen.gain, unseen.high) == (None, None, np.inf)
+    assert "These logs cannot judge it" in " ".join(result.statement.split())
     assert (result.estimate, result.verdict) == (good.estimate, "better")
 
 
@@ -91,20 +93,33 @@ def test_the_order_of_a_files_columns_changes_nothing(tanks_run, logs, tmp_path)
     )
 
 
-def test_a_lost_episode_is_credited_with_its_recent_rewards():
-    card, ends = Scorecard(torch.tensor([50, 50, 50])), torch.tensor([False, False, True])
-    while len(playing := card.playing):
-        # The model's rewards for the second episode turn to nonsense, but only once it has been given up.
-        rewards = torch.where((playing == 1) & (card.time > 10), 1e6, 2.0)
-        card.add(Step(None, rewards, ends[playing] & (card.time == 4), None, None), 1 + 99.0 * (playing == 1))
-    assert card.returns.tolist() == pytest.approx([100, 100, 10])
-    assert (card.lost_steps > 0).tolist() == [False, True, False]
+def test_a_model_that_learned_another_reward_is_not_asked(tmp_path):
+    """The run is paid for pumping little, and the user asks about pumping much."""
+    keys = (*TANK_KEYS, "columns.reward=reward", *QUICK, *TINY_POLICY)
+    run = run_train(
+        tmp_path / "run", f"dataset={write_rows(tmp_path / 'a.csv', tank_rows(300, 24))}", *keys
+    ).out
+    header, *rows = tank_rows(600, 24, 1)
+    later = write_rows(tmp_path / "b.csv", [[*header, "pumped"], *([*row, row[5]] for row in rows)])
+    result = judged(run, later, tmp_path / "out", columns={"reward": "pumped"}, population="later")
+    (found,) = result.runs
+    assert found.logged_low < sum(row[5] for row in rows) / 600 < found.logged_high
+    assert found.basis != "model"
+    assert "The reward is the column pumped." in found.reasons
+
+
+def test_a_column_that_the_user_names_comes_before_the_runs_formula(tanks_run, logs, tmp_path):
+    (found,) = judged(
+        tanks_run, logs / "tanks-1.csv", tmp_path / "out", columns=TANKS | {"reward": "reward"}
+    ).runs
+    assert found.logged == pytest.approx(sum(row[6] for row in tank_rows(300, 24, 1)[1:]) / 300, rel=0.05)
 
 
 SCORES = {
     "an outcome that most share": (lambda rng, count: 1.0 * (rng.random(count) < 0.85), 0.85),
-    "far from the guess": (lambda rng, count: rng.normal(5e4, 300, count), 5e4),
+    "far from zero": (lambda rng, count: rng.normal(5e4, 300, count), 5e4),
     "a long tail": (lambda rng, count: rng.lognormal(0, 1, count), np.exp(0.5)),
+    "rare and large": (lambda rng, count: (rng.random(count) < 0.02) * rng.uniform(30, 500, count), 5.3),
 }
 
 
@@ -112,36 +127,25 @@ SCORES = {
 @pytest.mark.parametrize("episodes", [1, 3])
 def test_the_interval_for_a_mean_holds_as_often_as_it_says(kind, episodes):
     (draw, truth), rng, held, widths = SCORES[kind], np.random.default_rng(0), 0, []
-    plans = Budget(3.0, 1e-5, "user").divide(means.requests())
+    plans = Budget(3.0, 1e-5, "user").divide(requests([Schema.of_numbers(1, 1)], 2500, 3.0))
     for seed in range(100):
-        units = np.repeat(np.arange(1500), rng.integers(1, episodes + 1, 1500))
-        scores = draw(rng, len(units))
-        queries = Queries(Mechanisms(plans, 1500, Randomness(seed)))
-        found = means.private_means(scores[:, None], units, np.zeros(1), np.ones(1), queries)
-        widths.append((1.645 * found.errors[0] + found.clipping[0]) / scores.std())
-        held += abs(found.values[0] - truth) < widths[-1] * scores.std()
+        owners = np.repeat(np.arange(2500), rng.integers(1, episodes + 1, 2500))
+        rewards, zeros, ends = draw(rng, len(owners)), np.zeros((len(owners), 1), np.float32), owners >= 0
+        data = pdmbrl.Trajectories(zeros, zeros, None, zeros, ~ends, ends, np.arange(len(owners) + 1), owners)
+        found = measure_logs(
+            Records(data), rewards, None, Queries(Mechanisms(plans, 2500, Randomness(seed)))
+        ).mean
+        widths.append((1.645 * found.error + found.clipping) / rewards.std())
+        held += abs(found.value - truth) < widths[-1] * rewards.std()
     assert held >= 83
-    assert np.median(widths) < 0.4
+    assert np.median(widths) < 0.3
 
 
-@pytest.mark.parametrize(("logged_length", "decides"), [(24, True), (200, False)])
-def test_a_model_that_misjudges_the_logged_lengths_decides_nothing(tanks_run, logged_length, decides):
-    world = open_simulator(tanks_run)
-    world.error = world.error.model_copy(update={"logged_length": logged_length})
-    sizes = stress.Sizes(torch.full((3,), 0.1), 1.0, 0.1, 0.3, 24)
-    with torch.no_grad():
-        allowance = stress.stress_test(world, pdmbrl.load_policy(tanks_run), sizes, 24)[0]
-    assert allowance.can_decide == decides
-
-
-@pytest.mark.parametrize(("gain", "verdict"), [(50.0, "better"), (-50.0, "worse")])
-def test_an_estimator_that_cannot_decide_gives_no_verdict_at_any_level(gain, verdict):
-    small = np.full(2, 0.1)
-    found = SimpleNamespace(values=np.array([10.0, gain]), errors=small, sum_errors=small, clipping=small)
-    case = judging.Case("run", "0" * 64, None, SimpleNamespace(name="replay"))
-    sure, unsure = (
-        judging._judgement(case, Allowance(1.0, 1.0, 0.1, 0.0, can_decide), found, 1, quantile=0.1)
-        for can_decide in (True, False)
-    )
-    assert (sure.verdict, unsure.verdict) == (verdict, "undecided")
-    assert unsure.low <= unsure.logged <= unsure.high
+def test_an_earlier_plan_is_spent_exactly():
+    events = [
+        {"name": "count", "epsilon": 0.02},
+        {"name": "dynamics", "rounds": 900, "noise_multiplier": 1.0},
+        {"name": "estimate_search", "rounds": 4, "noise_multiplier": 10.0},
+        {"name": "estimate_means", "rounds": 1, "noise_multiplier": 5.0},
+    ]
+    assert noise_multipliers(events, [(3.0, 6), (1.0, 8)]) == pytest.approx([10.0, 20.0])

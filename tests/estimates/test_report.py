@@ -78,3 +78,28 @@ def test_in_a_browser_names_stay_text_and_it_fits_a_phone(context, tmp_path):
     assert page.locator("img, b, i, script").count() == 0
     assert all(text in page.inner_text("body") for text in (MARKUP, "<b>", "<i>run"))
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_its_summary_gives_what_the_whole_page_cost(tmp_path):
+    run = train_tiny(tmp_path / "run", "dataset=demo-200", "privacy.epsilon=3", "estimate=true").out
+    assert "costs at most ε = 3 " in page_of(run)
+    pdmbrl.estimate(pdmbrl.EstimateConfig(run, privacy={"epsilon": 8}))
+    shown = float(re.search(r"costs at most ε = ([\d.]+)", page_of(run).partition("<h2>")[0])[1])
+    # Two Gaussian mechanisms at epsilon 3 and 8 compose to 8.9, and a filter pays a little more.
+    assert 8.9 < shown < 9.4
+
+
+def test_it_shows_no_shares_of_the_logged_actions_and_lists_the_assumptions(tiny_run, tmp_path):
+    result = pdmbrl.estimate(pdmbrl.EstimateConfig(tiny_run, "demo-200-seed1", out=tmp_path / "estimate"))
+    page = html.unescape(page_of(tiny_run, out=tmp_path, estimate=result.out))
+    assert ">Policy<" in page
+    assert ">Logged<" not in page
+    assert all(f"<li>{sentence}</li>" in page for sentence in result.runs[0].assumptions)
+
+
+def test_the_cost_of_other_logs_is_also_given_for_someone_who_is_in_both(tiny_run, tmp_path):
+    config = pdmbrl.EstimateConfig(tiny_run, "demo-200-seed1", {"epsilon": 8}, out=tmp_path / "estimate")
+    page = page_of(tiny_run, out=tmp_path, estimate=pdmbrl.estimate(config).out)
+    apart, both = map(float, re.findall(r"costs at most ε = (\d+(?:\.\d+)?)", page))
+    assert apart == 8
+    assert 12 < both < 13

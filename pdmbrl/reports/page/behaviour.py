@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.models.policy import Policy
-from pdmbrl.models.wandering import action_noise, noised_prior_actions, wander
+from pdmbrl.models.wandering import action_noise, wander
 from pdmbrl.models.world import WorldModel
 from pdmbrl.tasks.schema import Column
 
@@ -18,10 +18,9 @@ _BINS, _MOST_VALUES = 5, 12
 
 @dataclass(frozen=True)
 class Share:
-    """Of the steps, those in which an action has the value or lies in the range that `label` names."""
+    """Of the policy's steps, those whose action has the value or lies in the range that `label` names."""
 
     label: str
-    logged: float | None
     policy: float
 
 
@@ -38,15 +37,11 @@ def compare_actions(world: WorldModel, policy: Policy) -> list[ActionComparison]
     noise = action_noise(world, world.reset(256, generator))
     states = wander(world, 128, min(world.horizon, 100), generator, noise)[0]
     own, usual = policy(states), world.prior_actions(states)
-    # The clone knows the chances of discrete actions, but only the middle of continuous ones.
-    drawn = noised_prior_actions(world, states, 0.0, generator)
     comparisons = []
     for index, column in enumerate(world.schema.actions[:MOST_ACTIONS]):
         low, high = float(world.action_low[index]), float(world.action_high[index])
-        labels, policy_shares = _shares(column, own[:, index], low, high)
-        logged = _shares(column, drawn[:, index], low, high)[1] if world.prior else [None] * len(labels)
-        shares = [Share(*row) for row in zip(labels, logged, policy_shares, strict=True)]
-        common = sorted(shares, key=lambda share: -share.policy - (share.logged or 0))[:_MOST_VALUES]
+        shares = list(map(Share, *_shares(column, own[:, index], low, high)))
+        common = sorted(shares, key=lambda share: -share.policy)[:_MOST_VALUES]
         summary = _summary(column, own[:, index], usual[:, index], high - low) if world.prior else ""
         comparisons.append(ActionComparison(column.name, summary, [s for s in shares if s in common]))
     return comparisons
@@ -54,7 +49,7 @@ def compare_actions(world: WorldModel, policy: Policy) -> list[ActionComparison]
 
 def _shares(column: Column, actions: Tensor, low: float, high: float) -> tuple[list[str], list[float]]:
     if column.is_category:
-        labels = [value if isinstance(value, str) else f"{value:g}" for value in column.values or ()]
+        labels = list(map(str, column.codec.own_values))
         return labels, [float((actions == code).float().mean()) for code in column.codes]
     edges = np.linspace(low, high, _BINS + 1)
     counts = np.histogram(actions.numpy().clip(low, high), edges)[0]
@@ -64,10 +59,10 @@ def _shares(column: Column, actions: Tensor, low: float, high: float) -> tuple[l
 def _summary(column: Column, own: Tensor, usual: Tensor, span: float) -> str:
     if column.is_category:
         differs = float((own != usual).float().mean())
-        return f"The policy takes another value than the usual logged one in {differs:.0%} of steps."
+        return f"The policy takes another value than the clone's likeliest in {differs:.0%} of steps."
     apart = float((own - usual).abs().mean())
     return (
-        f"In those states its mean is {own.mean():.3g} under the policy, and {usual.mean():.3g} as "
-        "logged. In a given step the "
-        f"two lie {apart:.3g} apart on average, which is {apart / max(span, 1e-12):.0%} of its range."
+        f"In those states its mean is {own.mean():.3g} under the policy, and {usual.mean():.3g} under "
+        f"the clone. In a given step the two lie {apart:.3g} apart on average, which is "
+        f"{apart / max(span, 1e-12):.0%} of its range."
     )

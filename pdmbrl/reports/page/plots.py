@@ -20,7 +20,7 @@ class GainPlot:
 
 def gain_plot(judgement: Judgement) -> GainPlot | None:
     low, high = judgement.gain_low, judgement.gain_high
-    if not -math.inf < low < high < math.inf:
+    if judgement.gain is None or not -math.inf < low < high < math.inf:
         return None
     reach = 1.15 * max(abs(low), abs(high))
     return GainPlot(*(round(50 + 50 * value / reach, 1) for value in (0.0, low, judgement.gain, high)))

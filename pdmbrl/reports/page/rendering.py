@@ -13,6 +13,7 @@ from pdmbrl.models.loading import load_policy, open_world, read_guarantee, read_
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.privacy.ledger_total import compose_runs
 from pdmbrl.reports import statement, verdicts
 from pdmbrl.reports.found_estimates import FoundEstimate
 from pdmbrl.reports.page import plots
@@ -66,10 +67,30 @@ def render(folder: RunFolder, estimates: list[FoundEstimate], total: DatasetTota
         behaviour=_behaviour(folder, settings),
         more_actions=max(0, len(schema.actions) - MOST_ACTIONS),
         estimates=[_estimate(estimate) for estimate in estimates],
-        assumptions=verdicts.ASSUMPTIONS,
+        page_cost=_page_cost(guarantee, estimates),
         total=total,
         inf=math.inf,
     )
+
+
+def _page_cost(run: Guarantee, estimates: list[FoundEstimate]) -> dict[str, Any] | None:
+    """What all the page's figures cost a unit. Estimates are taken to share their units with each other.
+
+    Only for units that were set aside is it known that the run did not read them too.
+    """
+    parts = [Guarantee.from_json(each.guarantee.model_dump(exclude_none=True)) for each in estimates]
+    if not parts or not all(part.private for part in (run, *parts)):
+        return None
+    delta = max(part.delta for part in (run, *parts))
+    judged, both = compose_runs(parts, delta), compose_runs([run, *parts], delta)
+    if both.unit is None:
+        return None
+    return {
+        "epsilon": max(run.epsilon, judged.epsilon),
+        "delta": max(judged.delta, both.delta),
+        "unit": statement.unit_in_words(both.unit),
+        "in_both": None if all(each.stated.set_aside for each in estimates) else both.epsilon,
+    }
 
 
 def _columns(schema: Schema, world: WorldDescription) -> list[dict[str, Any]]:
@@ -99,7 +120,7 @@ def _action_kind(column: Column, world: WorldDescription, index: int) -> str:
 def _values(column: Column) -> str:
     if not 0 < len(values := column.values or ()) <= _MOST_VALUES:
         return f"{len(values):,} values"
-    return ", ".join(value if isinstance(value, str) else f"{value:g}" for value in values)
+    return ", ".join(map(str, column.codec.own_values))
 
 
 def _behaviour(folder: RunFolder, settings: TrainingSettings) -> list[ActionComparison] | str:
@@ -130,8 +151,8 @@ def _estimate(estimate: FoundEstimate) -> dict[str, Any]:
         "headline": verdicts.HEADLINES[judgement.verdict],
         "intervals": verdicts.intervals_of(judgement),
         "plot": plots.gain_plot(judgement),
-        "reasons": verdicts.reasons_for_width(judgement),
         "level": verdicts.level_of(estimate.stated),
         "guarantee": estimate.guarantee,
+        "unit": statement.unit_in_words(estimate.guarantee.unit),
         "set_aside": estimate.stated.set_aside,
     }

@@ -1,0 +1,144 @@
+"""From the noised means of a policy's scores to its gain, with all that the gain may be off by."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pdmbrl.estimates.doubly_robust import Weighed
+from pdmbrl.estimates.logged import Logged
+from pdmbrl.estimates.means import Mean
+from pdmbrl.models.judgement import Basis
+
+Doubt = Literal[
+    "few_units", "unseen_rewards", "actions", "states", "strays", "memory", "cutting", "disagreement"
+]
+
+# A policy gets no figure with more of its actions beyond the logs, more of its replayed steps there, or its
+# mean
+# state more deviations away.
+_MOST_BEYOND, _MOST_STRAYED, FURTHEST_STATE = 0.15, 0.3, 2.5
+# In standard errors: a check that lies further out has found something.
+_CLEAR = 2.5
+# Deviations that are allowed for what is fitted, as shares: of the gain in one step, of the interplay between
+# steps, of what the fitted values had to make up for, and of each episode's replayed gain.
+_OF_THE_GAIN, _OF_A_CORRECTION, _OF_THE_BALANCE, _OF_A_REPLAY = 0.13, 0.45, 0.5, 0.2
+_OF_A_LOSS = 0.7
+_NONE = Mean(0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`allowance` is a deviation. `also` are other gains that the interval must take in."""
+
+    basis: Basis
+    gain: Mean
+    allowance: float
+    beyond: float
+    compounds: bool
+    """Whether episodes have several steps."""
+    ahead: int | None = None
+    """The steps after which an action is taken to have no effect."""
+    doubt: Doubt | None = None
+    also: tuple[float, ...] = ()
+
+    @property
+    def has_figure(self) -> bool:
+        return self.doubt not in ("few_units", "unseen_rewards", "actions", "states", "strays")
+
+    def interval(self, quantile: float) -> tuple[float, float]:
+        if not self.has_figure:
+            return -math.inf, math.inf
+        value, above = self.gain.value, math.hypot(self.gain.error, self.allowance)
+        # Both estimators lean towards the logs, so they understate a loss that feeds on itself.
+        below = math.hypot(above, self.compounds * _OF_A_LOSS * min(value, 0.0))
+        ends = (
+            value - quantile * below - self.gain.clipping,
+            value + quantile * above + self.gain.clipping,
+            *self.also,
+        )
+        return min(ends), max(ends)
+
+
+def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> Finding:
+    near, distant, memory, shortfall, distance, cutting = (
+        found.get(name, _NONE) for name in ("gain", "distant", "memory", "shortfall", "distance", "cutting")
+    )
+    # Effects that come much later are left out where they would mostly add noise, and are then a check.
+    counts_distant = distant.error <= near.error
+    first = near.plus(distant, counts_distant)
+    tilt = found.get("tilt", _NONE)
+    moved = Mean(
+        distance.value * tilt.value, math.hypot(distance.value * tilt.error, distance.error * tilt.value)
+    )
+    by_rows, memory = (
+        found.get("interplay", _NONE).plus(moved, 1),
+        Mean(memory.value - moved.value, memory.error),
+    )
+    # The check on memory counts as far as its error leaves it anything to say.
+    likely = (_OF_A_CORRECTION * first.clear_size) ** 2
+    second = by_rows.plus(memory, likely / max(likely + 2 * memory.error**2, 1e-300))
+    value = first.value + second.value * _weight_of_interplay(first.value, second.value)
+    error = math.hypot(first.error, second.error, logs.horizon.error * value)
+
+    is_exact, beyond = "shortfall" in found, weighed.beyond
+    if shortfall.value > _CLEAR * shortfall.error:
+        beyond = min(max(beyond, shortfall.value), 1.0)
+    share = _OF_THE_GAIN * math.sqrt(math.sqrt(logs.steps.length) - is_exact)
+    allowance = math.hypot(
+        share * max(abs(value), 1.5 * found["stakes"].clear_size),
+        _OF_A_CORRECTION * second.clear_size,
+        _OF_THE_BALANCE * found.get("balance", _NONE).clear_size,
+        beyond * math.hypot(logs.spread, 2 * value),
+    )
+    finding = Finding(
+        "propensities" if is_exact else "weights",
+        Mean(value, error, near.clipping),
+        allowance,
+        beyond,
+        logs.steps.longest > 1,
+        None if counts_distant else weighed.ahead,
+    )
+    doubts: dict[Doubt, bool] = {
+        "few_units": not (logs.is_enough and math.isfinite(near.clipping)),
+        "unseen_rewards": not math.isfinite(logs.mean.clipping),
+        "actions": beyond > _MOST_BEYOND,
+        "states": abs(distance.value) - distance.error > FURTHEST_STATE,
+        "cutting": abs(cutting.value)
+        > _CLEAR * math.hypot(cutting.error, _OF_THE_GAIN * logs.horizon.cut_short),
+    }
+    if doubt := next((name for name, holds in doubts.items() if holds), None):
+        return replace(finding, doubt=doubt, also=(0.0,))
+    # Over very many steps, the least fault in the weights swamps the check on memory.
+    checks = [memory] * (memory.error < abs(value) + _CLEAR * math.hypot(error, allowance))
+    checks += [distant] * (not counts_distant)
+    plain = first.value + by_rows.value
+    others = tuple(
+        plain + check.value
+        for check in checks
+        if abs(check.value) > _CLEAR * math.hypot(check.error, allowance / 2)
+    )
+    return replace(
+        finding, also=others, doubt="memory" if any(other * value < 0 for other in others) else None
+    )
+
+
+def _weight_of_interplay(first: float, second: float) -> float:
+    """Gains that shrink as a policy takes hold may level off, or pass a peak and turn. This is midway."""
+    return 1.0 if first * second >= 0 else (1 + first / (first - second)) / 2
+
+
+def with_replay(logged: Finding, found: Mapping[str, Mean], size: float, quantile: float) -> Finding:
+    """The narrower of the two findings where they agree. `size` is that of an episode's replayed gain."""
+    strayed = min(max(found["strayed"].value, 0.0), 1.0)
+    if logged.doubt in ("few_units", "unseen_rewards") or logged.beyond > _MOST_STRAYED:
+        return logged
+    if strayed > _MOST_STRAYED:
+        return replace(logged, doubt="strays", beyond=strayed)
+    replayed = Finding(
+        "model", found["replayed"], (_OF_A_REPLAY + _OF_A_CORRECTION * strayed) * size, strayed, True
+    )
+    (low, high), (least, most) = replayed.interval(quantile), logged.interval(quantile)
+    if low > most or high < least:
+        return replace(logged, doubt="disagreement", also=(*logged.also, 0.0, low, high))
+    return replayed if high - low < most - least else logged

@@ -1,0 +1,61 @@
+"""How far the units' values reach, from a noised histogram of their sizes by octave."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdmbrl.estimates.queries import Queries
+from pdmbrl.privacy.statistics import Floats
+
+_EDGES = np.exp2(np.arange(-28, 44, dtype=np.float64))
+# In deviations of the noise. Of so many empty octaves, noise would fill one now and then, so each octave
+# between it and the fullest adds to what one needs.
+_CLEAR_OF_NOISE, _SURELY_FULL = 3.2, 4.5
+# What a value counts as, in upper edges of its octave. It is on the high side, since all may lie at that
+# edge.
+_MIDDLE = 0.82
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Noised, and each [columns]."""
+
+    edges: Floats
+    """The upper edge of the furthest octave that stands out from the noise."""
+    sizes: Floats
+    """The root mean square."""
+    hidden: Floats
+    """The number of units that a further octave may hold unseen."""
+    is_seen: NDArray[np.bool_]
+    """Whether any octave stands out, but that of zero. If not, the edge is a guess."""
+
+
+def measure_tails(
+    values: Floats, weights: Floats, guesses: Floats, queries: Queries, name: str, per_octave: float = 0.12
+) -> Tails:
+    """Of `values` [units, columns]. A column's share of the budget is the square of its weight.
+
+    `guesses` [columns] are public or noised, and stand for the edges where nothing is seen.
+    """
+    (units, columns), octaves = values.shape, np.arange(len(_EDGES))
+    places = np.searchsorted(_EDGES, np.nan_to_num(np.abs(values))).clip(max=len(_EDGES) - 1)
+    bins, bound = (places + len(_EDGES) * np.arange(columns)).ravel(), float(np.linalg.norm(weights))
+    voters, votes = np.repeat(np.arange(units), columns), np.tile(weights, units)[:, None]
+    tally = queries.tally(name, voters, bins, votes, columns * len(_EDGES), bound)
+    counts = tally.reshape(columns, -1) / weights[:, None]
+    noise = queries.tally_noise(name, bound) / weights[:, None]
+    counts[:, 0] = 0.0
+    # A thin tail may lie across an edge, so two octaves together count too.
+    pairs = counts + np.roll(counts, 1, 1)
+    guessed = np.searchsorted(_EDGES, guesses).clip(max=len(_EDGES) - 1)
+    fullest = np.where(pairs.max(1) > _SURELY_FULL * math.sqrt(2) * noise[:, 0], pairs.argmax(1), guessed)
+    needed = noise * (_CLEAR_OF_NOISE + per_octave * np.abs(octaves - fullest[:, None])) + 0.5
+    is_filled = (counts > needed) | ((pairs > math.sqrt(2) * needed) & (counts > 1.5 * noise))
+    is_seen = np.asarray(is_filled.any(1))
+    furthest = np.where(is_seen, (is_filled * octaves).max(1), fullest)
+    squares = (counts * (octaves <= furthest[:, None]) * (_MIDDLE * _EDGES) ** 2).sum(1)
+    edges = _EDGES[furthest]
+    sizes = np.sqrt(np.maximum(squares, edges**2) / queries.count)
+    return Tails(edges, sizes, _CLEAR_OF_NOISE * noise[:, 0] + 1, is_seen)
