@@ -2,104 +2,84 @@
 
     python experiments/estimates/study.py WORK [TASK ...]
 
-The modules `sepsis` and `homes` must be on the path. Each pair of a policy and a fresh log adds a row to
-results.csv, and those that are there are skipped. Then the table is printed.
+The simulators `random_tasks`, `fields`, `sepsis` and `homes` must be on the path. Each estimate adds a row to
+results.csv, and those that are there are skipped, so several processes can share the tasks. `tables.py`
+prints the tables.
 """
 
 import argparse
 import csv
 import shutil
-import statistics
 import time
 from pathlib import Path
 
-from fields import FIELDS
 from policies import true_returns
+from tasks import NAMES, read, task_named
 
 import pdmbrl
 
-TABLE = Path(__file__).with_name("results.csv")
-FIGURES = ["estimate", "low", "high", "logged", "gain_low", "gain_high", "verdict", "beyond_logs"]
-COLUMNS = ["task", "policy", "epsilon", "log", "true_return", "true_logged", *FIGURES, "cpu_seconds"]
-# The seed of each fresh log, and the epsilons at which it is used. The allowances were tuned on seeds below
-# 600.
-LOGS = {601: (3, 1, 8), 602: (3, 1), 603: (3,), 604: (3,)}
+FIGURES = [
+    *("basis", "verdict", "estimate", "low", "high", "logged_low", "logged_high"),
+    *("gain_low", "gain_high", "beyond_logs"),
+]
+KINDS = ["rewards", "horizon", "actions"]
+COLUMNS = [
+    "task",
+    *KINDS,
+    "policy",
+    "epsilon",
+    "true_return",
+    "true_logged",
+    "score",
+    *FIGURES,
+    "cpu_seconds",
+]
+# Every policy is judged at epsilon = 3, and these at 1 and 8 too.
+AT_EVERY_EPSILON = ("good", "clone", "harmful", "slightly worse", "learned")
 
 
-def recorded() -> list[dict[str, str]]:
-    return list(csv.DictReader(TABLE.read_text().splitlines()))
-
-
-def judge(task: str, work: Path) -> None:
-    field = FIELDS[task]
-    returns, formula = true_returns(field, work), field.config().reward_formula
-    logged = returns.pop("logged")
-    done = {
-        (row["policy"], int(row["epsilon"]), int(row["log"])) for row in recorded() if row["task"] == task
-    }
-    for number, (seed, epsilons) in enumerate(LOGS.items()):
-        # A clone may need a model fitted to judge it, which is slow, so it meets only the first log.
-        policies = [name for name in returns if name != "clone" or not number]
-        left = [
-            (name, epsilon) for name in policies for epsilon in epsilons if (name, epsilon, seed) not in done
-        ]
-        data = field.log(seed, work) if left else None
-        for name, epsilon in left:
-            shutil.rmtree(out := work / "estimate", ignore_errors=True)
-            privacy, began = pdmbrl.TrainPrivacyConfig(epsilon=epsilon), time.process_time()
-            config = pdmbrl.EstimateConfig(work / name, privacy=privacy, out=out, reward_formula=formula)
-            found = pdmbrl.estimate(config, data=data).runs[0]
-            truth = round(returns[name], 4), round(logged, 4)
-            figures = [getattr(found, figure) for figure in FIGURES]
-            with TABLE.open("a") as file:
-                row = [task, name, epsilon, seed, *truth, *figures, round(time.process_time() - began)]
-                csv.writer(file, lineterminator="\n").writerow(row)
-
-
-def share(hits: list[bool]) -> str:
-    return f"{sum(hits)} of {len(hits)}"
-
-
-def table() -> str:
-    lines = [
-        "| Task | Holds the return | Holds the gain | No better, called `better` | Good, called `better` "
-        "| Random, called `worse` | Width for the good policy's gain |",
-        "|---" * 7 + "|",
-    ]
-    for task in dict.fromkeys(row["task"] for row in recorded()):
-        rows = [
-            {
-                key: value if key in ("task", "policy", "verdict") else float(value)
-                for key, value in row.items()
-            }
-            for row in recorded()
-            if row["task"] == task
-        ]
-        good, random = (
-            [r for r in rows if (r["policy"], r["epsilon"]) == (name, 3)] for name in ("good", "random")
+def judge(name: str, work: Path, results: Path, seed: int) -> None:
+    task = task_named(name)
+    returns = true_returns(task, work)
+    logged, optimum = returns.pop("logged"), returns.pop("optimum", None)
+    rows = csv.DictReader(results.read_text().splitlines())
+    done = {(row["policy"], int(row["epsilon"])) for row in rows if row["task"] == name}
+    trials = [(policy, e) for policy in returns for e in (3, 1, 8) if e == 3 or policy in AT_EVERY_EPSILON]
+    if not (left := [trial for trial in trials if trial not in done]):
+        return
+    keys = task.write(work, seed)
+    data = read(keys)
+    for policy, epsilon in left:
+        shutil.rmtree(out := work / "estimate", ignore_errors=True)
+        privacy, began = pdmbrl.TrainPrivacyConfig(epsilon=epsilon), time.process_time()
+        config = pdmbrl.EstimateConfig(
+            work / policy,
+            privacy=privacy,
+            out=out,
+            reward_formula=keys.reward_formula,
+            population=f"{name} {seed}",
         )
-        cells = [
-            share([r["low"] <= r["true_return"] <= r["high"] for r in rows]),
-            share([r["gain_low"] <= r["true_return"] - r["true_logged"] <= r["gain_high"] for r in rows]),
-            share([r["verdict"] == "better" for r in rows if r["true_return"] <= r["true_logged"]]),
-            share([r["verdict"] == "better" for r in good]),
-            share([r["verdict"] == "worse" for r in random]),
-            f"{statistics.fmean(r['gain_high'] - r['gain_low'] for r in good):.2g}",
-        ]
-        lines.append(f"| {' | '.join([task, *cells])} |")
-    return "\n".join(lines)
+        found = pdmbrl.estimate(config, data=data).runs[0]
+        score = "" if optimum is None else round((returns[policy] - logged) / (optimum - logged), 2)
+        truth = [float(f"{value:.6g}") for value in (returns[policy], logged)]
+        row = [name, *(task.kinds.get(kind, "") for kind in KINDS), policy, epsilon, *truth, score]
+        row += [*(getattr(found, figure) for figure in FIGURES), round(time.process_time() - began, 1)]
+        with results.open("a") as file:
+            csv.writer(file, lineterminator="\n").writerow(row)
+    (work / "log.csv").unlink(missing_ok=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", type=Path)
-    parser.add_argument("tasks", nargs="*", default=list(FIELDS))
+    parser.add_argument("tasks", nargs="*", default=NAMES)
+    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.csv"))
+    parser.add_argument("--seed", type=int, default=701, help="of the logs, from 600")
     arguments = parser.parse_args()
-    if not TABLE.exists():
-        TABLE.write_text(",".join(COLUMNS) + "\n")
-    for task in arguments.tasks:
-        judge(task, arguments.work / task)
-    print(table())
+    if not arguments.results.exists():
+        arguments.results.write_text(",".join(COLUMNS) + "\n")
+    for name in arguments.tasks:
+        judge(name, arguments.work / name, arguments.results, arguments.seed)
 
 
 if __name__ == "__main__":
