@@ -191,13 +191,23 @@ def test_clean_data_draws_no_warning():
     assert find_warnings(load_trajectories("demo"), load_task("Pendulum-v1")) == []
 
 
+def test_one_end_that_the_time_outs_miss_needs_a_key(load):
+    arrays = d4rl_arrays(make_episodes([30, 30, 20, 10]), ["user"])
+    arrays["timeouts"] = np.isin(np.arange(90), [59, 79, 89])
+    arrays["terminals"][:] = False
+    with pytest.raises(UserError, match=r"break off.*columns\.ends=breaks.*columns\.ends=marks"):
+        load(arrays)
+    assert load(arrays, {"ends": "breaks"}).lengths.tolist() == [30, 30, 20, 10]
+    assert load(arrays, {"ends": "marks"}).lengths.tolist() == [60, 20, 10]
+
+
 @pytest.mark.parametrize("omitted", [[], ["next_observations"]])
 def test_a_missing_boundary_shows_as_a_jump(omitted, load):
     episodes = make_episodes([300, 300, 200])
     episodes[1].states += 1000
     arrays = d4rl_arrays(episodes, ["user", *omitted])
     arrays["timeouts"][299] = False
-    (warning,) = find_warnings(load(arrays), None)
+    (warning,) = find_warnings(load(arrays, {"ends": "marks"}), None)
     assert "jump inside an episode in 1 of 800 steps, first at step 299 of episode 0" in warning
 
 

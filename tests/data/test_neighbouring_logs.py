@@ -141,7 +141,8 @@ def test_logs_with_one_row_a_step(container, marks, owners, tmp_path):
         return load_trajectories(FLAT[container](tmp_path / "log", arrays), columns, env="Pendulum-v1")
 
     keys = {name: {"ends": "breaks"} for name in ("unset time-outs", "breaks")}
-    keys |= {"time limit": {"episode_length": LIMIT}, "done": {"ends": "marks"}}
+    keys |= {name: {"ends": "marks"} for name in ("time-outs and next", "done")}
+    keys |= {"time limit": {"episode_length": LIMIT}}
     columns = None if owners else keys.get(marks)
     check(read, *neighbours(seeded(container, marks, owners), marks, owners))
 

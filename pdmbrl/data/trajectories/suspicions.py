@@ -51,13 +51,12 @@ def _refuse_unflagged_breaks(steps: Steps, rows: Rows, kept: Flags) -> None:
         return
     inside = kept & on_next_row(kept) & ~rows.ends & steps.stored_next()
     broken = inside & breaks(values["obs"], values["next_obs"])
-    # Beside a field for time-outs, a few breaks are rows that the logger lost.
-    if broken.sum() > rows.ends.sum() * ("truncated" in values):
+    if broken.any():
         raise UserError(
             f"{steps.source}: the observations break off {broken.sum():,} times where no flag ends an "
             f"episode, first at {steps.where(broken)}. If the rows are shuffled, store them in order or add "
-            "an 'episode' field. If episodes end there, as at a time-out, set columns.ends=breaks. To cut "
-            "only at the flags, set columns.ends=marks."
+            "an 'episode' field. If episodes end there, as at a time-out, set columns.ends=breaks. If only "
+            "rows were lost there, and the flags mark every end, set columns.ends=marks."
         )
 
 
