@@ -21,38 +21,41 @@ _PEOPLE = (
 _PEOPLE_BY_ID = (
     "subject subj member account acct student pupil learner player visitor guest family child infant mother "
     "resident tenant passenger rider buyer consumer donor recipient voter volunteer candidate citizen worker "
-    "staff athlete listener viewer payer contact patienten kunden cliente people household employee client "
+    "staff athlete listener viewer payer contact cliente household employee client "
     "individual subscriber borrower applicant beneficiary enrollee claimant policyholder cardholder shopper"
 )
+_IRREGULAR_PLURALS = "people patienten kunden"
 _ABBREVIATIONS = "pt pat cust emp hh sub usr mbr stu part ppt pers indiv loyalty profile"
 # They appear in others' records, which are the likelier unit.
 _ATTENDANTS = "doctor physician clinician nurse provider therapist teacher operator author seller courier"
-_ID = (
-    "id ids identifier uid uuid guid no nr nbr num number nummer key code hash ref idx index pseudonym token"
-)
+_NUMBER = "no nr nbr num number"
+_ID = f"id ids identifier uid uuid guid {_NUMBER} nummer key code hash ref idx index pseudonym token"
 _QUALIFIER = _either("unique hashed anon anonymous pseudo masked external internal global record study")
 _NUMBERED = rf"(?:_?{_QUALIFIER})?(?:_?{_either(_ID)})+(?:_{_QUALIFIER})?(?:_?\d{{1,2}})?"
 _ANYONE = _either(f"{_PEOPLE} {_PEOPLE_BY_ID}")
+_SEVERAL = _either(f"{_ANYONE}s {_IRREGULAR_PLURALS}")
 _PERSONAL_IDS = _either(
     "mrn medical_record ssn social_security nhs national passport uid usubjid subjid uniquepid empi hhid"
 )
 _CONTACTS = _either("e_?mail(?:_?address)? phone_?number (?:full|first|last|given|sur|nick)_?name login")
 _IDENTIFIER = re.compile(
     rf"(?:{_QUALIFIER}_?)?(?:{_either(_PEOPLE)}|{_PERSONAL_IDS}(?<!national)(?:_{_QUALIFIER})?)"
-    rf"|(?:.+_)?(?:{_ANYONE}s?|{_PERSONAL_IDS}){_NUMBERED}|(?:.+_)?{_ANYONE}_(?:mrn|ssn)"
-    rf"|(?:id|uuid|uid)_?(?:of_|de_|du_)?{_ANYONE}"
+    rf"|(?:.+_)?(?:{_ANYONE}|{_SEVERAL}(?!_?{_either(_NUMBER)}$)|{_PERSONAL_IDS}){_NUMBERED}"
+    rf"|(?:.+_)?{_ANYONE}_(?:mrn|ssn)|(?:id|uuid|uid)_?(?:of_|de_|du_)?(?:{_ANYONE}|{_SEVERAL})"
     rf"|{_either('pt pat cust emp hh usr mbr')}{_NUMBERED}"
 )
 _POSSIBLE = re.compile(
-    rf"(?:{_QUALIFIER}_?)?(?:{_ANYONE}s?|{_either(_ATTENDANTS)}|pid|(?:{_ANYONE}_)?{_CONTACTS})"
+    rf"(?:{_QUALIFIER}_?)?(?:{_ANYONE}|{_either(_ATTENDANTS)}|pid|(?:{_ANYONE}_)?{_CONTACTS})"
     rf"(?:{_NUMBERED}|_{_QUALIFIER})?"
-    rf"|(?:.+_)?(?:{_either(_ATTENDANTS)}{_NUMBERED}|{_ANYONE}_?(?:name|initials)|{_ANYONE}_?id_.+)"
-    rf"|{_either(_ABBREVIATIONS)}_?id"
+    rf"|(?:.+_)?(?:{_either(_ATTENDANTS)}{_NUMBERED}|{_SEVERAL}{_NUMBERED})"
+    rf"|(?:.+_)?(?:{_ANYONE}|{_SEVERAL})_?(?:name|initials|id_.+)|{_either(_ABBREVIATIONS)}_?id"
 )
+_PLURAL = re.compile(_SEVERAL)
+_PLURAL_ROLES = {"observations", "states", "actions", "acts", "rewards", "labels"}
 _USUAL_IDS = [
     f"{word}_id" for word in f"{_PEOPLE} subject member account student household employee client".split()
 ]
-_NUMBERED_GROUP = re.compile(rf"({_ANYONE})[_\- ]?[a-z]?\d+", re.IGNORECASE)
+_NUMBERED_GROUP = re.compile(rf"({_ANYONE}|{_either(_IRREGULAR_PLURALS)})[_\- ]?[a-z]?\d+", re.IGNORECASE)
 _GROUP_OF_PEOPLE = re.compile(rf"({_ANYONE})s", re.IGNORECASE)
 _LONGEST_NAME = 200
 
@@ -88,6 +91,13 @@ def find_owner(
     """
     role_of = {name: role for role, group in roles.items() for name in group}
     signs = {name: Sign.IDENTIFIER if role_of.get(name) == "user" else sign_of(name) for name in names}
+    # `passengers` is a count, unless the file names its fields in the plural.
+    if _PLURAL_ROLES & set(map(normalise, role_of)):
+        signs |= {
+            name: Sign.POSSIBLE
+            for name in names
+            if name not in role_of and _PLURAL.fullmatch(normalise(name))
+        }
     sure = [name for name in names if signs[name] is Sign.IDENTIFIER]
     possible = [name for name in names if signs[name] is Sign.POSSIBLE]
     possible = [name for name in possible if name not in spelt_out or role_of.get(name) == "episode"]

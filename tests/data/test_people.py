@@ -28,6 +28,7 @@ def stay():
     [
         *("patient_id", "PatientID", "PATIENTID", "Patient No.", "patient #", "id_patient", "person"),
         *("USUBJID", "MemberNumber", "customer_unique_id", "anon_student_id", "mrn", "uid", "cust_id"),
+        *("patients_id", "Kundennummer", "people_id"),
     ],
 )
 def test_an_identifier_is_the_owner(name):
@@ -36,7 +37,7 @@ def test_an_identifier_is_the_owner(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["subject", "Account", "E-Mail", "doctor_id", "patinet_id", "obs_patient_id"]
+    "name", ["subject", "Account", "E-Mail", "doctor_id", "patinet_id", "obs_patient_id", "visitors_num"]
 )
 def test_a_doubtful_name_stops_until_it_is_settled(name):
     table = logs(**{name: PEOPLE})
@@ -50,6 +51,18 @@ def test_false_friends_name_nobody():
     assert (
         load_trajectories(logs(**dict.fromkeys(names, PEOPLE), email=1), {"reward": "email"}).owners is None
     )
+
+
+@pytest.mark.parametrize("name", ["passengers", "Visitors", "unique_visitors", "people", "patients"])
+def test_a_plural_is_a_count(name):
+    assert load_trajectories(logs(**{name: PEOPLE})).owners is None
+    assert load_trajectories(logs(**{name: PEOPLE}), {"obs": f"obs_x,{name[:2]}*"}).observation_dim == 2
+
+
+def test_a_plural_among_plural_fields_may_be_the_owners():
+    arrays = stay() | {"episodes": [0, 1, 2], "patients": [7, 7, 8]}
+    with pytest.raises(UserError, match=r"'patients'.*columns\.user"):
+        load_trajectories(arrays)
 
 
 def test_a_pattern_does_not_explain_a_doubtful_name():
