@@ -14,6 +14,7 @@ from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.audit import AuditConfig
+from pdmbrl.config.ranges import refuse_extremes
 from pdmbrl.config.reward import RewardPrivacy
 from pdmbrl.config.train_checks import check_settings
 from pdmbrl.data.trajectories.load import DataSource
@@ -149,6 +150,7 @@ def audit(
 def _check(config: AuditConfig, own: OwnParts) -> None:
     AuditConfig.require(config)
     check_settings(config)
+    refuse_extremes(config)
     checked_keys(config, own)
     if config.from_run or config.reward:
         raise UserError(

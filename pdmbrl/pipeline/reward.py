@@ -17,6 +17,7 @@ from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
+from pdmbrl.config.ranges import refuse_extremes
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import (
@@ -120,6 +121,8 @@ def learn_reward(config: RewardConfig, pairs: Preferences | PendingPairs | None 
     """
     check_settings(config)
     run = Lifecycle(REWARD, config.out, config.resume)
+    if not run.start:
+        refuse_extremes(config)
     config = with_original_delta(config, run.start)
     run.check_settings(config)
     files = _files_of(config) if pairs is None else ()

@@ -6,6 +6,7 @@ from typing import Any
 
 from pdmbrl.common.compute import choose_compute, exact_float32
 from pdmbrl.common.cores import shared_cores
+from pdmbrl.config.ranges import refuse_extremes
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.config.train_checks import check_settings
 from pdmbrl.data.trajectories.load import DataSource
@@ -92,6 +93,8 @@ def train(
     if run.start:
         named = ["data"] if config.dataset is not None else []  # The same content in a file will do.
         ask_for_again(config.out, run.start.facts.get("objects", ()), [*own.given(), *named])
+    else:
+        refuse_extremes(config)
     source = world_at_hand(config, own, resumes=run.start is not None)
     if config.from_run and source:
         config = inherited(config, source, own.reward_fn is not None)

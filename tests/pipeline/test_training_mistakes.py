@@ -15,6 +15,9 @@ MISTAKES = {
     "privacy.epsilon=nan": "privacy.epsilon",
     "privacy.epsilon=1e300": "or inf for no noise",
     "env=none action_low=0 action_high=1e39": "action_high must be between",
+    "model.clip_norm=1e38": "model.clip_norm=1e.38 is too extreme",
+    "prior.learning_rate=1e30": "prior.learning_rate.*at most 10",
+    "policy.exploration=1e-45": "policy.exploration.*at least 0.0001",
     "privacy.delta=1": "privacy.delta must be between 0 and 1",
     "privacy.epsilom=1": "epsilom",
     "privacy.accountant=gdp": "pld",
@@ -65,19 +68,23 @@ def test_nothing_is_spent_or_written(
     assert not list(pdmbrl_home.iterdir())
 
 
+def diverging(network: str) -> list[str]:
+    return [f"{network}.{setting}" for setting in ("optimiser=sgd", "learning_rate=10", "clip_norm=1e6")]
+
+
 @pytest.mark.parametrize("network", ["model", "prior"])
 def test_a_network_that_diverges_is_explained_and_not_released(tmp_path: Path, network: str) -> None:
     with pytest.raises(UserError, match="Lower its learning_rate"):
-        train_tiny(tmp_path, f"{network}.learning_rate=1e20")
+        train_tiny(tmp_path, *diverging(network))
     assert not list(tmp_path.glob("release/*.safetensors"))
 
 
 def test_rounds_that_diverged_are_not_drawn_again(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     with pytest.raises(UserError, match="diverged") as first:
-        train_tiny(tmp_path, "prior.learning_rate=1e20")
+        train_tiny(tmp_path, *diverging("prior"))
     monkeypatch.setattr("pdmbrl.privacy.fedavg.FedAvg.noised_sum", None)
     with pytest.raises(UserError) as second:
-        train_tiny(tmp_path, "prior.learning_rate=1e20", "resume=true")
+        train_tiny(tmp_path, *diverging("prior"), "resume=true")
     assert str(second.value) == str(first.value)
 
 
