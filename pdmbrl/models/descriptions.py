@@ -1,28 +1,22 @@
 """What a release says about its models. All of it is checked before anything is built from it.
 
 To store something new, add a field here, with the default that releases without it should get. If it comes
-with tensors, list them in `tensor_shapes`.
+with tensors, give the model a place for them in `rebuilding.py`.
 """
 
-import math
-from collections.abc import Collection
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, Self
 
-import torch
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from pdmbrl.config import limits
-from pdmbrl.models.episodes import COMPONENTS
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.stated_privacy import Delta, Epsilon, StatedGuarantee
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.limits import MAX_DIMENSIONS
 from pdmbrl.runs.stored import Stored, Text
 from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
-from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
-from pdmbrl.tasks.task import RESET_POOL
+from pdmbrl.tasks.schema import Schema
 
-Shapes = dict[str, tuple[int, ...]]
 Dimension = Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)]
 Width = Annotated[int, Field(ge=1, le=limits.MAX_WIDTH)]
 TensorShape = Annotated[list[Dimension], Field(max_length=16)]
@@ -61,14 +55,6 @@ class NetworkDescription(Stored):
             raise ValueError(f"the network has more than the limit of {limits.MAX_WEIGHTS:,} weights")
         return self
 
-    def weights_shape(self, inputs: int, outputs: int) -> tuple[int]:
-        """Raises ValueError unless the network has that many inputs and outputs."""
-        if (self.sizes[0], self.sizes[-1]) != (inputs, outputs):
-            raise ValueError(
-                f"a network maps {self.sizes[0]} values to {self.sizes[-1]}, and not {inputs} to {outputs}"
-            )
-        return (limits.count_weights(self.sizes, self.members),)
-
 
 class ModuleDescription(Stored):
     """A user's own `EnsembleModule`. Its code is not in the release."""
@@ -77,13 +63,6 @@ class ModuleDescription(Stored):
     parameters: dict[Text, TensorShape]
     constants: dict[Text, TensorShape]
     outputs: list[float]
-
-    def tensor_shapes(self, prefix: str) -> Shapes:
-        groups = {"weights": self.parameters, "constants": self.constants}
-        return {
-            f"{prefix}.{name}": (self.members * sum(map(math.prod, group.values())),)
-            for name, group in groups.items()
-        }
 
 
 class LayerDescription(Stored):
@@ -110,18 +89,6 @@ class SequentialDescription(Stored):
         """Ready for its weights to be loaded."""
         return SequentialNetwork.rebuild([layer.model_dump(exclude_unset=True) for layer in self.layers])
 
-    def tensor_shapes(self, prefix: str, inputs: int, outputs: Collection[int]) -> Shapes:
-        """Raises ValueError unless the layers fit together, from `inputs` to one of the `outputs`."""
-        try:
-            with torch.device("meta"):  # Nothing is allocated.
-                network = self.build()
-                found = network(torch.zeros(2, inputs)).shape[-1]
-        except (AssertionError, KeyError, OverflowError, RuntimeError, TypeError) as error:
-            raise ValueError(f"the actor's layers do not fit together: {error}") from error
-        if found not in outputs:
-            raise ValueError(f"the actor has {found} outputs")
-        return {f"{prefix}.{name}": tuple(tensor.shape) for name, tensor in network.state_dict().items()}
-
 
 class SpacesDescription(Stored):
     observation_dim: Dimension
@@ -137,28 +104,13 @@ class SpacesDescription(Stored):
     def _bounds_pair_up(self) -> Self:
         if len(self.action_low) != len(self.action_high):
             raise ValueError("action_low and action_high differ in length")
-        _check_columns(self.columns, self.observation_dim, len(self.action_low))
+        check_columns(self.columns, self.observation_dim, len(self.action_low))
         return self
 
 
-def _check_columns(schema: Schema | None, observations: int, actions: int) -> None:
+def check_columns(schema: Schema | None, observations: int, actions: int) -> None:
     if schema and (len(schema.observations), len(schema.actions)) != (observations, actions):
         raise ValueError("its columns are not as many as its observations and actions")
-
-
-class _Widths(NamedTuple):
-    """Of a schema, or of plain numbers. A damaged file may claim millions of those, so none is named."""
-
-    state: int
-    action: int
-    choices: int
-    category_outputs: int
-
-    @classmethod
-    def of(cls, schema: Schema | None, observations: int, actions: int) -> "_Widths":
-        if schema is None:
-            return cls(observations, actions, actions, 0)
-        return cls(schema.state_width, schema.action_width, schema.choice_dim, schema.category_outputs)
 
 
 class CellsDescription(Stored):
@@ -166,19 +118,6 @@ class CellsDescription(Stored):
 
     count: Dimension
     column: Annotated[int, Field(ge=0)] | None
-
-    def tensor_shapes(self, prefix: str, schema: Schema | None, tables: Collection[str]) -> Shapes:
-        """With those of the `tables` that have a row for each cell."""
-        if schema is None or not schema.action_groups:
-            raise ValueError("it has cells, but no discrete action")
-        width = schema.state_width
-        if self.column is not None:
-            column = schema.categories.get(self.column)
-            if column is None or self.count != len(column.codes) + 1:
-                raise ValueError("its cells are not the values of a category")
-            width = column.width
-        shapes = {f"{prefix}.{table}": (self.count, sum(schema.group_sizes)) for table in tables}
-        return {f"{prefix}.cells.centres": (self.count, width), **shapes}
 
 
 class PrivacySettings(Stored):
@@ -238,6 +177,8 @@ class WorldDescription(Stored):
             is_discrete = self.spaces.columns is not None and self.spaces.columns.action_groups
             if "prior" not in self.parts or is_discrete or steadying.members != 1:
                 raise ValueError("its steadying is not one correction to a prior of continuous actions")
+        if "termination" in self.parts and self.spaces.columns and not self.spaces.columns.is_plain:
+            raise ValueError("its termination model does not suit its columns")
         if "dynamics" not in self.parts and self.own_dynamics is None:
             return self
         if self.horizon == 0:
@@ -245,47 +186,6 @@ class WorldDescription(Stored):
         if self.spaces.env_id is None and "start" not in self.parts and not self.state_space:
             raise ValueError("it has neither an environment nor a model of first states")
         return self
-
-    def tensor_shapes(self) -> Shapes:
-        observations, actions = self.spaces.observation_dim, len(self.spaces.action_low)
-        targets = observations + self.spaces.has_reward
-        schema = self.spaces.columns
-        widths = _Widths.of(schema, observations, actions)
-        ends = {
-            "dynamics": (widths.state + widths.action, 2 * targets + widths.category_outputs),
-            "prior": (widths.state, widths.choices),
-            "start": (1, COMPONENTS * (1 + 2 * observations)),
-            "termination": (observations, 1),
-            "ending": (widths.state + widths.action, 2),
-            "steadying": (widths.state, 2 * widths.choices),
-        }
-        if "termination" in self.parts and schema and not schema.is_plain:
-            raise ValueError("its termination model does not suit its columns")
-        shapes = _scaling_shapes(observations, actions, schema)
-        if schema and schema.categories:
-            shapes |= {f"categories.{name}": (schema.category_slots,) for name in ("frequencies", "starts")}
-        for number, cells in enumerate(self.effects):
-            shapes |= cells.tensor_shapes(f"effects.{number}", schema, ("counts", "gains"))
-            shapes[f"effects.{number}.noise"] = (3,)
-        if self.mixes_chance:
-            shapes["chance_mixing"] = (observations, observations)
-        if "steadying" in self.parts:
-            shapes["steadying.reach"] = ()
-        if "ending" in self.parts:
-            shapes |= {"ending.offsets": (2,), "ending.reward.centre": (1,), "ending.reward.scale": (1,)}
-        shapes |= {"targets.centre": (targets,), "targets.scale": (targets,)}
-        for name, network in self.parts.items():
-            inputs, outputs = ends[name]
-            shapes[f"{name}.network.weights"] = network.weights_shape(inputs, outputs)
-            if name in ("dynamics", "prior"):
-                shapes[f"{name}.whitening"] = (inputs, inputs)
-        if self.own_dynamics:
-            shapes |= self.own_dynamics.tensor_shapes("dynamics.network")
-            shapes["dynamics.whitening"] = (widths.state + widths.action,) * 2
-        if self.state_space:
-            shapes |= {"state_space.low": (observations,), "state_space.high": (observations,)}
-            shapes["state_space.resets"] = (RESET_POOL, observations)
-        return shapes | ({"termination.oversampling": ()} if "termination" in self.parts else {})
 
 
 class PolicyDescription(Stored):
@@ -301,20 +201,6 @@ class PolicyDescription(Stored):
         if self.actor is None and self.prior is None:
             raise ValueError("it has neither an actor nor a prior")
         return self
-
-    def tensor_shapes(self, observations: int, actions: int) -> Shapes:
-        _check_columns(self.columns, observations, actions)
-        shapes = _scaling_shapes(observations, actions, self.columns)
-        shapes |= self.advice.tensor_shapes("advice", self.columns, ("scores",)) if self.advice else {}
-        observations, _, actions, _ = _Widths.of(self.columns, observations, actions)
-        if isinstance(self.actor, SequentialDescription):
-            shapes |= self.actor.tensor_shapes("actor", observations, (actions, 2 * actions))
-        elif self.actor:
-            shapes["actor.weights"] = self.actor.weights_shape(observations, 2 * actions)
-        if self.prior:
-            shapes["prior.network.weights"] = self.prior.weights_shape(observations, actions)
-            shapes["prior.whitening"] = (observations, observations)
-        return shapes
 
 
 class EncoderDescription(Stored):
@@ -361,21 +247,3 @@ class RewardDescription(Stored):
         if any(values is not None and len(values) != self.inputs for values in lists):
             raise ValueError(f"its items or features do not number {self.inputs}")
         return self
-
-    def tensor_shapes(self) -> Shapes:
-        weights = limits.count_weights((self.inputs * (1 + self.quadratic), *self.hidden, 1))
-        return {"centre": (self.inputs,), "scale": (self.inputs,), "network.weights": (weights,)}
-
-
-def _scaling_shapes(observations: int, actions: int, schema: Schema | None) -> Shapes:
-    return {
-        **(
-            {"observations.codes": (schema.category_slots, MOST_ONE_HOT)}
-            if schema and schema.categories
-            else {}
-        ),
-        "observations.centre": (observations,),
-        "observations.scale": (observations,),
-        "actions.low": (actions,),
-        "actions.high": (actions,),
-    }

@@ -42,7 +42,7 @@ class Encoder(Scaler):
         for index, column in schema.categories.items():
             self.register_buffer(f"_values_{index}", torch.tensor([*column.codes, column.other]), False)
             if (count := len(column.codes)) <= MOST_ONE_HOT:
-                self.codes[self.slots[index]][:count, :count] = _ONE_HOT_HEIGHT * torch.eye(count)
+                self.codes[self.slots[index]][:count].diagonal().fill_(_ONE_HOT_HEIGHT)
         self._has_constants = any(column.constant for column in columns)
         if self._has_constants:
             self.register_buffer(

@@ -1,9 +1,7 @@
 """Opening the models in a release, which may be damaged or a stranger's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
@@ -12,34 +10,27 @@ from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.state import section
-from pdmbrl.models.actions import action_coder
 from pdmbrl.models.descriptions import (
     ModuleDescription,
-    NetworkDescription,
     PolicyDescription,
     RewardDescription,
-    SequentialDescription,
     TrainingSettings,
     WorldDescription,
+    check_columns,
 )
 from pdmbrl.models.dynamics import Dynamics
-from pdmbrl.models.effects import Advice, Cells, Effects
-from pdmbrl.models.encoder import Encoder
-from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
 from pdmbrl.models.named_env import trusted_env, without_module
 from pdmbrl.models.policy import POLICY_FILE, Policy
-from pdmbrl.models.prior import BehaviourPrior
-from pdmbrl.models.reward import REWARD_FILE, RewardModel
-from pdmbrl.models.state_space import StateSpace
+from pdmbrl.models.rebuilding import blank_policy, blank_world
+from pdmbrl.models.reward import REWARD_FILE, RewardModel, RewardShape
 from pdmbrl.models.stated_privacy import StatedGuarantee
-from pdmbrl.models.steadying import LARGEST_REACH, Steadying
+from pdmbrl.models.steadying import LARGEST_REACH
 from pdmbrl.models.weights import check_not_zeroed, check_tensors
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces, WorldModel
-from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.module_checks import build_ensemble
 from pdmbrl.nets.modules import EnsembleModule, ModuleFactory
-from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.limits import MAX_DIMENSIONS
 from pdmbrl.runs.stored import explained_damage, plain
 from pdmbrl.runs.tensors import Meta, Tensors, decode
 from pdmbrl.tasks.schema import Schema
@@ -63,8 +54,9 @@ class StoredWorld:
         """Raises ValueError for a damaged file."""
         tensors, meta = decode(content)
         description = WorldDescription.model_validate(meta)
-        check_tensors(tensors, description.tensor_shapes())
-        _check_action_bounds(tensors, description)
+        # Columns are named one by one, even on the meta device, so their number is checked first.
+        _check_spaces(tensors, description)
+        check_tensors(tensors, lambda: blank_world(description))
         if not 0 <= tensors.get("steadying.reach", torch.zeros(())) <= LARGEST_REACH:
             raise ValueError(f"its steadying's reach is not between 0 and {LARGEST_REACH}")
         return cls(content, tensors, meta, description)
@@ -72,36 +64,13 @@ class StoredWorld:
     def build(self, dynamics: ModuleFactory | None) -> WorldModel:
         """`dynamics` is needed if the ensemble is a user's own network, and refused otherwise."""
         description = self.description
-        stated: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in description.spaces
-        }
-        spaces = Spaces(**stated)
-        world = WorldModel(spaces, description.horizon)
-        parts: dict[str, Callable[[EnsembleMLP], nn.Module]] = {
-            "dynamics": Dynamics,
-            "prior": lambda network: BehaviourPrior(network, spaces.schema.group_sizes),
-            "start": StartModel,
-            "termination": TerminationModel,
-            "ending": EndingModel,
-            "steadying": Steadying,
-        }
-        for name, network in description.parts.items():
-            setattr(world, name, parts[name](_network(network)))
-        for number, cells in enumerate(description.effects):
-            centres = torch.zeros_like(self.tensors[f"effects.{number}.cells.centres"])
-            world.effects.append(Effects(Cells(centres, cells.column), sum(spaces.schema.group_sizes)))
+        world = blank_world(description)
         if description.own_dynamics or dynamics is not None:
-            world.dynamics = Dynamics(_own_network(description.own_dynamics, dynamics, spaces, self.tensors))
+            network = _own_network(description.own_dynamics, dynamics, world.spaces, self.tensors)
+            world.dynamics = Dynamics(network)
         if world.dynamics is not None:
             world.dynamics.draws = description.draws
-        world.chance_mixing = torch.eye(spaces.observation_dim) if description.mixes_chance else None
-        if description.state_space:
-            world.state_space = StateSpace(spaces.observation_dim)
         world.load_state_dict(self.tensors)
-        world.action_power, world.error = description.action_power, description.error
-        world.needs_termination_fn, world.samples = description.needs_termination_fn, description.samples
-        world.is_selective, world.lent_rounds = description.is_selective, description.lent_rounds
-        world.is_explored = description.is_explored
         world.use_formula(description.settings.reward_formula)
         return world
 
@@ -122,27 +91,13 @@ def load_policy(run: str | Path) -> Policy:
     world = read_world(folder).description if folder.has(WORLD_MODEL_FILE) else None
     with explained_damage(folder.release / POLICY_FILE):
         description = PolicyDescription.model_validate(meta)
-        observations, actions = (
-            tensors.get(name, torch.zeros(0)).numel() for name in ("observations.centre", "actions.low")
-        )
-        check_tensors(tensors, description.tensor_shapes(observations, actions))
         if world is not None:
-            _check_action_bounds(tensors, world)
-            if observations != world.spaces.observation_dim:
-                raise ValueError("its observations are not those of the world model beside it")
-    schema, advice = description.columns or Schema.of_numbers(observations, actions), None
-    coder = action_coder(tensors["actions.low"].numpy(), tensors["actions.high"].numpy(), schema)
-    if cells := description.advice:
-        advice = Advice(Cells(tensors["advice.cells.centres"], cells.column), tensors["advice.scores"])
-    policy = Policy(
-        Encoder(schema, coder),
-        coder,
-        _actor(description.actor) if description.actor else None,
-        BehaviourPrior(_network(description.prior), schema.group_sizes) if description.prior else None,
-        description.reach,
-        description.exploration,
-        advice,
-    )
+            _check_spaces(tensors, world)
+        observations, actions = (_size(tensors, name) for name in ("observations.centre", "actions.low"))
+        check_columns(description.columns, observations, actions)
+        schema = description.columns or Schema.of_numbers(observations, actions)
+        check_tensors(tensors, lambda: blank_policy(description, schema))
+    policy = blank_policy(description, schema)
     policy.load_state_dict(tensors)
     _check_unchecksummed(folder, POLICY_FILE, policy)
     return policy.eval()
@@ -211,7 +166,8 @@ def load_reward_model(run: str | Path) -> RewardModel:
     _check_release(folder)
     tensors, meta = folder.read_tensors(REWARD_FILE)
     with explained_damage(folder.release / REWARD_FILE):
-        check_tensors(tensors, RewardDescription.model_validate(meta).tensor_shapes())
+        RewardDescription.model_validate(meta)
+        check_tensors(tensors, lambda: RewardModel(RewardShape(**meta)))
     model = RewardModel.from_stored(tensors, meta)
     _check_unchecksummed(folder, REWARD_FILE, model)
     return model
@@ -266,12 +222,23 @@ def read_world(folder: RunFolder) -> StoredWorld:
     return stored
 
 
-def _check_action_bounds(tensors: Tensors, world: WorldDescription) -> None:
+def _size(tensors: Tensors, name: str) -> int:
+    if name not in tensors:
+        raise ValueError(f"the tensor {name} is missing")
+    if not 0 < (size := tensors[name].numel()) <= MAX_DIMENSIONS:
+        raise ValueError(f"{name} holds {size:,} values, and not from 1 to {MAX_DIMENSIONS:,}")
+    return size
+
+
+def _check_spaces(tensors: Tensors, world: WorldDescription) -> None:
+    if _size(tensors, "observations.centre") != world.spaces.observation_dim:
+        raise ValueError("its observations are not those that the world model states")
     for name, stated in (
         ("actions.low", world.spaces.action_low),
         ("actions.high", world.spaces.action_high),
     ):
-        if not torch.equal(tensors[name], torch.tensor(stated, dtype=torch.float32)):
+        bounds = torch.tensor(stated, dtype=torch.float32).tolist()
+        if _size(tensors, name) != len(bounds) or tensors[name].tolist() != bounds:
             raise ValueError(f"{name} is not the bound that the world model states")
 
 
@@ -279,16 +246,6 @@ def _check_unchecksummed(folder: RunFolder, name: str, model: nn.Module) -> None
     if not folder.has_checksums():
         with explained_damage(folder.release / name):
             check_not_zeroed(model)
-
-
-def _network(description: NetworkDescription) -> EnsembleMLP:
-    return EnsembleMLP(description.members, description.sizes, description.activation)
-
-
-def _actor(description: NetworkDescription | SequentialDescription) -> EnsembleMLP | SequentialNetwork:
-    if isinstance(description, SequentialDescription):
-        return description.build().requires_grad_(False)
-    return _network(description)
 
 
 def _own_network(

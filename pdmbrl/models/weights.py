@@ -1,26 +1,30 @@
 """Checks of stored tensors. Each raises ValueError with the cause."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from pdmbrl.config.limits import MOST_CORRELATED
-from pdmbrl.models.descriptions import Shapes
 from pdmbrl.nets.mlp import EnsembleMLP
 
 # Hidden layers start random, so training never leaves this many zeros in a row.
 _ZERO_RUN = 8
 
 
-def check_tensors(tensors: Mapping[str, Tensor], shapes: Shapes) -> None:
-    """They must be exactly those in `shapes`, in float32, with values that a model can work with."""
+def check_tensors(tensors: Mapping[str, Tensor], build: Callable[[], nn.Module]) -> None:
+    """They must be those of the model that `build` makes, in float32, with values that it can work with."""
+    try:
+        with torch.device("meta"):  # Nothing is allocated.
+            model = build()
+    except (AssertionError, KeyError, OverflowError, RuntimeError, TypeError) as error:
+        raise ValueError(f"its layers do not fit together: {error}") from error
+    shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     if odd := sorted(tensors.keys() ^ shapes.keys()):
         raise ValueError(f"the tensor {odd[0]} is {'missing' if odd[0] in shapes else 'not described'}")
     for name, tensor in tensors.items():
-        role, shape = name.rpartition(".")[2], shapes[name]
-        if role == "whitening" and shape[0] > MOST_CORRELATED and tensor.ndim:  # Of its first inputs.
-            shape = (min(len(tensor), shape[0]),) * 2
+        (part, _, role), shape = name.rpartition("."), shapes[name]
+        if role == "whitening" and not shape[0] and tensor.ndim:  # Of the first inputs, where they are many.
+            shape = (min(len(tensor), getattr(model, part).network.sizes[0]),) * 2
         if tensor.dtype != torch.float32 or tensor.shape != shape:
             raise ValueError(
                 f"{name} is {tensor.dtype} {list(tensor.shape)}, and not {torch.float32} {list(shape)}"

@@ -15,7 +15,9 @@ class Whitened(nn.Module):
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.register_buffer("whitening", torch.eye(whitened_count(inputs)))
+        size = whitened_count(inputs)
+        # On the meta device, torch.eye takes a second to import the compiler.
+        self.register_buffer("whitening", torch.zeros(size, size).fill_diagonal_(1))
         self.register_load_state_dict_pre_hook(_take_stored_size)  # type: ignore[no-untyped-call]
 
     def whitened(self, inputs: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ import json
 import math
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,12 @@ def own_actor(first_layer):
     return change
 
 
+def vast_own_dynamics(_, meta):
+    del meta["parts"]["dynamics"]
+    module = {"members": 1, "parameters": {"w": [10**7] * 16}, "constants": {}, "outputs": []}
+    meta.update(own_dynamics=module, draws=1)
+
+
 TENSOR_DAMAGE = {
     "nan": (POLICY, lambda t, _: t["actor.weights"][3:4].fill_(math.nan)),
     "zeroed weights": (POLICY, lambda t, _: t["actor.weights"][:16].zero_()),
@@ -46,6 +54,11 @@ TENSOR_DAMAGE = {
     "width": (POLICY, lambda _, m: m["actor"].update(sizes=[3, 10**6, 10**6, 2])),
     "depth": (POLICY, lambda _, m: m["actor"].update(sizes=[3, *[1] * 1000, 2])),
     "dimensions": (WORLD, lambda _, m: m["spaces"].update(observation_dim=10**6)),
+    "weights that are not there": (POLICY, lambda _, m: m["actor"].update(sizes=[3, 15_000, 15_000, 2])),
+    "sizes that overflow": (WORLD, vast_own_dynamics),
+    "another network's inputs": (WORLD, lambda _, m: m["parts"].update(start=m["parts"]["dynamics"])),
+    "no bounds": (WORLD, lambda t, _: t.pop("actions.high")),
+    "too little whitening": (WORLD, lambda t, _: t.update({"dynamics.whitening": torch.eye(2)})),
     "horizon": (WORLD, lambda _, m: m.update(horizon=limits.MAX_HORIZON + 1)),
     "norm over rows": (POLICY, own_actor({"kind": "LayerNorm", "normalized_shape": [2, 3], **NO_WEIGHTS})),
     "negative eps": (
@@ -107,6 +120,12 @@ def test_a_file_past_its_size_is_refused_unread(early):
     os.truncate(early / "format.json", 1 << 32)
     with pytest.raises(UserError, match="past the limit"):
         load_policy(early)
+
+
+def test_checking_a_release_does_not_import_torchs_compiler(tiny_run):
+    """Some operations on the meta device do, which would add a second to every command."""
+    code = "import sys, pdmbrl; pdmbrl.load_policy(sys.argv[1]); assert 'torch._dynamo' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, tiny_run], check=True)
 
 
 def test_json_nests_up_to_its_limit():
