@@ -45,8 +45,6 @@ from pdmbrl.models.policy import Policy as Policy
 from pdmbrl.models.simulator import BatchedWorldModel as BatchedWorldModel
 from pdmbrl.models.simulator import ModelStep as ModelStep
 from pdmbrl.models.simulator import load_world_model as load_world_model
-from pdmbrl.pipeline import TrainResult as TrainResult
-from pdmbrl.pipeline import train as train
 from pdmbrl.pipeline.comparing import compare as compare
 from pdmbrl.pipeline.estimating import EstimateResult as EstimateResult
 from pdmbrl.pipeline.estimating import estimate as estimate
@@ -60,6 +58,8 @@ from pdmbrl.pipeline.reporting import report as report
 from pdmbrl.pipeline.resuming import saved_config as saved_config
 from pdmbrl.pipeline.reward import RewardResult as RewardResult
 from pdmbrl.pipeline.reward import learn_reward as learn_reward
+from pdmbrl.pipeline.training import TrainResult as TrainResult
+from pdmbrl.pipeline.training import train as train
 from pdmbrl.policy.export import ExportResult as ExportResult
 from pdmbrl.policy.export import export_policy as export_policy
 from pdmbrl.policy.learner import Batch as Batch

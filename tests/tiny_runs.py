@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pdmbrl.cli.settings import build_config, parse_arguments
 from pdmbrl.cli.train import COMMAND
-from pdmbrl.pipeline import TrainResult, train
+from pdmbrl.pipeline.training import TrainResult, train
 
 TINY_POLICY = ("policy.updates=20", "policy.hidden=[8]", "policy.batch_size=16", "policy.rollouts=8")
 TINY_MODEL = ("model.rounds=10", "model.hidden=[8]", "model.members=2")

@@ -56,7 +56,7 @@ def load(path: Path) -> None:
 
 def train(path: Path) -> None:
     """Every stage of the default method, cut short."""
-    from pdmbrl.pipeline import train
+    from pdmbrl.pipeline.training import train
 
     train(
         TrainConfig(

@@ -10,7 +10,7 @@ from pdmbrl.config.train import TrainConfig
 
 
 def run(config: TrainConfig) -> Outcome:
-    from pdmbrl.pipeline import train
+    from pdmbrl.pipeline.training import train
 
     result = train(config)
     fields = {key: value for key, value in result.guarantee.to_json().items() if key != "events"}

@@ -1,1 +1,1 @@
-"""What earlier releases stored, and how they read data. No other module knows those forms."""
+"""What earlier releases stored, and how they read data."""

@@ -7,11 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pdmbrl import config as configs
-from pdmbrl.cli.registry import SUMMARIES, load_command
-from pdmbrl.cli.schema import keys_of
-from pdmbrl.common.errors import UserError
-from pdmbrl.config import (
+import pdmbrl
+from pdmbrl import (
     AlignConfig,
     EvaluateConfig,
     ModelConfig,
@@ -23,6 +20,9 @@ from pdmbrl.config import (
     TrainConfig,
     TrainPrivacyConfig,
 )
+from pdmbrl.cli.registry import SUMMARIES, load_command
+from pdmbrl.cli.schema import keys_of
+from pdmbrl.common.errors import UserError
 
 REQUIRED = {
     "align": {"reward": "r", "model": "m", "prompts": "p"},
@@ -135,6 +135,6 @@ def test_sizes_and_their_products_have_limits(group, settings):
         group(**settings)
 
 
-def test_every_group_is_in_the_config_package():
+def test_every_group_is_public():
     owners = {key.owner for name in SUMMARIES for key in keys_of(load_command(name).config_class).values()}
-    assert {getattr(configs, owner.__name__) for owner in owners} == owners
+    assert {getattr(pdmbrl, owner.__name__) for owner in owners} == owners

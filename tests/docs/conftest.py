@@ -4,7 +4,7 @@ import pytest
 from stable_baselines3 import PPO, SAC
 
 import pdmbrl
-import pdmbrl.pipeline
+import pdmbrl.pipeline.training
 from pdmbrl.data.trajectories import load
 
 # Without sampling, the noise is calibrated in closed form.
@@ -31,7 +31,7 @@ def small_runs(tmp_path, monkeypatch):
         return results[-1]
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pdmbrl.pipeline, "train", small_train)
+    monkeypatch.setattr(pdmbrl.pipeline.training, "train", small_train)
     monkeypatch.setattr(load, "demo_by_name", lambda name: demo("demo-50" if name == "demo" else name))
     for agent in (PPO, SAC):
 

@@ -6,7 +6,7 @@ import pytest
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import ModelConfig, TrainConfig
-from pdmbrl.pipeline import train
+from pdmbrl.pipeline.training import train
 from tests.tiny_runs import run_train, train_tiny
 
 MISTAKES = {

@@ -13,7 +13,11 @@ from tests.promises.observing import departures, recorded
 
 pytestmark = pytest.mark.usefixtures("stored")
 
-SIGNATURES = recorded("signatures")
+MOVED = {
+    "pdmbrl.models.text_reward.load_text_reward": "pdmbrl.load_text_reward",
+    "pdmbrl.policy.align.align": "pdmbrl.align",
+}
+SIGNATURES = {MOVED.get(path, path): signature for path, signature in recorded("signatures").items()}
 
 
 def test_every_public_name_is_still_exported() -> None:
@@ -133,9 +137,7 @@ def test_learning_a_reward_from_arrays() -> None:
 
 def test_scoring_text_and_aligning() -> None:
     pytest.importorskip("transformers")
-    from pdmbrl.config.align import AlignConfig
-    from pdmbrl.models.text_reward import load_text_reward
-    from pdmbrl.policy.align import align
+    from pdmbrl import AlignConfig, align, load_text_reward
 
     reward = load_text_reward("rewards/texts", "language_model", "cpu", "float32")
     # TRL names the function in its logs, and passes the dataset's other columns.

@@ -5,7 +5,7 @@ import pytest
 
 from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
 from pdmbrl.data.trajectories.demo import pendulum_demo
-from pdmbrl.pipeline import train
+from pdmbrl.pipeline.training import train
 
 
 @pytest.fixture(scope="session")

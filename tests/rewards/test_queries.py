@@ -18,8 +18,8 @@ from pdmbrl.config.train import PolicyConfig, TrainConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.query_file import read_queries
 from pdmbrl.models.loading import load_reward_model, open_simulator, provenance_problem
-from pdmbrl.pipeline import train
 from pdmbrl.pipeline.reward import learn_reward
+from pdmbrl.pipeline.training import train
 from pdmbrl.rewards.labelling.labellers import environment_reward
 from pdmbrl.rewards.labelling.queries import draw_segments, make_queries
 from pdmbrl.rewards.synthetic import bradley_terry_labels
