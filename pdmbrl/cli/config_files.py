@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from pdmbrl.cli.hydra_arguments import sweeper_parameters
 from pdmbrl.cli.references import check_references
 from pdmbrl.cli.settings import Settings, flatten, parse_arguments
-from pdmbrl.cli.yaml_source import limited_files
+from pdmbrl.cli.yaml_source import limit_hydra
 from pdmbrl.common.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -43,7 +43,8 @@ def find_config(name: str) -> Path:
 def composed(path: Path | None, overrides: list[str]) -> Iterator[DictConfig]:
     """The file's content with Hydra's own settings under `hydra`. Hydra stays initialised inside."""
     folder = str(path.parent if path else _PACKAGE)
-    with limited_files(), initialize_config_dir(folder, version_base="1.3", job_name="pdmbrl"):
+    limit_hydra()
+    with initialize_config_dir(folder, version_base="1.3", job_name="pdmbrl"):
         try:
             config = compose(path.name if path else None, overrides, return_hydra_config=True)
         except UserError:
@@ -52,6 +53,8 @@ def composed(path: Path | None, overrides: list[str]) -> Iterator[DictConfig]:
             if "Could not find 'hydra/launcher/submitit_" in str(error) and not find_spec("submitit"):
                 raise UserError("The submitit launchers need: pip install hydra-submitit-launcher") from error
             raise UserError(f"Cannot compose {path or 'the Hydra settings'}: {_cause(error)}") from error
+        if config.hydra.callbacks:
+            raise UserError("`hydra.callbacks` would run the code that it names. Leave it out.")
         yield config
 
 

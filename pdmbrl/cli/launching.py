@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
@@ -16,6 +15,14 @@ from pdmbrl.runs.files import explained_write_errors
 
 RECORDS = ".sweep"
 _NO_LITTER = ("hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none")
+
+
+class _NoCallbacks:
+    """Hydra's callbacks would import and run whatever a file names."""
+
+    def on_job_start(self, **_: object) -> None: ...
+
+    def on_job_end(self, **_: object) -> None: ...
 
 
 def launch(
@@ -36,7 +43,7 @@ def launch(
         places = [f"hydra.sweep.dir='{escaped}'", "hydra.sweep.subdir=.", "hydra.job.chdir=false"]
         with composed(file, [*_NO_LITTER, *places, *launcher]) as config:
             try:
-                context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks(config))
+                context = HydraContext(GlobalHydra.instance().config_loader(), cast(Any, _NoCallbacks()))
                 plugin = Plugins.instance().instantiate_launcher(context, lambda job: task(job.job), config)
                 overrides = [[f"+job={index}"] for index in range(jobs)]
                 return [result.return_value for result in plugin.launch(overrides, initial_job_idx=0)]

@@ -1,16 +1,16 @@
 """How Hydra reads a user's YAML files here: within limits, since it expands whatever it is given."""
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra._internal.core_plugins import file_config_source
-from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
-from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 
 from pdmbrl.cli.references import check_references
@@ -23,22 +23,42 @@ from pdmbrl.config.limits import MAX_CONFIG_BYTES, MAX_CONFIG_FILES, MAX_CONFIG_
 _CHARACTERS_A_VALUE = 64
 
 
-@contextmanager
-def limited_files() -> Iterator[None]:
-    """Inside, Hydra reads every file through `FileConfigSource`."""
-    Plugins.instance()  # Registers Hydra's own source.
-    sources = SourcesRegistry.instance().types
-    usual, sources["file"] = sources["file"], FileConfigSource
-    try:
-        yield
-    finally:
-        sources["file"] = usual
+def limit_hydra() -> None:
+    """Have Hydra read files through `LimitedSource`, with no resolver for variables or further YAML."""
+    for plugin in (LimitedSource, LimitedSearchPath):
+        Plugins.instance().register(plugin)
+    for resolver in ("oc.env", "oc.decode", "oc.create"):
+        OmegaConf.clear_resolver(resolver)
 
 
-class FileConfigSource(file_config_source.FileConfigSource):
-    """Hydra accepts a second source for files only under the first's name, and copies it for each config."""
+class LimitedSearchPath(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for entry in search_path.get_path():
+            if entry.provider == "main":
+                entry.path = f"{LimitedSource.scheme()}://{entry.path}"
+
+
+class LimitedSource(ConfigSource):
+    """The YAML files in a folder. Hydra copies it for each config, so each has counts of its own."""
 
     _files = _values = 0
+
+    @staticmethod
+    def scheme() -> str:
+        return "limited"
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        return Path(self.path, config_path).is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        return Path(self.path, self._normalize_file_name(config_path)).is_file()
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        """For the choices that a message names."""
+        return sorted(path.stem for path in Path(self.path, config_path).glob("*.yaml"))
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
@@ -53,8 +73,10 @@ class FileConfigSource(file_config_source.FileConfigSource):
         if not isinstance(content, DictConfig):
             raise UserError(f"{path} holds a list. Write one `key: value` a line, with no dash before it.")
         check_references(flatten(cast(dict[str, Any], OmegaConf.to_container(content))))
+        if OmegaConf.select(content, "hydra.searchpath"):  # Hydra would import those, or read them unlimited.
+            raise UserError(f"{path} sets `hydra.searchpath`. Leave it out, and give paths in `defaults`.")
         header = _Header(self._get_header_dict(text[:512]), lambda: self._include(path, values))
-        return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", content, header)
+        return ConfigResult(self.provider, self.full_path(), content, header)
 
     def _include(self, path: Path, values: int) -> None:
         self._files, self._values = self._files + 1, self._values + values

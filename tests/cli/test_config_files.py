@@ -49,6 +49,8 @@ BAD_FILES = {
     "refers to itself": "rounds: ${delta}\ndelta: ${rounds}\n",
     "grow past": ladder("a0: xx\n", "a@: ${a%}${a%}${a%}\n", 19) + "hydra: {searchpath: ['${a18}']}\n",
     "includes itself": "defaults: [bad, _self_]\n",
+    "sets `hydra.searchpath`": "hydra: {searchpath: ['pkg://json']}\n",
+    "`hydra.callbacks` would run": "hydra: {callbacks: {a: {_target_: collections.Counter}}}\n",
     "too large for a file": "#" * 2_000_000,
 }
 
@@ -57,6 +59,23 @@ BAD_FILES = {
 def test_a_bad_file_names_its_fault(cli_error, message):
     Path("bad.yaml").write_text(BAD_FILES[message])
     assert message in cli_error("budget", "config=bad.yaml")
+
+
+def test_defaults_take_groups_and_other_folders(cli, cli_error):
+    Path("study/size").mkdir(parents=True)
+    Path("base.yaml").write_text("sampling_rate: 1\nnoise_multiplier: 4\n")
+    Path("study/size/small.yaml").write_text("# @package _global_\nrounds: 4\n")
+    Path("study/a.yaml").write_text("defaults: [../base@_here_, {size: small}, _self_]\n")
+    assert cli("budget", "config=study/a.yaml") == cli(*KEYS, "rounds=4")
+    Path("study/b.yaml").write_text("defaults: [{size: smal}, _self_]\n")
+    assert "small" in cli_error("budget", "config=study/b.yaml")
+
+
+@pytest.mark.parametrize("line", ["rounds: ${oc.env:ROUNDS}", "defaults: [{size: '${oc.env:ROUNDS}'}]"])
+def test_a_file_reads_no_environment_variable(cli_error, monkeypatch, line):
+    monkeypatch.setenv("ROUNDS", "4321")
+    Path("theirs.yaml").write_text(line)
+    assert "4321" not in cli_error(*KEYS, "config=theirs.yaml")
 
 
 def test_a_legacy_encoding_is_named(cli_error):
