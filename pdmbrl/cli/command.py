@@ -1,8 +1,8 @@
 """What a command module provides.
 
 `cli/NAME.py` defines `COMMAND = Command(NameConfig, run)`, and `cli/registry.py` lists NAME. The config is a
-dataclass from `pdmbrl.config`: its fields are the command's keys, a nested dataclass gives dotted keys, a
-field with no default is required, and the docstring under a field (or else its comment) is its help.
+`Checked` dataclass from `pdmbrl.config`: its fields are the command's keys, a nested one gives dotted keys, a
+field with no default is required, and the docstring under a field is its help.
 `run` calls the command's public function and words its result. It imports that function inside its body, so
 that `--help` stays quick. The frame adds `json` and `config`.
 """

@@ -1,6 +1,5 @@
 """From `key=value` arguments to a command's config dataclass."""
 
-import dataclasses
 import difflib
 import typing
 from collections.abc import Iterable, Mapping
@@ -9,11 +8,11 @@ from typing import Any
 
 from pdmbrl.cli.command import Command, Config
 from pdmbrl.cli.references import References
-from pdmbrl.cli.schema import Key, default_of, group_class, keys_of
+from pdmbrl.cli.schema import Key, keys_of
 from pdmbrl.cli.values import Typed, convert, takes_text
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import without_references
-from pdmbrl.config.checking import alternatives, annotations_of, key_name
+from pdmbrl.config.checking import alternatives, key_name
 
 Settings = dict[str, Any]
 """Values by dotted key."""
@@ -92,19 +91,10 @@ def _instantiate(config_class: type[Config], settings: Settings) -> Config:
             values[parent][name.removeprefix(f"{parent}.")] = value
     if missing := [name for name, key in keys.items() if key.default is MISSING and name not in values]:
         raise UserError(f"A required key is missing. Add {' '.join(f'{name}=...' for name in missing)}")
-    return typing.cast(Config, _assemble(config_class, values, "", MISSING))
-
-
-def _assemble(config_class: type, values: Settings, prefix: str, default: Any) -> Any:
-    annotations = annotations_of(config_class)
-    arguments = {}
-    for field in dataclasses.fields(config_class):
-        name, fallback = prefix + key_name(field.name), default_of(field, default)
-        group = group_class(annotations[field.name])
-        if group is not None and (fallback is MISSING or any(key.startswith(f"{name}.") for key in values)):
-            arguments[field.name] = _assemble(group, values, f"{name}.", fallback)
-        elif field.init:
-            arguments[field.name] = values.get(name, fallback)
+    arguments: dict[str, Any] = {}
+    for name, value in values.items():
+        group, dot, _ = name.rpartition(".")
+        (arguments.setdefault(group, {}) if dot else arguments)[keys[name].field] = value
     return config_class(**arguments)
 
 

@@ -76,9 +76,13 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
     return (annotation,)
 
 
+def is_group(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Checked)
+
+
 def convert(key: str, value: Any, annotation: Any) -> Any:
     """`value` as an instance of `annotation`, within its constraints."""
-    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+    if is_group(annotation):
         return _group(key, value, annotation)
     if isinstance(value, Path) and Path in alternatives(annotation):
         return value
@@ -151,5 +155,6 @@ def describe(annotation: Any) -> str:
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))
     if origin in (list, tuple):
-        return f"a list in brackets, each item {describe(arguments[0])}"
+        count = f" of {len(arguments)}" if origin is tuple and ... not in arguments else ""
+        return f"a list{count} in brackets, each item {describe(arguments[0])}"
     return "a mapping such as {name:value}" if origin is dict else _TYPE_NAMES.get(options[0], "a value")

@@ -1,13 +1,13 @@
 """The settings with which a training run continues."""
 
-import typing
 from collections.abc import Mapping
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pdmbrl import methods
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.checking import annotations_of, is_group
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import RunKind, Start, read_start
@@ -46,17 +46,14 @@ def saved_config(out: str | Path, given: TrainConfig | None = None) -> TrainConf
 
 
 def restored_config(start: Start, out: str | Path) -> TrainConfig:
-    config: TrainConfig = _restored(TrainConfig, start.settings)
-    return replace(config, out=str(out), resume=True)
+    return TrainConfig(**_known(TrainConfig, {**start.settings, "out": str(out), "resume": True}))
 
 
-def _restored(annotation: Any, saved: Any) -> Any:
-    """Undo what JSON does to groups, tuples and infinities. Keys that were not saved take their defaults."""
-    if isinstance(annotation, type) and is_dataclass(annotation) and isinstance(saved, Mapping):
-        annotations = typing.get_type_hints(annotation)
-        return annotation(
-            **{key: _restored(annotations[key], saved[key]) for key in annotations.keys() & saved}
-        )
-    if saved == "inf" and float in (annotation, *typing.get_args(annotation)):
-        return float(saved)
-    return tuple(saved) if isinstance(saved, list) else saved
+def _known(group: type, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The `saved` keys that `group` takes. Making it undoes what JSON does to tuples and infinities."""
+    kinds = annotations_of(group)
+    return {
+        key: _known(kinds[key], value) if is_group(kinds[key]) and isinstance(value, Mapping) else value
+        for key, value in saved.items()
+        if key in kinds
+    }

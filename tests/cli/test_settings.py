@@ -8,17 +8,20 @@ from pdmbrl.cli.command import Command, Outcome
 from pdmbrl.cli.schema import keys_of, meaning
 from pdmbrl.cli.settings import build_config, parse_arguments
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.checking import Checked
 
 
 @dataclass(frozen=True)
-class Privacy:
+class Privacy(Checked):
     epsilon: float = 1.0
     """How much may leak."""
-    delta: float = 1e-5  # A small chance.
+    delta: float = 1e-6
+    """A small
+    chance."""
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(Checked):
     dataset: str | None = None
     out: Path = Path("runs")
     from_run: str | None = None
@@ -27,7 +30,8 @@ class Config:
     resume: bool = False
     hidden: tuple[int, ...] = (64,)
     columns: dict[str, str | list[str]] | None = None
-    privacy: Privacy = field(default_factory=lambda: Privacy(delta=1e-6))
+    privacy: Privacy = field(default_factory=Privacy)
+    span: tuple[float, float] | None = None
 
 
 def parsed(*arguments: str, **hooks: Any) -> Config:
@@ -73,6 +77,7 @@ def test_saved_settings_stand_between_the_defaults_and_the_command_line() -> Non
         ("privacy=3", "group of keys"),
         ("privacy.epsilon=null", "must be a number"),
         ("seed=1.5", "whole number"),
+        ("span=[1]", "a list of 2 in brackets"),
         ("seed=0,1", "add -m"),
         ("method=ppo", "one of private, bc"),
         ("dataset=", "must be text"),
@@ -85,7 +90,7 @@ def test_a_mistake_names_its_remedy(argument: str, message: str) -> None:
         parsed(argument)
 
 
-def test_help_comes_from_a_docstring_or_a_comment() -> None:
+def test_help_comes_from_a_docstring() -> None:
     keys = keys_of(Config)
     assert meaning(keys["privacy.epsilon"]) == "How much may leak."
     assert meaning(keys["privacy.delta"]) == "A small chance."
