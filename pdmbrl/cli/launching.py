@@ -15,6 +15,12 @@ from pdmbrl.runs.files import explained_write_errors
 
 RECORDS = ".sweep"
 _NO_LITTER = ("hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none")
+# Without these, Hydra imports and calls whatever a file names among these settings.
+_NO_CODE = (
+    "++hydra.job_logging.root=null",
+    "++hydra.hydra_logging.root=null",
+    "++hydra.launcher._recursive_=false",
+)
 
 
 class _NoCallbacks:
@@ -41,7 +47,7 @@ def launch(
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         escaped = str(folder).replace("${", "\\${").replace("'", "\\'")
         places = [f"hydra.sweep.dir='{escaped}'", "hydra.sweep.subdir=.", "hydra.job.chdir=false"]
-        with composed(file, [*_NO_LITTER, *places, *launcher]) as config:
+        with composed(file, [*_NO_LITTER, *_NO_CODE, *places, *launcher]) as config:
             try:
                 context = HydraContext(GlobalHydra.instance().config_loader(), cast(Any, _NoCallbacks()))
                 plugin = Plugins.instance().instantiate_launcher(context, lambda job: task(job.job), config)

@@ -1,8 +1,12 @@
 """YAML as users save it gives a result or one message, and nothing that expands is written out."""
 
+import sys
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401  Its import resets logging, which inside a test would close the captured stderr.
+
+from pdmbrl.cli.main import main
 
 PLAIN = "# café\nsampling_rate: 1\nrounds: 4\nnoise_multiplier: 4\n"
 KEYS = ("budget", "sampling_rate=1", "noise_multiplier=4")
@@ -76,6 +80,24 @@ def test_a_file_reads_no_environment_variable(cli_error, monkeypatch, line):
     monkeypatch.setenv("ROUNDS", "4321")
     Path("theirs.yaml").write_text(line)
     assert "4321" not in cli_error(*KEYS, "config=theirs.yaml")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "hydra: {job_logging: {version: 1, root: {level: INFO}, formatters: {a: {'()': theirs.run}}}}",
+        "hydra: {hydra_logging: {version: 1, root: {level: INFO}, formatters: {a: {'()': theirs.run}}}}",
+        "defaults: [{override hydra/launcher: submitit_slurm}, _self_]\n"
+        "hydra: {launcher: {additional_parameters: {a: {_target_: theirs.run}}}}",
+    ],
+)
+def test_a_sweep_imports_nothing_that_its_file_names(cli, monkeypatch, content):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("PATH", "")  # No job can reach a real cluster.
+    Path("theirs.py").write_text("run = dict")
+    Path("theirs.yaml").write_text(content)
+    main([*KEYS, "-m", "rounds=1", "config=theirs.yaml"])
+    assert sys.modules.pop("theirs", None) is None
 
 
 def test_a_legacy_encoding_is_named(cli_error):
