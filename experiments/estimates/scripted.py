@@ -1,5 +1,4 @@
-"""Rules of every quality, as the actions that each takes in some rows. A released policy is fitted to each.
-"""
+"""Rules of every quality, as the actions that each takes in some rows. A policy is fitted to each."""
 
 from dataclasses import dataclass
 from typing import Any

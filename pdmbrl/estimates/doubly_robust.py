@@ -14,12 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdmbrl.estimates.drift import drifted_share
 from pdmbrl.estimates.features import Decisions, Features, measure_features
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import EFFECT_ROUNDS, VALUE_ROUNDS, Queries
 from pdmbrl.estimates.regression import Inputs, cell_means, row_means, usual_sizes
 from pdmbrl.estimates.steps import Steps, Table
 from pdmbrl.estimates.support import outside_share
+from pdmbrl.estimates.thresholds import missed_values
 from pdmbrl.estimates.weights import LARGEST_VARIANCE, Weights, measure_weights
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
@@ -27,6 +29,8 @@ from pdmbrl.privacy.statistics import Floats
 
 # The rewards of a long episode are taken in two parts: those of the next quarter of it, and the rest.
 _FEWEST_AHEAD, _SHARE_AHEAD = 20, 0.25
+# Of a step of the behaviour's fit, in its bounds. That is reached at about 1,500 units over epsilon.
+_NOISIEST_FIT = 0.04
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Weighed:
     The others are checks:
         stakes: the fitted effects' sizes, whether they gain or lose.
         balance: what the fitted values took off, which exact weights would make 0.
+        misfit: the part of that which goes by thresholds that the smooth fits missed.
         shortfall: how far logged propensities' weights fall short of a mean of 1.
         cutting: how much more often episodes are cut off after the policy's actions.
     """
@@ -52,7 +57,11 @@ class Weighed:
     ahead: int | None
     beyond: float
     """The share of the policy's actions that the logs do not show."""
+    drifted: float
+    """The share of its steps in states that they do not show."""
     large_weight: float
+    has_weights: bool
+    """If not, noise drowns the fit of the behaviour."""
 
 
 def weigh(
@@ -82,11 +91,14 @@ def weigh(
         cells, residuals = decisions.cells, (targets - values)[:, None]
         values += cell_means(steps, cells[:, None], residuals, decisions.cell_count, queries, "cells")[cells]
     advantages = targets - values
-    effects, missed = _effects(advantages[:, 0], weights, features, queries)
+    by_rules = missed_values(advantages[:, 0], decisions, weights, steps, queries)
+    effects, missed = _effects(advantages[:, 0] - by_rules, weights, features, queries)
 
     in_spreads = {"gain": effects + missed, "stakes": np.abs(effects)}
     in_spreads |= {"distant": surplus * advantages[:, 1] / 0.3} if window else {}
-    in_spreads |= {"balance": surplus * values[:, 0]} if data.propensities is None else {}
+    in_spreads |= (
+        {"balance": surplus * values[:, 0], "misfit": surplus * by_rules} if data.propensities is None else {}
+    )
     by_row = {"shortfall": -surplus / steps.length} if data.propensities is not None else {}
     if steps.longest > 1:
         places = _places(surplus, large_weight, features, queries)
@@ -101,7 +113,11 @@ def weigh(
     scores = {
         name: np.add.reduceat(rows, data.offsets[:-1], dtype=np.float64) for name, rows in by_row.items()
     }
-    return Weighed(scores, window, max(beyond, outside_share(decisions, steps, queries)), large_weight)
+    beyond = max(beyond, outside_share(decisions.logged.amounts, decisions.own.amounts, steps, queries))
+    is_fitted = data.propensities is not None or queries.mean_noise("behaviour", 1.0) < _NOISIEST_FIT
+    return Weighed(
+        scores, window, beyond, drifted_share(policy, decisions, features, queries), large_weight, is_fitted
+    )
 
 
 def _reach_of(weights: Weights, steps: Steps, queries: Queries) -> tuple[float, float]:

@@ -53,14 +53,14 @@ class Decisions:
         for rows in row_blocks(data.steps, 8 * (schema.state_width + schema.choice_dim)):
             states = torch.from_numpy(data.observations[rows])
             encoded = policy.observations(states)
-            parts = [_mixed(encoded.clamp(-_FURTHEST, _FURTHEST), _MOST_STATES)]
+            parts = [state_features(encoded)]
             for actions in (torch.from_numpy(data.actions[rows]), policy(states)):
                 features = coder(actions)
                 choices = coder.indices(actions) if isinstance(coder, MixedActions) else actions[:, :0].long()
                 parts += [
                     features[:, : len(schema.continuous_actions)],
                     choices,
-                    _mixed(features, _MOST_OTHERS),
+                    action_features(features),
                 ]
             usual = encoded[:, :0] if prior is None else prior(encoded).clamp(min=-_FURTHEST)
             usual[:, len(schema.continuous_actions) :] *= _MINOR
@@ -71,6 +71,14 @@ class Decisions:
             (None, 0) if largest is None else (columns[8], len(schema.categories[largest].codes) + 1)
         )
         return cls(columns[0], Actions(*columns[1:4]), Actions(*columns[4:7]), columns[7], *cells_and_count)
+
+
+def state_features(encoded: torch.Tensor) -> torch.Tensor:
+    return _mixed(encoded.clamp(-_FURTHEST, _FURTHEST), _MOST_STATES)
+
+
+def action_features(encoded: torch.Tensor) -> torch.Tensor:
+    return _mixed(encoded, _MOST_OTHERS)
 
 
 def _mixed(columns: torch.Tensor, most: int) -> torch.Tensor:
@@ -88,8 +96,8 @@ class Features:
     history: Inputs
     """Of the row, the time, and the episode so far."""
     norm: float
-    resolved: float
-    """From 0 to 1: how far the noise leaves room for more features."""
+    covariance: Covariance
+    """Of the columns behind them, which begin with the states."""
 
     def for_values(self, usual: Table) -> Inputs:
         """What a state is worth shrinks as the steps run out, and goes by the `usual` action [rows, ...]
@@ -97,7 +105,12 @@ class Features:
         """
         steps, features, states = self.history.steps, self.history.features, self.state.features
         parts = [features, *[1.2 * steps.progress * features[:, 1:]] * (steps.longest > 1)]
-        usual = self.resolved * _mixed(torch.from_numpy(usual), _MOST_CROSSED).numpy()
+        # These come in as far as the noise leaves room for them.
+        usual = (
+            1
+            / math.hypot(1, self.covariance.noise / 0.02)
+            * _mixed(torch.from_numpy(usual), _MOST_CROSSED).numpy()
+        )
         parts += [column[:, None] * states[:, 1:] for column in usual.T]
         return Inputs(steps, np.hstack([*parts, usual**2], dtype=np.float32))
 
@@ -129,6 +142,4 @@ def measure_features(
     state, history = (
         Inputs(steps, with_ones(covariance.whitened(part, 0.01))) for part in (present, columns)
     )
-    return Features(
-        state, history, math.sqrt(1 + 0.5 * columns.shape[1]), 1 / math.hypot(1, covariance.noise / 0.02)
-    )
+    return Features(state, history, math.sqrt(1 + 0.5 * columns.shape[1]), covariance)

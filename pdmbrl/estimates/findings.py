@@ -11,13 +11,21 @@ from pdmbrl.estimates.means import Mean
 from pdmbrl.models.judgement import Basis
 
 Doubt = Literal[
-    "few_units", "unseen_rewards", "actions", "states", "strays", "memory", "cutting", "disagreement"
+    "few_units",
+    "unseen_rewards",
+    "no_weights",
+    "actions",
+    "states",
+    "strays",
+    "memory",
+    "cutting",
+    "disagreement",
 ]
 
-# A policy gets no figure with more of its actions beyond the logs, more of its replayed steps there, or its
+# A policy gets no figure with more of its actions, states or replayed steps beyond the logs, or its
 # mean
 # state more deviations away.
-_MOST_BEYOND, _MOST_STRAYED, FURTHEST_STATE = 0.15, 0.3, 2.5
+_MOST_BEYOND, _MOST_DRIFTED, _MOST_STRAYED, _FURTHEST_STATE = 0.15, 0.04, 0.3, 2.5
 # In standard errors: a check that lies further out has found something.
 _CLEAR = 2.5
 # Deviations that are allowed for what is fitted, as shares: of the gain in one step, of the interplay between
@@ -44,7 +52,7 @@ class Finding:
 
     @property
     def has_figure(self) -> bool:
-        return self.doubt not in ("few_units", "unseen_rewards", "actions", "states", "strays")
+        return self.doubt in (None, "memory", "cutting", "disagreement")
 
     def interval(self, quantile: float) -> tuple[float, float]:
         if not self.has_figure:
@@ -89,21 +97,25 @@ def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> F
         share * max(abs(value), 1.5 * found["stakes"].clear_size),
         _OF_A_CORRECTION * second.clear_size,
         _OF_THE_BALANCE * found.get("balance", _NONE).clear_size,
+        found.get("misfit", _NONE).clear_size,
+        weighed.drifted * logs.fall,
         beyond * math.hypot(logs.spread, 2 * value),
     )
     finding = Finding(
         "propensities" if is_exact else "weights",
         Mean(value, error, near.clipping),
         allowance,
-        beyond,
+        max(beyond, weighed.drifted),
         logs.steps.longest > 1,
         None if counts_distant else weighed.ahead,
     )
     doubts: dict[Doubt, bool] = {
         "few_units": not (logs.is_enough and math.isfinite(near.clipping)),
         "unseen_rewards": not math.isfinite(logs.mean.clipping),
+        "no_weights": not weighed.has_weights,
         "actions": beyond > _MOST_BEYOND,
-        "states": abs(distance.value) - distance.error > FURTHEST_STATE,
+        "states": weighed.drifted > _MOST_DRIFTED
+        or abs(distance.value) - 2 * distance.error > _FURTHEST_STATE,
         "cutting": abs(cutting.value)
         > _CLEAR * math.hypot(cutting.error, _OF_THE_GAIN * logs.horizon.cut_short),
     }
@@ -128,10 +140,17 @@ def _weight_of_interplay(first: float, second: float) -> float:
     return 1.0 if first * second >= 0 else (1 + first / (first - second)) / 2
 
 
-def with_replay(logged: Finding, found: Mapping[str, Mean], size: float, quantile: float) -> Finding:
-    """The narrower of the two findings where they agree. `size` is that of an episode's replayed gain."""
-    strayed = min(max(found["strayed"].value, 0.0), 1.0)
-    if logged.doubt in ("few_units", "unseen_rewards") or logged.beyond > _MOST_STRAYED:
+def with_replay(
+    logged: Finding, found: Mapping[str, Mean], size: float, outside: float, quantile: float
+) -> Finding:
+    """The narrower of the two findings where they agree. `size` is that of an episode's replayed gain.
+
+    `outside` is the share of the replayed states that lie outside the logged ones.
+    """
+    strayed = min(max(found["strayed"].value, outside), 1.0)
+    if logged.doubt in ("few_units", "unseen_rewards") or (
+        logged.doubt == "actions" and logged.beyond > _MOST_STRAYED
+    ):
         return logged
     if strayed > _MOST_STRAYED:
         return replace(logged, doubt="strays", beyond=strayed)

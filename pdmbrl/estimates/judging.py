@@ -76,10 +76,11 @@ def _finding(
     case: Case, logs: Logged, blanks: Table, yardstick: Yardstick, quantile: float, queries: Queries
 ) -> Finding:
     weighed = weigh(logs, blanks, case.policy, case.prior, queries)
-    scores = weighed.scores
+    scores, outside = weighed.scores, 0.0
     # A model takes the rows for all that matters, and logged propensities may well say otherwise.
     if case.replay and logs.steps.longest > 1 and not (logs.horizon.cut_short or "shortfall" in scores):
-        scores = scores | case.replay.scores(logs, queries)
+        replayed, outside = case.replay.scores(logs, queries)
+        scores = scores | replayed
     values = logs.episodes.by_unit(np.column_stack(list(scores.values())))
     weights = np.array([_WEIGHTS.get(name, 0.25) for name in scores])
     guesses = np.array([1.0 if name in _SHARES else logs.edge for name in scores])
@@ -96,7 +97,7 @@ def _finding(
     if "replayed" not in found:
         return finding
     size = max(float(tails.sizes[list(scores).index("replayed")]), abs(found["replayed"].value))
-    return findings.with_replay(finding, found, size, quantile)
+    return findings.with_replay(finding, found, size, outside, quantile)
 
 
 def _judgement(
@@ -113,7 +114,8 @@ def _judgement(
         logged_ends += [cut - margin, cut + margin]
         gain_ends += [end * min(share, 1.0) for end in gain_ends]
         ends += [cut + min(gain_ends) - margin, cut + max(gain_ends) + margin]
-    least, most = stated if stated and not logged.clipping else (-math.inf, math.inf)
+    # Units past the clip would show that the range does not hold.
+    least, most = stated if stated and logged.clipping in (0, math.inf) else (-math.inf, math.inf)
 
     def in_range(value: float) -> float:
         return _published(min(max(value, least), most))

@@ -34,7 +34,8 @@ class Logged:
     """The return of the episodes as they stand, with none made whole."""
     spread: float
     edge: float
-    """The furthest that a return is seen to lie from the mean."""
+    fall: float
+    """The furthest that a return is seen to lie from the mean, and below it."""
     reach: float
     """The furthest from the mean that a return counts in full."""
     hidden: float
@@ -71,25 +72,27 @@ def measure_logs(records: Records, rewards: Floats, stated: ReturnRange | None, 
     steps = Steps(records, rows, max(float(tails.sizes[1]), rows), length, horizon.longest)
     rewards = rewards * horizon.weights(steps.times)
     returns = episodes.by_unit(np.column_stack([np.add.reduceat(rewards, data.offsets[:-1]), plain]) - centre)
+    sides = np.maximum(returns[:, :1] * (-1, 1), 0)
     tail = measure_tails(
-        returns[:, :1], np.ones(1), tails.edges[2:3], queries, "return_tail", per_octave=0.04
+        sides, np.ones(2), tails.edges[[2, 2]], queries, "return_tail", per_octave=0.04, bound=1.0
     )
-    edge, spread = float(tail.edges[0]), float(tail.sizes[0])
+    is_seen = bool(tail.is_seen.any())
+    counted = tail.is_seen | (not is_seen)
+    edge, spread = float(tail.edges[counted].max()), float(np.linalg.norm(tail.sizes[counted]))
     # A clip costs nothing until its noise passes the sampling error.
     free = 0.5 * spread / math.sqrt(queries.count) / max(queries.mean_noise("return", 1.0), 1 / queries.count)
     reach = max(1.5 * edge, free)
     if stated:
-        reach = max(abs(end - centre) for end in stated)
-        reach = (reach + abs(centre)) * float(horizon.weights(np.arange(len(horizon.uncut))).max()) - abs(
-            centre
-        )
-        reach *= episodes.most / episodes.usual
-        edge, spread = (edge, spread) if tail.is_seen[0] else (reach, reach / math.sqrt(queries.count))
+        heaviest = float(horizon.weights(np.arange(len(horizon.uncut))).max())
+        ends = (*stated, *(heaviest * end for end in stated), *[0.0] * (horizon.limit is not None))
+        reach = max(abs(end - centre) for end in ends) * episodes.most / episodes.usual
+        edge, spread = (edge, spread) if is_seen else (reach, reach / math.sqrt(queries.count))
     weights = np.array([1.0, 0.5 if horizon.cut_short else 0.01])
     found = episodes.means(returns, np.full(2, reach), np.full(2, spread), weights, queries, "return")
     mean, as_cut = (replace(each, value=each.value + centre) for each in found)
     mean = replace(mean, error=math.hypot(mean.error, horizon.error * mean.value))
-    if not (stated or tail.is_seen[0]):
+    is_enough = bool(tails.is_seen[[1, 3]].all())
+    if not (is_enough and (stated or is_seen)):
         mean = replace(mean, clipping=math.inf)
     return Logged(
         episodes,
@@ -100,7 +103,8 @@ def measure_logs(records: Records, rewards: Floats, stated: ReturnRange | None, 
         as_cut if horizon.cut_short else mean,
         spread,
         edge,
+        float(tail.edges[0]) if tail.is_seen[0] else spread,
         reach,
         min(float(tail.hidden[0]) / queries.count, 1.0),
-        bool(tails.is_seen[[1, 3]].all()),
+        is_enough,
     )

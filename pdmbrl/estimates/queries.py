@@ -16,6 +16,7 @@ from pdmbrl.world.survey import Mechanisms
 Mechanism = TypeVar("Mechanism", NoisedMeans, NoisedTallies)
 
 BEHAVIOUR_ROUNDS, SPREAD_ROUNDS, VALUE_ROUNDS, EFFECT_ROUNDS = 16, 3, 8, 3
+DRIFT_ROUNDS, PAIRS = (3, 5), 2
 
 # For each mechanism: its share, its rounds, and whether it is asked for each policy.
 _FIGURES = {
@@ -30,7 +31,9 @@ _FITS = {
     "features": (0.07, 1, True),
     "behaviour": (0.11, BEHAVIOUR_ROUNDS + SPREAD_ROUNDS, True),
     "calibration": (0.07, 7, True),
-    "support": (0.03, 1, True),
+    "support": (0.07, 3, True),
+    "drift": (0.05, sum(DRIFT_ROUNDS) + 1, True),
+    "thresholds": (0.1, PAIRS + 4, True),
     "values": (0.06, VALUE_ROUNDS, True),
     "effects": (0.04, EFFECT_ROUNDS, True),
     "interplay": (0.03, VALUE_ROUNDS + 2, True),

@@ -75,10 +75,12 @@ class Inputs:
         bound: float,
         queries: Queries,
         name: str,
+        least: float = 0.0,
     ) -> Table:
         """Noised coefficients [a, outputs], for features that are about white, by gradient descent.
 
         residuals: from the outputs [rows, outputs]. rates: [outputs]. bound: the first, as in `moments`.
+        least: in deviations of the noise. A smaller coefficient is taken as 0.
         """
         coefficients = velocity = np.zeros((self.features.shape[1], len(rates)), np.float32)
         path = []
@@ -89,7 +91,7 @@ class Inputs:
             coefficients, bound = coefficients + velocity, gradient.next_bound
             path.append(coefficients)
         averaged: Table = np.mean(path[math.floor(0.6 * rounds) :], 0)
-        return averaged
+        return np.where(np.abs(averaged) > least * gradient.noise, averaged, np.float32(0))
 
 
 @dataclass(frozen=True)
@@ -112,13 +114,16 @@ class Covariance:
         centre = moments[0, 1:]
         return cls(centre, moments[1:, 1:] - np.outer(centre, centre), found.noise / count)
 
-    def whitened(self, columns: Table, least: float) -> Table:
-        """The leading `columns`, centred and decorrelated. Variances under the noise, or `least`, stay small."""
-        width = columns.shape[1]
+    def whitening(self, width: int, least: float) -> Table:
+        """[width, width], of the leading columns. Variances under the noise, or `least`, stay small."""
         variances, directions = np.linalg.eigh(self.matrix[:width, :width])
-        scaling = directions / np.sqrt(variances.clip(min=0) + least + math.sqrt(2 * width) * self.noise)
-        white: Table = (columns - self.centre[:width].astype(np.float32)) @ scaling.astype(np.float32)
-        return white
+        floor = least + math.sqrt(2 * width) * self.noise
+        return np.asarray(directions / np.sqrt(variances.clip(min=0) + floor), np.float32)
+
+    def whitened(self, columns: Table, least: float) -> Table:
+        """The leading `columns`, centred and decorrelated."""
+        width = columns.shape[1]
+        return (columns - self.centre[:width].astype(np.float32)) @ self.whitening(width, least)
 
 
 def with_ones(columns: Table) -> Table:
@@ -126,11 +131,18 @@ def with_ones(columns: Table) -> Table:
 
 
 def cell_means(
-    steps: Steps, cells: Indices, values: Table, size: int, queries: Queries, name: str = "calibration"
+    steps: Steps,
+    cells: Indices,
+    values: Table,
+    size: int,
+    queries: Queries,
+    name: str = "calibration",
+    must_stand_out: bool = False,
 ) -> Table:
     """The noised means [size, columns] in each cell, drawn towards 0 where it has few rows.
 
     cells: [rows, slots], below `size`. values: [rows, slots, columns], of about unit size.
+    must_stand_out: the whole table is drawn towards 0 as far as chance could have made it.
     """
     slots, columns = values.shape[1:]
     items = with_ones(values.reshape(-1, columns))
@@ -140,6 +152,9 @@ def cell_means(
     table = queries.tally(name, np.repeat(steps.records.row_units, slots), cells.ravel(), items, size, bound)
     noise = queries.tally_noise(name, bound)
     counts = np.maximum(table[:, :1], noise + 1e-9) / one
+    if must_stand_out:
+        by_chance = (noise**2 + counts).sum() * (1 + 2 * math.sqrt(2 / size))
+        table[:, 1:] *= math.sqrt(max(0.0, 1 - by_chance / max(float(np.square(table[:, 1:]).sum()), 1e-30)))
     means: Table = (table[:, 1:] / (counts + 10 + (3 * noise) ** 2 / counts)).astype(np.float32)
     return means
 

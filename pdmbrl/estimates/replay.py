@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
+from pdmbrl.estimates.drift import share_outside
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import Queries
+from pdmbrl.estimates.steps import Table
 from pdmbrl.models.chance import Disturbance, uniform
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.uncertainty import deviation
@@ -84,22 +86,29 @@ class Replay:
     side_by_side: int = 2048
 
     @torch.no_grad()
-    def scores(self, logs: Logged, queries: Queries) -> dict[str, Floats]:
+    def scores(self, logs: Logged, queries: Queries) -> tuple[dict[str, Floats], float]:
         """Sensitive, and each [episodes]: the `replayed` gain, and the share of its steps that `strayed`
         beyond the logs. There are none if the model fails to predict these logs.
+
+        Also gives the noised share of the replayed states that lie outside the logged ones.
         """
         records = logs.steps.records
         data, logged = records.data, _LoggedSteps.of(self.world, records.data)
         if not self._predicts(logged, records, queries):
-            return {}
+            return {}, 0.0
+        frames = data.observations[:, : self.world.observation_dim].copy()
         usual, found = _usual_strangeness(logged, records, queries), np.zeros((2, data.episodes))
         # Episodes of like length go side by side.
         order = np.argsort(data.lengths, kind="stable")
         for first in range(0, data.episodes, self.side_by_side):
             episodes = order[first : first + self.side_by_side]
             generator = queries.randomness.generator("estimate_replay", first)
-            found[:, episodes] = self._played(data, logged, usual, episodes, generator)
-        return {"replayed": found[0] - np.add.reduceat(logs.rewards, data.offsets[:-1]), "strayed": found[1]}
+            found[:, episodes] = self._played(data, logged, usual, episodes, generator, frames)
+        scores = {
+            "replayed": found[0] - np.add.reduceat(logs.rewards, data.offsets[:-1]),
+            "strayed": found[1],
+        }
+        return scores, share_outside(self.policy, frames, logs.steps, queries)
 
     def _predicts(self, logged: _LoggedSteps, records: Records, queries: Queries) -> bool:
         world, size = self.world, self.world.observation_dim
@@ -121,8 +130,12 @@ class Replay:
         usual: Tensor,
         episodes: np.ndarray,
         generator: np.random.Generator,
+        frames: Table,
     ) -> Floats:
-        """[2, episodes]. One that the logs cut off is cut at the same step; any other goes on to its end."""
+        """[2, episodes]. One that the logs cut off is cut at the same step; any other goes on to its end.
+
+        The states that are reached are written over the logged `frames` [rows, columns].
+        """
         world, schema = self.world, self.world.schema
         states_of, terminated = torch.from_numpy(data.observations), torch.from_numpy(data.terminated)
         firsts, lasts = torch.from_numpy(data.offsets[episodes]), torch.from_numpy(data.last_rows[episodes])
@@ -136,6 +149,7 @@ class Replay:
             rows, actions = firsts[playing] + card.time, self.policy(states)
             is_logged, has_next = rows <= lasts[playing], rows < lasts[playing]
             rows = torch.minimum(rows, lasts[playing])
+            frames[rows[is_logged].numpy()] = states[is_logged, : frames.shape[1]].numpy()
             # A draw below the chance of ending ends the episode. The log tells on which side it fell.
             draws, chances = uniform(rows.shape, generator, rows.device), logged.ending_chances[rows]
             known = torch.where(terminated[rows], draws * chances, chances + draws * (1 - chances))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from pdmbrl.privacy.units import Indices
 from pdmbrl.world.records import Records
 
 Table = NDArray[np.float32]
+Number = TypeVar("Number", np.float32, np.int64)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Steps:
     def _episode_groups(self) -> list[Indices]:
         return _by_size(self.records.data.offsets)
 
-    def following(self, values: Table) -> Table:
+    def following(self, values: NDArray[Number]) -> NDArray[Number]:
         """[rows, ...]: each step's next value. That of an episode's last step is its own."""
         following = np.roll(values, -1, 0)
         lasts = self.records.data.last_rows

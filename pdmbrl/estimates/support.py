@@ -1,35 +1,58 @@
-"""Amounts that a policy gives and the logs never do, as where those who acted kept to a cap."""
+"""Values that a policy gives or reaches and the logs hardly show, from their noised histograms side by side."""
 
 import math
 
 import numpy as np
 
-from pdmbrl.estimates.features import Decisions
 from pdmbrl.estimates.queries import Queries
-from pdmbrl.estimates.steps import Steps
+from pdmbrl.estimates.steps import Steps, Table
+from pdmbrl.privacy.statistics import Floats
 
 _BINS = 32
-# Amounts that the policy gives this many times as often as the logs, which hardly show them, are outside.
-_RATIO = 5.0
+# Between two bins that the logs show, a value is outside if both are further than this.
+_WIDEST_GAP = 5
+# The logs speak for a policy that has some values up to this many times as often as they do.
+_RATIO, _TAIL_RATIO, _NEAR = 5.0, 10.0, 3
 
 
-def outside_share(decisions: Decisions, steps: Steps, queries: Queries) -> float:
-    """The noised share of the policy's steps with an amount above or below all that the logs clearly show."""
-    amounts = np.hstack([decisions.logged.amounts, decisions.own.amounts])
-    if not (slots := amounts.shape[1]):
+def outside_share(logged: Table, own: Table, steps: Steps, queries: Queries) -> float:
+    """The share of the steps with an amount outside all that the logs clearly show, as past a cap.
+
+    logged, own: [rows, columns], from -1 to 1. The worst column counts.
+    """
+    if not logged.shape[1]:
         return 0.0
-    units = steps.records.row_units
-    bins = (np.nan_to_num(amounts + 1) * _BINS / 2).astype(np.int64).clip(0, _BINS - 1) + _BINS * np.arange(
-        slots
-    )
+    (table, noise), shares, every = _histograms(logged, own, steps, queries), [0.0], np.arange(_BINS)
+    for usual, reached in table:
+        if len(shown := np.flatnonzero(usual > 2.5 * noise)):
+            is_outside = (every < shown[0]) | (every > shown[-1])
+            is_outside |= np.abs(every[:, None] - shown).min(1) > _WIDEST_GAP
+            is_outside &= reached > 2.5 * noise
+            shares.append(reached[is_outside].sum() - _RATIO * max(usual[is_outside].sum(), 0.0))
+    return min(max(shares), 1.0)
+
+
+def tail_share(logged: Table, own: Table, steps: Steps, queries: Queries) -> float:
+    """The share of the steps that lie in a tail of the logged values, past what that tail speaks for."""
+    if not logged.shape[1]:
+        return 0.0
+    (table, noise), shares = _histograms(logged, own, steps, queries), [0.0]
+    for usual, reached in (*table, *table[..., ::-1]):
+        # A tail thins quickly, so its first few bins stand for it, with less noise than all of them.
+        near = np.convolve(usual, np.ones(_NEAR))[: len(usual)].clip(min=0) + 0.5 * math.sqrt(_NEAR) * noise
+        whole = usual.cumsum() - 2 * noise * np.sqrt(np.arange(1, _BINS + 1))
+        surplus = (reached * (reached > 2 * noise)).cumsum() - _TAIL_RATIO * np.maximum(near, whole)
+        shares.append(surplus.max())
+    return min(max(shares), 1.0)
+
+
+def _histograms(logged: Table, own: Table, steps: Steps, queries: Queries) -> tuple[Floats, float]:
+    """Noised shares of the steps [columns, 2, bins], logged and then own, and the noise on each."""
+    units, slots = steps.records.row_units, 2 * logged.shape[1]
+    bins = ((np.nan_to_num(np.hstack([logged, own])).clip(-1, 0.999) + 1) * _BINS / 2).astype(np.int64)
     votes = np.repeat(1 / np.bincount(units)[units], slots)[:, None]
     bound = math.sqrt(slots * (0.3 + 0.7 / steps.rows))
-    table = queries.tally("support", np.repeat(units, slots), bins.ravel(), votes, slots * _BINS, bound)
-    noise, shares = queries.tally_noise("support", bound), [0.0]
-    for logged, own in table.reshape(2, -1, _BINS).swapaxes(0, 1):
-        if not len(shown := np.flatnonzero(logged > 2.5 * noise)):
-            continue
-        is_outside = ((np.arange(_BINS) < shown[0]) | (np.arange(_BINS) > shown[-1])) & (own > 2.5 * noise)
-        surplus = own[is_outside].sum() - _RATIO * max(logged[is_outside].sum(), 0.0)
-        shares.append(surplus / max(own.sum(), queries.count / 2))
-    return min(max(shares), 1.0)
+    places = (bins + _BINS * np.arange(slots)).ravel()
+    table = queries.tally("support", np.repeat(units, slots), places, votes, slots * _BINS, bound)
+    total = max(float(table.sum()) / slots, queries.count / 2)
+    return table.reshape(2, -1, _BINS).swapaxes(0, 1) / total, queries.tally_noise("support", bound) / total

@@ -33,16 +33,23 @@ class Tails:
 
 
 def measure_tails(
-    values: Floats, weights: Floats, guesses: Floats, queries: Queries, name: str, per_octave: float = 0.12
+    values: Floats,
+    weights: Floats,
+    guesses: Floats,
+    queries: Queries,
+    name: str,
+    per_octave: float = 0.12,
+    bound: float | None = None,
 ) -> Tails:
     """Of `values` [units, columns]. A column's share of the budget is the square of its weight.
 
-    `guesses` [columns] are public or noised, and stand for the edges where nothing is seen.
+    `guesses` [columns] are public or noised, and stand for the edges where nothing is seen. A value of 0
+    casts no vote, so the votes' `bound` may be less than the weights' norm.
     """
     (units, columns), octaves = values.shape, np.arange(len(_EDGES))
     places = np.searchsorted(_EDGES, np.nan_to_num(np.abs(values))).clip(max=len(_EDGES) - 1)
-    bins, bound = (places + len(_EDGES) * np.arange(columns)).ravel(), float(np.linalg.norm(weights))
-    voters, votes = np.repeat(np.arange(units), columns), np.tile(weights, units)[:, None]
+    bins, bound = (places + len(_EDGES) * np.arange(columns)).ravel(), bound or float(np.linalg.norm(weights))
+    voters, votes = np.repeat(np.arange(units), columns), (weights * (places > 0)).reshape(-1, 1)
     tally = queries.tally(name, voters, bins, votes, columns * len(_EDGES), bound)
     counts = tally.reshape(columns, -1) / weights[:, None]
     noise = queries.tally_noise(name, bound) / weights[:, None]

@@ -30,8 +30,9 @@ class Weights:
     """Sensitive, and each [rows, ...]."""
 
     values: Table
+    variances: Table
     tops: Table
-    """About the largest that a weight would be in that state."""
+    """The weights' variance in that state, and about the largest that one would be."""
     beyond: Table
     """From 0 to 1: how much of the policy's action the logs do not show."""
     logged: Table
@@ -52,6 +53,7 @@ def measure_weights(
         parts.append(_of_choices(decisions, chances, propensities, steps, queries))
     return Weights(
         reduce(np.multiply, (part.values for part in parts)),
+        reduce(np.multiply, (1 + part.variances for part in parts)) - 1,
         reduce(np.multiply, (part.tops for part in parts)),
         1 - reduce(np.multiply, (1 - part.beyond for part in parts)),
         np.hstack([part.logged for part in parts]),
@@ -127,6 +129,7 @@ def _of_choices(
     values = matches * tops if propensities is None else matches / propensities
     return Weights(
         values,
+        tops - 1,
         tops,
         np.maximum(1 - chance / least, 0.0),
         taken,
@@ -158,7 +161,7 @@ def _of_amounts(decisions: Decisions, usual: Table, features: Features, queries:
         (variances > LARGEST_VARIANCE).astype(np.float32),
         np.minimum(variances, LARGEST_VARIANCE),
     )
-    return Weights(1 + (taken * own).sum(1), 1 + 2 * np.sqrt(variances), beyond, taken, own, usual)
+    return Weights(1 + (taken * own).sum(1), variances, 1 + 2 * np.sqrt(variances), beyond, taken, own, usual)
 
 
 def _residual_shape(

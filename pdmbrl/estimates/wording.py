@@ -1,6 +1,6 @@
 """Why a verdict is what it is, and what it assumes, in one plain sentence each. Every figure is noised."""
 
-from pdmbrl.estimates.findings import FURTHEST_STATE, Doubt, Finding
+from pdmbrl.estimates.findings import Doubt, Finding
 from pdmbrl.estimates.horizon import BINS
 from pdmbrl.estimates.logged import Logged, ReturnRange
 from pdmbrl.models.judgement import Basis
@@ -17,8 +17,9 @@ _DOUBTS: dict[Doubt, str] = {
     "bounds them. Give return_range, more units or more epsilon.",
     "actions": "These logs cannot judge it: in {beyond:.0%} of steps it takes an action that they hardly "
     "ever show in such a state.",
-    "states": "These logs cannot judge it: its actions add up, and lead to states that lie over "
-    f"{FURTHEST_STATE:g} deviations from the logged ones.",
+    "no_weights": "There are too few units beside the privacy noise to fit how the logged actions were "
+    "chosen. Give more units, more epsilon, or columns.propensity.",
+    "states": "These logs cannot judge it: its actions add up, and lead to states that they hardly show.",
     "strays": "These logs cannot judge it: played in the run's world model, it spends {beyond:.0%} of its "
     "steps in states or actions that they hardly show.",
     "memory": "A check that follows each episode's whole course points the other way, so a row does not "
@@ -48,7 +49,7 @@ def _horizon(logs: Logged) -> str:
     if horizon.longest == 1:
         return "A return is that of one decision."
     if horizon.limit is None:
-        return f"A return is that of a whole episode, which lasts about {logs.steps.length:.3g} steps."
+        return f"A return is that of a whole episode, which lasts about {logs.steps.length:,.0f} steps."
     steps = f"{horizon.limit:,} steps{' or so' * (horizon.longest > BINS)}"
     sentence = f"A return covers an episode's first {steps}, and says nothing of later ones"
     if not horizon.cut_short:
@@ -75,8 +76,8 @@ def assumptions(finding: Finding, logs: Logged, stated: ReturnRange | None, is_c
     elif logs.mean.clipping < float("inf"):
         reach, units = (float(f"{value:.2g}") for value in (logs.reach, 1 / logs.hidden))
         found.append(
-            f"No return lies more than {reach:,g} from the mean: a larger outcome that befalls fewer than "
-            f"1 unit in {units:,.0f} would have been missed."
+            f"Rare outcomes are no larger than the logs show: a return over {reach:,g} from the mean that "
+            f"befalls fewer than 1 logged unit in {units:,.0f} would have been missed."
         )
     return [*found, "Future units are like these, and the policy's actions are taken as it gives them."]
 
@@ -94,12 +95,12 @@ def _of_the_basis(finding: Finding, has_steps: bool, is_continuous: bool) -> lis
             "A row holds all that matters for the next, and the logs' own outcomes did not gainsay that.",
         ]
     if finding.basis == "weights":
-        found.append("The actions varied by chance about as a smooth fit on the columns says.")
+        found.append("The actions varied by chance about as a fit on the columns and their pairs says.")
     if is_continuous:
         found.append("Between the logged amounts and the policy's, the outcome follows a smooth curve.")
     if has_steps:
         found.append(
-            "Each action changes what later ones gain about as much under the policy as in the logs."
+            "Nothing that the columns leave out builds up under the policy far past what it did in the logs."
         )
     if finding.ahead:
         found.append(f"An action has no effect after {finding.ahead:,} steps; the logs showed none.")

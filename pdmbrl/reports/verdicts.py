@@ -30,10 +30,11 @@ def estimate_findings(stated: StatedEstimate) -> str:
 def level_of(stated: StatedEstimate) -> str:
     together = f", those of all {len(stated.runs)} runs together" if len(stated.runs) > 1 else ""
     source = " The units were set aside from the run's own data." * stated.set_aside
-    allowance = ", and an allowance for what is fitted, which is no proven bound"
+    is_fitted = any(each.gain is not None and each.model_error > 0 for each in stated.runs)
+    allowance = ", and an allowance for what is fitted, which is no proven bound" * is_fitted
     return (
         f"The intervals are meant to hold {100 * stated.level:g}% of the time{together}. They cover sampling "
-        f"and the privacy noise{allowance * any(each.model_error > 0 for each in stated.runs)}.{source}"
+        f"and the privacy noise{allowance}.{source}"
     )
 
 
@@ -64,7 +65,7 @@ def intervals_of(judgement: Judgement) -> dict[str, list[str]]:
         "gain": (judgement.gain, judgement.gain_low, judgement.gain_high),
     }
     return {
-        name: [f"{value:,.{digits}f}" for value in row]
+        name: [f"{value:z,.{digits}f}" for value in row]
         for name, row in rows.items()
         if all(value is not None and math.isfinite(value) for value in row)
     }

@@ -206,3 +206,33 @@ def test_the_range_of_a_run_is_kept_for_its_estimates(tmp_path, capsys):
     assert main(["train", *keys, "return_range=[0,4]", f"out={tmp_path / 'run'}"]) == 0
     assert main(["estimate", f"run={tmp_path / 'run'}"]) == 0
     assert capsys.readouterr().out.count("Every return lies from 0 to 4") == 2
+
+
+def test_a_level_that_the_logs_keep_under_a_cap_is_not_passed(always, judged):
+    """Each action pays, and those who acted stopped at a level of 4. The policy goes on to 8."""
+    table, rng = rows(3000, 8)
+    level, actions = np.zeros((3000, 9)), np.zeros((3000, 8), int)
+    for step in range(8):
+        actions[:, step] = rng.random(3000) < np.where(level[:, step] < 3, 0.6, 0.05)
+        level[:, step + 1] = level[:, step] + actions[:, step] * rng.uniform(0.8, 1.2, 3000)
+    table = table.assign(obs=level[:, :-1].ravel() / 4 - 0.5, action=actions.ravel(), reward=actions.ravel())
+    found = judged(always, table)
+    assert (found.verdict, found.estimate) == ("undecided", None)
+
+
+def test_a_rule_with_thresholds_does_not_pass_for_an_effect(always, judged):
+    """The action mostly goes to a band of the observation, which pays 2 anyway. It costs 0.1."""
+    table, rng = rows(12_000, 1)
+    is_in_band = table.obs.between(0.2, 0.6)
+    action = rng.random(len(table)) < np.where(is_in_band, 0.85, 0.15)
+    found = judged(
+        always,
+        table.assign(action=1 * action, reward=2 * is_in_band - 0.1 * action + rng.normal(size=len(table))),
+    )
+    assert found.gain_low < -0.1 * (1 - action.mean()) < found.gain_high
+
+
+def test_too_few_units_to_fit_the_behaviour_give_no_figure_without_propensities(always, judged):
+    table = trial(900, lambda action, rng: action + rng.normal(0, 0.3, len(action))).assign(p=0.5)
+    assert judged(always, table, 1.2).estimate is None
+    assert judged(always, table, 1.2, columns={"propensity": "p"}).verdict == "better"
