@@ -27,8 +27,12 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.privacy.statistics import Floats
 
+# The other scores are in the reward's units.
+UNITLESS = ("shortfall", "distance", "cutting")
 # The rewards of a long episode are taken in two parts: those of the next quarter of it, and the rest.
 _FEWEST_AHEAD, _SHARE_AHEAD = 20, 0.25
+# The distant part's weight in the fit of the values.
+_OF_THE_DISTANT = 0.3
 # Of a step of the behaviour's fit, in its bounds. That is reached at about 1,500 units over epsilon.
 _NOISIEST_FIT = 0.04
 
@@ -43,8 +47,7 @@ class Weighed:
         interplay: what it changes in the later actions' fitted effects.
         distance: how far the policy moves the mean state, in deviations of the logged ones.
         tilt: how the gains that those effects miss change with each deviation that way.
-        memory: what it changes in the later gains besides the fitted effects, by the whole of each episode's
-        past.
+        memory: what it changes in the later gains besides the fitted effects, by the whole past.
     The others are checks:
         stakes: the fitted effects' sizes, whether they gain or lose.
         balance: what the fitted values took off, which exact weights would make 0.
@@ -67,57 +70,72 @@ class Weighed:
 def weigh(
     logs: Logged, blanks: Table, policy: Policy, prior: BehaviourPrior | None, queries: Queries
 ) -> Weighed:
-    steps, horizon, data = logs.steps, logs.horizon, logs.steps.records.data
-    decisions, is_outcome = Decisions.of(data, policy, prior), data.outcome is not None
-    usual, rewards = logs.mean.value / logs.spread, (logs.rewards / logs.spread).astype(np.float32)
-    surprises = (rewards - usual * (not is_outcome) / steps.length) * math.sqrt(steps.length)
+    """`blanks` [rows, observations] are 1 where a value was not logged."""
+    steps, data = logs.steps, logs.steps.records.data
+    decisions, is_exact = Decisions.of(data, policy, prior), data.propensities is not None
+    usual_reward = logs.mean.value / steps.length * (data.outcome is None)
+    surprises = ((logs.rewards - usual_reward) * math.sqrt(steps.length) / logs.spread).astype(np.float32)
     features = measure_features(decisions, blanks[:, policy.observations.numbers], surprises, steps, queries)
     weights = measure_weights(decisions, features, policy.schema, data.propensities, queries)
     beyond, large_weight = _reach_of(weights, steps, queries)
-    surplus = weights.values - 1
+    beyond = max(beyond, outside_share(decisions.logged.amounts, decisions.own.amounts, steps, queries))
 
-    ahead = max(_FEWEST_AHEAD, round(_SHARE_AHEAD * steps.longest))
-    ahead = steps.longest if is_outcome or ahead > steps.longest / 2 else ahead
-    window = ahead if ahead < steps.longest else None
-    left, whole = np.maximum(steps.longest - steps.times, 0), rewards + steps.sums_after(rewards)
-    near = rewards + steps.sums_after(rewards, window) if window else whole
-    shares = [1.0] if is_outcome else [np.minimum(left, ahead) / steps.longest]
-    sums = [near - usual * shares[0]]
-    sums += [0.3 * (whole - near - usual * np.maximum(left - ahead, 0) / steps.longest)] if window else []
-    targets = np.column_stack(sums).astype(np.float32)
-    inputs = features.for_values(weights.usual)
-    values = _values(targets, inputs, features, queries, "values")
-    if decisions.cells is not None:
-        cells, residuals = decisions.cells, (targets - values)[:, None]
+    window, inputs = _window(steps), features.for_values(weights.usual)
+    returns = _returns_to_go(logs, window)
+    values = _values(returns, inputs, features, queries, "values")
+    if (cells := decisions.cells) is not None:
+        residuals = (returns - values)[:, None]
         values += cell_means(steps, cells[:, None], residuals, decisions.cell_count, queries, "cells")[cells]
-    advantages = targets - values
+    advantages = returns - values
     by_rules = missed_values(advantages[:, 0], decisions, weights, steps, queries)
     effects, missed = _effects(advantages[:, 0] - by_rules, weights, features, queries)
 
-    in_spreads = {"gain": effects + missed, "stakes": np.abs(effects)}
-    in_spreads |= {"distant": surplus * advantages[:, 1] / 0.3} if window else {}
-    in_spreads |= (
-        {"balance": surplus * values[:, 0], "misfit": surplus * by_rules} if data.propensities is None else {}
-    )
-    by_row = {"shortfall": -surplus / steps.length} if data.propensities is not None else {}
+    surplus = weights.values - 1
+    terms = {"gain": effects + missed, "stakes": np.abs(effects)}
+    if window:
+        terms["distant"] = surplus * advantages[:, 1] / _OF_THE_DISTANT
+    if is_exact:
+        terms["shortfall"] = -surplus / steps.length
+    else:
+        terms |= {"balance": surplus * values[:, 0], "misfit": surplus * by_rules}
     if steps.longest > 1:
         places = _places(surplus, large_weight, features, queries)
         later_effects, later_places = _later(effects, places, window, inputs, features, queries)
-        in_spreads |= {"interplay": surplus * later_effects, "memory": steps.sums_before(surplus) * missed}
-        in_spreads["tilt"] = places * missed * (steps.times > 0)
-        by_row["distance"] = surplus * later_places / steps.length
-    if horizon.cut_short:
-        is_cut = ~data.terminated[data.last_rows] & (data.lengths < (horizon.limit or 0))
-        by_row["cutting"] = surplus * np.repeat(is_cut - horizon.cut_short, data.lengths)
-    by_row = {name: logs.spread * rows.astype(np.float64) for name, rows in in_spreads.items()} | by_row
+        terms |= {
+            "interplay": surplus * later_effects,
+            "distance": surplus * later_places / steps.length,
+            "tilt": places * missed * (steps.times > 0),
+            "memory": steps.sums_before(surplus) * missed,
+        }
+    if cut_short := logs.horizon.cut_short:
+        is_cut = ~data.terminated[data.last_rows] & (data.lengths < (logs.horizon.limit or 0))
+        terms["cutting"] = surplus * np.repeat(is_cut - cut_short, data.lengths)
     scores = {
-        name: np.add.reduceat(rows, data.offsets[:-1], dtype=np.float64) for name, rows in by_row.items()
+        name: np.add.reduceat(rows, data.offsets[:-1], dtype=np.float64)
+        * (1 if name in UNITLESS else logs.spread)
+        for name, rows in terms.items()
     }
-    beyond = max(beyond, outside_share(decisions.logged.amounts, decisions.own.amounts, steps, queries))
-    is_fitted = data.propensities is not None or queries.mean_noise("behaviour", 1.0) < _NOISIEST_FIT
-    return Weighed(
-        scores, window, beyond, drifted_share(policy, decisions, features, queries), large_weight, is_fitted
-    )
+    drifted = drifted_share(policy, decisions, features, queries)
+    has_weights = is_exact or queries.mean_noise("behaviour", 1.0) < _NOISIEST_FIT
+    return Weighed(scores, window, beyond, drifted, large_weight, has_weights)
+
+
+def _window(steps: Steps) -> int | None:
+    """The steps whose rewards are near. None where they all are, as the way to an outcome is."""
+    ahead = max(_FEWEST_AHEAD, round(_SHARE_AHEAD * steps.longest))
+    return ahead if steps.records.data.outcome is None and ahead <= steps.longest / 2 else None
+
+
+def _returns_to_go(logs: Logged, window: int | None) -> Table:
+    """[rows, 1] or, with a `window`, the near and the distant part. In spreads, and less what is usual."""
+    steps, usual = logs.steps, logs.mean.value / logs.spread
+    rewards = (logs.rewards / logs.spread).astype(np.float32)
+    whole, left = rewards + steps.sums_after(rewards), np.maximum(1 - steps.times / steps.longest, 0)
+    parts = [whole - usual * (left if steps.records.data.outcome is None else 1.0)]
+    if window:
+        near = rewards + steps.sums_after(rewards, window) - usual * np.minimum(left, window / steps.longest)
+        parts = [near, _OF_THE_DISTANT * (parts[0] - near)]
+    return np.column_stack(parts).astype(np.float32)
 
 
 def _reach_of(weights: Weights, steps: Steps, queries: Queries) -> tuple[float, float]:
@@ -131,7 +149,7 @@ def _reach_of(weights: Weights, steps: Steps, queries: Queries) -> tuple[float, 
 
 
 def _values(sums: Table, inputs: Inputs, features: Features, queries: Queries, name: str) -> Table:
-    """A fit of `sums` [rows, columns] over later steps, of about unit size, from what was known at each step."""
+    """A fit of `sums` [rows, columns] of about unit size, from what was known at each step."""
     rates, bound = np.full(sums.shape[1], 0.5), 1.5 * features.bound()
     coefficients = inputs.descend(
         lambda outputs: sums - outputs, rates, 0.45, VALUE_ROUNDS, bound, queries, name
@@ -172,7 +190,7 @@ def _places(surplus: Table, large_weight: float, features: Features, queries: Qu
 def _later(
     effects: Table, places: Table, window: int | None, inputs: Inputs, features: Features, queries: Queries
 ) -> tuple[Table, Table]:
-    """Each [rows]: the sums of `effects` and of `places` over the later steps, less what was to be expected."""
+    """Each [rows]: the later steps' sums of `effects` and of `places`, less what was expected."""
     steps = inputs.steps
     size = float(usual_sizes(steps, effects[:, None], queries, "interplay")[0])
     scale = (window or steps.length) / 2

@@ -27,7 +27,7 @@ def steered_numbers(policy: Policy) -> list[int]:
 
 
 def share_outside(policy: Policy, frames: Table, steps: Steps, queries: Queries) -> float:
-    """The noised share of the steps whose `frames` [rows, columns] under the policy lie outside the logged."""
+    """The noised share of the policy's `frames` [rows, columns] that lie outside the logged ones."""
     logged = steps.records.data.observations[:, : policy.observation_dim]
     usual, own = (_standardised(policy, each) / np.float32(_RANGE) for each in (logged, frames))
     return tail_share(usual, own, steps, queries)

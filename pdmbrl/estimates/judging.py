@@ -8,7 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from pdmbrl.estimates import findings, wording
-from pdmbrl.estimates.doubly_robust import weigh
+from pdmbrl.estimates.doubly_robust import UNITLESS, weigh
 from pdmbrl.estimates.findings import Finding
 from pdmbrl.estimates.logged import Logged, ReturnRange, measure_logs
 from pdmbrl.estimates.queries import Queries
@@ -25,8 +25,6 @@ from pdmbrl.world.returns import step_rewards
 
 # Each score's part of the last two queries, beside 0.25 for a check.
 _WEIGHTS = {"gain": 1.0, "interplay": 0.35, "tilt": 0.4, "replayed": 0.6, "stakes": 0.15}
-# These have no unit.
-_SHARES = ("shortfall", "distance", "cutting", "strayed")
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ def _finding(
         scores = scores | replayed
     values = logs.episodes.by_unit(np.column_stack(list(scores.values())))
     weights = np.array([_WEIGHTS.get(name, 0.25) for name in scores])
-    guesses = np.array([1.0 if name in _SHARES else logs.edge for name in scores])
+    guesses = np.array([1.0 if name in (*UNITLESS, "strayed") else logs.edge for name in scores])
     tails = measure_tails(values, weights, guesses, queries, "gain_tail")
     bounds = 1.3 * tails.edges
     # Where large returns are rare, too few of them meet a large weight to show in the tail.
@@ -106,7 +104,7 @@ def _judgement(
     logged, gain, horizon, stated = logs.mean, finding.gain, logs.horizon, yardstick.return_range
     margin = quantile * logged.error + logged.clipping
     logged_ends, gain_ends = [logged.value - margin, logged.value + margin], list(finding.interval(quantile))
-    # The two errors share their sampling, by an amount that is not measured.
+    # The two errors share their sampling, by an amount that is not measured, so they nearly add.
     ends = [logged.value + end + side * 0.8 * margin for end, side in zip(gain_ends, (-1, 1), strict=True)]
     if horizon.cut_short and not horizon.shows_ends:
         # The short episodes may have ended unmarked, and then the logs are whole as they stand.

@@ -43,7 +43,7 @@ class Inputs:
         return [self.features[rows].swapaxes(1, 2) for rows in self.steps.unit_groups]
 
     def moments(self, others: Table, bound: float, queries: Queries, name: str) -> Moments:
-        """Of its products with `others` [rows, b]. `bound` is for a unit's sum, over an average unit's rows."""
+        """Of its products with `others` [rows, b]. `bound` is a unit's, over an average unit's rows."""
         rows = self.steps.rows
         norm = bound * rows * math.hypot(1, _GAUGE)
         answer, noise = (

@@ -38,7 +38,7 @@ _USUAL_SPREADS, _REWARD_MEMORY = 2.5, 40
 
 
 def foresees_steps(world: WorldModel) -> bool:
-    """Whether its own run found that the model sees what an action does, to numbers that make up the state."""
+    """Whether the state is made of numbers, and its run found that the model sees what actions do."""
     if world.dynamics is None or world.schema.outcome:
         return False
     if any(not column.external for column in world.schema.categories.values()):

@@ -1,4 +1,4 @@
-"""Values that a policy gives or reaches and the logs hardly show, from their noised histograms side by side."""
+"""Values that a policy gives or reaches and the logs hardly show, by their noised histograms."""
 
 import math
 

@@ -63,7 +63,7 @@ def measure_weights(
 
 
 def _behaviour(decisions: Decisions, features: Features, sizes: list[int], queries: Queries) -> list[Table]:
-    """The mean continuous actions, and then the chances in each group of discrete ones. Each is [rows, ...]."""
+    """Each [rows, ...]: the mean amounts, and then the chances in each group of discrete actions."""
     logged, inputs = decisions.logged, features.history
     continuous = logged.amounts.shape[1]
     taken = np.hstack([logged.amounts, *map(_one_hot, logged.choices.T, sizes)])

@@ -1,4 +1,4 @@
-"""Estimates that e8c2dc2 finished or planned. Its verdicts stand as they were given, with their assumptions."""
+"""Estimates that e8c2dc2 finished or planned. Its verdicts stand as they were given."""
 
 import math
 from collections.abc import Sequence
