@@ -49,6 +49,8 @@ class Finding:
     """The steps after which an action is taken to have no effect."""
     doubt: Doubt | None = None
     also: tuple[float, ...] = ()
+    slopes_down: bool = False
+    """Whether the real returns clearly fall after the policy's actions, whatever states it reaches."""
 
     @property
     def has_figure(self) -> bool:
@@ -92,12 +94,13 @@ def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> F
     is_exact, beyond = "shortfall" in found, weighed.beyond
     if shortfall.value > _CLEAR * shortfall.error:
         beyond = min(max(beyond, shortfall.value), 1.0)
+    balance, misfit = (found.get(name, _NONE).clear_size for name in ("balance", "misfit"))
+    of_the_fits = math.hypot(_OF_THE_BALANCE * balance, misfit)
     share = _OF_THE_GAIN * math.sqrt(math.sqrt(logs.steps.length) - is_exact)
     allowance = math.hypot(
         share * max(abs(value), 1.5 * found["stakes"].clear_size),
         _OF_A_CORRECTION * second.clear_size,
-        _OF_THE_BALANCE * found.get("balance", _NONE).clear_size,
-        found.get("misfit", _NONE).clear_size,
+        of_the_fits,
         weighed.drifted * logs.fall,
         beyond * math.hypot(logs.spread, 2 * value),
     )
@@ -108,6 +111,7 @@ def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> F
         max(beyond, weighed.drifted),
         logs.steps.longest > 1,
         None if counts_distant else weighed.ahead,
+        slopes_down=first.value < -_CLEAR * math.hypot(first.error, of_the_fits),
     )
     doubts: dict[Doubt, bool] = {
         "few_units": not (logs.is_enough and math.isfinite(near.clipping)),
@@ -148,7 +152,7 @@ def with_replay(
     `outside` is the share of the replayed states that lie outside the logged ones.
     """
     strayed = min(max(found["strayed"].value, outside), 1.0)
-    if logged.doubt in ("few_units", "unseen_rewards") or (
+    if logged.doubt in ("few_units", "unseen_rewards", "no_weights", "memory") or (
         logged.doubt == "actions" and logged.beyond > _MOST_STRAYED
     ):
         return logged
@@ -160,4 +164,6 @@ def with_replay(
     (low, high), (least, most) = replayed.interval(quantile), logged.interval(quantile)
     if low > most or high < least:
         return replace(logged, doubt="disagreement", also=(*logged.also, 0.0, low, high))
+    if low > 0 and logged.slopes_down:
+        return replace(replayed, doubt="disagreement", also=(0.0,))
     return replayed if high - low < most - least else logged

@@ -75,8 +75,10 @@ def _finding(
 ) -> Finding:
     weighed = weigh(logs, blanks, case.policy, case.prior, queries)
     scores, outside = weighed.scores, 0.0
-    # A model takes the rows for all that matters, and logged propensities may well say otherwise.
-    if case.replay and logs.steps.longest > 1 and not (logs.horizon.cut_short or "shortfall" in scores):
+    # A model takes the rows for all that matters, and an outcome or logged propensities may well say
+    # otherwise.
+    is_plain = logs.steps.records.data.outcome is None and "shortfall" not in scores
+    if case.replay and is_plain and logs.steps.longest > 1 and not logs.horizon.cut_short:
         replayed, outside = case.replay.scores(logs, queries)
         scores = scores | replayed
     values = logs.episodes.by_unit(np.column_stack(list(scores.values())))

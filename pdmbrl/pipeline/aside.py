@@ -39,6 +39,11 @@ def units_aside(
             f"{data.source} has no rewards to judge a policy by. Leave out estimate, or give a "
             "reward_formula."
         )
+    if (config.reward_formula or own.reward_fn) and data.step_rewards and data.outcome is not None:
+        raise UserError(
+            f"{data.source} has rewards beside its outcome, which an estimate would replace by the given "
+            "reward. Set columns.reward=none."
+        )
     own.check_for_records(dataset.spaces)
     refuse_densities(data, dataset.spaces.schema)
     coins = Coins.toss(config.estimate_share, Randomness(config.privacy.noise_seed))

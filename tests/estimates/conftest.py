@@ -11,7 +11,7 @@ def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
     for seed in (0, 1):
         write_rows(folder / f"customers-{seed}.csv", customer_rows(2500, seed))
-        write_rows(folder / f"tanks-{seed}.csv", tank_rows(300, 24, seed))
+        write_rows(folder / f"tanks-{seed}.csv", tank_rows((300, 900)[seed], 24, seed))
         write_rows(folder / f"few-{seed}.csv", customer_rows(150, seed + 2))
     return folder
 

@@ -1,13 +1,16 @@
 """Estimates beside the returns that the made-up rules really give."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 import pdmbrl
+from pdmbrl.estimates.findings import Finding, with_replay
 from pdmbrl.estimates.logged import measure_logs
+from pdmbrl.estimates.means import Mean
 from pdmbrl.estimates.queries import Queries, requests
 from pdmbrl.migrations.estimates import noise_multipliers
 from pdmbrl.privacy.budget import Budget
@@ -22,7 +25,7 @@ from tests.tiny_runs import TINY_POLICY, run_train
 
 # Under another home these runs are a stranger's, so their keys are not taken up.
 TANKS = {"episode": "tank", "step": "time"}
-PRIVACY = pdmbrl.TrainPrivacyConfig(epsilon=3, noise_seed=1)
+PRIVACY = pdmbrl.TrainPrivacyConfig(epsilon=8, noise_seed=1)
 
 
 def judged(runs, dataset, out, **keys):
@@ -59,7 +62,7 @@ def test_discrete_policies_are_judged_together(customers_run, logs, tmp_path):
     for run, found in zip(runs[:2], (good, same), strict=True):
         assert found.low < renewals(run) < found.high
         assert found.logged_low < logged < found.logged_high
-    assert same.gain_high - same.gain_low < 0.6
+    assert same.gain_high - same.gain_low < 0.4
     assert unseen.beyond_logs > 0.5 > good.beyond_logs
     assert (unseen.estimate, unseen.gain, unseen.high) == (None, None, np.inf)
     assert "These logs cannot judge it" in " ".join(result.statement.split())
@@ -78,7 +81,7 @@ def tank_return(run):
 
 def test_a_replay_holds_the_return_of_a_policy_that_does_little(tanks_run, logs, tmp_path):
     result = judged(tanks_run, logs / "tanks-1.csv", tmp_path / "out", columns=TANKS)
-    logged = -sum(abs(row[2] - 5) for row in tank_rows(300, 24, 1)[1:]) / 300
+    logged = -sum(abs(row[2] - 5) for row in tank_rows(900, 24, 1)[1:]) / 900
     assert (result.runs[0].estimator, result.verdict) == ("replay", "worse")
     assert result.low < tank_return(tanks_run) < result.high
     assert result.logged == pytest.approx(logged, rel=0.15)
@@ -86,7 +89,7 @@ def test_a_replay_holds_the_return_of_a_policy_that_does_little(tanks_run, logs,
 
 def test_the_order_of_a_files_columns_changes_nothing(tanks_run, logs, tmp_path):
     usual = judged(tanks_run, logs / "tanks-1.csv", tmp_path / "usual", columns=TANKS)
-    turned = write_rows(tmp_path / "turned.csv", [row[::-1] for row in tank_rows(300, 24, 1)])
+    turned = write_rows(tmp_path / "turned.csv", [row[::-1] for row in tank_rows(900, 24, 1)])
     assert (
         judged(tanks_run, turned, tmp_path / "turned", columns=TANKS | {"obs": "inflow,hour,level"}).runs
         == usual.runs
@@ -112,7 +115,7 @@ def test_a_column_that_the_user_names_comes_before_the_runs_formula(tanks_run, l
     (found,) = judged(
         tanks_run, logs / "tanks-1.csv", tmp_path / "out", columns=TANKS | {"reward": "reward"}
     ).runs
-    assert found.logged == pytest.approx(sum(row[6] for row in tank_rows(300, 24, 1)[1:]) / 300, rel=0.05)
+    assert found.logged == pytest.approx(sum(row[6] for row in tank_rows(900, 24, 1)[1:]) / 900, rel=0.05)
 
 
 SCORES = {
@@ -149,3 +152,12 @@ def test_an_earlier_plan_is_spent_exactly():
         {"name": "estimate_means", "rounds": 1, "noise_multiplier": 5.0},
     ]
     assert noise_multipliers(events, [(3.0, 6), (1.0, 8)]) == pytest.approx([10.0, 20.0])
+
+
+def test_a_model_that_sees_a_gain_where_real_returns_fall_decides_nothing():
+    found = {"replayed": Mean(5.0, 0.1), "strayed": Mean(0.0, 0.01)}
+    no_figure = Finding("weights", Mean(-3.0, 0.1), 1.0, 0.0, True, doubt="states")
+    trusted, gainsaid = (
+        with_replay(replace(no_figure, slopes_down=falls), found, 5.0, 0.0, 1.645) for falls in (False, True)
+    )
+    assert trusted.interval(1.645)[0] > 0 >= gainsaid.interval(1.645)[0]

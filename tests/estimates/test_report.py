@@ -2,6 +2,7 @@ import html
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import pdmbrl
@@ -103,3 +104,16 @@ def test_the_cost_of_other_logs_is_also_given_for_someone_who_is_in_both(tiny_ru
     apart, both = map(float, re.findall(r"costs at most ε = (\d+(?:\.\d+)?)", page))
     assert apart == 8
     assert 12 < both < 13
+
+
+def test_an_estimate_of_a_smaller_unit_does_not_hide_what_the_run_costs_that_unit(tmp_path):
+    def logs(name, seed):
+        values = np.random.default_rng(seed).uniform(-1, 1, (400, 3)).round(3).tolist()
+        rows = [[f"{name}{row // 4}", f"{name}{row // 2}", *cells] for row, cells in enumerate(values)]
+        return write_rows(tmp_path / f"{name}.csv", [["user", "episode", "obs", "action", "reward"], *rows])
+
+    keys = (f"dataset={logs('a', 0)}", "action_low=-1", "action_high=1", "method=bc", "prior.rounds=3")
+    run = run_train(tmp_path / "run", *keys, "prior.sampling_rate=1").out
+    pdmbrl.estimate(pdmbrl.EstimateConfig(run, str(logs("b", 1)), columns={"user": "none"}))
+    epsilon, unit = re.search(r"costs at most ε = ([\d.]+) and δ = \S+ for ([\w ]+)", page_of(run)).groups()
+    assert (float(epsilon) > 2, unit) == (True, "one whole trajectory")

@@ -236,3 +236,11 @@ def test_too_few_units_to_fit_the_behaviour_give_no_figure_without_propensities(
     table = trial(900, lambda action, rng: action + rng.normal(0, 0.3, len(action))).assign(p=0.5)
     assert judged(always, table, 1.2).estimate is None
     assert judged(always, table, 1.2, columns={"propensity": "p"}).verdict == "better"
+
+
+def test_a_reward_that_an_estimate_could_not_use_is_refused_before_training(tmp_path):
+    table = trial(200, lambda action, rng: action).assign(won=1)
+    keys = {"columns": {"outcome": "won"}, "reward_formula": "obs", "action_values": {"action": [0, 1]}}
+    with pytest.raises(UserError, match=r"columns\.reward=none"):
+        pdmbrl.train(pdmbrl.TrainConfig(out=tmp_path / "run", estimate=True, **keys, **CLONE), data=table)
+    assert not (tmp_path / "run").exists()

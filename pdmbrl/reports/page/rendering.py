@@ -85,11 +85,14 @@ def _page_cost(run: Guarantee, estimates: list[FoundEstimate]) -> dict[str, Any]
     judged, both = compose_runs(parts, delta), compose_runs([run, *parts], delta)
     if both.unit is None:
         return None
+    # An epsilon for one kind of unit is not that for another, and only the joint total converts them.
+    is_alike = all(part.unit == run.unit for part in parts)
+    is_apart = all(each.stated.set_aside for each in estimates)
     return {
-        "epsilon": max(run.epsilon, judged.epsilon),
+        "epsilon": max(run.epsilon, judged.epsilon) if is_alike else both.epsilon,
         "delta": max(judged.delta, both.delta),
         "unit": statement.unit_in_words(both.unit),
-        "in_both": None if all(each.stated.set_aside for each in estimates) else both.epsilon,
+        "in_both": both.epsilon if is_alike and not is_apart else None,
     }
 
 
