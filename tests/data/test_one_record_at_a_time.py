@@ -58,8 +58,13 @@ def test_one_time_out_does_not_change_how_terminated_episodes_are_cut(tmp_path) 
     arrays["next_observations"] = np.roll(arrays["observations"], -1, 0)
     arrays["next_observations"][[5, 25]] += 1  # As where a logger dropped rows.
     without = {name: values[:60] for name, values in arrays.items()}
-    assert load_trajectories(write_npz(tmp_path / "a.npz", without)).lengths.tolist() == [20] * 3
-    assert load_trajectories(write_npz(tmp_path / "b.npz", arrays)).lengths.tolist() == [20] * 4
+    for path, episodes in (
+        (write_npz(tmp_path / "a.npz", without), 3),
+        (write_npz(tmp_path / "b.npz", arrays), 4),
+    ):
+        with pytest.raises(UserError, match="break off 2 times"):
+            load_trajectories(path)
+        assert load_trajectories(path, columns={"ends": "marks"}).lengths.tolist() == [20] * episodes
 
 
 def test_one_restart_does_not_change_how_other_owners_are_cut(tmp_path) -> None:

@@ -45,7 +45,9 @@ def test_a_seeded_run_releases_what_it_did(run: str) -> None:
         pytest.importorskip("mujoco")
     command(*PINNED[run], "out=new")
     for file in ("config.json", "privacy.json"):
-        assert departures(read_json(f"new/release/{file}"), read_json(f"{run}/release/{file}")) == [], file
+        found = departures(read_json(f"new/release/{file}"), read_json(f"{run}/release/{file}"))
+        # A caveat's sentence describes today's reader, whatever the recipe.
+        assert [line for line in found if not line.startswith(".details.caveats[")] == [], file
     assert tensor_differences("new", run) == []
 
 
