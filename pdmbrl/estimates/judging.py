@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -93,6 +93,10 @@ def _finding(
     found = dict(
         zip(scores, logs.episodes.means(values, bounds, tails.sizes, weights, queries, "gain"), strict=True)
     )
+    # For the same reason the scores' own spread says too little, and least when a loss has hidden.
+    # Each step's weight varies by about 1 or more, which gives a floor.
+    floor = rarity * math.sqrt(logs.steps.length) * logs.mean.error
+    found["gain"] = replace(found["gain"], error=max(found["gain"].error, floor))
     finding = findings.from_weights(found, weighed, logs)
     if "replayed" not in found:
         return finding
