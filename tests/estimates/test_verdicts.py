@@ -69,6 +69,19 @@ def test_a_rare_disaster_outweighs_a_usual_gain(always, judged):
     assert found.verdict != "better"
 
 
+def test_the_error_of_a_gain_covers_the_luck_of_rare_harms(always, judged):
+    """About 75 harms in all, so that luck decides which of them meet the policy's actions."""
+    for seed in range(3):
+        table, rng = rows(5000, 12, seed)
+        table["action"] = (rng.random(len(table)) < 0.4).astype(int)
+        table["reward"] = -1.0 * (rng.random(len(table)) < 0.00125)
+        found = judged(always, table)
+        scores = (table.action / 0.4 - 1).groupby(table.episode).cumsum() * table.reward
+        unclipped_error = scores.groupby(table.episode).sum().sem()
+        assert found.statistical_error > 0.7 * unclipped_error
+        assert abs(found.gain) < 3 * found.statistical_error
+
+
 def test_it_says_what_it_would_have_missed_unless_the_range_is_given(always, judged):
     table = trial(4000, lambda action, rng: action + rng.normal(size=len(action)))
     plain, bounded = judged(always, table), judged(always, table, return_range=(-2000, 10))
