@@ -96,8 +96,8 @@ def _finding(
     # For the same reason the scores' own spread says too little, and least when a loss has hidden.
     # Each step's weight varies by about 1 or more, which gives a floor.
     floor = rarity * math.sqrt(logs.steps.length) * logs.mean.error
-    found["gain"] = replace(found["gain"], error=max(found["gain"].error, floor))
     finding = findings.from_weights(found, weighed, logs)
+    finding = replace(finding, gain=replace(finding.gain, error=max(finding.gain.error, floor)))
     if "replayed" not in found:
         return finding
     size = max(float(tails.sizes[list(scores).index("replayed")]), abs(found["replayed"].value))
