@@ -6,7 +6,9 @@ With PDMBRL_EXACT_PINS=1 the tensors must be the same bytes, which holds on one 
 processor that `make_v1.py` names.
 """
 
+import json
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -45,9 +47,11 @@ def test_a_seeded_run_releases_what_it_did(run: str) -> None:
         pytest.importorskip("mujoco")
     command(*PINNED[run], "out=new")
     for file in ("config.json", "privacy.json"):
-        found = departures(read_json(f"new/release/{file}"), read_json(f"{run}/release/{file}"))
-        # A caveat's sentence describes today's reader, whatever the recipe.
-        assert [line for line in found if not line.startswith(".details.caveats[")] == [], file
+        stored = Path(run, "release", file).read_text(encoding="utf-8")
+        # Today's reader infers no ends. A run from a stored world model keeps that model's caveat.
+        if run != "runs/reused":
+            stored = stored.replace(", and inferred if those mark none", "")
+        assert departures(read_json(f"new/release/{file}"), json.loads(stored)) == [], file
     assert tensor_differences("new", run) == []
 
 
