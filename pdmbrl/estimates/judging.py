@@ -61,10 +61,10 @@ def judge(cases: Sequence[Case], records: Records, yardstick: Yardstick, queries
     """With several cases, their intervals hold together."""
     quantile = NormalDist().inv_cdf(1 - (1 - yardstick.level) / (2 * len(cases)))
     judgements, logs = [], None
+    blanks = np.isnan(records.data.observations).astype(np.float32)
     for case in cases:
         own = Records(coded(records.data, case.policy.observations))
         logs = logs or measure_logs(own, yardstick.rewards(own), yardstick.return_range, queries)
-        blanks = np.isnan(records.data.observations).astype(np.float32)
         finding = _finding(case, logs.coded_as(own), blanks, yardstick, quantile, queries)
         judgements.append(_judgement(case, finding, logs, yardstick, quantile))
     return judgements
