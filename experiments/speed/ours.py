@@ -11,8 +11,8 @@ from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy.learner import Batch, LearnerSetup
 from pdmbrl.policy.learners.sac import Sac
-from pdmbrl.privacy.clipping import Clipping
-from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.fedavg import Clipping, FedAvg
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.servers import ServerAdam
 from pdmbrl.privacy.units import Indices, Units
@@ -32,15 +32,16 @@ def private_round(work: Round, precision: str, population: int | None = None) ->
     units = Units.from_owners(np.repeat(np.arange(population), work.steps), population)
     objective = Objective(units, gather, lambda outputs, goals: outputs.sub_(goals))
     network = EnsembleMLP(work.members, work.sizes, "silu", torch.Generator())
+    plan = GaussianPlan("round", "trajectory", 1.0, work.trajectories / population, rounds=10**9)
     trainer = FedAvg(
-        GaussianPlan("round", "trajectory", 1.0, work.trajectories / population),
-        population,
+        Gate(None, {plan.name: plan}, population),
+        plan.name,
         Clipping(),
         LocalTraining(1, work.local_batch) if work.local_batch else LocalTraining(0, work.steps),
         dtype=choose_compute("cpu", precision).dtype,
     )
     server = ServerAdam(network)
-    return lambda: server.step(trainer.noised_sum(network, objective, 0) / work.trajectories, 1e-3, 0)
+    return lambda: server.step(trainer.noised_sum(network, objective) / work.trajectories, 1e-3, 0)
 
 
 def sac_updates(count: int, precision: str) -> Callable[[], object]:

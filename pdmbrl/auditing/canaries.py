@@ -1,45 +1,28 @@
-"""Gradient canaries that take part in DP-FedAvg as any unit does: sampled, clipped, summed and noised."""
+"""Gradient canaries that pass through the gate as any unit does: sampled, clipped, summed and noised."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import stats
-from torch import Tensor
 
 from pdmbrl.auditing.noise import Test
 from pdmbrl.common.console import track
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.contributions import Floats
+from pdmbrl.privacy.gate import Gate, Question
+from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.statistics import Floats
-from pdmbrl.privacy.units import Indices, Units
-from pdmbrl.privacy.updates import Network, Objective
+from pdmbrl.privacy.units import Indices
+from pdmbrl.privacy.updates import Updates
 
 # A canary's norm before clipping, in clip norms.
 _LOUDNESS = 1000.0
 _CHUNK_FLOATS = 2_000_000
-
-
-@dataclass(frozen=True)
-class _CanaryFedAvg(FedAvg):
-    """The real trainer, whose unit k pushes on weight `weights[k]` alone."""
-
-    weights: Tensor = field(kw_only=True)
-
-    def clipped_sum(
-        self, network: Network, objective: Objective, sampled: Indices, rng: np.random.Generator
-    ) -> Tensor:
-        total = super().clipped_sum(network, objective, sampled, rng)
-        size = network.sizes[0]
-        for chunk in self.weights[sampled].split(max(1, _CHUNK_FLOATS // size)) if len(sampled) else ():
-            pushes = torch.zeros(len(chunk), size).scatter_(1, chunk[:, None], _LOUDNESS * self.clipping.norm)
-            updates = [(pushes.view(1, len(chunk), size, 1), torch.zeros(1, len(chunk), 1, 1))]
-            self.clipping.add(network.layers(total), updates, torch.ones(len(chunk), dtype=torch.bool))
-        return total
 
 
 @dataclass(frozen=True)
@@ -51,9 +34,22 @@ class Canaries:
     sums: Floats
 
     @classmethod
-    def plant(cls, trainer: FedAvg, count: int, repeats: int, rng: np.random.Generator) -> "Canaries":
+    def plant(
+        cls,
+        plan: GaussianPlan,
+        question: Question,
+        randomness: Randomness,
+        count: int,
+        repeats: int,
+        rng: np.random.Generator,
+    ) -> "Canaries":
         """An attacker who knows the other units can take them out of each sum, so none are put in."""
-        parts = [_one_run(trainer, count, repeat, rng) for repeat in track(range(repeats), "canaries")]
+        seed, parts = randomness.noise_seed, []
+        for repeat in track(range(repeats), "canaries"):
+            gate = Gate(
+                None, {plan.name: plan}, 1.0, Randomness(None if seed is None else seed * 10_000 + repeat)
+            )
+            parts.append(_one_run(gate, plan, question, rng.random(count) < 0.5))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -61,17 +57,16 @@ class Canaries:
         """Between the canaries that were in and those that were out: the mu that this attack reaches."""
         return float(self.sums[self.included].mean() - self.sums[~self.included].mean())
 
-    def separation_test(self, trainer: FedAvg) -> Iterator[Test]:
-        rate, multiplier = trainer.plan.sampling_rate, trainer.plan.noise_multiplier
+    def separation_test(self, plan: GaussianPlan) -> Iterator[Test]:
+        rate, multiplier = plan.sampling_rate, plan.noise_multiplier
         if multiplier:
-            inside, stated = int(self.included.sum()), stated_separation(trainer)
+            inside, stated = int(self.included.sum()), stated_separation(plan)
             variance = (1 + rate * (1 - rate) / multiplier**2) / inside + 1 / (len(self.included) - inside)
             finding = f"Canaries stand out by mu = {self.separation:.3g}, where the plan allows {stated:.3g}."
             yield Test(float(stats.norm.sf((self.separation - stated) / math.sqrt(variance))), finding)
 
 
-def stated_separation(trainer: FedAvg) -> float:
-    plan = trainer.plan
+def stated_separation(plan: GaussianPlan) -> float:
     return (
         plan.sampling_rate * math.sqrt(plan.rounds) / plan.noise_multiplier
         if plan.noise_multiplier
@@ -80,20 +75,25 @@ def stated_separation(trainer: FedAvg) -> float:
 
 
 def _one_run(
-    trainer: FedAvg, count: int, repeat: int, rng: np.random.Generator
+    gate: Gate[None], plan: GaussianPlan, real: Question, included: NDArray[np.bool_]
 ) -> tuple[np.ndarray, Floats, Floats]:
-    plan, included, network = trainer.plan, rng.random(count) < 0.5, EnsembleMLP(1, (count, 1))
-    seed = trainer.randomness.noise_seed
-    real = replace(trainer, randomness=Randomness(None if seed is None else seed * 10_000 + repeat))
-    planted = _CanaryFedAvg(**vars(real), weights=torch.from_numpy(np.flatnonzero(included)))
-    # They are units with no rows, so that the plan's own sampler draws them.
-    units = Units(np.zeros(included.sum() + 1, np.int64), np.zeros(0, np.int64))
-    objective = Objective(units, lambda rows: (torch.zeros(0), torch.zeros(0)), lambda outputs, _: outputs)
+    """The rounds of the `real` question, where each of the `included` [canaries] pushes on its own weight."""
+    count, own = len(included), torch.from_numpy(np.flatnonzero(included))
+    network = EnsembleMLP(1, (count, 1))
+
+    def updates(sampled: Indices, _: np.random.Generator) -> Iterator[Updates]:
+        for chunk in own[sampled].split(max(1, _CHUNK_FLOATS // count)) if len(sampled) else ():
+            pushes = torch.zeros(len(chunk), count).scatter_(1, chunk[:, None], _LOUDNESS * real.bound)
+            layers = [(pushes.view(1, len(chunk), count, 1), torch.zeros(1, len(chunk), 1, 1))]
+            yield Updates(network, layers, torch.ones(len(chunk), dtype=torch.bool), per_layer=False)
+
+    zero = partial(torch.zeros_like, network.weights, dtype=torch.float64)
+    question = replace(real, contributions=updates, population=len(own), zero=zero)
     scores, sums, variance = np.zeros(count), np.zeros(count), max(plan.noise_multiplier, 1e-3) ** 2
     absent = math.log1p(-plan.sampling_rate) if plan.sampling_rate < 1 else -math.inf
-    for index in range(plan.rounds):
-        total = network.layers(planted.noised_sum(network, objective, index))[0][0]
-        seen = total.flatten().double().numpy() / trainer.clipping.norm
+    for _ in range(plan.rounds):
+        total = network.layers(gate.noised_sum(plan.name, question))[0][0]
+        seen = total.flatten().numpy() / real.sensitivity
         scores += np.logaddexp(absent, math.log(plan.sampling_rate) + (seen - 0.5) / variance)
         sums += seen
     return included, scores, sums / math.sqrt(variance * plan.rounds)

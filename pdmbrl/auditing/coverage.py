@@ -3,43 +3,26 @@
 from collections.abc import Collection
 
 from pdmbrl.rewards.methods import UNITS
-from pdmbrl.world.requests import MECHANISMS
 
-_ESTIMATES = "estimate_*"
-_SURVEYS = (
-    "inputs_search",
-    "inputs_moments",
-    "features_search",
-    "features_moments",
-    "norm_search",
-    "norm_moments",
-)
-_NEEDLESS = "charged, but an earlier answer or the data made it needless"
-_UNUSED = "not used with these settings"
 _OF_REWARDS = "of `pdmbrl reward`: audit one with preference_method"
-_OF_TRAINING = "of `pdmbrl train` and `pdmbrl estimate`: leave out preference_method"
 
 
 def not_run_in_training(planned: Collection[str], ran: Collection[str]) -> dict[str, str]:
     """Each with its reason. `planned` and `ran` name the events of the training and of its estimate."""
-    reasons = {name: _NEEDLESS if name in planned else _UNUSED for name in (*planned, *MECHANISMS)}
-    if any(name.startswith(_ESTIMATES[:-1]) for name in ran):
-        reasons.setdefault("estimate_cells", _UNUSED)
-    else:
-        reasons[_ESTIMATES] = "the data has no rewards to judge by"
-    reasons |= dict.fromkeys((*_reward_methods(), "items", *_SURVEYS), _OF_REWARDS)
-    return {name: reason for name, reason in reasons.items() if name not in ran}
+    reasons = dict.fromkeys(planned, "charged, but an earlier answer or the data made it needless")
+    if not any(name.startswith("estimate_") for name in ran):
+        reasons["estimate_*"] = "the data has no rewards to judge by"
+    return {name: reason for name, reason in (reasons | _reward_methods()).items() if name not in ran}
 
 
 def not_run_for_preferences(method: str) -> dict[str, str]:
-    others = [name for name in _reward_methods() if name != method]
     return {
-        **dict.fromkeys(_SURVEYS, "the made-up comparisons have features of a known scale"),
+        **dict.fromkeys(("inputs_*", "features_*", "norm_*"), "the made-up features have a known scale"),
         "model=mlp": "the made-up reward is linear",
-        **dict.fromkeys(others, _OF_REWARDS),
-        **dict.fromkeys((*MECHANISMS, _ESTIMATES), _OF_TRAINING),
+        **{name: reason for name, reason in _reward_methods().items() if name != method},
+        **dict.fromkeys(("train", "estimate_*"), "leave out preference_method to audit these"),
     }
 
 
-def _reward_methods() -> list[str]:
-    return [name for name, unit in UNITS.items() if unit != "nothing"]
+def _reward_methods() -> dict[str, str]:
+    return {name: _OF_REWARDS for name, unit in UNITS.items() if unit != "nothing"}

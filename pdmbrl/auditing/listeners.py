@@ -5,15 +5,17 @@ unit, each of its queries differs by no more than that query's sensitivity.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
+from torch import Tensor
 
-from pdmbrl.auditing.noise import Draws, Test
+from pdmbrl.auditing.noise import Draws, Test, joint_tests
 from pdmbrl.auditing.taps import Answer, Exact, Round
+from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.randomness import Randomness
 
 # Other units' parts of a float32 sum round differently in a batch of another size.
@@ -26,17 +28,31 @@ class DivergenceError(Exception):
 
 @dataclass
 class Recorder:
-    draws: dict[str, Draws]
+    """`draws` has every mechanism that is stated, and `last` the last round of each that was asked."""
+
+    draws: dict[str, Draws] = field(default_factory=dict)
+    last: dict[str, Round] = field(default_factory=dict)
     answers: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
 
     def answer(
-        self, name: str, ask: Callable[[], tuple[Answer, Round]], exact: Callable[[], Exact] | None = None
+        self, name: str, ask: Callable[[], tuple[Answer, Round]], exact: Callable[[], Exact]
     ) -> Answer:
         answer, found = ask()
         self.answers[name].append(deepcopy(answer))
+        self.last[name] = found
         if name in self.draws:
             self.draws[name].add(found)
         return answer
+
+    def expect(self, events: Iterable[Event]) -> None:
+        self.draws = {event.name: Draws(event) for event in events if event.epsilon is None} | self.draws
+
+    def tests(self) -> Iterator[Test]:
+        for name in sorted(self.last.keys() - self.draws.keys()):
+            yield Test(0.0, f"`{name}` is asked, and the guarantee does not state it.")
+        for each in self.draws.values():
+            yield from each.tests()
+        yield from joint_tests(list(self.draws.values()))
 
 
 @dataclass
@@ -46,13 +62,14 @@ class Replayer:
     exact: dict[tuple[str, int], Exact] = field(default_factory=dict)
 
     def answer(
-        self, name: str, ask: Callable[[], tuple[Answer, Round]], exact: Callable[[], Exact] | None = None
+        self, name: str, ask: Callable[[], tuple[Answer, Round]], exact: Callable[[], Exact]
     ) -> Answer:
         index, recorded = self.asked[name], self.answers.get(name, [])
         self.asked[name] += 1
         if index >= len(recorded):
             raise DivergenceError(name)
-        if exact is not None:
+        # A network's rounds are many, and all alike.
+        if not isinstance(recorded[index], Tensor) or index in (0, len(recorded) // 2, len(recorded) - 1):
             self.exact[name, index] = found = exact()
             if isinstance(found, np.ndarray) and found.shape != tuple(recorded[index].shape):
                 raise DivergenceError(name)

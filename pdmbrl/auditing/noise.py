@@ -9,10 +9,10 @@ from scipy import stats
 
 from pdmbrl.auditing.taps import Round
 from pdmbrl.privacy.budget import Budget
+from pdmbrl.privacy.contributions import Floats
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.units import Indices
 
 # So many signs of two honest draws agree with a chance of 2^-64.
@@ -58,8 +58,8 @@ class Draws:
 
     def add(self, found: Round) -> None:
         self.rounds += 1
-        if found.sampled is not None:
-            self._add_sample(found.sampled, found.population)
+        if found.sampled is not None and found.question:
+            self._add_sample(found.sampled, found.question.population or 0)
         multiplier = self.event.noise_multiplier or 0.0
         if found.exact is None or found.noised is None or multiplier < _FAINTEST:
             return

@@ -6,15 +6,16 @@ import numpy as np
 
 from pdmbrl.auditing.bounds import CanaryResult, judge
 from pdmbrl.auditing.names import selection_tests
-from pdmbrl.auditing.noise import findings_of
+from pdmbrl.auditing.noise import Test
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.data.preferences.pairs import FeaturePairs
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.selection import NoisedNames
+from pdmbrl.privacy.plans import NamesPlan, gaussian_plans
+from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.fit import fit_reward
 from pdmbrl.rewards.methods import UNITS, Method
 from pdmbrl.rewards.recipe import DescentRecipe
-from pdmbrl.rewards.spending import Needs, divide_budget
+from pdmbrl.rewards.spending import Needs, divide_budget, names_limits
 
 _LABELS_PER_USER = 4
 # So small that the weights stay near zero, where a canary's gradient never fades.
@@ -54,11 +55,11 @@ def audit_preferences(
     return fitted.guarantee, judge(fitted.model.weights.double().numpy(), coins, fitted.guarantee.delta)
 
 
-def item_findings(name: str, privacy: RewardPrivacy) -> list[str]:
+def item_tests(name: str, privacy: RewardPrivacy) -> list[Test]:
     """Of the selection of item names that the method `name` would plan, if it hides the compared things."""
     if not (method := Method(name, UNITS[name])).hides_records:
         return []
     descent = DescentRecipe.of(RewardConfig(sparsity=1, rounds=2, sampling_rate=1.0))
-    spending = divide_budget(method, privacy, descent, _NAMING_UNITS, Needs(0, names=True, scales={}))
-    selection = NoisedNames(spending.names_plan(), spending.randomness)
-    return findings_of(list(selection_tests(selection, spending.guarantee, spending.count)))
+    stated, count = divide_budget(method, privacy, descent, _NAMING_UNITS, Needs(0, names=True, scales={}))
+    plan = NamesPlan(gaussian_plans(stated.events)["items"], *names_limits(stated, count))
+    return list(selection_tests(plan, stated, count, Randomness(privacy.noise_seed)))

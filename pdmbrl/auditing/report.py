@@ -7,7 +7,8 @@ from typing import Any
 from pdmbrl.auditing.bounds import CONFIDENCE
 from pdmbrl.auditing.coverage import not_run_for_preferences
 from pdmbrl.auditing.membership import Roc, attack, roc_png
-from pdmbrl.auditing.preferences import audit_preferences, item_findings
+from pdmbrl.auditing.noise import findings_of
+from pdmbrl.auditing.preferences import audit_preferences, item_tests
 from pdmbrl.auditing.training import audit_training
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.cores import shared_cores
@@ -127,7 +128,7 @@ def audit(
         )
         guarantee, found = audit_preferences(str(config.preference_method), settings, config.canaries, rng)
         further = {
-            "findings": tuple(item_findings(str(config.preference_method), settings)),
+            "findings": tuple(findings_of(item_tests(str(config.preference_method), settings))),
             "not_run": not_run_for_preferences(str(config.preference_method)),
         }
     result = AuditResult(

@@ -16,27 +16,27 @@ from pdmbrl.auditing.coverage import not_run_in_training
 from pdmbrl.auditing.listeners import DivergenceError, FixedDraws, Recorder, Replayer, sensitivity_tests
 from pdmbrl.auditing.names import selection_tests
 from pdmbrl.auditing.next_observations import first_state_test, reader_findings
-from pdmbrl.auditing.noise import Draws, Test
+from pdmbrl.auditing.noise import Test
+from pdmbrl.auditing.preferences import item_tests
 from pdmbrl.auditing.record_canaries import neighbours
 from pdmbrl.auditing.set_aside import set_aside_findings
-from pdmbrl.auditing.taps import Listener, TappedFitter, TappedMechanisms
+from pdmbrl.auditing.taps import Listener, TappedGate
 from pdmbrl.common.console import console, note
 from pdmbrl.config.audit import AuditConfig
-from pdmbrl.config.train import PriorConfig
+from pdmbrl.config.reward import RewardPrivacy
 from pdmbrl.estimates import judging
-from pdmbrl.estimates.queries import Queries, requests
+from pdmbrl.estimates.queries import requests
 from pdmbrl.estimates.replay import Replay, foresees_steps
-from pdmbrl.methods import method_named
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import WorldModel
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.tasks.formula import Formula
-from pdmbrl.tasks.schema import Column
 from pdmbrl.tasks.step_functions import CheckedFunction
 from pdmbrl.world.fitting import WorldFitter, coded_records
 from pdmbrl.world.records import Records
@@ -68,13 +68,12 @@ def audit_training(
     stage: WorldStage, dataset: Dataset, config: AuditConfig, rng: np.random.Generator
 ) -> TrainingAudit:
     fitter, guarantee = stage.plan(dataset.records)
-    recorder = Recorder({event.name: Draws(event) for event in guarantee.events if event.epsilon is None})
-    pipeline = _Pipeline(stage, fitter, dataset, recorder.draws)
-    released = pipeline.release(dataset.records, recorder, fitter.randomness)
-    draws = list(recorder.draws.values())
-    tests = [*(test for each in draws for test in each.tests()), *noise.joint_tests(draws)]
-    tests += noise.count_test(guarantee, fitter.randomness)
-    tests += _names_tests(stage, fitter, guarantee, dataset)
+    gate, recorder = fitter.gate, Recorder()
+    pipeline = _Pipeline(stage, fitter, dataset, recorder)
+    recorder.expect(guarantee.events)
+    released = pipeline.release(dataset.records, recorder, gate.randomness)
+    tests = [*recorder.tests(), *noise.count_test(guarantee, gate.randomness)]
+    tests += _names_tests(recorder, gate, guarantee)
     tests += first_state_test(dataset.records)
     tests += [Test(0.0, finding) for finding in (*reader_findings(), *set_aside_findings())]
     note("Running every mechanism again, on files with and without a canary.")
@@ -82,38 +81,32 @@ def audit_training(
         for pair in neighbours(dataset, Path(folder)):
             tests += _neighbour_tests(pipeline, pair, recorder, released)
 
-    # The network that takes most of the budget.
-    name, recipe = (
-        ("dynamics", fitter.recipe.model) if fitter.recipe.model else ("prior", fitter.recipe.prior)
-    )
-    assert recipe is not None
-    trainer = fitter.trainer(name, recipe)
-    usual = max(1, min(_USUAL_REPEATS, _MOST_CANARY_ROUNDS // trainer.plan.rounds))
+    # The sampled mechanism that takes most of the budget.
+    asked = {name: last.question for name, last in recorder.last.items() if last.sampled is not None}
+    plans = [gate.plans[name] for name in asked]
+    plan = max(plans, key=lambda plan: (stated_separation(plan), plan.sampling_rate * plan.rounds))
+    usual = max(1, min(_USUAL_REPEATS, _MOST_CANARY_ROUNDS // plan.rounds))
     repeats = config.repeats or (usual if config.canaries == AuditConfig.canaries else 1)
-    canaries = Canaries.plant(trainer, config.canaries, repeats, rng)
-    tests += canaries.separation_test(trainer)
-    not_run = not_run_in_training(
-        recorder.draws, [name for name, each in recorder.draws.items() if each.rounds]
-    )
+    question = asked[plan.name]
+    assert question is not None
+    canaries = Canaries.plant(plan, question, gate.randomness, config.canaries, repeats, rng)
+    tests += canaries.separation_test(plan)
+    not_run = not_run_in_training(recorder.draws, recorder.last)
     bound = judge_gaussian(canaries.scores, canaries.included, guarantee.delta)
     return TrainingAudit(
-        guarantee, bound, noise.findings_of(tests), stated_separation(trainer), canaries.separation, not_run
+        guarantee, bound, noise.findings_of(tests), stated_separation(plan), canaries.separation, not_run
     )
 
 
-def _names_tests(
-    stage: WorldStage, fitter: WorldFitter, guarantee: Guarantee, dataset: Dataset
-) -> Iterator[Test]:
-    """Of the run's own selection or, where it has none, of the one that a clone would plan for a category."""
-    if "category_values" not in fitter.plans:
-        schema = stage.problem.columns.changed(
-            observations=(Column(name="category", kind="category"),), observation_space=None
+def _names_tests(recorder: Recorder, gate: Gate[object], guarantee: Guarantee) -> Iterator[Test]:
+    """Of the run's own selections or, where it has none, of one that a reward would plan for its items."""
+    selections = [last.selection for last in recorder.last.values() if last.selection]
+    for selection in selections:
+        yield from selection_tests(selection, guarantee, gate.count, gate.randomness)
+    if not selections:
+        yield from item_tests(
+            "user_dp_sgd", RewardPrivacy(epsilon=guarantee.epsilon, noise_seed=gate.randomness.noise_seed)
         )
-        privacy = replace(stage.privacy, epsilon=stage.epsilon, noise_multiplier=None)
-        problem, prior = replace(stage.problem, schema=schema), PriorConfig(rounds=1, sampling_rate=1.0)
-        stage = WorldStage(method_named("bc"), problem, privacy, prior=prior)
-        fitter, guarantee = stage.plan(dataset.records)
-    return selection_tests(fitter.selection(stage.problem.columns), guarantee, fitter.noised_count)
 
 
 @dataclass(frozen=True)
@@ -125,31 +118,33 @@ class _Pipeline:
     stage: WorldStage
     fitter: WorldFitter
     dataset: Dataset
-    draws: dict[str, Draws]
+    recorder: Recorder
 
     def release(self, records: Records, listener: Listener, randomness: Randomness) -> dict[str, Any]:
-        fitter = TappedFitter(**vars(replace(self.fitter, randomness=randomness)), listener=listener)
+        gate = TappedGate(
+            records, self.fitter.gate.plans, self.fitter.gate.count, randomness, listener=listener
+        )
+        fitter = replace(self.fitter, gate=gate)
+        if listener is not self.recorder:  # In bfloat16, other units would round differently beside a canary.
+            fitter = replace(fitter, compute=replace(fitter.compute, dtype=torch.float32))
         world = _fitted(fitter, self.dataset, records).cpu()
         released = {**world.state_dict(), "description": world.description()}
         if world.spaces.has_reward or self.stage.formula:
-            released["estimate"] = self._estimate(world, records, listener, randomness)
+            released["estimate"] = self._estimate(world, gate)
         return released
 
-    def _estimate(
-        self, world: WorldModel, records: Records, listener: Listener, randomness: Randomness
-    ) -> dict[str, Any]:
-        privacy, formula = self.stage.privacy, self.stage.formula
+    def _estimate(self, world: WorldModel, gate: Gate[Records]) -> dict[str, Any]:
+        privacy, formula, records = self.stage.privacy, self.stage.formula, gate.records
         budget = Budget(
             self.stage.epsilon, privacy.delta or DEFAULT_DELTA, self.dataset.records.unit, privacy.accountant
         )
-        plans = budget.divide(requests([world.schema], self.fitter.noised_count, self.stage.epsilon))
-        for event in budget.events:
-            self.draws.setdefault(event.name, Draws(event))
+        plans = budget.divide(requests([world.schema], gate.count, self.stage.epsilon))
+        self.recorder.expect(budget.events)
         reward = (
             CheckedFunction("formula", Formula(formula, world.schema), False).finite() if formula else None
         )
         world.formula, world.termination_fn = reward, self.stage.own.termination_fn
-        queries = Queries(TappedMechanisms(plans, self.fitter.noised_count, randomness, listener=listener))
+        queries = replace(gate, plans=plans).within("estimate_")
         policy = Policy(world.observations, world.actions, None, world.prior)
         # One at a time, each episode of a small file meets the same chance whatever is beside it.
         side_by_side = Replay.side_by_side if records is self.dataset.records else 1

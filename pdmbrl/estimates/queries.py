@@ -1,19 +1,15 @@
 """The mechanisms of an estimate: what each is for, and its part of the budget."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
-
-import numpy as np
+from collections.abc import Sequence
 
 from pdmbrl.privacy.budget import Request
-from pdmbrl.privacy.statistics import Floats, NoisedMeans
-from pdmbrl.privacy.tallies import NoisedTallies
-from pdmbrl.privacy.units import Indices
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
-from pdmbrl.world.survey import Mechanisms
+from pdmbrl.world.records import Records
 
-Mechanism = TypeVar("Mechanism", NoisedMeans, NoisedTallies)
+Queries = Gate[Records]
+"""A gate `within` a prefix, such as "estimate_", so that each mechanism goes by its short name."""
 
 BEHAVIOUR_ROUNDS, SPREAD_ROUNDS, VALUE_ROUNDS, EFFECT_ROUNDS = 16, 3, 8, 3
 DRIFT_ROUNDS, PAIRS = (3, 5), 2
@@ -62,36 +58,3 @@ def largest_category(schema: Schema) -> int | None:
     """Its place, if it has too many values to be one-hot."""
     sizes = {index: len(column.codes) for index, column in schema.categories.items()}
     return max(sizes, key=sizes.__getitem__) if max(sizes.values(), default=0) > MOST_ONE_HOT else None
-
-
-class Queries:
-    """Each mechanism by its short name. It counts its rounds over all the policies that ask it."""
-
-    def __init__(self, mechanisms: Mechanisms) -> None:
-        self.randomness, self.count = mechanisms.randomness, mechanisms.noised_count
-        self._means = {name: mechanisms.means(name) for name in mechanisms.plans}
-        self._tallies = {name: mechanisms.tallies(name) for name in mechanisms.plans}
-        self._asked = dict.fromkeys(mechanisms.plans, 0)
-
-    def mean_noise(self, name: str, bound: float) -> float:
-        return self._means[f"estimate_{name}"].deviation(bound)
-
-    def tally_noise(self, name: str, bound: float) -> float:
-        return self._tallies[f"estimate_{name}"].deviation(bound)
-
-    def mean(self, name: str, blocks: Iterable[Floats], bound: float) -> Floats:
-        """As `NoisedMeans.ask`."""
-        return self._next(self._means, name).ask(blocks, bound)
-
-    def tally(
-        self, name: str, units: Indices, bins: Indices, values: np.ndarray, size: int, bound: float
-    ) -> Floats:
-        """As `NoisedTallies.ask`."""
-        return self._next(self._tallies, name).ask(units, bins, values, size, bound)
-
-    def _next(self, mechanisms: dict[str, Mechanism], name: str) -> Mechanism:
-        """Means and tallies of one name share its rounds, so that no noise is drawn twice."""
-        mechanism = mechanisms[name := f"estimate_{name}"]
-        mechanism.answered = self._asked[name]
-        self._asked[name] += 1
-        return mechanism

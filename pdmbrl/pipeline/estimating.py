@@ -15,7 +15,7 @@ from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.judging import Case, Yardstick
-from pdmbrl.estimates.queries import Queries, requests
+from pdmbrl.estimates.queries import requests
 from pdmbrl.migrations.deltas import with_original_delta
 from pdmbrl.migrations.estimates import is_earlier_plan, noise_multipliers, todays_judgements
 from pdmbrl.models.judgement import ESTIMATE_FILE, Basis, Judgement, StatedEstimate, surest_gain
@@ -32,6 +32,7 @@ from pdmbrl.pipeline.yardsticks import renamed_roles, yardstick_for
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import Charge, charged
@@ -46,7 +47,6 @@ from pdmbrl.runs.lifecycle import Lifecycle, RunKind, publish
 from pdmbrl.runs.stored import plain
 from pdmbrl.tasks.step_functions import StepFunction
 from pdmbrl.world.records import Records
-from pdmbrl.world.survey import Mechanisms
 
 ESTIMATING = RunKind("estimate", "estimate_run", paths=("dataset",), may_change=("run", "columns", "env"))
 
@@ -216,7 +216,7 @@ def _judged(
     if answered:
         return guarantee, [Judgement.model_validate(each) for each in todays_judgements(answered[1])["runs"]]
     judgements = judging.judge(
-        cases, records, yardstick, Queries(Mechanisms(plans, count, budget.randomness))
+        cases, records, yardstick, Gate(records, plans, count, budget.randomness).within("estimate_")
     )
     guarded.save_checkpoint("judgements", {}, {"runs": [each.model_dump() for each in judgements]})
     return guarantee, judgements

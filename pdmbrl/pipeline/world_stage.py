@@ -33,10 +33,11 @@ from pdmbrl.pipeline.public_inputs import public_caveats, public_names
 from pdmbrl.pipeline.widths import check_widths
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
+from pdmbrl.privacy.plans import allowed_log_failure, threshold_details
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import allowed_log_failure, threshold_details
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
@@ -108,7 +109,9 @@ class WorldStage:
         """Before any budget is claimed: refuse what would fail, and warn of idle `keys` and of few units."""
         recipe = self.recipe(units := dataset.records.count)
         self.method.check_sizes(recipe, self.problem, self.model)
-        self._check_it_would_open(WorldFitter(recipe, {}, units, dynamics=self.own.dynamics), dataset)
+        self._check_it_would_open(
+            WorldFitter(recipe, Gate(dataset.records, {}, units), dynamics=self.own.dynamics), dataset
+        )
         warn_of_network_keys("model", keys, recipe.model)
         warn_of_network_keys("prior", keys, recipe.prior)
         if recipe.start is None:
@@ -164,9 +167,7 @@ class WorldStage:
             guarantee = Guarantee(math.inf, delta, records.unit).voided(reason)
         fitter = WorldFitter(
             recipe,
-            budget.plans(),
-            count,
-            budget.randomness,
+            Gate(records, budget.plans(), count, budget.randomness),
             self.compute,
             folder,
             self.seed,

@@ -1,4 +1,4 @@
-"""One run's budget: the gate through which every mechanism gets its plan."""
+"""One run's budget: it gives every mechanism its plan."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.privacy.accounting import calibrate, check_target, epsilon_spent, multiplier_for_mu
 from pdmbrl.privacy.draws import report_draw
 from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import CountPlan, GaussianPlan
+from pdmbrl.privacy.plans import CountPlan, GaussianPlan, gaussian_plans
 from pdmbrl.privacy.randomness import Randomness
 
 COUNT_SHARE = 0.02
@@ -60,7 +61,7 @@ class Budget:
         """The noised number of units: the only count that a schedule or a divisor may use."""
         plan = CountPlan(self.unit, COUNT_SHARE * self.epsilon)
         self.charge(plan.event())
-        noised = plan.release(count, self.randomness.generator(plan.name))
+        noised = Gate(None, {}, 1.0, self.randomness).noised_count(plan, count)
         report_draw(self.guarantee())
         return noised
 
@@ -94,11 +95,7 @@ class Budget:
 
     def plans(self) -> dict[str, GaussianPlan]:
         """The plans of the Gaussian events charged so far."""
-        return {
-            event.name: GaussianPlan.from_event(event)
-            for event in self.events
-            if event.mechanism == "gaussian"
-        }
+        return gaussian_plans(self.events)
 
     def guarantee(self) -> Guarantee:
         # Which events ran followed from the noised count, so what always holds is the target, not their sum.

@@ -11,8 +11,7 @@ from torch import Tensor
 from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.nets.dense.portable import between_roots, is_diagonal
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.clipping import Layer
-from pdmbrl.privacy.updates import Network, Probes
+from pdmbrl.privacy.updates import Layer, Network, Probes
 
 _PROBES = 1024
 # Added to the eigenvalues of the input and the output factor, relative to their mean.

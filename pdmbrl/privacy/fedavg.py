@@ -1,7 +1,9 @@
 """The DP-FedAvg trainer that every private network goes through."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,13 +13,12 @@ from pdmbrl.common.console import track
 from pdmbrl.common.errors import UserError, begun_by_another_version
 from pdmbrl.common.state import load_into
 from pdmbrl.migrations.curvature import with_diagonal_roots
-from pdmbrl.privacy.clipping import Clipping
+from pdmbrl.privacy.gate import Gate, Question
 from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.servers import OPTIMISERS
 from pdmbrl.privacy.servers import Server as Server
 from pdmbrl.privacy.units import Indices
-from pdmbrl.privacy.updates import LocalTraining, Network, Objective, unit_updates
+from pdmbrl.privacy.updates import LocalTraining, Network, Objective, Updates, unit_updates
 from pdmbrl.runs.journal import Journal
 
 _LOG_EVERY = 10
@@ -27,15 +28,27 @@ _DIVERGED = 1e6
 
 
 @dataclass(frozen=True)
-class FedAvg:
-    """All fields are public; records are only ever call arguments. `noised_count` is the released count."""
+class Clipping:
+    """Holds a unit's joint norm, over N members of L layers, to `norm`.
 
-    plan: GaussianPlan
-    noised_count: float
+    Flat clipping bounds each member by norm/sqrt(N); `per_layer` bounds each of its layers by norm/sqrt(N L).
+    With `normalise`, small updates are scaled up to that bound too, which leaves no norm to tune.
+    """
+
+    norm: float = 1.0
+    per_layer: bool = False
+    normalise: bool = False
+
+
+@dataclass(frozen=True)
+class FedAvg:
+    """Trains a network on the rounds of the mechanism `name`."""
+
+    gate: Gate[object]
+    name: str
     clipping: Clipping = Clipping(normalise=True)
     local: LocalTraining = LocalTraining()
     server: Server = Server()
-    randomness: Randomness = Randomness()
     dtype: torch.dtype = torch.float32
     rounds: range | None = None
     """Those of the plan that `fit` runs, where networks share it. No two may be given the same round."""
@@ -43,30 +56,28 @@ class FedAvg:
     """For logs and messages, in place of the plan's name."""
 
     @property
+    def plan(self) -> GaussianPlan:
+        return self.gate.plans[self.name]
+
+    @property
     def own_rounds(self) -> range:
         return range(self.plan.rounds) if self.rounds is None else self.rounds
 
-    @torch.no_grad()
-    def clipped_sum(
-        self, network: Network, objective: Objective, sampled: Indices, rng: np.random.Generator
-    ) -> Tensor:
-        """The sum of the `sampled` units' clipped updates, float64 [weights]. Sensitive."""
-        total = torch.zeros_like(network.weights, dtype=torch.float64)
-        layers = network.layers(total)
-        for updates, real in unit_updates(network, objective, self.local, sampled, rng, self.dtype):
-            self.clipping.add(layers, updates, real)
-        return total
+    def question(self, network: Network, objective: Objective) -> Question:
+        """Of the sum of the units' updates, [weights]."""
 
-    def noised_sum(self, network: Network, objective: Objective, index: int) -> Tensor:
-        """Round `index` of the mechanism. An empty sample gets its noise like any other."""
-        if not 0 <= index < self.plan.rounds:
-            raise ValueError(
-                f"the plan covers {self.plan.rounds} rounds, and round {index} is not among them"
-            )
-        rng = self.randomness.generator(self.plan.name, index)
-        total = self.clipped_sum(network, objective, self.plan.sample(len(objective.units), rng), rng)
-        noise = self.plan.noise(total.numel(), self.clipping.norm, rng)
-        return (torch.from_numpy(noise).to(total.device) + total).float()
+        def updates(sampled: Indices, rng: np.random.Generator) -> Iterator[Updates]:
+            for layers, real in unit_updates(network, objective, self.local, sampled, rng, self.dtype):
+                yield Updates(network, layers, real, self.clipping.per_layer)
+
+        zero = partial(torch.zeros_like, network.weights, dtype=torch.float64)
+        return Question(updates, self.clipping.norm, len(objective.units), self.clipping.normalise, zero)
+
+    @torch.no_grad()
+    def noised_sum(self, network: Network, objective: Objective) -> Tensor:
+        """The next round, float32 [weights]."""
+        total: Tensor = self.gate.noised_sum(self.name, self.question(network, objective))
+        return total.float()
 
     def fit(
         self,
@@ -94,12 +105,11 @@ class FedAvg:
             done = saved[0]
             load_into(state, with_diagonal_roots(saved[1], state))
             self._refuse_divergence(network, done)
+        self.gate.resume({self.plan.name: own.start + done})
         if done == len(own):
             return kept
         for index in track(range(done, len(own)), name, len(own) - done):
-            update = self.noised_sum(network, objective, own[index]) / (
-                self.plan.sampling_rate * self.noised_count
-            )
+            update = self.noised_sum(network, objective) / (self.plan.sampling_rate * self.gate.count)
             rate = self.server.learning_rate * (1 - index / len(own) if self.server.decay else 1)
             if self.server.weight_decay:
                 network.weights.mul_(1 - rate * self.server.weight_decay)

@@ -1,11 +1,27 @@
 """Frozen plans. Each drives a mechanism and states its event, so the two cannot disagree."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri_exp
 
-from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
+from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
+from pdmbrl.privacy.units import Indices
+
+# Of the scores that AboveThreshold is given.
+SCORE_SENSITIVITY = 2.0
+
+
+class Plan(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def rounds(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -30,31 +46,16 @@ class GaussianPlan:
             self.rounds,
         )
 
-    @classmethod
-    def from_event(cls, event: Event) -> "GaussianPlan":
-        assert event.noise_multiplier is not None and event.sampling_rate and event.rounds
-        return cls(
-            event.name,
-            event.unit,
-            event.noise_multiplier,
-            event.sampling_rate,
-            event.rounds,
-            event.neighbouring,
-        )
 
-    def sample(self, population: int, rng: np.random.Generator) -> NDArray[np.int64]:
-        """Include each unit independently, in time that follows the sample and not the population.
-
-        Given its binomial size, a Poisson sample is a uniform subset, so that is how it is drawn.
-        """
-        size = rng.binomial(population, self.sampling_rate)
-        return np.sort(rng.choice(population, size, replace=False, shuffle=False))
-
-    def noise(
-        self, shape: int | tuple[int, ...], sensitivity: float, rng: np.random.Generator
-    ) -> NDArray[np.float64]:
-        """Noise for one round of a sum whose L2 sensitivity is `sensitivity`."""
-        return rng.normal(0.0, self.noise_multiplier * sensitivity, shape)
+def gaussian_plans(events: Iterable[Event]) -> dict[str, GaussianPlan]:
+    """The plans that the Gaussian ones among `events` state, by name."""
+    plans = {}
+    for event in events:
+        if event.mechanism == "gaussian":
+            assert event.noise_multiplier is not None and event.sampling_rate and event.rounds
+            shape = event.noise_multiplier, event.sampling_rate, event.rounds
+            plans[event.name] = GaussianPlan(event.name, event.unit, *shape, event.neighbouring)
+    return plans
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,100 @@ class CountPlan:
     unit: str
     epsilon: float
     name: str = "count"
+    rounds = 1
 
     def event(self) -> Event:
         return Event(self.name, "laplace", self.unit, ADD_OR_REMOVE, epsilon=self.epsilon)
 
-    def release(self, count: int, rng: np.random.Generator) -> float:
-        # Rounding drops the low bits through which floating-point Laplace noise can leak.
-        return float(max(1, round(count + rng.laplace(0.0, 1 / self.epsilon))))
+
+@dataclass(frozen=True)
+class ResponsePlan:
+    """Randomised response for the labels of one unit, all of which may change. Their number is not hid."""
+
+    unit: str
+    epsilon: float
+    name: str = "labels"
+    rounds = 1
+
+    def event(self) -> Event:
+        return Event(self.name, "randomized_response", self.unit, REPLACE, epsilon=self.epsilon)
+
+    def fidelity(self, owners: Indices) -> NDArray[np.float64]:
+        """2p - 1 for each label, where p is the chance of keeping it: its share of epsilon is 1/m."""
+        fidelity: NDArray[np.float64] = np.tanh(self.epsilon / np.bincount(owners)[owners] / 2)
+        return fidelity
+
+    def debiased(self, responses: NDArray[np.float64], owners: Indices) -> NDArray[np.float64]:
+        """Soft labels whose expectation is the true label."""
+        return 0.5 + (responses - 0.5) / self.fidelity(owners)
+
+
+@dataclass(frozen=True)
+class TopPlan:
+    """`rounds` choices of the `size` best scores, by one-shot Gumbel noise, which together cost `rho`."""
+
+    name: str
+    unit: str
+    rho: float
+    size: int
+    rounds: int = 1
+
+    @property
+    def pick_epsilon(self) -> float:
+        """Each pick is an exponential mechanism of this epsilon, which costs its square over 8 in zCDP."""
+        return math.sqrt(8 * self.rho / (self.size * self.rounds))
+
+    def event(self) -> Event:
+        details = {"picks": self.size, "runs": self.rounds}
+        return Event(self.name, "gumbel_top_k", self.unit, ADD_OR_REMOVE, rho=self.rho, details=details)
+
+
+@dataclass(frozen=True)
+class AboveThresholdPlan:
+    """`rounds` runs of AboveThreshold, which together cost `epsilon`."""
+
+    name: str
+    unit: str
+    epsilon: float
+    rounds: int
+
+    def event(self) -> Event:
+        details = {"runs": self.rounds, "sensitivity": SCORE_SENSITIVITY}
+        return Event(
+            self.name, "above_threshold", self.unit, ADD_OR_REMOVE, epsilon=self.epsilon, details=details
+        )
+
+
+@dataclass(frozen=True)
+class NamesPlan:
+    """Releases the names whose noised votes pass a threshold. A unit votes for at most `most` names.
+
+    Some name that only one given unit holds gets through with a chance of at most exp(`log_failure`).
+    """
+
+    plan: GaussianPlan
+    most: int
+    log_failure: float
+
+    @property
+    def threshold(self) -> float:
+        if not self.plan.noise_multiplier:
+            return 0.0
+        return 1 - self.plan.noise_multiplier * float(ndtri_exp(self.log_failure - math.log(self.most)))
+
+
+def allowed_log_failure(delta: float, epsilon: float, count: float) -> float:
+    """Of the chance that a name passes which one given unit alone holds, if that is to cost `delta`.
+
+    Taking the failure out of the analysis costs a factor of exp(epsilon) in one direction. And among `count`
+    units, the chance that this befalls any of them should be no more than `delta` either.
+    """
+    return math.log(delta) - max(epsilon, math.log(count)) if delta else -math.inf
+
+
+def threshold_details(delta: float, epsilon: float, count: float) -> dict[str, float]:
+    """What a guarantee states of a threshold: its `delta`, and that chance, rounded up to a power of ten."""
+    if not delta:
+        return {}
+    exponent = max(allowed_log_failure(delta, epsilon, count) / math.log(10), -300)
+    return {"threshold_delta": delta, "name_chance": min(delta, float(f"1e{math.ceil(exponent)}"))}

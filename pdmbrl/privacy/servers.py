@@ -8,8 +8,7 @@ from torch import Tensor
 from pdmbrl.common.state import prefixed
 from pdmbrl.nets.adam import Adam
 from pdmbrl.privacy import curvature
-from pdmbrl.privacy.clipping import Layer
-from pdmbrl.privacy.updates import Network, Probes
+from pdmbrl.privacy.updates import Layer, Network, Probes
 
 _ROUNDS_PER_CURVATURE = 8
 # A step may move the outputs by this many times its rate. Past that it is cut, again and again.

@@ -8,12 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdmbrl.privacy.clipping import Layer
+from pdmbrl.nets.dense.sums import add_scaled_rows
+from pdmbrl.privacy.contributions import SINGLE_ROUNDING
 from pdmbrl.privacy.units import Indices, Units
 
 # Floats that a chunk may hold at once, chosen to stay in the processor's cache.
 _CHUNK_FLOATS = {"cpu": 6_000_000, "cuda": 200_000_000}
+# A float32 sum of this many squares errs by far less than `SINGLE_ROUNDING`.
+_LONGEST_SUM = 8192
 
+Layer = tuple[Tensor, ...]
+"""A layer's parameters, each as a matrix. In a dense network they are its weights and its biases."""
 LossGradient = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -98,6 +103,46 @@ class LocalTraining:
     learning_rate: float = 1e-3
 
 
+class Updates:
+    """A chunk of units' updates to `network`, as contributions. Their parts are its members, or their layers.
+
+    layers: for each parameter of each layer, float32 [members, units, rows, columns]. It may overwrite them.
+    real: bool [units], false where a unit only pads the chunk.
+    """
+
+    rounding = SINGLE_ROUNDING
+
+    def __init__(self, network: Network, layers: Sequence[Layer], real: Tensor, per_layer: bool) -> None:
+        self.network, self.real = network, real
+        # These float32 values are both the ones measured and the ones summed.
+        self.values = [part.float().flatten(2) for layer in layers for part in layer]
+        self.sizes = [len(layer) for layer in layers] if per_layer else [len(self.values)]
+        groups = torch.stack([_norms(part) for part in self.values]).split(self.sizes)
+        self.norms = torch.cat([torch.linalg.vector_norm(group, dim=0) for group in groups])
+
+    def added_to(self, total: Tensor, scales: Tensor) -> Tensor:
+        """In place, in float64 [weights]. In float32, a sum's rounding would pass the bound on one unit."""
+        if total.is_cuda or not scales.all():
+            for part in self.values:
+                part.masked_fill_(scales[0, :, None] == 0, 0.0)
+        groups = (scales * self.real).unflatten(0, (len(self.sizes), -1))
+        by_part = (group for group, size in zip(groups, self.sizes, strict=True) for _ in range(size))
+        sums = (part for layer in self.network.layers(total) for part in layer)
+        for running, part, scale in zip(sums, self.values, by_part, strict=True):
+            add_scaled_rows(running.view(len(part), -1), part, scale)
+        return total
+
+
+def _norms(values: Tensor) -> Tensor:
+    """[members, units, size] -> float64 [members, units]"""
+    whole = values.shape[2] // _LONGEST_SUM * _LONGEST_SUM
+    norms: Tensor = torch.linalg.vector_norm(values[..., whole:], dim=2).double()
+    if not whole:
+        return norms
+    pieces = torch.linalg.vector_norm(values[..., :whole].unflatten(2, (-1, _LONGEST_SUM)), dim=3)
+    return norms.hypot(torch.linalg.vector_norm(pieces.double(), dim=2))
+
+
 def unit_updates(
     network: Network,
     objective: Objective,
@@ -106,7 +151,7 @@ def unit_updates(
     rng: np.random.Generator,
     dtype: torch.dtype,
 ) -> Iterator[tuple[list[Layer], Tensor]]:
-    """Yield, chunk by chunk, the updates and the mask that `Clipping.add` takes."""
+    """Yield, chunk by chunk, the updates and the mask that `Updates` takes."""
     if local.epochs and objective.roots:
         raise ValueError("the natural optimiser takes one gradient from each unit, and no local epochs")
     sampled = sampled[objective.units.sizes(sampled) > 0]

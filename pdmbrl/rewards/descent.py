@@ -1,6 +1,7 @@
 """Noised gradient descent on whichever private mean a method uses."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,9 +9,8 @@ from torch import Tensor
 from pdmbrl.common.console import track
 from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.nets.adam import Adam
-from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.sums import PrivateMean
 from pdmbrl.rewards.gradients import Gradients
+from pdmbrl.rewards.means import ClippedMean
 from pdmbrl.runs.journal import Journal
 
 _LOG_EVERY = 10
@@ -25,14 +25,13 @@ class Descent:
     The penalty is `l2`, plus with `shrink` a ridge that follows the noise.
     """
 
-    mean: PrivateMean
-    randomness: Randomness
+    mean: ClippedMean
     learning_rate: float
     l2: float = 0.0
     shrink: bool = False
 
-    def fit(self, weights: Tensor, gradients: Gradients, population: int, journal: Journal) -> None:
-        """Train flat `weights` in place on units 0 to `population` - 1, from any checkpoint on."""
+    def fit(self, weights: Tensor, gradients: Gradients, journal: Journal) -> None:
+        """Train flat `weights` in place, from any checkpoint on."""
         plan, adam = self.mean.plan, Adam(weights, betas=(0.6, 0.99))
         average, warm_up = weights.clone(), plan.rounds * 2 // 5
         state = {"weights": weights, "average": average, **prefixed("adam", adam.state)}
@@ -41,10 +40,9 @@ class Descent:
         if saved := journal.restore():
             done = saved[0]
             load_into(state, saved[1])
+        self.mean.gate.resume({plan.name: done})
         for index in track(range(done, plan.rounds), plan.name, plan.rounds - done):
-            rng = self.randomness.generator(plan.name, index)
-            sample = gradients(weights, plan.sample(population, rng), rng)
-            update = torch.from_numpy(self.mean.release(sample, index, rng)).float()
+            update = torch.from_numpy(self.mean.release(partial(gradients, weights))).float()
             adam.step(
                 update + self._ridge(len(weights)) * weights,
                 self.learning_rate * (1 - 0.8 * index / plan.rounds),

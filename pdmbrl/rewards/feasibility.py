@@ -1,6 +1,7 @@
 """What can be told to fail before a reward's fit spends anything. The messages are for the data's holder."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.sizes import check_network
 from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.data.preferences.pairs import ItemPairs, Preferences
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.features import check_item_table
@@ -36,7 +38,13 @@ def check_names_can_pass(pairs: ItemPairs, owners: Indices, method: Method, priv
         return
     plan = most_lenient_names(method, privacy, int(owners.max()) + 1)
     codes = np.unique(np.concatenate(pairs.sides()), return_inverse=True)[1]
-    votes = plan.statistic(codes, np.tile(owners, 2), Randomness(privacy.noise_seed).generator("hopeless"))
+    exact = Gate(
+        pairs,
+        {"items": replace(plan.plan, name="hopeless", noise_multiplier=0.0)},
+        1.0,
+        Randomness(privacy.noise_seed),
+    )
+    votes = exact.noised_votes("items", codes, np.tile(owners, 2), plan.most)[1]
     if (votes > plan.threshold - _HOPELESS * plan.plan.noise_multiplier).sum() < 2:
         raise UserError(
             f"The item names are too rare to release at this epsilon, so nothing was spent. {LIST_THE_ITEMS}"

@@ -1,6 +1,6 @@
 """Any kind of comparison as the numbers that a fit needs. Each row depends on its own comparison alone."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,24 @@ from pdmbrl.data.preferences.pairs import (
 )
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.privacy.units import Indices
+
+Vector = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The `pairs` that a fit uses, sorted by unit, and the unit of each."""
+
+    pairs: Preferences
+    owners: Indices
+
+    @property
+    def count(self) -> int:
+        return int(self.owners[-1]) + 1
+
+    @property
+    def labels(self) -> Vector:
+        return self.pairs.labels.astype(np.float64)
 
 
 def owner_codes(users: NDArray[Any] | None, count: int) -> Indices:

@@ -12,18 +12,24 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.data.preferences.pairs import Floats, ItemPairs, Preferences
 from pdmbrl.models.reward import RewardModel
-from pdmbrl.privacy.capping import capped_rows
-from pdmbrl.privacy.clipping import Clipping
-from pdmbrl.privacy.fedavg import FedAvg, Server
+from pdmbrl.privacy.fedavg import Clipping, FedAvg, Server
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.plans import GaussianPlan, ResponsePlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.responses import ResponsePlan
-from pdmbrl.privacy.sums import Vector
-from pdmbrl.privacy.units import Indices
+from pdmbrl.privacy.units import Indices, capped_rows
 from pdmbrl.privacy.updates import LocalTraining
 from pdmbrl.rewards.feasibility import check_names_can_pass, check_sizes
-from pdmbrl.rewards.features import as_segments, content_ranks, differences, oriented, owner_codes, take
+from pdmbrl.rewards.features import (
+    Compared,
+    Vector,
+    as_segments,
+    content_ranks,
+    differences,
+    oriented,
+    owner_codes,
+    take,
+)
 from pdmbrl.rewards.gradients import network_objective
 from pdmbrl.rewards.logistic import Logistic, fit_dense, fit_sparse
 from pdmbrl.rewards.methods import Method, check_kind, choose_method
@@ -71,21 +77,20 @@ class _Fit:
     folder: RunFolder | None
     record: Callable[[Guarantee], None]
 
-    def _by_unit(self, pairs: Preferences) -> tuple[Preferences, Indices]:
-        """The pairs that are used, sorted by unit, and the unit of each."""
+    def _by_unit(self, pairs: Preferences) -> Compared:
         owners = owner_codes(pairs.users if self.method.per_user else None, len(pairs.labels))
         rows = np.arange(len(owners))
         if most := self.method.labels_per_user:
             rows = capped_rows(owners, most, Randomness(self.privacy.noise_seed).generator("cap"))
         rows = rows[np.argsort(owners[rows], kind="stable")]
-        return take(pairs, rows), owners[rows]
+        return Compared(take(pairs, rows), owners[rows])
 
     def hidden(self, pairs: Preferences) -> FittedReward:
         """Under a method that hides whole comparisons or users."""
-        pairs, owners = self._by_unit(pairs)
-        spending = self._spending(pairs, owners)
+        spending = self._spending(self._by_unit(pairs))
+        pairs, owners = spending.gate.records.pairs, spending.gate.records.owners
         self.record(spending.guarantee)
-        labels, journal = pairs.labels.astype(np.float64), Journal(self.folder, "survey")
+        journal = Journal(self.folder, "survey")
         if saved := journal.restore():
             _, tensors, meta = saved
             model, scales = (
@@ -104,25 +109,23 @@ class _Fit:
             )
         fit = PrivateFit(self.method, self.descent, spending, self.folder)
         if x is None:
-            assert not isinstance(pairs, ItemPairs)
-            fit.network(as_segments(pairs), labels, owners, model)
+            fit.network(model)
         else:
-            _set_weights(model, fit.linear(_standardised(x, scales), labels, owners) / scales, self.method)
+            _set_weights(model, fit.linear(_standardised(x, scales)) / scales, self.method)
         return FittedReward(model, spending.guarantee)
 
-    def _spending(self, pairs: Preferences, owners: Indices) -> Spending:
+    def _spending(self, records: Compared) -> Spending:
         """The count is released once: a resumed run reads it back, with the plans that followed from it."""
-        journal = Journal(self.folder, "plan")
+        journal, pairs = Journal(self.folder, "plan"), records.pairs
         if saved := journal.restore():
-            guarantee = Guarantee.from_json(saved[2]["guarantee"])
-            return Spending(guarantee, saved[2]["count"], Randomness(self.privacy.noise_seed))
-        if isinstance(pairs, ItemPairs) and self.model.items is None:
-            check_names_can_pass(pairs, owners, self.method, self.privacy)
-        spending = divide_budget(
-            self.method, self.privacy, self.descent, int(owners[-1]) + 1, needs_of(pairs, self.model)
-        )
-        journal.save(1, {}, {"guarantee": spending.guarantee.to_json(), "count": spending.count})
-        return spending
+            guarantee, count = Guarantee.from_json(saved[2]["guarantee"]), saved[2]["count"]
+        else:
+            if isinstance(pairs, ItemPairs) and self.model.items is None:
+                check_names_can_pass(pairs, records.owners, self.method, self.privacy)
+            needs = needs_of(pairs, self.model)
+            guarantee, count = divide_budget(self.method, self.privacy, self.descent, records.count, needs)
+            journal.save(1, {}, {"guarantee": guarantee.to_json(), "count": count})
+        return Spending.of(records, guarantee, count, self.privacy.noise_seed)
 
     def visible(self, pairs: Preferences) -> FittedReward:
         """The compared things are public, and once the labels are randomised all else is post-processing."""
@@ -144,14 +147,8 @@ class _Fit:
             # Soft labels leave the loss without a floor, so the less they say, the more the weights decay.
             decay = min(10.0, len(model.network.weights) / shares.sum())
             server = Server(learning_rate=self.descent.learning_rate or NETWORK_RATE, weight_decay=decay)
-            trainer = FedAvg(
-                plan,
-                len(labels),
-                Clipping(1e9),
-                LocalTraining(batch_size=1),
-                server,
-                Randomness(self.model.seed),
-            )
+            gate = Gate(pairs, {TRAINING: plan}, len(labels), Randomness(self.model.seed))
+            trainer = FedAvg(gate, TRAINING, Clipping(1e9), LocalTraining(batch_size=1), server)
             trainer.fit(model.network, objective, Journal(self.folder, TRAINING))
         else:
             x = differences(pairs, model)
@@ -191,10 +188,11 @@ class _Fit:
         if saved := journal.restore():
             rows, responses = saved[1]["rows"].numpy(), saved[1]["responses"].numpy()
         else:
-            rng, ranks = randomness.generator(plan.name), content_ranks(pairs)
+            rng, ranks = randomness.generator("cap"), content_ranks(pairs)
             rows = np.lexsort((pairs.labels, ranks))
             rows = rows[capped_rows(owners[rows], self.method.labels_per_user or count, rng)]
-            responses = plan.release(pairs.labels[rows].astype(np.float64), owners[rows], rng)
+            gate = Gate(pairs, {}, count, randomness)
+            responses = gate.responses(plan, pairs.labels[rows].astype(np.float64), owners[rows])
             # A file may be sorted by its labels. The fit gets an order that follows from what it may see.
             order = np.lexsort((responses, ranks[rows]))
             rows, responses = rows[order], responses[order]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from pdmbrl.privacy.sums import Vector
+from pdmbrl.rewards.features import Vector
 
 # About the inverse curvature of the loss in one standardised feature.
 THRESHOLD_STEP = 5.0

@@ -9,15 +9,24 @@ from pdmbrl.common.console import warn
 from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.privacy.accounting import calibrate, multiplier_for_mu
 from pdmbrl.privacy.budget import COUNT_SHARE, Budget, Request
-from pdmbrl.privacy.concentration import AboveThresholdPlan
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.plans import (
+    AboveThresholdPlan,
+    GaussianPlan,
+    NamesPlan,
+    TopPlan,
+    allowed_log_failure,
+    gaussian_plans,
+    threshold_details,
+)
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan, TopPlan, allowed_log_failure, threshold_details
-from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, NoisedMeans
+from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS
 from pdmbrl.privacy.units import Indices
+from pdmbrl.rewards.concentration import tested_rounds
+from pdmbrl.rewards.features import Compared
 from pdmbrl.rewards.methods import Method
 from pdmbrl.rewards.recipe import DescentRecipe
 
@@ -46,36 +55,23 @@ class Needs:
 
 @dataclass(frozen=True)
 class Spending:
-    """The plans of one run, all rebuilt from the events of its `guarantee`. Everything here is public."""
+    """The gate of one run, with plans that are all rebuilt from the events of its `guarantee`."""
 
     guarantee: Guarantee
-    count: float
-    randomness: Randomness
+    gate: Gate[Compared]
+
+    @classmethod
+    def of(cls, records: Compared, guarantee: Guarantee, count: float, noise_seed: int | None) -> "Spending":
+        return cls(guarantee, Gate(records, gaussian_plans(guarantee.events), count, Randomness(noise_seed)))
 
     def event(self, name: str) -> Event | None:
         return next((event for event in self.guarantee.events if event.name == name), None)
-
-    def plan(self, name: str) -> GaussianPlan:
-        event = self.event(name)
-        assert event is not None
-        return GaussianPlan.from_event(event)
-
-    def scale_queries(self, name: str) -> tuple[NoisedMeans, NoisedMeans]:
-        search, moments = (self.plan(f"{name}_{part}") for part in ("search", "moments"))
-        return NoisedMeans(search, self.count, self.randomness), NoisedMeans(
-            moments, self.count, self.randomness
-        )
-
-    def names_plan(self) -> NamesPlan:
-        stated = self.guarantee
-        log_failure = allowed_log_failure(stated.details["threshold_delta"], stated.epsilon, self.count)
-        return NamesPlan(self.plan("items"), _most_names(stated.unit), log_failure)
 
     def test_plan(self) -> AboveThresholdPlan:
         event = self.event("concentration")
         assert event is not None
         assert event.epsilon is not None
-        return _test_plan(event.epsilon, self.plan(TRAINING).rounds)
+        return _test_plan(event.epsilon, self.gate.plans[TRAINING].rounds)
 
     def top_plan(self) -> TopPlan:
         event = self.event("support")
@@ -86,8 +82,8 @@ class Spending:
 
 def divide_budget(
     method: Method, privacy: PrivacyConfig, descent: DescentRecipe, units: int, needs: Needs
-) -> Spending:
-    """Release the number of `units`, then fix every other mechanism."""
+) -> tuple[Guarantee, float]:
+    """Release the number of `units`, then fix every other mechanism. Gives the noised number too."""
     # Gumbel noise has a zCDP bound but no privacy loss distribution.
     accountant = "rdp" if method.sparse else privacy.accountant
     randomness = Randomness(privacy.noise_seed)
@@ -109,7 +105,14 @@ def divide_budget(
             [*requests, Request(TRAINING, left, descent.dense_sampling_rate(method, count), rounds)]
         )
     details = {"method": method.name, **threshold_details(threshold_delta, privacy.epsilon, count)}
-    return Spending(replace(budget.guarantee(), delta=delta, details=details), count, randomness)
+    return replace(budget.guarantee(), delta=delta, details=details), count
+
+
+def names_limits(stated: Guarantee, count: float) -> tuple[int, float]:
+    """The `most` and the `log_failure` of the selection of item names."""
+    return _most_names(stated.unit), allowed_log_failure(
+        stated.details["threshold_delta"], stated.epsilon, count
+    )
 
 
 def most_lenient_names(method: Method, privacy: PrivacyConfig, units: int) -> NamesPlan:
@@ -161,7 +164,7 @@ def _survey_requests(needs: Needs, noise: float) -> list[Request]:
 
 
 def _test_plan(epsilon: float, rounds: int) -> AboveThresholdPlan:
-    return AboveThresholdPlan("concentration", "user", epsilon, tuple(sorted({0, rounds // 4})))
+    return AboveThresholdPlan("concentration", "user", epsilon, len(tested_rounds(rounds)))
 
 
 def _divide_with_selection(

@@ -16,11 +16,10 @@ from pdmbrl.data.preferences.pairs import FeaturePairs, Floats, ItemPairs, Prefe
 from pdmbrl.data.roles import listed
 from pdmbrl.models.reward import RewardModel, RewardShape
 from pdmbrl.privacy.statistics import centres_and_scales
-from pdmbrl.privacy.sums import Vector
 from pdmbrl.privacy.units import Indices
-from pdmbrl.rewards.features import as_segments, differences
+from pdmbrl.rewards.features import Vector, as_segments, differences
 from pdmbrl.rewards.recipe import ModelRecipe
-from pdmbrl.rewards.spending import Needs, Spending
+from pdmbrl.rewards.spending import Needs, Spending, names_limits
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 
@@ -78,9 +77,7 @@ def blank_model(
     public = _public_segments(pairs)
     if public is None and spending is not None:
         means, squares = (_unit_means(moment, owners) for moment in _moments(as_segments(pairs)))
-        centre, scale = centres_and_scales(
-            means, (squares - means**2).clip(0), *spending.scale_queries("inputs")
-        )
+        centre, scale = centres_and_scales(means, (squares - means**2).clip(0), spending.gate, "inputs")
     else:
         centre, squares = (moment.mean(0) for moment in _moments(public or as_segments(pairs)))
         scale = np.sqrt((squares - centre**2).clip(0))
@@ -110,7 +107,7 @@ def feature_scales(
         if spending is None:
             return np.asarray(np.sqrt(squares.mean(0)))
         means = _unit_means(squares, owners)
-        return centres_and_scales(np.zeros_like(means), means, *spending.scale_queries(name))[1]
+        return centres_and_scales(np.zeros_like(means), means, spending.gate, name)[1]
 
     relative = np.ones(count)
     if 1 < count <= _MOST_SCALES and (spending is None or spending.event("features_search")):
@@ -153,8 +150,8 @@ def _items(
         if saved := journal.restore():
             kept = np.array(saved[2]["kept"], dtype=object)
         else:
-            plan = spending.names_plan()
-            kept = names[plan.release(codes, np.tile(owners, 2), spending.randomness.generator("items"))]
+            limits = names_limits(spending.guarantee, spending.gate.count)
+            kept = np.sort(spending.gate.names("items", names.tolist(), codes, np.tile(owners, 2), *limits))
             journal.save(1, {}, {"kept": kept.tolist()})
         if len(kept) < 2:
             raise UserError(

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from pdmbrl.data.preferences.pairs import TIE, FeaturePairs
-from pdmbrl.privacy.sums import Vector
+from pdmbrl.rewards.features import Vector
 
 
 def bradley_terry_labels(logits: Vector, rng: np.random.Generator, tie_rate: float = 0.0) -> Vector:

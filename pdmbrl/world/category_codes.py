@@ -11,8 +11,8 @@ import torch
 
 from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.world import WorldModel
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import CODE_WIDTH, MOST_ONE_HOT
 from pdmbrl.world.examples import on_device
 from pdmbrl.world.records import Records
@@ -27,7 +27,7 @@ _FEW_STEPS = 10.0
 
 
 def fit_categories(
-    world: WorldModel, records: Records, returns: Floats, scale: ReturnScale, tallies: NoisedTallies
+    world: WorldModel, records: Records, returns: Floats, scale: ReturnScale, gate: Gate[Records]
 ) -> None:
     """`returns` [rows] are standardised."""
     assert world.categories is not None
@@ -37,16 +37,23 @@ def fit_categories(
     units = np.repeat(records.row_units, columns).reshape(slots.shape)
 
     firsts, bound = data.offsets[:-1], math.sqrt(columns)
-    starts = tallies.ask(
-        units[firsts].ravel(), slots[firsts].ravel(), np.ones((firsts.size * columns, 1)), size, bound
+    starts = gate.tally(
+        "category_codes",
+        units[firsts].ravel(),
+        slots[firsts].ravel(),
+        np.ones((firsts.size * columns, 1)),
+        size,
+        bound,
     )
-    starts = _above_noise(starts[:, 0], tallies.deviation(bound))
+    starts = _above_noise(starts[:, 0], gate.tally_noise("category_codes", bound))
 
     has_codes = any(len(column.codes) > MOST_ONE_HOT for column in world.schema.categories.values())
     facts = _facts(world, records, returns) if has_codes else np.ones((data.steps, 1), np.float32)
     bound = 1.5 * math.sqrt(scale.rows * columns * (4 if has_codes else 1))
-    sums = tallies.ask(units.ravel(), slots.ravel(), np.repeat(facts, columns, 0), size, bound)
-    counts = _above_noise(sums[:, 0], noise := tallies.deviation(bound))
+    sums = gate.tally(
+        "category_codes", units.ravel(), slots.ravel(), np.repeat(facts, columns, 0), size, bound
+    )
+    counts = _above_noise(sums[:, 0], noise := gate.tally_noise("category_codes", bound))
     for index, part in encoder.slots.items():
         for buffer, values in ((world.categories.starts, starts), (world.categories.frequencies, counts)):
             buffer[part] = torch.from_numpy(np.log(values[part] / values[part].sum()))

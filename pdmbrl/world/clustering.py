@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.effects import Cells
-from pdmbrl.privacy.tallies import NoisedTallies
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.units import Indices
 from pdmbrl.world.requests import CLUSTERING_ROUNDS
 
@@ -22,7 +22,7 @@ def nearest(cells: Cells, features: Tensor) -> Indices:
 
 
 def private_cells(
-    features: Tensor, units: Indices, rows: float, least: float, tallies: NoisedTallies, seed: int
+    features: Tensor, units: Indices, rows: float, least: float, gate: Gate[object], seed: int
 ) -> Cells:
     """For `features` [steps, width] of `units` [steps], of which a typical one has `rows`.
 
@@ -31,7 +31,7 @@ def private_cells(
     rng, width = np.random.default_rng(seed), features.shape[1]
     centres, counts, distance = np.zeros((1, width)), np.array([math.inf]), math.sqrt(width)
     bound = 1.5 * math.sqrt(rows * 1.5)
-    noise = tallies.deviation(bound)
+    noise = gate.tally_noise("cells", bound)
     for done in range(CLUSTERING_ROUNDS):
         if done < CLUSTERING_ROUNDS - _SETTLING_ROUNDS:
             large = np.flatnonzero(counts > 2 * max(least, 4 * noise))[: _MOST_CELLS - len(centres)]
@@ -43,7 +43,7 @@ def private_cells(
         offsets = (features - cells.centres[places]) / distance
         lengths = offsets.norm(dim=1, keepdim=True).clamp_(max=3.0)
         values = torch.cat([torch.full_like(lengths, 0.5), 0.5 * lengths, offsets], 1).cpu().numpy()
-        sums = tallies.ask(units, places, values, len(centres), bound)
+        sums = gate.tally("cells", units, places, values, len(centres), bound)
         counts = np.maximum(2 * sums[:, 0], 1e-9)
         # A move is shrunk as far as noise would account for it.
         centres += distance * sums[:, 2:] * (counts / (counts**2 + 2 * width * noise**2))[:, None]

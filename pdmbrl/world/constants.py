@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pdmbrl.privacy.tallies import NoisedTallies
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.units import Indices
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.world.records import Records
@@ -16,9 +16,7 @@ _CANDIDATE_SHARE = 0.7
 _CLEAR_OF_NOISE, _MOST_HIDDEN_SHARE = 3.0, 0.2
 
 
-def with_constants(
-    schema: Schema, records: Records, usual: NoisedTallies, exceptions: NoisedTallies, count: float
-) -> Schema:
+def with_constants(schema: Schema, records: Records, gate: Gate[Records], count: float) -> Schema:
     """Units vote for the one value that they hold, and then say if they ever hold another than the winner.
 
     A network can learn from fewer exceptions than this vote can show, so the result only sets a scale.
@@ -30,12 +28,16 @@ def with_constants(
     held = np.stack([_own_buckets(records, index) for index in places.tolist()], 1)
     units, columns = np.nonzero(held >= 0)
     bins, votes = columns * _BUCKETS + held[units, columns], np.ones((len(units), 1))
-    tallies = usual.ask(units, bins, votes, size * _BUCKETS, math.sqrt(size)).reshape(size, _BUCKETS)
+    tallies = gate.tally("usual_values", units, bins, votes, size * _BUCKETS, math.sqrt(size)).reshape(
+        size, _BUCKETS
+    )
     candidates = np.flatnonzero(tallies.max(1) > _CANDIDATE_SHARE * count)
     held, bound = held[:, candidates], math.sqrt(max(1, len(candidates)))
     units, columns = np.nonzero((held != tallies.argmax(1)[candidates]) & (held != _NO_VALUE))
-    others = exceptions.ask(units, columns, np.ones((len(units), 1)), max(1, len(candidates)), bound)[:, 0]
-    most = 0.5 + _CLEAR_OF_NOISE * exceptions.deviation(bound)
+    others = gate.tally(
+        "constant_columns", units, columns, np.ones((len(units), 1)), max(1, len(candidates)), bound
+    )[:, 0]
+    most = 0.5 + _CLEAR_OF_NOISE * gate.tally_noise("constant_columns", bound)
     if most > _MOST_HIDDEN_SHARE * count:
         return schema
     found = set(places[candidates[others[: len(candidates)] < most]].tolist())

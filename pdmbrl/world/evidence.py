@@ -15,8 +15,9 @@ from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.data.trajectories.dataset import row_blocks
 from pdmbrl.models.effects import Cells, Effects
 from pdmbrl.models.world import WorldModel
+from pdmbrl.privacy.contributions import Entries
+from pdmbrl.privacy.gate import Gate, clipping_scales
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.privacy.tallies import NoisedTallies, clipped_entries
 from pdmbrl.privacy.units import Indices
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.world.clustering import nearest, private_cells
@@ -49,10 +50,9 @@ class Evidence:
     records: Records
     rewards: Floats
     scale: ReturnScale
-    values: NoisedTallies
-    effects: NoisedTallies
+    gate: Gate[Records]
 
-    def measure(self, clustering: NoisedTallies | None, by_category: bool, seed: int) -> list[Effects]:
+    def measure(self, by_clusters: bool, by_category: bool, seed: int) -> list[Effects]:
         world, data, schema = self.world, self.records.data, self.world.schema
         states = on_device(data.observations, world)
         basis = _basis(schema, seed).to(world.device) if schema.state_width > MOST_CORRELATED else None
@@ -63,9 +63,11 @@ class Evidence:
             column = max(schema.categories, key=lambda index: len(schema.categories[index].codes))
             cells = Cells(world.observations.table(column).clone(), column)
             found.append((cells, cells(world.observations, states).cpu().numpy()))
-        if clustering is not None:
-            least = _STEPS_PER_ACTION * max(schema.group_sizes) + 12 * self.effects.deviation(self._bound(1))
-            cells = private_cells(features, self.records.row_units, self.scale.rows, least, clustering, seed)
+        if by_clusters:
+            least = _STEPS_PER_ACTION * max(schema.group_sizes) + 12 * self.gate.tally_noise(
+                "action_effects", self._bound(1)
+            )
+            cells = private_cells(features, self.records.row_units, self.scale.rows, least, self.gate, seed)
             found.append(
                 (cells if basis is None else Cells(cells.centres @ basis.T), nearest(cells, features))
             )
@@ -86,8 +88,11 @@ class Evidence:
         width, units = white.shape[1], self.records.row_units
         terms = white * (returns[:, None] / math.sqrt(width)).astype(np.float32)
         counted = np.column_stack([np.full(len(terms), _COUNT_WEIGHT, np.float32), terms])
-        sums = self.values.ask(units, np.zeros_like(units), counted, 1, self._bound(1))[0]
-        count, noise = max(sums[0] / _COUNT_WEIGHT, 1.0), self.values.deviation(self._bound(1))
+        sums = self.gate.tally("state_values", units, np.zeros_like(units), counted, 1, self._bound(1))[0]
+        count, noise = (
+            max(sums[0] / _COUNT_WEIGHT, 1.0),
+            self.gate.tally_noise("state_values", self._bound(1)),
+        )
         weights = math.sqrt(width) * sums[1:] * count / (count**2 + (5 * width * noise) ** 2)
         values: Floats = np.clip(white @ weights, -3, 3)
         return values
@@ -112,7 +117,10 @@ class Evidence:
         steps = np.column_stack([np.full(len(taken), _COUNT_WEIGHT), errors[usable] / spread])
         units, bound = np.repeat(self.records.row_units[usable], groups), self._bound(1) * math.sqrt(groups)
         query = units, bins.ravel(), np.repeat(steps, groups, 0), size * choices, bound
-        sums, noise = self.effects.ask(*query), self.effects.deviation(bound)
+        sums, noise = (
+            self.gate.tally("action_effects", *query),
+            self.gate.tally_noise("action_effects", bound),
+        )
         table = Effects(cells, choices).to(self.world.device)
         table.counts.copy_(torch.from_numpy(sums[:, 0] / _COUNT_WEIGHT).view(size, choices))
         table.gains.copy_(torch.from_numpy(sums[:, 1]).view(size, choices))
@@ -125,9 +133,11 @@ class Evidence:
             .ravel()
             .clip(0, 1)
         )
-        owners, entries, clipped = clipped_entries(*query)
+        own = Entries(*query[:-1])
+        owners, entries = own.owners, own.places
+        clipped = np.nan_to_num(own.sums) * clipping_scales(own, bound)[0, owners, None]
         squares = (weights[entries] * clipped[:, 1] ** 2)[:, None]
-        total = self.values.ask(owners, np.zeros_like(owners), squares, 1, bound**2)[0, 0]
+        total = self.gate.tally("state_values", owners, np.zeros_like(owners), squares, 1, bound**2)[0, 0]
         table.noise[2] = math.sqrt(np.clip(total / max(weights @ seen.ravel(), 1e-9), 0.01, 100.0))
         return table
 
@@ -147,8 +157,13 @@ class Evidence:
         """Each cell's mean error, shrunk where it rests on little, and a better guess of their `spread`."""
         kept, bound = np.clip(errors[usable] / spread, -8, 8), 2 * self._bound(1)
         steps = np.column_stack([np.full(len(kept), _COUNT_WEIGHT), kept, kept**2 / 16])
-        sums = self.values.ask(self.records.row_units[usable], places[usable], steps, size, bound)
-        counts, noise = np.maximum(sums[:, 0] / _COUNT_WEIGHT, 1e-9), self.values.deviation(bound)
+        sums = self.gate.tally(
+            "state_values", self.records.row_units[usable], places[usable], steps, size, bound
+        )
+        counts, noise = (
+            np.maximum(sums[:, 0] / _COUNT_WEIGHT, 1e-9),
+            self.gate.tally_noise("state_values", bound),
+        )
         means = sums[:, 1] / (counts + _FEW_STEPS + (3 * noise) ** 2 / counts)
         squares = 16 * (sums[:, 2].sum() + noise * math.sqrt(size)) / max(counts.sum(), 1.0)
         return spread * np.clip(means, -3, 3), spread * math.sqrt(np.clip(squares, 0.1, 4.0))

@@ -19,12 +19,9 @@ from pdmbrl.models.world import Spaces, WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.module_checks import build_ensemble
 from pdmbrl.nets.modules import ModuleFactory
-from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.curvature import draws_around
-from pdmbrl.privacy.fedavg import FedAvg, Server
-from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NoisedNames
+from pdmbrl.privacy.fedavg import Clipping, FedAvg, Server
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.updates import LocalTraining, Objective, Probes
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
@@ -45,7 +42,7 @@ from pdmbrl.world.returns import step_rewards
 from pdmbrl.world.scaling import chance_mixing
 from pdmbrl.world.selecting import Selector
 from pdmbrl.world.steadying import SteadyingFitter
-from pdmbrl.world.survey import Mechanisms, ScalerFit, Survey, surveyed
+from pdmbrl.world.survey import ScalerFit, Survey, surveyed
 
 # Random logs cannot repair what noise undoes where the explorers went.
 _STEP_AFTER_EXPLORING = 0.2
@@ -53,12 +50,10 @@ _STEP_AFTER_EXPLORING = 0.2
 
 @dataclass(frozen=True)
 class WorldFitter:
-    """Runs the `plans` made from `requests(recipe)`. Each stage resumes from its checkpoint in `folder`."""
+    """Runs the `gate`'s plans, made from `requests(recipe)`. Each stage resumes from `folder`."""
 
     recipe: WorldRecipe
-    plans: dict[str, GaussianPlan]
-    noised_count: float
-    randomness: Randomness = Randomness()
+    gate: Gate[Records]
     compute: Compute = Compute()
     folder: RunFolder | None = None
     seed: int = 0
@@ -69,30 +64,20 @@ class WorldFitter:
     log_failure: float = -math.inf
     """Of the chance that a value which only one unit holds is selected."""
 
-    @property
-    def mechanisms(self) -> Mechanisms:
-        return Mechanisms(self.plans, self.noised_count, self.randomness)
-
-    def selection(self, schema: Schema) -> NoisedNames:
-        most = settling.VALUES_PER_UNIT * len(schema.categories)
-        return self.mechanisms.names("category_values", most, self.log_failure)
-
     def settled(self, records: Records, spaces: Spaces) -> Spaces:
         """`spaces` with what their schema leaves open. It fixes the networks' sizes, so it comes first."""
-        if not {"column_kinds", "category_values", "constant_columns"} & self.plans.keys():
+        if not {"column_kinds", "category_values", "constant_columns"} & self.gate.plans.keys():
             return spaces
         journal, schema = Journal(self.folder, "schema"), spaces.schema
         if saved := journal.restore():
             return replace(spaces, columns=Schema.model_validate(saved[2]))
-        if "category_values" in self.plans:
-            schema = settling.with_values(schema, records, self.selection(schema))
-        if "constant_columns" in self.plans:
-            usual, exceptions = map(self.mechanisms.tallies, ("usual_values", "constant_columns"))
-            schema = with_constants(schema, records, usual, exceptions, self.noised_count)
-        if "column_kinds" in self.plans:
-            votes = self.mechanisms.tallies("column_kinds")
+        if "category_values" in self.gate.plans:
+            schema = settling.with_values(schema, records, self.gate, self.log_failure)
+        if "constant_columns" in self.gate.plans:
+            schema = with_constants(schema, records, self.gate, self.gate.count)
+        if "column_kinds" in self.gate.plans:
             schema = settling.with_kinds(
-                schema, records, votes, self.noised_count, finds_new=self.recipe.start is not None
+                schema, records, self.gate, self.gate.count, finds_new=self.recipe.start is not None
             )
         journal.save(0, {}, schema.to_json())
         return replace(spaces, columns=schema)
@@ -141,7 +126,7 @@ class WorldFitter:
         """Fit the `initial_world` to `coded_records`, in place. `fit_scalers` replaces the private ones."""
         recipe, formula = self.recipe, Formula(self.formula, world.schema) if self.formula else None
         survey = surveyed(
-            world, records, recipe, self.mechanisms, formula, Journal(self.folder, "statistics"), fit_scalers
+            world, records, recipe, self.gate, formula, Journal(self.folder, "statistics"), fit_scalers
         )
         if world.start and recipe.start:
             self._train("start", recipe.start, world, objectives.start_objective(world, records))
@@ -155,7 +140,7 @@ class WorldFitter:
         lender = Lender(self.trainer, self.folder)
         if world.prior and recipe.prior:
             self._fit_prior(records, world, survey, lender)
-        if "action_effects" in self.plans:
+        if "action_effects" in self.gate.plans:
             self._measure_effects(records, world, survey, formula)
         if world.dynamics and recipe.model:
             world.lent_rounds = lender.close()
@@ -168,7 +153,7 @@ class WorldFitter:
 
     def _fit_prior(self, records: Records, world: WorldModel, survey: Survey, lender: Lender) -> None:
         """With some of the dynamics' rounds, if the logs call for that."""
-        recipe, borrower = self.recipe, (world, records, self.mechanisms, lender, self.seed)
+        recipe, borrower = self.recipe, (world, records, self.gate, lender, self.seed)
         assert recipe.prior is not None
         objective = objectives.prior_objective(world, records, survey.least_return)
         selector = recipe.selecting and Selector(*borrower, recipe.selecting, objective)
@@ -197,13 +182,13 @@ class WorldFitter:
         if saved := journal.restore():
             world.error = ModelError.model_validate(saved[2]) if saved[2] else None
         else:
-            world.error = trust.measure_error(world, records, held_out, self.mechanisms.means("model_error"))
+            world.error = trust.measure_error(world, records, held_out, self.gate)
             journal.save(0, {}, world.error.model_dump() if world.error else {})
 
     def _measure_effects(
         self, records: Records, world: WorldModel, survey: Survey, formula: Formula | None
     ) -> None:
-        journal, tallies = Journal(self.folder, "effects"), self.mechanisms.tallies
+        journal = Journal(self.folder, "effects")
         if saved := journal.restore():
             for number, column in enumerate(saved[2]["columns"]):
                 cells = Cells(saved[1][f"{number}.cells.centres"], column)
@@ -211,41 +196,36 @@ class WorldFitter:
             world.effects.to(world.device).load_state_dict(saved[1])
             return
         rewards = step_rewards(records.data, formula)
-        evidence = Evidence(
-            world, records, rewards, survey.returns, tallies("state_values"), tallies("action_effects")
-        )
-        clustering = tallies("cells") if "cells" in self.plans else None
-        tables = evidence.measure(clustering, self.recipe.columns.effect_tables > bool(clustering), self.seed)
+        evidence = Evidence(world, records, rewards, survey.returns, self.gate)
+        clustering = "cells" in self.gate.plans
+        tables = evidence.measure(clustering, self.recipe.columns.effect_tables > clustering, self.seed)
         world.effects.extend(tables)
         journal.save(0, world.effects.state_dict(), {"columns": [table.cells.column for table in tables]})
 
     def _calibrate(self, records: Records, world: WorldModel) -> None:
         """Make whole episodes resemble the logged ones, now that single steps do."""
-        if "error_correlation" in self.plans and world.observation_dim <= MOST_CORRELATED:
+        if "error_correlation" in self.gate.plans and world.observation_dim <= MOST_CORRELATED:
             journal = Journal(self.folder, "error_correlation")
             if saved := journal.restore():
                 world.chance_mixing = saved[1]["mixing"].to(world.device)
             else:
-                world.chance_mixing = chance_mixing(
-                    world, records, self.mechanisms.means("error_correlation")
-                )
+                world.chance_mixing = chance_mixing(world, records, self.gate)
                 journal.save(0, {"mixing": world.chance_mixing}, {})
-        if world.ending is not None and "episode_totals" in self.plans:
+        if world.ending is not None and "episode_totals" in self.gate.plans:
             journal = Journal(self.folder, "episode_totals")
             if saved := journal.restore():
                 world.ending.offsets.copy_(saved[1]["offsets"])
             else:
-                calibrate_endings(world, records, self.mechanisms.means("episode_totals"), self.seed)
+                calibrate_endings(world, records, self.gate, self.seed)
                 journal.save(0, {"offsets": world.ending.offsets}, {})
 
     def trainer(self, name: str, network: NetworkRecipe) -> FedAvg:
         return FedAvg(
-            self.plans[name],
-            self.noised_count,
+            self.gate,
+            name,
             Clipping(network.clip_norm, network.clipping == "per_layer", network.normalise),
             LocalTraining(network.local_epochs, network.batch_size, network.local_learning_rate),
             Server(network.optimiser, network.learning_rate, network.decay, network.weight_decay),
-            self.randomness,
             self.compute.dtype,
         )
 
@@ -261,7 +241,7 @@ class WorldFitter:
         """By the rounds of the plan `name` after those `lent`, the `part` of the world, or its namesake."""
         module, journal = getattr(world, part or name), Journal(self.folder, name)
         trainer = self.trainer(name, _drawing_enough(recipe, world))
-        trainer = replace(trainer, rounds=range(lent, self.plans[name].rounds))
+        trainer = replace(trainer, rounds=range(lent, self.gate.plans[name].rounds))
         snapshots = trainer.fit(module.network, objective, journal, recipe.snapshots)
         module.network = module.network.stacked(snapshots)
 

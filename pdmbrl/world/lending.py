@@ -8,13 +8,13 @@ from pdmbrl.config.recipe import NetworkRecipe
 from pdmbrl.models.world import WorldModel
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.runs.tensors import Meta
 from pdmbrl.world.records import Records
 from pdmbrl.world.requests import LENT_STAGES
-from pdmbrl.world.survey import Mechanisms
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Borrower:
 
     world: WorldModel
     records: Records
-    mechanisms: Mechanisms
+    gate: Gate[Records]
     lender: Lender
     seed: int
 

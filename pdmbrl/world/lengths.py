@@ -7,7 +7,8 @@ import torch
 
 from pdmbrl.models.wandering import action_noise, noised_prior_actions
 from pdmbrl.models.world import WorldModel
-from pdmbrl.privacy.statistics import NoisedMeans, quantile
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import quantile
 from pdmbrl.world.records import Records
 
 # Of episodes that end by chance, a few in a thousand outlast this many typical ones.
@@ -16,15 +17,20 @@ _MOSTLY = 0.7
 _EPISODES, _MOST_STEPS, _BISECTIONS, _LARGEST_OFFSET = 4096, 100, 7, 1.5
 
 
-def typical_length(records: Records, search: NoisedMeans) -> int:
-    return round(2 ** quantile(np.log2(records.data.lengths), records.episode_units, 0.6, (0, 14), search))
+def typical_length(records: Records, gate: Gate[Records]) -> int:
+    return round(
+        2
+        ** quantile(
+            np.log2(records.data.lengths), records.episode_units, 0.6, (0, 14), gate, "episode_length"
+        )
+    )
 
 
-def terminating_share(records: Records, means: NoisedMeans) -> float:
+def terminating_share(records: Records, gate: Gate[Records]) -> float:
     """Of the units, or 0 if noise could account for it. A policy would exploit a model of none."""
     any_ended = np.bincount(records.episode_units, records.data.terminated[records.data.last_rows]) > 0
-    share = float(means.ask([any_ended[:, None].astype(np.float64)], 1.0)[0])
-    return share if share > 3.5 * means.deviation(1.0) else 0.0
+    share = float(gate.mean("termination_rate", [any_ended[:, None].astype(np.float64)], 1.0)[0])
+    return share if share > 3.5 * gate.mean_noise("termination_rate", 1.0) else 0.0
 
 
 def mostly_terminate(share: float) -> bool:
@@ -36,7 +42,7 @@ def horizon_for(typical: int, share: float) -> int:
     return typical * _LONGEST_IN_TYPICAL if mostly_terminate(share) else typical
 
 
-def calibrate_endings(world: WorldModel, records: Records, means: NoisedMeans, seed: int) -> None:
+def calibrate_endings(world: WorldModel, records: Records, gate: Gate[Records], seed: int) -> None:
     """Shift the ending model, so that the cloned behaviour ends as often, and as well, as the logs do.
 
     Clipping and small errors in the dynamics would otherwise add up, over an episode, to a wrong length.
@@ -48,8 +54,10 @@ def calibrate_endings(world: WorldModel, records: Records, means: NoisedMeans, s
     rewards = ending.reward(torch.tensor(last, device=world.device)).clamp(-4, 4).cpu().numpy()
     totals = np.column_stack([np.minimum(data.lengths, span) / span, ended, ended * rewards / 4])
     by_unit = np.stack([np.bincount(records.episode_units, column) for column in totals.T], 1)
-    steps, ends, reward = means.ask([by_unit / np.bincount(records.episode_units)[:, None]], math.sqrt(3))
-    if min(steps, ends) < 10 * means.deviation(math.sqrt(3)) or not min(steps, ends) > 0:
+    steps, ends, reward = gate.mean(
+        "episode_totals", [by_unit / np.bincount(records.episode_units)[:, None]], math.sqrt(3)
+    )
+    if min(steps, ends) < 10 * gate.mean_noise("episode_totals", math.sqrt(3)) or not min(steps, ends) > 0:
         return
     low, high = -_LARGEST_OFFSET, _LARGEST_OFFSET
     first = float(ending.offsets[0])

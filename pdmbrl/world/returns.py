@@ -9,7 +9,8 @@ from scipy.signal import lfilter
 
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.models.world import TensorFunction
-from pdmbrl.privacy.statistics import Floats, NoisedMeans
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats
 from pdmbrl.world.lengths import mostly_terminate
 from pdmbrl.world.records import Records
 from pdmbrl.world.requests import WIDENING_ROUNDS
@@ -40,14 +41,14 @@ def discount_for(typical_length: int, terminating_share: float) -> float:
     return 1 - 1 / min(max(typical_length, 2), _FURTHEST_SIGHT)
 
 
-def typical_rows(records: Records, means: NoisedMeans) -> float:
+def typical_rows(records: Records, gate: Gate[Records]) -> float:
     """A little above the geometric mean, since units with more rows carry more of the data."""
     octaves = np.log2(np.bincount(records.row_units)) / _MOST_OCTAVES
-    mean = float(np.clip(means.ask([octaves[:, None]], 1.0)[0], 0, 1))
+    mean = float(np.clip(gate.mean("unit_size", [octaves[:, None]], 1.0)[0], 0, 1))
     return 1.3 * math.pow(2, _MOST_OCTAVES * mean)
 
 
-def widened(columns: list[Floats], scales: Scales, records: Records, means: NoisedMeans) -> Scales:
+def widened(columns: list[Floats], scales: Scales, records: Records, gate: Gate[Records]) -> Scales:
     """The `scales` of reward `columns` [rows], grown to take in their rarer values. NaN is no value.
 
     The search for scales goes by the typical unit, so it misses an outcome that most units do not have.
@@ -64,8 +65,8 @@ def widened(columns: list[Floats], scales: Scales, records: Records, means: Nois
             )
             sums = np.stack([np.bincount(units, places**power, records.count) for power in range(3)], 1)
             parts.append(sums / np.maximum(sums[:, :1], 1))
-        voters, firsts, seconds = means.ask([np.hstack(parts)], bound).reshape(-1, 3).T
-        noise = means.deviation(bound)
+        voters, firsts, seconds = gate.mean("reward_spreads", [np.hstack(parts)], bound).reshape(-1, 3).T
+        noise = gate.mean_noise("reward_spreads", bound)
         voters = np.maximum(voters, 10 * noise + 1e-9)
         shifts = np.sign(firsts) * np.maximum(np.abs(firsts) - noise, 0) / voters
         variances = (seconds - 2 * noise) / voters - shifts**2

@@ -10,7 +10,8 @@ from torch import Tensor
 from pdmbrl.models.scalers import whitening
 from pdmbrl.models.whitening import whitened_count
 from pdmbrl.models.world import WorldModel
-from pdmbrl.privacy.statistics import Floats, NoisedMeans, centres_and_scales, correlation
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats, centres_and_scales, correlation
 from pdmbrl.world.examples import changes, misses
 from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
 
@@ -25,8 +26,7 @@ _SMALLEST_EIGENVALUE = 0.02
 def fit_scalers(
     world: WorldModel,
     records: Records,
-    search: NoisedMeans,
-    moments: NoisedMeans,
+    gate: Gate[Records],
     with_targets: bool,
     others: Sequence[Floats] = (),
 ) -> Scales:
@@ -38,7 +38,7 @@ def fit_scalers(
     means, variances = [], []
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for rows in drawn_rows(
-            units, rows_worth_drawing(world, _ROWS_PER_UNIT), search.randomness.generator("scale_rows"), world
+            units, rows_worth_drawing(world, _ROWS_PER_UNIT), gate.randomness.generator("scale_rows"), world
         ):
             frames, targets = changes(world, records.data, rows)
             parts = [frames, targets][: 1 + with_targets] + [values[rows][..., None] for values in others]
@@ -50,7 +50,7 @@ def fit_scalers(
     centres, scales = np.zeros(len(wanted)), np.ones(len(wanted))
     if wanted.any():
         by_unit = (np.concatenate(part)[:, wanted] for part in (means, variances))
-        centres[wanted], scales[wanted] = centres_and_scales(*by_unit, search, moments)  # type: ignore[call-arg, arg-type]
+        centres[wanted], scales[wanted] = centres_and_scales(*by_unit, gate, "scale")  # type: ignore[call-arg, arg-type]
     return set_scalers(world, centres, scales, len(others))
 
 
@@ -78,13 +78,13 @@ def set_scalers(world: WorldModel, centres: Floats, scales: Floats, others: int 
     return rest
 
 
-def chance_mixing(world: WorldModel, records: Records, moments: NoisedMeans) -> Tensor:
+def chance_mixing(world: WorldModel, records: Records, gate: Gate[Records]) -> Tensor:
     """[columns, columns]: a root of the correlation of the dynamics' errors, for draws to share."""
     size, count = world.observation_dim, rows_worth_drawing(world, 32)
     is_number = world.learned_targets[:size]
 
     def unit_errors() -> Iterator[Floats]:
-        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("error_rows"), world):
+        for rows in drawn_rows(records.steps(), count, gate.randomness.generator("error_rows"), world):
             errors = (misses(world, records.data, rows.ravel())[:, :size].nan_to_num(0.0) * is_number).view(
                 *rows.shape, size
             )
@@ -92,13 +92,13 @@ def chance_mixing(world: WorldModel, records: Records, moments: NoisedMeans) -> 
             errors /= errors.square().mean(1, keepdim=True).sqrt().clamp(min=1e-6)
             yield errors.double().cpu().numpy()
 
-    matrix, noise = correlation(unit_errors(), size, moments)
+    matrix, noise = correlation(unit_errors(), size, gate, "error_correlation")
     values, vectors = np.linalg.eigh(matrix)
     root = (vectors * np.sqrt(np.maximum(values, 0) + noise + 1e-3)) @ vectors.T
     return torch.tensor(root / np.linalg.norm(root, axis=0), dtype=torch.float32, device=world.device)
 
 
-def fit_whitening(world: WorldModel, records: Records, moments: NoisedMeans) -> None:
+def fit_whitening(world: WorldModel, records: Records, gate: Gate[Records]) -> None:
     """Decorrelate the networks' inputs. Clipped, noised updates learn faint directions slowly otherwise."""
     schema, count = world.schema, rows_worth_drawing(world, _ROWS_PER_UNIT)
     inputs = schema.state_width + (schema.action_width if world.dynamics is not None else 0)
@@ -109,13 +109,13 @@ def fit_whitening(world: WorldModel, records: Records, moments: NoisedMeans) -> 
         return
 
     def unit_inputs() -> Iterator[Floats]:
-        for rows in drawn_rows(records.steps(), count, moments.randomness.generator("whitening_rows"), world):
+        for rows in drawn_rows(records.steps(), count, gate.randomness.generator("whitening_rows"), world):
             states = world.observations(on_device(records.data.observations[rows], world))[..., :size]
             actions = world.actions(on_device(records.data.actions[rows], world))
             actions = actions.square().mean(-1, keepdim=True).sqrt() if sums_up_actions else actions
             yield torch.cat([states, actions], -1)[..., :columns].double().cpu().numpy()
 
-    matrix, noise = correlation(unit_inputs(), columns, moments)
+    matrix, noise = correlation(unit_inputs(), columns, gate, "whitening")
     floor = _SMALLEST_EIGENVALUE + noise
     # Where noise drowns the matrix, this tends to the identity.
     gain = (1 + floor) ** 0.5

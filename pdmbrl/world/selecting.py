@@ -92,7 +92,7 @@ class Selector(Borrower):
 
     def _judged_examples(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
         """Every unit's states and actions, in blocks [units, rows, ...]."""
-        rng = self.mechanisms.randomness.generator(f"{stage}_rows")
+        rng = self.gate.randomness.generator(f"{stage}_rows")
         return map(self.cloning.gather, drawn_rows(self.records.steps(), _ROWS_TO_JUDGE, rng, self.world))
 
     def _unit_misses(self, stage: str) -> Floats:
@@ -107,21 +107,23 @@ class Selector(Borrower):
             for states, _ in self._judged_examples("overlap")
         ]
         votes = torch.cat(shares)[:, None].double().cpu().numpy()
-        return bool(self.mechanisms.means("overlap").ask([votes], 1.0)[0] < _MOST_SPREAD_BETWEEN)
+        return bool(self.gate.mean("overlap", [votes], 1.0)[0] < _MOST_SPREAD_BETWEEN)
 
     def _is_mixed(self) -> bool:
-        misses, means = self._unit_misses("mixture"), self.mechanisms.means("mixture")
+        misses, gate = self._unit_misses("mixture"), self.gate
         fits = misses <= _NEARLY * misses.min(1, keepdims=True) + _NEGLIGIBLE_MISS
-        shares = means.ask([fits.astype(np.float64)], bound := math.sqrt(_CODES))
-        return bool(shares.max() + 2 * means.deviation(bound) < _LEAST_COMMON_SHARE)
+        shares = gate.mean("mixture", [fits.astype(np.float64)], bound := math.sqrt(_CODES))
+        return bool(shares.max() + 2 * gate.mean_noise("mixture", bound) < _LEAST_COMMON_SHARE)
 
     def _blend(self) -> list[float]:
         """Each code's weight: by its use, or in mixed logs all on the one with the most `_merits`."""
-        misses, tallies = self._unit_misses("behaviours"), self.mechanisms.tallies("behaviours")
+        misses, gate = self._unit_misses("behaviours"), self.gate
         units, bound = np.arange(len(misses)), math.hypot(_COUNT_WEIGHT, 1)
         votes = np.column_stack([np.full(len(units), _COUNT_WEIGHT), self._merits(misses.min(1))])
-        counts, merits = tallies.ask(units, misses.argmin(1), votes, _CODES, bound).T
-        is_used = (counts > _CLEAR_OF_NOISE * tallies.deviation(bound)) | (counts == counts.max())
+        counts, merits = gate.tally("behaviours", units, misses.argmin(1), votes, _CODES, bound).T
+        is_used = (counts > _CLEAR_OF_NOISE * gate.tally_noise("behaviours", bound)) | (
+            counts == counts.max()
+        )
         if self.world.is_selective:
             weights = np.eye(_CODES)[np.where(is_used, merits, -np.inf).argmax()]
         else:
@@ -131,15 +133,14 @@ class Selector(Borrower):
 
     def _merits(self, misses: Floats) -> Floats:
         """[count], within 1. A unit's return says most of what the clone earns where the clone is close."""
-        records, means, octaves = self.records, self.mechanisms.means, np.log2(misses)
-        close = quantile(octaves, np.arange(len(misses)), _CLOSE_SHARE, _MISS_OCTAVES, means("close_clones"))
+        records, gate, octaves = self.records, self.gate, np.log2(misses)
+        close = quantile(octaves, np.arange(len(misses)), _CLOSE_SHARE, _MISS_OCTAVES, gate, "close_clones")
         data, scale = records.data, float(self.world.targets.scale[-1])
         # An episode that is cut short would have gone on as it went.
         ends = data.terminated[data.last_rows]
         worths = np.arcsinh(records.returns * np.where(ends, 1, self.world.horizon / data.lengths) / scale)
-        search = means("good_episodes")
-        good = quantile(worths, records.episode_units, 1 - _GOOD_SHARE, RETURN_SPAN, search)
-        is_tied = np.abs(worths - good) < np.ptp(RETURN_SPAN) / 2**search.plan.rounds
+        good = quantile(worths, records.episode_units, 1 - _GOOD_SHARE, RETURN_SPAN, gate, "good_episodes")
+        is_tied = np.abs(worths - good) < np.ptp(RETURN_SPAN) / 2 ** gate.plans["good_episodes"].rounds
         leads = np.where(is_tied, _TIED_LEAD, ((worths > good) - _GOOD_SHARE) / (1 - _GOOD_SHARE))
         weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) / (1 + 2 ** (8 * (octaves - close)))
         merits: Floats = weights * records.unit_means(leads)

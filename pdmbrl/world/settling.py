@@ -6,9 +6,8 @@ import numpy as np
 
 from pdmbrl.common.text import one_line
 from pdmbrl.config.limits import MAX_VALUES
-from pdmbrl.privacy.selection import NoisedNames
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import MISSING_VALUES, unpadded
 from pdmbrl.world.records import Records
@@ -24,7 +23,7 @@ _CLEAR_OF_NOISE = 5
 
 
 def with_kinds(
-    schema: Schema, records: Records, votes: NoisedTallies, count: float, finds_new: bool
+    schema: Schema, records: Records, gate: Gate[Records], count: float, finds_new: bool
 ) -> Schema:
     """Each unit votes on each number: whether it is 0 or 1, by what step it advances, and where it wraps.
 
@@ -41,8 +40,11 @@ def with_kinds(
     cast = [np.nonzero(_ballots(records, index, columns[index].period)) for index in places]
     units = np.concatenate([voters for voters, _ in cast])
     bins = np.concatenate([number * _OPTIONS + options for number, (_, options) in enumerate(cast)])
-    tallies = votes.ask(units, bins, np.ones((len(bins), 1)), len(places) * _OPTIONS, bound) / count
-    least = _CLEAR_OF_NOISE * votes.deviation(bound) / count
+    tallies = (
+        gate.tally("column_kinds", units, bins, np.ones((len(bins), 1)), len(places) * _OPTIONS, bound)
+        / count
+    )
+    least = _CLEAR_OF_NOISE * gate.tally_noise("column_kinds", bound) / count
     for index, tally in zip(places, tallies.reshape(len(places), -1), strict=True):
         column, (binary, steps, periods) = columns[index], np.split(tally, [1, 1 + len(_STEPS)])
         wraps = periods.max() > max(least, _WRAPPING_SHARE)
@@ -87,7 +89,7 @@ def _agreed(values: Floats, units: np.ndarray, candidates: Floats, count: int) -
     return agreed
 
 
-def with_values(schema: Schema, records: Records, selection: NoisedNames) -> Schema:
+def with_values(schema: Schema, records: Records, gate: Gate[Records], log_failure: float) -> Schema:
     """Each category that has no values yet gets those that enough units hold. Any other counts as "other"."""
     data, books = records.data, spellings_of(records.data)[0]
     places = [index for index, column in schema.categories.items() if column.values is None]
@@ -99,7 +101,10 @@ def with_values(schema: Schema, records: Records, selection: NoisedNames) -> Sch
         mentions.append(len(names) + which[given])
         owners.append(records.row_units[given])
         names += [(index, text) for text in texts]
-    passed = selection.ask(names, np.concatenate(mentions), np.concatenate(owners))
+    most = VALUES_PER_UNIT * len(schema.categories)
+    passed = gate.names(
+        "category_values", names, np.concatenate(mentions), np.concatenate(owners), most, log_failure
+    )
     columns = list(schema.observations)
     for index in places:
         shown = [text for place, text in passed if place == index and one_line(text) == text]

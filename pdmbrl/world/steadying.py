@@ -19,7 +19,8 @@ from pdmbrl.config.recipe import NetworkRecipe, SteadyingRecipe
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
 from pdmbrl.models.steadying import LARGEST_REACH, Steadying
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.statistics import Floats, NoisedMeans
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.world.lending import Borrower
@@ -77,7 +78,7 @@ class SteadyingFitter(Borrower):
     def _falls_are_usual(self) -> bool:
         data, world = self.records.data, self.world
         own_shares = self.records.unit_means(data.terminated[data.last_rows])
-        share = float(self.mechanisms.means("falls").ask([own_shares[:, None]], 1.0)[0])
+        share = float(self.gate.mean("falls", [own_shares[:, None]], 1.0)[0])
         usual_reward = float(world.targets.centre[-1])
         is_goal = world.ending is not None and float(world.ending.reward.centre) > _GOAL_REWARD * usual_reward
         return share >= _LEAST_FALLING_SHARE and usual_reward > 0 and not is_goal
@@ -85,10 +86,10 @@ class SteadyingFitter(Borrower):
     def _check(self, slope: EnsembleMLP, risks: Floats, held_out: NDArray[np.bool_]) -> dict[str, float]:
         # By whole returns, so that no fault of the risks' network can pass for an action's effect.
         gather = self._departures(self._advantages(risks, math.inf))
-        rng = self.mechanisms.randomness.generator("steadying_rows")
+        rng = self.gate.randomness.generator("steadying_rows")
         blocks = drawn_rows(self.records.steps(held_out), _CHECKED_ROWS, rng, self.world)
         votes = np.concatenate([_votes(slope, gather, rows) for rows in blocks])
-        return _checked_sizes(votes, self.mechanisms.means("steadying_check"))
+        return _checked_sizes(votes, self.gate)
 
     @cached_property
     def _decisions(self) -> Gather:
@@ -173,11 +174,11 @@ def _votes(slope: EnsembleMLP, gather: Gather, rows: Indices) -> Floats:
     return np.stack([np.ones(len(rows)), *votes], 1)
 
 
-def _checked_sizes(votes: Floats, means: NoisedMeans) -> dict[str, float]:
+def _checked_sizes(votes: Floats, gate: Gate[object]) -> dict[str, float]:
     """The typical size of the slope and of the scatter. Nothing, if the slope foretells too little."""
     bound = math.sqrt(votes.shape[1])
-    voters, correlation, size, scatter = means.ask([votes], bound)
-    if correlation < _LEAST_CORRELATION + _CLEAR_OF_NOISE * means.deviation(bound):
+    voters, correlation, size, scatter = gate.mean("steadying_check", [votes], bound)
+    if correlation < _LEAST_CORRELATION + _CLEAR_OF_NOISE * gate.mean_noise("steadying_check", bound):
         return {}
     voters = max(voters, correlation)
     return {

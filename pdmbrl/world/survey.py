@@ -8,11 +8,8 @@ import numpy as np
 
 from pdmbrl.config.recipe import WorldRecipe
 from pdmbrl.models.world import WorldModel
-from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan, NoisedNames
-from pdmbrl.privacy.statistics import Floats, NoisedMeans, quantile
-from pdmbrl.privacy.tallies import NoisedTallies
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats, quantile
 from pdmbrl.runs.journal import Journal
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.world import lengths, objectives
@@ -37,22 +34,6 @@ _USUAL_LENGTH = 20
 
 
 @dataclass(frozen=True)
-class Mechanisms:
-    plans: dict[str, GaussianPlan]
-    noised_count: float
-    randomness: Randomness
-
-    def means(self, name: str) -> NoisedMeans:
-        return NoisedMeans(self.plans[name], self.noised_count, self.randomness)
-
-    def tallies(self, name: str) -> NoisedTallies:
-        return NoisedTallies(self.plans[name], self.randomness)
-
-    def names(self, name: str, most: int, log_failure: float) -> NoisedNames:
-        return NoisedNames(NamesPlan(self.plans[name], most, log_failure), self.randomness)
-
-
-@dataclass(frozen=True)
 class Survey:
     """What later stages need, and the world model does not hold. It is all noised."""
 
@@ -65,7 +46,7 @@ def surveyed(
     world: WorldModel,
     records: Records,
     recipe: WorldRecipe,
-    mechanisms: Mechanisms,
+    gate: Gate[Records],
     formula: Formula | None,
     journal: Journal,
     exact_scalers: ScalerFit | None = None,
@@ -78,10 +59,10 @@ def surveyed(
         world.load_state_dict(world.state_dict() | tensors)
         world.horizon, world.action_power = stated["horizon"], float(np.float32(stated["action_power"]))
         return Survey(stated["least_return"], ReturnScale(**stated.get("returns", {})))
-    data, plans = records.data, mechanisms.plans
-    scale, returns, others = ReturnScale(_survey_episodes(world, records, mechanisms)), np.zeros(0), {}
+    data, plans = records.data, gate.plans
+    scale, returns, others = ReturnScale(_survey_episodes(world, records, gate)), np.zeros(0), {}
     if "unit_size" in plans:
-        scale = replace(scale, rows=typical_rows(records, mechanisms.means("unit_size")))
+        scale = replace(scale, rows=typical_rows(records, gate))
     if world.categories or "action_effects" in plans:
         others["returns"] = returns = returns_to_go(data, step_rewards(data, formula), scale.discount)
     if world.ending and data.rewards is not None:
@@ -92,17 +73,15 @@ def surveyed(
     elif "scale_search" in plans:
         # Cloning needs the reward's scale only to rank episodes.
         with_targets = recipe.model is not None or "return_quantile" in plans
-        queries = mechanisms.means("scale_search"), mechanisms.means("scale_moments")
-        found = fit_scalers(world, records, *queries, with_targets, list(others.values()))
+        found = fit_scalers(world, records, gate, with_targets, list(others.values()))
     scales = dict(zip(others, found, strict=True))
     if "reward_spreads" in plans and data.rewards is not None and not exact_scalers:
         if world.schema.step_rewards:
             others["rewards"] = np.where(data.terminated & (world.ending is not None), np.nan, data.rewards)
             scales["rewards"] = float(world.targets.centre[-1]), float(world.targets.scale[-1])
         if others:
-            query = mechanisms.means("reward_spreads")
             scales = dict(
-                zip(others, widened([*others.values()], [*scales.values()], records, query), strict=True)
+                zip(others, widened([*others.values()], [*scales.values()], records, gate), strict=True)
             )
     if "rewards" in scales:
         world.targets.centre[-1], world.targets.scale[-1] = scales["rewards"]
@@ -112,21 +91,21 @@ def surveyed(
         scale = replace(scale, centre=scales["returns"][0], spread=scales["returns"][1])
     if world.categories:
         standardised = np.clip((returns - scale.centre) / scale.spread, -4, 4)
-        fit_categories(world, records, standardised, scale, mechanisms.tallies("category_codes"))
+        fit_categories(world, records, standardised, scale, gate)
     if "whitening" in plans:
-        fit_whitening(world, records, mechanisms.means("whitening"))
-    survey = Survey(_least_return(world, records, recipe, mechanisms), scale)
+        fit_whitening(world, records, gate)
+    survey = Survey(_least_return(world, records, recipe, gate), scale)
     journal.save(0, world.state_dict(), world.description() | asdict(survey))
     return survey
 
 
-def _survey_episodes(world: WorldModel, records: Records, mechanisms: Mechanisms) -> float:
+def _survey_episodes(world: WorldModel, records: Records, gate: Gate[Records]) -> float:
     """Set the horizon, and drop a model of endings if there are none. Returns the discount for returns."""
     typical, share = world.horizon or _USUAL_LENGTH, 0.0
     if world.termination or world.ending:
-        share = lengths.terminating_share(records, mechanisms.means("termination_rate"))
-    if "episode_length" in mechanisms.plans:
-        typical = lengths.typical_length(records, mechanisms.means("episode_length"))
+        share = lengths.terminating_share(records, gate)
+    if "episode_length" in gate.plans:
+        typical = lengths.typical_length(records, gate)
         world.horizon = lengths.horizon_for(typical, share) if world.ending else typical
     if not share:
         world.termination = world.ending = None
@@ -139,12 +118,12 @@ def _survey_episodes(world: WorldModel, records: Records, mechanisms: Mechanisms
 
 
 def _least_return(
-    world: WorldModel, records: Records, recipe: WorldRecipe, mechanisms: Mechanisms
+    world: WorldModel, records: Records, recipe: WorldRecipe, gate: Gate[Records]
 ) -> float | None:
-    if "return_quantile" not in mechanisms.plans or recipe.prior is None:
+    if "return_quantile" not in gate.plans or recipe.prior is None:
         return None
-    scale, search = float(world.targets.scale[-1]), mechanisms.means("return_quantile")
+    scale = float(world.targets.scale[-1])
     values = np.arcsinh(records.returns / scale)
     return scale * math.sinh(
-        quantile(values, records.episode_units, 1 - recipe.prior.keep, RETURN_SPAN, search)
+        quantile(values, records.episode_units, 1 - recipe.prior.keep, RETURN_SPAN, gate, "return_quantile")
     )

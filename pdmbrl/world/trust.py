@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.world import WorldModel
-from pdmbrl.privacy.statistics import Floats, NoisedMeans
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.units import Indices
 from pdmbrl.world.examples import misses
 from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
@@ -37,7 +38,7 @@ def held_out_rows(records: Records) -> NDArray[np.bool_]:
 
 
 def measure_error(
-    world: WorldModel, records: Records, held_out: NDArray[np.bool_], means: NoisedMeans
+    world: WorldModel, records: Records, held_out: NDArray[np.bool_], gate: Gate[Records]
 ) -> ModelError | None:
     """First a typical unit's error, by its logarithm. Then each column's mean, clipped near that.
 
@@ -45,7 +46,7 @@ def measure_error(
     """
     count = max(4, rows_worth_drawing(world, 4 * _ROWS_PER_UNIT) // 4)
     units = records.steps(held_out)
-    blocks = drawn_rows(units, count, means.randomness.generator("trust_rows"), world)
+    blocks = drawn_rows(units, count, gate.randomness.generator("trust_rows"), world)
     errors, blind_errors = np.concatenate([_unit_errors(world, records, rows) for rows in blocks], 1)
     with np.errstate(all="ignore"):
         sizes = errors.mean(1)
@@ -56,10 +57,10 @@ def measure_error(
         lengths = np.bincount(records.row_units) / np.bincount(records.episode_units)
         votes.append(vote(lengths[np.diff(units.offsets) > 0], *_LENGTH_OCTAVES))
     bound = math.sqrt(1 + len(votes))
-    voters, size_vote, gain_vote, *length_vote = means.ask(
-        [np.stack([np.ones(len(sizes)), *votes], 1)], bound
+    voters, size_vote, gain_vote, *length_vote = gate.mean(
+        "model_error", [np.stack([np.ones(len(sizes)), *votes], 1)], bound
     )
-    noise = means.deviation(bound)
+    noise = gate.mean_noise("model_error", bound)
     if voters <= _CLEAR_OF_NOISE * noise:
         return None
     # A very short unit may have no row held out. Where noise cannot tell, all are taken to have one.
@@ -67,10 +68,10 @@ def measure_error(
     # Clipping too low would hide error, where clipping too high only adds noise that is stated.
     typical = tally((size_vote + 2 * noise) / voters, *_ERROR_OCTAVES)
     column_bound = _LARGEST_RATIO * math.sqrt(errors.shape[1])
-    ratios = np.clip(means.ask([errors / typical], column_bound) / voters, 0.0, column_bound)
+    ratios = np.clip(gate.mean("model_error", [errors / typical], column_bound) / voters, 0.0, column_bound)
     return ModelError(
         columns=[_published(typical * ratio) for ratio in ratios],
-        column_noise=_published(typical * means.deviation(column_bound) / voters),
+        column_noise=_published(typical * gate.mean_noise("model_error", column_bound) / voters),
         action_gain=_published(tally(gain_vote / voters, *_GAIN_OCTAVES)),
         action_gain_noise=_published(_GAIN_OCTAVES[1] * noise / voters),
         logged_length=_published(tally(length_vote[0] / voters, *_LENGTH_OCTAVES)) if length_vote else None,
