@@ -40,6 +40,7 @@ nav:
   - Reference:
       - Python API: api.md
       - Results: results.md
+      - The benchmark: benchmark.md
       - Performance: performance.md
       - Architecture: architecture.md
 
