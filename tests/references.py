@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from pdmbrl.nets.dense import build
 from pdmbrl.nets.dense.portable import Layer
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.randomness import Randomness
 
 PATHS = ("pytorch", *build.instruction_sets())
 DTYPES = (pytest.param(torch.float32, id="float32"), pytest.param(torch.bfloat16, id="bfloat16"))
@@ -50,6 +53,21 @@ def flat(layers: Sequence[Layer]) -> Tensor:
 def relative_error(found: Tensor, expected: Tensor) -> float:
     assert found.shape == expected.shape
     return float((found.double() - expected.double()).norm() / expected.double().norm())
+
+
+def gate_of(*plans, count=1.0, seed=0, records=None):
+    return Gate(records, {plan.name: plan for plan in plans}, count, Randomness(seed))
+
+
+def trainer_of(plan, count, *settings, **named):
+    return FedAvg(gate_of(plan, count=count), plan.name, *settings, **named)
+
+
+@torch.no_grad()
+def clipped_sum(trainer, network, objective, first=0):
+    """Of the updates of all units from the `first` on."""
+    units = np.arange(first, len(objective.units))
+    return trainer.gate.clipped_sum(trainer.question(network, objective), units, SameForEveryUnit())
 
 
 class SameForEveryUnit:

@@ -1,28 +1,23 @@
-"""Gradient canaries that pass through the gate as any unit does: sampled, clipped, summed and noised."""
+"""Canaries that pass through the gate as any unit does: sampled, clipped, summed and noised."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import stats
 
 from pdmbrl.auditing.noise import Test
 from pdmbrl.common.console import track
-from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.contributions import Floats
+from pdmbrl.privacy.contributions import Entries, Floats
 from pdmbrl.privacy.gate import Gate, Question
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices
-from pdmbrl.privacy.updates import Updates
 
 # A canary's norm before clipping, in clip norms.
 _LOUDNESS = 1000.0
-_CHUNK_FLOATS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -36,20 +31,18 @@ class Canaries:
     @classmethod
     def plant(
         cls,
-        plan: GaussianPlan,
+        gate: Gate[object],
+        name: str,
         question: Question,
-        randomness: Randomness,
         count: int,
         repeats: int,
         rng: np.random.Generator,
     ) -> "Canaries":
         """An attacker who knows the other units can take them out of each sum, so none are put in."""
-        seed, parts = randomness.noise_seed, []
+        seed, parts = gate.randomness.noise_seed, []
         for repeat in track(range(repeats), "canaries"):
-            gate = Gate(
-                None, {plan.name: plan}, 1.0, Randomness(None if seed is None else seed * 10_000 + repeat)
-            )
-            parts.append(_one_run(gate, plan, question, rng.random(count) < 0.5))
+            fresh = Gate(None, gate.plans, 1.0, Randomness(None if seed is None else seed * 10_000 + repeat))
+            parts.append(_one_run(fresh, gate.plans[name], question, rng.random(count) < 0.5))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -77,23 +70,17 @@ def stated_separation(plan: GaussianPlan) -> float:
 def _one_run(
     gate: Gate[None], plan: GaussianPlan, real: Question, included: NDArray[np.bool_]
 ) -> tuple[np.ndarray, Floats, Floats]:
-    """The rounds of the `real` question, where each of the `included` [canaries] pushes on its own weight."""
-    count, own = len(included), torch.from_numpy(np.flatnonzero(included))
-    network = EnsembleMLP(1, (count, 1))
+    """The rounds of the `real` question, where each of the `included` [canaries] pushes on its own entry."""
+    count, own = len(included), np.flatnonzero(included)
 
-    def updates(sampled: Indices, _: np.random.Generator) -> Iterator[Updates]:
-        for chunk in own[sampled].split(max(1, _CHUNK_FLOATS // count)) if len(sampled) else ():
-            pushes = torch.zeros(len(chunk), count).scatter_(1, chunk[:, None], _LOUDNESS * real.bound)
-            layers = [(pushes.view(1, len(chunk), count, 1), torch.zeros(1, len(chunk), 1, 1))]
-            yield Updates(network, layers, torch.ones(len(chunk), dtype=torch.bool), per_layer=False)
+    def pushes(sampled: Indices, _: np.random.Generator) -> list[Entries]:
+        return [Entries(sampled, own[sampled], np.full((len(sampled), 1), _LOUDNESS * real.bound), count)]
 
-    zero = partial(torch.zeros_like, network.weights, dtype=torch.float64)
-    question = replace(real, contributions=updates, population=len(own), zero=zero)
+    question = replace(real, contributions=pushes, population=len(own), zero=float)
     scores, sums, variance = np.zeros(count), np.zeros(count), max(plan.noise_multiplier, 1e-3) ** 2
     absent = math.log1p(-plan.sampling_rate) if plan.sampling_rate < 1 else -math.inf
     for _ in range(plan.rounds):
-        total = network.layers(gate.noised_sum(plan.name, question))[0][0]
-        seen = total.flatten().numpy() / real.sensitivity
+        seen = gate.noised_sum(plan.name, question)[:, 0] / real.sensitivity
         scores += np.logaddexp(absent, math.log(plan.sampling_rate) + (seen - 0.5) / variance)
         sums += seen
     return included, scores, sums / math.sqrt(variance * plan.rounds)

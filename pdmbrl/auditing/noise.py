@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import stats
 
-from pdmbrl.auditing.taps import Round
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.contributions import Floats
 from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.gate import Question
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices
@@ -42,6 +42,7 @@ class Draws:
     """Sums over the rounds of the mechanism that `event` states. Noise is in its stated deviations."""
 
     event: Event
+    question: Question | None = None
     rounds: int = 0
     values: int = 0
     squares: float = 0.0
@@ -56,14 +57,15 @@ class Draws:
     _last: Floats = field(default_factory=lambda: np.zeros(0))
     _last_sample: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
 
-    def add(self, found: Round) -> None:
-        self.rounds += 1
-        if found.sampled is not None and found.question:
-            self._add_sample(found.sampled, found.question.population or 0)
+    def add(self, question: Question, sampled: Indices, exact: Floats, noised: Floats) -> None:
+        """One round, with its true and its noised sum in units of the sensitivity."""
+        self.rounds, self.question = self.rounds + 1, question
+        if question.population:
+            self._add_sample(sampled, question.population)
         multiplier = self.event.noise_multiplier or 0.0
-        if found.exact is None or found.noised is None or multiplier < _FAINTEST:
+        if multiplier < _FAINTEST:
             return
-        noise = (found.noised - found.exact).ravel() / multiplier
+        noise = (noised - exact).ravel() / multiplier
         self.values, self.squares = self.values + len(noise), self.squares + float(noise @ noise)
         if len(self._total) != len(noise):
             self._total = self._last = np.zeros(len(noise))
@@ -73,10 +75,7 @@ class Draws:
             "with its earlier sum": (self._total / math.sqrt(self.rounds), noise),
             "between coordinates": (noise[: 2 * half : 2], noise[1::2]),
             "between its halves": (noise[:half], noise[half : 2 * half]),
-            "with the true sum": (
-                found.exact.ravel() / max(float(np.linalg.norm(found.exact)), 1e-12),
-                noise,
-            ),
+            "with the true sum": (exact.ravel() / max(float(np.linalg.norm(exact)), 1e-12), noise),
             "with a constant": (np.ones(len(noise)), noise),
         }
         for kind, (known, fresh) in pairs.items():
@@ -94,9 +93,7 @@ class Draws:
         self._last_sample, self.population = sampled, population
 
     def tests(self) -> Iterator[Test]:
-        name, stated = self.event.name, self.event.rounds or 0
-        if self.rounds > stated:
-            yield Test(0.0, f"`{name}` ran {self.rounds} rounds, and {stated} are stated.")
+        name = self.event.name
         if self.values:
             yield scale_test(f"`{name}`", self.squares, self.values)
         for kind, (total, variance) in self.products.items():

@@ -13,14 +13,13 @@ from pdmbrl.auditing import noise
 from pdmbrl.auditing.bounds import CanaryResult, judge_gaussian
 from pdmbrl.auditing.canaries import Canaries, stated_separation
 from pdmbrl.auditing.coverage import not_run_in_training
-from pdmbrl.auditing.listeners import DivergenceError, FixedDraws, Recorder, Replayer, sensitivity_tests
 from pdmbrl.auditing.names import selection_tests
 from pdmbrl.auditing.next_observations import first_state_test, reader_findings
 from pdmbrl.auditing.noise import Test
 from pdmbrl.auditing.preferences import item_tests
 from pdmbrl.auditing.record_canaries import neighbours
 from pdmbrl.auditing.set_aside import set_aside_findings
-from pdmbrl.auditing.taps import Listener, TappedGate
+from pdmbrl.auditing.taps import DivergenceError, FixedDraws, Recorder, Replayer, sensitivity_tests
 from pdmbrl.common.console import console, note
 from pdmbrl.config.audit import AuditConfig
 from pdmbrl.config.reward import RewardPrivacy
@@ -35,7 +34,6 @@ from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.step_functions import CheckedFunction
 from pdmbrl.world.fitting import WorldFitter, coded_records
@@ -68,42 +66,38 @@ def audit_training(
     stage: WorldStage, dataset: Dataset, config: AuditConfig, rng: np.random.Generator
 ) -> TrainingAudit:
     fitter, guarantee = stage.plan(dataset.records)
-    gate, recorder = fitter.gate, Recorder()
-    pipeline = _Pipeline(stage, fitter, dataset, recorder)
-    recorder.expect(guarantee.events)
-    released = pipeline.release(dataset.records, recorder, gate.randomness)
-    tests = [*recorder.tests(), *noise.count_test(guarantee, gate.randomness)]
-    tests += _names_tests(recorder, gate, guarantee)
+    pipeline, gate = _Pipeline(stage, fitter, dataset), Recorder(**vars(fitter.gate))
+    gate.expect(guarantee.events)
+    released = pipeline.release(gate)
+    tests = [*gate.tests(), *noise.count_test(guarantee, gate.randomness), *_names_tests(gate, guarantee)]
     tests += first_state_test(dataset.records)
     tests += [Test(0.0, finding) for finding in (*reader_findings(), *set_aside_findings())]
     note("Running every mechanism again, on files with and without a canary.")
     with tempfile.TemporaryDirectory() as folder:
         for pair in neighbours(dataset, Path(folder)):
-            tests += _neighbour_tests(pipeline, pair, recorder, released)
+            tests += _neighbour_tests(pipeline, pair, gate, released)
 
     # The sampled mechanism that takes most of the budget.
-    asked = {name: last.question for name, last in recorder.last.items() if last.sampled is not None}
-    plans = [gate.plans[name] for name in asked]
+    plans = [gate.plans[name] for name, draws in gate.draws.items() if draws.sizes]
     plan = max(plans, key=lambda plan: (stated_separation(plan), plan.sampling_rate * plan.rounds))
     usual = max(1, min(_USUAL_REPEATS, _MOST_CANARY_ROUNDS // plan.rounds))
     repeats = config.repeats or (usual if config.canaries == AuditConfig.canaries else 1)
-    question = asked[plan.name]
+    question = gate.draws[plan.name].question
     assert question is not None
-    canaries = Canaries.plant(plan, question, gate.randomness, config.canaries, repeats, rng)
+    canaries = Canaries.plant(gate, plan.name, question, config.canaries, repeats, rng)
     tests += canaries.separation_test(plan)
-    not_run = not_run_in_training(recorder.draws, recorder.last)
+    not_run = not_run_in_training(gate.draws, gate.answers)
     bound = judge_gaussian(canaries.scores, canaries.included, guarantee.delta)
     return TrainingAudit(
         guarantee, bound, noise.findings_of(tests), stated_separation(plan), canaries.separation, not_run
     )
 
 
-def _names_tests(recorder: Recorder, gate: Gate[object], guarantee: Guarantee) -> Iterator[Test]:
+def _names_tests(gate: Recorder[Records], guarantee: Guarantee) -> Iterator[Test]:
     """Of the run's own selections or, where it has none, of one that a reward would plan for its items."""
-    selections = [last.selection for last in recorder.last.values() if last.selection]
-    for selection in selections:
+    for selection in gate.selections:
         yield from selection_tests(selection, guarantee, gate.count, gate.randomness)
-    if not selections:
+    if not gate.selections:
         yield from item_tests(
             "user_dp_sgd", RewardPrivacy(epsilon=guarantee.epsilon, noise_seed=gate.randomness.noise_seed)
         )
@@ -118,16 +112,12 @@ class _Pipeline:
     stage: WorldStage
     fitter: WorldFitter
     dataset: Dataset
-    recorder: Recorder
 
-    def release(self, records: Records, listener: Listener, randomness: Randomness) -> dict[str, Any]:
-        gate = TappedGate(
-            records, self.fitter.gate.plans, self.fitter.gate.count, randomness, listener=listener
-        )
+    def release(self, gate: Gate[Records]) -> dict[str, Any]:
         fitter = replace(self.fitter, gate=gate)
-        if listener is not self.recorder:  # In bfloat16, other units would round differently beside a canary.
+        if isinstance(gate, Replayer):  # In bfloat16, other units would round differently beside a canary.
             fitter = replace(fitter, compute=replace(fitter.compute, dtype=torch.float32))
-        world = _fitted(fitter, self.dataset, records).cpu()
+        world = _fitted(fitter, self.dataset, gate.records).cpu()
         released = {**world.state_dict(), "description": world.description()}
         if world.spaces.has_reward or self.stage.formula:
             released["estimate"] = self._estimate(world, gate)
@@ -139,7 +129,8 @@ class _Pipeline:
             self.stage.epsilon, privacy.delta or DEFAULT_DELTA, self.dataset.records.unit, privacy.accountant
         )
         plans = budget.divide(requests([world.schema], gate.count, self.stage.epsilon))
-        self.recorder.expect(budget.events)
+        if isinstance(gate, Recorder):
+            gate.expect(budget.events)
         reward = (
             CheckedFunction("formula", Formula(formula, world.schema), False).finite() if formula else None
         )
@@ -154,15 +145,15 @@ class _Pipeline:
 
 
 def _neighbour_tests(
-    pipeline: _Pipeline, pair: tuple[Records, Records], recorder: Recorder, released: dict[str, Any]
+    pipeline: _Pipeline, pair: tuple[Records, Records], real: Recorder[Records], released: dict[str, Any]
 ) -> Iterator[Test]:
     if (units := pair[1].count - pair[0].count) != 1:
         yield Test(0.0, f"One unit of a file is counted as {units}.")
-    replayers = [Replayer(recorder.answers) for _ in pair]
-    for records, replayer in zip(pair, replayers, strict=True):
+    replayers = [Replayer(each, real.plans, real.count, FixedDraws(), answers=real.answers) for each in pair]
+    for replayer in replayers:
         try:
             with console.capture():
-                again = pipeline.release(records, replayer, FixedDraws())
+                again = pipeline.release(replayer)
         except DivergenceError as error:
             yield Test(0.0, f"What is asked of `{error}` depends on the records, past their noised answers.")
             continue

@@ -10,7 +10,7 @@ from pdmbrl.privacy.draws import report_draw
 from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import CountPlan, GaussianPlan, gaussian_plans
+from pdmbrl.privacy.plans import GaussianPlan, gaussian_plans
 from pdmbrl.privacy.randomness import Randomness
 
 COUNT_SHARE = 0.02
@@ -59,9 +59,8 @@ class Budget:
 
     def release_count(self, count: int) -> float:
         """The noised number of units: the only count that a schedule or a divisor may use."""
-        plan = CountPlan(self.unit, COUNT_SHARE * self.epsilon)
-        self.charge(plan.event())
-        noised = Gate(None, {}, 1.0, self.randomness).noised_count(plan, count)
+        self.charge(event := Event("count", "laplace", self.unit, epsilon=COUNT_SHARE * self.epsilon))
+        noised = Gate(None, {}, 1.0, self.randomness).noised_count(event, count)
         report_draw(self.guarantee())
         return noised
 

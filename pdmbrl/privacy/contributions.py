@@ -34,22 +34,9 @@ class Contributions(Protocol):
         """`total` plus the units times their `scales` [parts, units], in float64. At 0, even NaN adds 0."""
 
 
-class Rows:
-    """One vector for each unit, [units, size]."""
-
-    rounding = DOUBLE_ROUNDING
-
-    def __init__(self, rows: NDArray[Any]) -> None:
-        self.rows, self.norms = rows, row_norms(rows)[None]
-
-    def added_to(self, total: Array, scales: Floats) -> Array:
-        kept = slice(None) if scales.all() else scales[0] > 0
-        return total + weighted_sum(scales[0, kept], self.rows[kept])
-
-
 @dataclass(frozen=True)
-class ScaledRows:
-    """Row i stands for `factors[i] * directions[i]`, as a linear model's gradient does.
+class Rows:
+    """One vector for each unit: `factors[i] * directions[i]`, which is how a linear model's gradient comes.
 
     directions: finite [rows, size], with the norms `lengths`. `weights`, up to 1, multiply the clipped rows.
     """
@@ -58,14 +45,15 @@ class ScaledRows:
     directions: NDArray[Any]
     lengths: Floats
     weights: Floats | float = 1.0
-    rounding = SINGLE_ROUNDING
+    rounding: float = SINGLE_ROUNDING
 
     @classmethod
-    def of(cls, vectors: NDArray[Any]) -> "ScaledRows":
+    def of(cls, vectors: NDArray[Any], rounding: float = SINGLE_ROUNDING) -> "Rows":
         """`vectors` [rows, size] as they are, except that one which is not finite is zero."""
-        if not (finite := np.isfinite(lengths := row_norms(vectors))).all():
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+        if not (finite := np.isfinite(lengths)).all():
             vectors, lengths = np.where(finite[:, None], vectors, 0), np.where(finite, lengths, 0)
-        return cls(np.ones(len(vectors)), vectors, lengths)
+        return cls(np.ones(len(vectors)), vectors, lengths, rounding=rounding)
 
     @property
     def norms(self) -> Floats:
@@ -119,12 +107,6 @@ class Entries:
         scales = scales[0, self.owners]
         self.sums[scales == 0] = 0.0
         return total + _adding(self.places, scales, self.size) @ self.sums
-
-
-def row_norms(rows: NDArray[Any]) -> Floats:
-    with np.errstate(all="ignore"):
-        norms: Floats = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-    return norms
 
 
 def weighted_sum(factors: Floats, rows: NDArray[Any]) -> Floats:

@@ -7,17 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from pdmbrl.privacy.contributions import Array, Contributions, Entries, Floats, Moments, Rows
-from pdmbrl.privacy.plans import (
-    SCORE_SENSITIVITY,
-    AboveThresholdPlan,
-    CountPlan,
-    GaussianPlan,
-    NamesPlan,
-    Plan,
-    ResponsePlan,
-    TopPlan,
-)
+from pdmbrl.privacy.contributions import DOUBLE_ROUNDING, Array, Contributions, Entries, Floats, Moments, Rows
+from pdmbrl.privacy.events import Event
+from pdmbrl.privacy.plans import GaussianPlan, NamesPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices, capped_rows
 
@@ -93,12 +85,11 @@ class Gate(Generic[Held]):
         for name, rounds in answered.items():
             self.answered[name] = max(self.answered.get(name, 0), rounds)
 
-    def _next_round(self, plan: Plan) -> np.random.Generator:
-        index = self.answered.get(plan.name, 0)
-        if index >= plan.rounds:
-            raise ValueError(f"the plan covers {plan.rounds} rounds of {plan.name}, and all are answered")
-        self.answered[plan.name] = index + 1
-        return self.randomness.generator(plan.name, index)
+    def _next_round(self, name: str, rounds: int) -> np.random.Generator:
+        if (index := self.answered.get(name, 0)) >= rounds:
+            raise ValueError(f"the plan covers {rounds} rounds of {name}, and all are answered")
+        self.answered[name] = index + 1
+        return self.randomness.generator(name, index)
 
     # The Gaussian mechanism.
 
@@ -107,7 +98,7 @@ class Gate(Generic[Held]):
         plan = self.plans[name]
         if question.population is None and plan.sampling_rate != 1:
             raise ValueError(f"the plan covers a sample of the units for {plan.name}, and not all of them")
-        rng = self._next_round(plan)
+        rng = self._next_round(plan.name, plan.rounds)
         sampled = poisson_sample(question.population or 0, plan.sampling_rate, rng)
         total = self.clipped_sum(question, sampled, rng)
         noise = gaussian_noise(plan, question.sensitivity, tuple(total.shape), rng)
@@ -125,7 +116,7 @@ class Gate(Generic[Held]):
 
         In blocks [units, rows, columns], each unit gives the second moments of its rows, [columns, columns].
         """
-        shaped = (Moments(block) if block.ndim == 3 else Rows(block) for block in blocks)
+        shaped = (Moments(block) if block.ndim == 3 else Rows.of(block, DOUBLE_ROUNDING) for block in blocks)
         mean: Floats = self.noised_sum(name, Question(lambda *_: shaped, bound)) / self.count
         return mean
 
@@ -176,27 +167,39 @@ class Gate(Generic[Held]):
         candidates, bins = np.unique(voted, return_inverse=True)
         return candidates, self.tally(name, voters, bins, np.ones((len(bins), 1)), len(candidates), 1.0)[:, 0]
 
-    # The mechanisms that are no sums. Each is told the sensitivity of what it is given.
+    # The mechanisms that are no sums. Each takes its noise and its rounds from the event that is charged.
 
-    def noised_count(self, plan: CountPlan, count: int) -> float:
+    def noised_count(self, event: Event, count: int) -> float:
+        assert event.epsilon
         # Rounding drops the low bits through which floating-point Laplace noise can leak.
-        return float(max(1, round(count + self._next_round(plan).laplace(0.0, 1 / plan.epsilon))))
+        return float(max(1, round(count + self._next_round(event.name, 1).laplace(0.0, 1 / event.epsilon))))
 
-    def responses(self, plan: ResponsePlan, labels: Floats, owners: Indices) -> Floats:
+    def responses(self, event: Event, labels: Floats, owners: Indices) -> Floats:
         """Randomised response: 0 or 1 for each of `labels`. A tie comes out as a fair coin, and so is hid."""
-        chances = 0.5 + plan.fidelity(owners) * (labels - 0.5)
-        return (self._next_round(plan).random(len(labels)) < chances).astype(np.float64)
+        chances = 0.5 + fidelity(event, owners) * (labels - 0.5)
+        return (self._next_round(event.name, 1).random(len(labels)) < chances).astype(np.float64)
 
-    def top(self, plan: TopPlan, scores: Floats, sensitivity: float) -> Indices:
+    def top(self, event: Event, scores: Floats, sensitivity: float) -> Indices:
         """The sorted places of the best `scores`, each of which one unit moves by at most `sensitivity`."""
-        noised = scores + self._next_round(plan).gumbel(0.0, 2 * sensitivity / plan.pick_epsilon, len(scores))
-        return np.sort(np.argsort(-noised)[: plan.size])
+        assert event.rho
+        picks, runs = event.details["picks"], event.details["runs"]
+        # Each pick is an exponential mechanism, which costs the square of its epsilon over 8 in zCDP.
+        scale = 2 * sensitivity / math.sqrt(8 * event.rho / (picks * runs))
+        noised = scores + self._next_round(event.name, runs).gumbel(0.0, scale, len(scores))
+        return np.sort(np.argsort(-noised)[:picks])
 
-    def above_threshold(self, plan: AboveThresholdPlan, scores: Floats) -> int:
+    def above_threshold(self, event: Event, scores: Floats) -> int:
         """How many `scores` come before the first that, with noise, falls below zero."""
-        rng, scale = self._next_round(plan), SCORE_SENSITIVITY * plan.rounds / plan.epsilon
+        rng = self._next_round(event.name, event.details["runs"])
+        scale = event.details["sensitivity"] * event.details["runs"] / event.epsilon
         passes = scores + rng.laplace(0.0, 4 * scale, len(scores)) >= rng.laplace(0.0, 2 * scale)
         return int(np.cumprod(passes).sum())
+
+
+def fidelity(event: Event, owners: Indices) -> Floats:
+    """2p - 1 for each label, where p is the chance of keeping it. A unit's labels share its epsilon."""
+    assert event.epsilon
+    return np.asarray(np.tanh(event.epsilon / np.bincount(owners)[owners] / 2))
 
 
 def poisson_sample(population: int, rate: float, rng: np.random.Generator) -> Indices:

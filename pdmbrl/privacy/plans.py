@@ -3,25 +3,10 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri_exp
 
-from pdmbrl.privacy.events import ADD_OR_REMOVE, REPLACE, Event
-from pdmbrl.privacy.units import Indices
-
-# Of the scores that AboveThreshold is given.
-SCORE_SENSITIVITY = 2.0
-
-
-class Plan(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def rounds(self) -> int: ...
+from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
 
 
 @dataclass(frozen=True)
@@ -36,15 +21,8 @@ class GaussianPlan:
     neighbouring: str = ADD_OR_REMOVE
 
     def event(self) -> Event:
-        return Event(
-            self.name,
-            "gaussian",
-            self.unit,
-            self.neighbouring,
-            self.noise_multiplier,
-            self.sampling_rate,
-            self.rounds,
-        )
+        shape = self.noise_multiplier, self.sampling_rate, self.rounds
+        return Event(self.name, "gaussian", self.unit, self.neighbouring, *shape)
 
 
 def gaussian_plans(events: Iterable[Event]) -> dict[str, GaussianPlan]:
@@ -56,77 +34,6 @@ def gaussian_plans(events: Iterable[Event]) -> dict[str, GaussianPlan]:
             shape = event.noise_multiplier, event.sampling_rate, event.rounds
             plans[event.name] = GaussianPlan(event.name, event.unit, *shape, event.neighbouring)
     return plans
-
-
-@dataclass(frozen=True)
-class CountPlan:
-    """The number of units, with Laplace noise."""
-
-    unit: str
-    epsilon: float
-    name: str = "count"
-    rounds = 1
-
-    def event(self) -> Event:
-        return Event(self.name, "laplace", self.unit, ADD_OR_REMOVE, epsilon=self.epsilon)
-
-
-@dataclass(frozen=True)
-class ResponsePlan:
-    """Randomised response for the labels of one unit, all of which may change. Their number is not hid."""
-
-    unit: str
-    epsilon: float
-    name: str = "labels"
-    rounds = 1
-
-    def event(self) -> Event:
-        return Event(self.name, "randomized_response", self.unit, REPLACE, epsilon=self.epsilon)
-
-    def fidelity(self, owners: Indices) -> NDArray[np.float64]:
-        """2p - 1 for each label, where p is the chance of keeping it: its share of epsilon is 1/m."""
-        fidelity: NDArray[np.float64] = np.tanh(self.epsilon / np.bincount(owners)[owners] / 2)
-        return fidelity
-
-    def debiased(self, responses: NDArray[np.float64], owners: Indices) -> NDArray[np.float64]:
-        """Soft labels whose expectation is the true label."""
-        return 0.5 + (responses - 0.5) / self.fidelity(owners)
-
-
-@dataclass(frozen=True)
-class TopPlan:
-    """`rounds` choices of the `size` best scores, by one-shot Gumbel noise, which together cost `rho`."""
-
-    name: str
-    unit: str
-    rho: float
-    size: int
-    rounds: int = 1
-
-    @property
-    def pick_epsilon(self) -> float:
-        """Each pick is an exponential mechanism of this epsilon, which costs its square over 8 in zCDP."""
-        return math.sqrt(8 * self.rho / (self.size * self.rounds))
-
-    def event(self) -> Event:
-        details = {"picks": self.size, "runs": self.rounds}
-        return Event(self.name, "gumbel_top_k", self.unit, ADD_OR_REMOVE, rho=self.rho, details=details)
-
-
-@dataclass(frozen=True)
-class AboveThresholdPlan:
-    """`rounds` runs of AboveThreshold, which together cost `epsilon`."""
-
-    name: str
-    unit: str
-    epsilon: float
-    rounds: int
-
-    def event(self) -> Event:
-        details = {"runs": self.rounds, "sensitivity": SCORE_SENSITIVITY}
-        return Event(
-            self.name, "above_threshold", self.unit, ADD_OR_REMOVE, epsilon=self.epsilon, details=details
-        )
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pdmbrl.privacy.contributions import Floats, ScaledRows
+from pdmbrl.privacy.contributions import Floats, Rows
+from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate, poisson_sample
-from pdmbrl.privacy.plans import AboveThresholdPlan
 from pdmbrl.privacy.units import Indices
 from pdmbrl.rewards.means import ClippedMean, Sample, denoised
 
+SCORE_SENSITIVITY = 2.0
 # A unit brings a weight of at most 1, and moves the weights of all others by at most 4 in total.
 WEIGHT_SENSITIVITY = 5.0
 
@@ -22,8 +23,14 @@ _LADDER = 2 ** (-np.arange(1, 41) / 4)
 _CHUNK_PAIRS = 1_000_000
 
 
-def tested_rounds(rounds: int) -> list[int]:
+def _tested_rounds(rounds: int) -> list[int]:
     return sorted({0, rounds // 4})
+
+
+def concentration_event(epsilon: float, rounds: int) -> Event:
+    """Of all the tests in a descent of so many `rounds`."""
+    details = {"runs": len(_tested_rounds(rounds)), "sensitivity": SCORE_SENSITIVITY}
+    return Event("concentration", "above_threshold", "user", epsilon=epsilon, details=details)
 
 
 def concentration_scores(vectors: Floats, radii: Floats) -> Floats:
@@ -67,7 +74,7 @@ class ConcentratedMean(ClippedMean):
         population: int,
         size: int,
         widest: float,
-        test: AboveThresholdPlan,
+        test: Event,
     ) -> None:
         state = {"centre": np.zeros(size), "radius": np.array(float(widest))}
         super().__init__(gate, name, population, widest, WEIGHT_SENSITIVITY, state)
@@ -79,14 +86,14 @@ class ConcentratedMean(ClippedMean):
         return self.gate.mean_noise(self.name, sensitivity) / self.plan.sampling_rate
 
     def release(self, sample: Sample) -> Floats:
-        tested = tested_rounds(self.plan.rounds)
+        tested = _tested_rounds(self.plan.rounds)
         if (index := self.gate.answered.get(self.plan.name, 0)) in tested:
             self.gate.resume({self.test.name: tested.index(index)})
             self.state["radius"][...] = self._tested_radius(sample, index)
         centre, radius = self.state["centre"], float(self.state["radius"])
 
-        def inliers(sampled: Indices, rng: np.random.Generator) -> ScaledRows:
-            offsets = ScaledRows.of(sample(sampled, rng).dense() - centre)
+        def inliers(sampled: Indices, rng: np.random.Generator) -> Rows:
+            offsets = Rows.of(sample(sampled, rng).dense() - centre)
             return replace(offsets, weights=inlier_weights(offsets.directions, radius))
 
         mean: Floats = centre + self._ask(inliers, radius / 2)

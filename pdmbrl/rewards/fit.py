@@ -12,10 +12,11 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.data.preferences.pairs import Floats, ItemPairs, Preferences
 from pdmbrl.models.reward import RewardModel
+from pdmbrl.privacy.events import REPLACE, Event
 from pdmbrl.privacy.fedavg import Clipping, FedAvg, Server
-from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.gate import Gate, fidelity
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import GaussianPlan, ResponsePlan
+from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices, capped_rows
 from pdmbrl.privacy.updates import LocalTraining
@@ -137,13 +138,8 @@ class _Fit:
             objective = network_objective(
                 as_segments(pairs), labels, shares / shares.mean(), np.arange(len(labels)), model
             )
-            plan = GaussianPlan(
-                TRAINING,
-                "label",
-                0.0,
-                self.descent.dense_sampling_rate(self.method, len(labels)),
-                self.descent.dense_rounds,
-            )
+            rate = self.descent.dense_sampling_rate(self.method, len(labels))
+            plan = GaussianPlan(TRAINING, "label", 0.0, rate, self.descent.dense_rounds)
             # Soft labels leave the loss without a floor, so the less they say, the more the weights decay.
             decay = min(10.0, len(model.network.weights) / shares.sum())
             server = Server(learning_rate=self.descent.learning_rate or NETWORK_RATE, weight_decay=decay)
@@ -182,34 +178,30 @@ class _Fit:
                 np.ones(count),
                 guarantee.voided(reason),
             )
-        plan, randomness = ResponsePlan(self.method.unit, privacy.epsilon), Randomness(privacy.noise_seed)
-        owners, journal = owner_codes(pairs.users, count), Journal(self.folder, plan.name)
+        event = Event("labels", "randomized_response", self.method.unit, REPLACE, epsilon=privacy.epsilon)
+        gate = Gate(pairs, {}, count, Randomness(privacy.noise_seed))
+        owners, journal = owner_codes(pairs.users, count), Journal(self.folder, event.name)
         # A label is randomised once: a resumed run reads the responses back.
         if saved := journal.restore():
             rows, responses = saved[1]["rows"].numpy(), saved[1]["responses"].numpy()
         else:
-            rng, ranks = randomness.generator("cap"), content_ranks(pairs)
+            rng, ranks = gate.randomness.generator("cap"), content_ranks(pairs)
             rows = np.lexsort((pairs.labels, ranks))
             rows = rows[capped_rows(owners[rows], self.method.labels_per_user or count, rng)]
-            gate = Gate(pairs, {}, count, randomness)
-            responses = gate.responses(plan, pairs.labels[rows].astype(np.float64), owners[rows])
+            responses = gate.responses(event, pairs.labels[rows].astype(np.float64), owners[rows])
             # A file may be sorted by its labels. The fit gets an order that follows from what it may see.
             order = np.lexsort((responses, ranks[rows]))
             rows, responses = rows[order], responses[order]
             journal.save(1, {"rows": torch.from_numpy(rows), "responses": torch.from_numpy(responses)}, {})
         owners = owners[rows]
-        guarantee = replace(guarantee, epsilon=plan.epsilon, events=(plan.event(),))
+        guarantee = replace(guarantee, epsilon=privacy.epsilon, events=(event,))
         if privacy.noise_seed is not None:
             guarantee = guarantee.voided("privacy.noise_seed makes the noise repeatable")
+        kept = fidelity(event, owners)
         # Inverse variance, with an exact label's as 1. It depends on the public counts alone.
-        shares = 1 / (1 + 1.25 * (plan.fidelity(owners) ** -2 - 1))
-        return (
-            replace(take(pairs, rows), labels=responses),
-            owners,
-            plan.debiased(responses, owners),
-            shares,
-            guarantee,
-        )
+        shares = 1 / (1 + 1.25 * (kept**-2 - 1))
+        unbiased = 0.5 + (responses - 0.5) / kept
+        return replace(take(pairs, rows), labels=responses), owners, unbiased, shares, guarantee
 
 
 def _standardised(x: Floats, scales: Vector) -> Floats:

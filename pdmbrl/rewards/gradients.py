@@ -8,33 +8,33 @@ from torch import Tensor
 
 from pdmbrl.data.preferences.pairs import Floats, Segments
 from pdmbrl.models.reward import RewardModel
-from pdmbrl.privacy.contributions import ScaledRows
+from pdmbrl.privacy.contributions import Rows
 from pdmbrl.privacy.units import Indices, Units
 from pdmbrl.privacy.updates import LocalTraining, Objective, unit_updates
 from pdmbrl.rewards.features import Vector, step_features, step_signs
 
-Gradients = Callable[[Tensor, Indices, np.random.Generator], ScaledRows]
+Gradients = Callable[[Tensor, Indices, np.random.Generator], Rows]
 """From the weights and the sorted units that were sampled, to those units' gradients."""
 
 
 def linear_gradients(x: Floats, labels: Vector, owners: Indices | None = None) -> Gradients:
     """For differences `x` [pairs, features]. With sorted `owners` [pairs], a unit is an owner."""
-    rows = ScaledRows.of(x)
+    rows = Rows.of(x)
     inputs, targets = torch.from_numpy(rows.directions), torch.from_numpy(labels).float()
     sizes = None if owners is None else torch.from_numpy(np.bincount(owners))
     places = torch.arange(len(x))
 
-    def gradients(weights: Tensor, sampled: Indices, rng: np.random.Generator) -> ScaledRows:
+    def gradients(weights: Tensor, sampled: Indices, rng: np.random.Generator) -> Rows:
         if sizes is None:
             chosen = slice(None) if len(sampled) == len(x) else sampled
             residuals = (inputs[chosen] @ weights).sigmoid_() - targets[chosen]
-            return ScaledRows(residuals.numpy(), rows.directions[chosen], rows.lengths[chosen])
+            return Rows(residuals.numpy(), rows.directions[chosen], rows.lengths[chosen])
         residuals = (inputs @ weights).sigmoid_().sub_(targets)
         starts = sizes.cumsum(0) - sizes
         sums = torch.nn.functional.embedding_bag(
             places, inputs, starts, mode="sum", per_sample_weights=residuals
         )
-        return ScaledRows.of((sums / sizes[:, None]).numpy()[sampled])
+        return Rows.of((sums / sizes[:, None]).numpy()[sampled])
 
     return gradients
 
@@ -64,12 +64,12 @@ def network_gradients(objective: Objective, model: RewardModel, batch_size: int)
     """The per-unit gradients of DP-FedAvg as flat vectors, for mechanisms that compare units."""
     network, local = model.network, LocalTraining(batch_size=batch_size)
 
-    def gradients(weights: Tensor, sampled: Indices, rng: np.random.Generator) -> ScaledRows:
+    def gradients(weights: Tensor, sampled: Indices, rng: np.random.Generator) -> Rows:
         assert weights is network.weights
         chunks = [torch.zeros(0, len(weights))]
         for layers, real in unit_updates(network, objective, local, sampled, rng, torch.float32):
             chunks.append(torch.cat([part[0].flatten(1) for layer in layers for part in layer], 1)[real])
-        return ScaledRows.of(torch.cat(chunks).numpy())
+        return Rows.of(torch.cat(chunks).numpy())
 
     return gradients
 
@@ -78,7 +78,7 @@ def grouped(gradients: Gradients, owners: Indices) -> Gradients:
     """Samples owners, but keeps one row for each of their comparisons."""
     population = int(owners.max()) + 1
 
-    def of_rows(weights: Tensor, sampled: Indices, rng: np.random.Generator) -> ScaledRows:
+    def of_rows(weights: Tensor, sampled: Indices, rng: np.random.Generator) -> Rows:
         chosen = np.zeros(population, dtype=bool)
         chosen[sampled] = True
         return gradients(weights, np.flatnonzero(chosen[owners]), rng)

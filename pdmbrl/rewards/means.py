@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdmbrl.privacy.contributions import Floats, ScaledRows
+from pdmbrl.privacy.contributions import Floats, Rows
 from pdmbrl.privacy.gate import Gate, Question, clipping_scales
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.units import Indices
 
-Sample = Callable[[Indices, np.random.Generator], ScaledRows]
+Sample = Callable[[Indices, np.random.Generator], Rows]
 """From the sorted units that were sampled, to their gradients."""
 
 # Of a round's squared sensitivity, the part that goes to the radius and not to the mean.
@@ -72,11 +72,11 @@ class CentredMean(ClippedMean):
     def release(self, sample: Sample) -> Floats:
         centre, radius = self.state["centre"], self.state["radius"]
 
-        def offsets_and_votes(sampled: Indices, rng: np.random.Generator) -> ScaledRows:
-            offsets = ScaledRows.of(sample(sampled, rng).dense() - centre)
+        def offsets_and_votes(sampled: Indices, rng: np.random.Generator) -> Rows:
+            offsets = Rows.of(sample(sampled, rng).dense() - centre)
             scales = clipping_scales(offsets, float(radius)).T / self._sum_scale()
             votes = ((offsets.lengths <= radius) - self.quantile) * self._vote_scale
-            return ScaledRows.of(np.column_stack([scales * offsets.directions, votes]))
+            return Rows.of(np.column_stack([scales * offsets.directions, votes]))
 
         noised = self._ask(offsets_and_votes, 1.0)
         mean: Floats = centre + noised[:-1] * self._sum_scale()

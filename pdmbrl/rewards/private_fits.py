@@ -75,7 +75,7 @@ class PrivateFit:
         if self.method.name == "user_adaptive":
             return CentredMean(*asked, size, clip or largest / 3, quantile=0.5 + 0.45 * calm)
         if self.method.name == "aup":
-            return ConcentratedMean(*asked, size, clip or largest, self.spending.test_plan())
+            return ConcentratedMean(*asked, size, clip or largest, self.spending.event("concentration"))
         if self.method.name == "user_dp_sgd":
             return ClippedMean(*asked, clip or largest * (0.2 + 0.3 * calm))
         rows = self.method.labels_per_user if self.method.name == "group" else None
@@ -104,8 +104,8 @@ class PrivateFit:
 
     def _thresholded(self, x: Floats) -> Vector:
         """DP-IHT: step, choose the largest weights privately, fit their values privately, and again."""
-        gate, top, weights = self.spending.gate, self.spending.top_plan(), np.zeros(x.shape[1])
-        for stage in range(top.rounds):
+        gate, top, weights = self.spending.gate, self.spending.event("support"), np.zeros(x.shape[1])
+        for stage in range(top.details["runs"]):
             journal = Journal(self.folder, f"{top.name}_{stage}")
             if saved := journal.restore():
                 support = saved[1]["support"].numpy()

@@ -14,10 +14,8 @@ from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.plans import (
-    AboveThresholdPlan,
     GaussianPlan,
     NamesPlan,
-    TopPlan,
     allowed_log_failure,
     gaussian_plans,
     threshold_details,
@@ -25,7 +23,7 @@ from pdmbrl.privacy.plans import (
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS
 from pdmbrl.privacy.units import Indices
-from pdmbrl.rewards.concentration import tested_rounds
+from pdmbrl.rewards.concentration import concentration_event
 from pdmbrl.rewards.features import Compared
 from pdmbrl.rewards.methods import Method
 from pdmbrl.rewards.recipe import DescentRecipe
@@ -64,20 +62,8 @@ class Spending:
     def of(cls, records: Compared, guarantee: Guarantee, count: float, noise_seed: int | None) -> "Spending":
         return cls(guarantee, Gate(records, gaussian_plans(guarantee.events), count, Randomness(noise_seed)))
 
-    def event(self, name: str) -> Event | None:
-        return next((event for event in self.guarantee.events if event.name == name), None)
-
-    def test_plan(self) -> AboveThresholdPlan:
-        event = self.event("concentration")
-        assert event is not None
-        assert event.epsilon is not None
-        return _test_plan(event.epsilon, self.gate.plans[TRAINING].rounds)
-
-    def top_plan(self) -> TopPlan:
-        event = self.event("support")
-        assert event is not None
-        assert event.rho is not None
-        return TopPlan(event.name, event.unit, event.rho, event.details["picks"], event.details["runs"])
+    def event(self, name: str) -> Event:
+        return next(event for event in self.guarantee.events if event.name == name)
 
 
 def divide_budget(
@@ -100,7 +86,7 @@ def divide_budget(
     else:
         rounds = descent.dense_rounds
         if method.name == "aup":
-            budget.charge(_test_plan(_TEST_SHARE * privacy.epsilon, rounds).event())
+            budget.charge(concentration_event(_TEST_SHARE * privacy.epsilon, rounds))
         budget.divide(
             [*requests, Request(TRAINING, left, descent.dense_sampling_rate(method, count), rounds)]
         )
@@ -163,10 +149,6 @@ def _survey_requests(needs: Needs, noise: float) -> list[Request]:
     return requests
 
 
-def _test_plan(epsilon: float, rounds: int) -> AboveThresholdPlan:
-    return AboveThresholdPlan("concentration", "user", epsilon, len(tested_rounds(rounds)))
-
-
 def _divide_with_selection(
     budget: Budget, requests: list[Request], left: float, descent: DescentRecipe, features: int, noise: float
 ) -> None:
@@ -184,7 +166,8 @@ def _divide_with_selection(
     ]
 
     def events_at(mu: float) -> list[Event]:
-        events = [TopPlan("support", budget.unit, left / 2 * mu**2 / 2, size, stages).event()]
+        details = {"picks": size, "runs": stages}
+        events = [Event("support", "gumbel_top_k", budget.unit, rho=left / 2 * mu**2 / 2, details=details)]
         for request in (*requests, *refits):
             shape = request.sampling_rate, request.rounds
             multiplier = multiplier_for_mu(mu * math.sqrt(request.share), *shape)

@@ -110,7 +110,7 @@ def feature_scales(
         return centres_and_scales(np.zeros_like(means), means, spending.gate, name)[1]
 
     relative = np.ones(count)
-    if 1 < count <= _MOST_SCALES and (spending is None or spending.event("features_search")):
+    if 1 < count <= _MOST_SCALES and (spending is None or "features_search" in spending.gate.plans):
         own = sizes("features", x.astype(np.float64) ** 2)
         if own.any():
             ratios = np.where(own > 0, own / np.quantile(own[own > 0], 0.5, method="lower"), 1.0)

@@ -3,43 +3,40 @@
 Each is planted by a function that is given `setattr`, or something like it.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from pdmbrl.privacy.fedavg import FedAvg
-from pdmbrl.privacy.plans import CountPlan, GaussianPlan
+from pdmbrl.privacy import gate
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.plans import NamesPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan
-from pdmbrl.world import scaling
 from pdmbrl.world.records import Records
 
-NOISE, SAMPLE, SUM = GaussianPlan.noise, GaussianPlan.sample, FedAvg.clipped_sum
+NOISE, SAMPLE, SUM, MEAN = gate.gaussian_noise, gate.poisson_sample, Gate.clipped_sum, Gate.mean
 
 
 def scaled_noise(factor, name=""):
     def noise(plan, *arguments):
         return NOISE(plan, *arguments) * (factor if plan.name.startswith(name) else 1)
 
-    return lambda patch: patch(GaussianPlan, "noise", noise)
+    return lambda patch: patch(gate, "gaussian_noise", noise)
 
 
 def same_noise(patch):
-    def noise(plan, shape, sensitivity, rng):
-        return NOISE(plan, shape, sensitivity, Randomness(7).generator(plan.name))
+    def noise(plan, sensitivity, shape, rng):
+        return NOISE(plan, sensitivity, shape, Randomness(7).generator(plan.name))
 
-    patch(GaussianPlan, "noise", noise)
+    patch(gate, "gaussian_noise", noise)
 
 
 def counted_twenty_times(patch):
-    patch(FedAvg, "clipped_sum", lambda *arguments: 20 * SUM(*arguments))
+    def clipped_sum(self, question, *drawn):
+        return SUM(self, question, *drawn) * (20 if question.population else 1)
+
+    patch(Gate, "clipped_sum", clipped_sum)
 
 
 def twice_the_rate(patch):
-    def sample(plan, *arguments):
-        return SAMPLE(replace(plan, sampling_rate=min(1, 2 * plan.sampling_rate)), *arguments)
-
-    patch(GaussianPlan, "sample", sample)
+    patch(gate, "poisson_sample", lambda population, rate, rng: SAMPLE(population, min(1, 2 * rate), rng))
 
 
 def episodes_as_units(patch):
@@ -47,18 +44,15 @@ def episodes_as_units(patch):
 
 
 def exact_count(patch):
-    patch(CountPlan, "release", lambda plan, count, rng: float(count))
+    patch(Gate, "noised_count", lambda self, event, count: float(count))
 
 
-def scaler_past_the_mechanisms(patch):
-    fit = scaling.fit_scalers
+def statistic_past_the_gate(patch):
+    def mean(self, name, blocks, bound):
+        answer = MEAN(self, name, blocks, bound)
+        return answer + self.records.data.observations.std() * (name == "whitening")
 
-    def fit_scalers(world, records, *arguments):
-        found = fit(world, records, *arguments)
-        world.observations.set(records.data.observations.mean(0), world.observations.scale.numpy())
-        return found
-
-    patch("pdmbrl.world.survey.fit_scalers", fit_scalers)
+    patch(Gate, "mean", mean)
 
 
 def training_on_everyone(patch):
@@ -84,7 +78,7 @@ FAULTS = {
     "a statistic without noise": (scaled_noise(0.0, "whitening"), "`whitening` is 0 times"),
     "an estimate without noise": (scaled_noise(0.0, "estimate_gain"), "`estimate_gain` is 0 times"),
     "a count without noise": (exact_count, "noise of the count"),
-    "a statistic past the mechanisms": (scaler_past_the_mechanisms, "depends on the records"),
+    "a statistic past the mechanisms": (statistic_past_the_gate, "depends on the records"),
     "training on the set-aside units": (training_on_everyone, "reads the units that are set aside"),
     "0.8 of the names' threshold": (lower_threshold, "too low for its delta"),
     "every stored next observation used": (trusted_next_observations, "another's first state"),

@@ -13,11 +13,9 @@ from pdmbrl.cli.audit import COMMAND
 from pdmbrl.cli.settings import build_config, parse_arguments
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
-from pdmbrl.privacy.clipping import Clipping
-from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.responses import ResponsePlan
+from pdmbrl.privacy import gate
 from pdmbrl.rewards.methods import UNITS
-from tests.audit.faults import FAULTS
+from tests.audit.faults import FAULTS, scaled_noise
 from tests.made_tables import CUSTOMER_KEYS, TANK_KEYS, customer_rows, tank_rows, write_rows
 from tests.own_parts import Residual
 from tests.tiny_runs import TINY_SIZES
@@ -48,8 +46,7 @@ def run_audit(tmp_path: Path) -> Audit:
 
 
 def cut_the_noise_to_a_tenth(monkeypatch: pytest.MonkeyPatch) -> None:
-    noise = GaussianPlan.noise
-    monkeypatch.setattr(GaussianPlan, "noise", lambda *arguments: noise(*arguments) / 10)
+    scaled_noise(0.1)(monkeypatch.setattr)
 
 
 @pytest.mark.parametrize("clipping", ["flat", "per_layer"])
@@ -80,12 +77,7 @@ def test_with_the_noise_off_it_exceeds_four(run_audit: Audit, settings: str) -> 
 
 
 def test_it_flags_missing_clipping(run_audit: Audit, monkeypatch: pytest.MonkeyPatch) -> None:
-    def add_unclipped(self: Clipping, total: Any, updates: Any, real: Any) -> None:
-        for sums, parts in zip(total, updates, strict=True):
-            for running, part in zip(sums, parts, strict=True):
-                running += part[:, real].sum(1)
-
-    monkeypatch.setattr(Clipping, "add", add_unclipped)
+    monkeypatch.setattr(gate, "clipping_scales", lambda block, *_: (block.norms < np.inf) * 1.0)
     assert run_audit(*SMALL, "prior.rounds=1").violated
 
 
@@ -99,7 +91,12 @@ def test_it_flags_members_clipped_to_the_whole_norm(
 ) -> None:
     settings = (*SMALL, "prior.rounds=1", "model.members=32", "model.hidden=[16,16]", "model.rounds=10")
     assert not run_audit(*settings).violated
-    monkeypatch.setattr(Clipping, "bound", lambda self, members, layers: self.norm)
+    scales = gate.clipping_scales
+
+    def whole_norm_each(block: Any, bound: float, normalise: bool) -> Any:
+        return scales(block, bound * len(block.norms) ** 0.5, normalise)
+
+    monkeypatch.setattr(gate, "clipping_scales", whole_norm_each)
     assert run_audit(*settings).violated
 
 
@@ -126,9 +123,7 @@ def test_the_mechanisms_of_tables_and_estimates_pass(
         f"dataset={path}", *keys, *TINY_SIZES[:-4], f"method={method}", "privacy.epsilon=8", "canaries=100"
     )
     assert result.findings == ()
-    assert ("category_values" in result.not_run) == (table == "tanks")
-    assert ("dynamics" in result.not_run) == (method == "bc")
-    assert "prior" not in result.not_run
+    assert not {"category_values", "dynamics", "prior"} & result.not_run.keys()
 
 
 def test_it_says_what_it_did_not_run(tmp_path: Path) -> None:
@@ -136,7 +131,7 @@ def test_it_says_what_it_did_not_run(tmp_path: Path) -> None:
     outcome = COMMAND.run(build_config(COMMAND, parse_arguments([*settings, f"out={tmp_path / 'audit'}"])))
     stated = json.loads((tmp_path / "audit" / "audit.json").read_text())
     assert stated["findings"] == []
-    assert {"action_effects", "category_values", "start", "dp_sgd"} <= stated["not_run"].keys()
+    assert {"estimate_errors", "dp_sgd"} <= stated["not_run"].keys()
     assert not {"dynamics", "prior", "whitening", "scale_search"} & stated["not_run"].keys()
     assert all(name in outcome.text for name in stated["not_run"])
 
@@ -175,9 +170,7 @@ def test_preference_methods(run_audit: Audit, method: str) -> None:
 def test_it_flags_faulty_preference_methods(run_audit: Audit, monkeypatch: pytest.MonkeyPatch) -> None:
     cut_the_noise_to_a_tenth(monkeypatch)
     assert run_audit("preference_method=user_adaptive", "canaries=1000").violated
-    monkeypatch.setattr(
-        ResponsePlan, "fidelity", lambda self, owners: np.full(len(owners), np.tanh(self.epsilon))
-    )
+    monkeypatch.setattr(gate, "fidelity", lambda event, owners: np.full(len(owners), np.tanh(event.epsilon)))
     assert run_audit("preference_method=rr", "canaries=1000").violated
 
 

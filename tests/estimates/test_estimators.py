@@ -11,14 +11,14 @@ import pdmbrl
 from pdmbrl.estimates.findings import Finding, with_replay
 from pdmbrl.estimates.logged import measure_logs
 from pdmbrl.estimates.means import Mean
-from pdmbrl.estimates.queries import Queries, requests
+from pdmbrl.estimates.queries import requests
 from pdmbrl.migrations.estimates import noise_multipliers
 from pdmbrl.privacy.budget import Budget
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.world.records import Records
-from pdmbrl.world.survey import Mechanisms
 from tests.estimates.conftest import QUICK
 from tests.made_tables import BEST_OFFERS, LOGGED_CHANCES, OFFERS, PLANS, TANK_KEYS, tank_rows, write_rows
 from tests.tiny_runs import TINY_POLICY, run_train
@@ -136,7 +136,7 @@ def test_the_interval_for_a_mean_holds_as_often_as_it_says(kind, episodes):
         rewards, zeros, ends = draw(rng, len(owners)), np.zeros((len(owners), 1), np.float32), owners >= 0
         data = pdmbrl.Trajectories(zeros, zeros, None, zeros, ~ends, ends, np.arange(len(owners) + 1), owners)
         found = measure_logs(
-            Records(data), rewards, None, Queries(Mechanisms(plans, 2500, Randomness(seed)))
+            Records(data), rewards, None, Gate(None, plans, 2500, Randomness(seed)).within("estimate_")
         ).mean
         widths.append((1.645 * found.error + found.clipping) / rewards.std())
         held += abs(found.value - truth) < widths[-1] * rewards.std()

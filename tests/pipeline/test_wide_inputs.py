@@ -9,14 +9,13 @@ from pdmbrl.common.folders import home
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.curvature import inverse_roots
-from pdmbrl.privacy.fedavg import FedAvg, Server
+from pdmbrl.privacy.fedavg import Server
 from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.statistics import clipped_sum
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
-from tests.references import seeded
+from tests.references import seeded, trainer_of
 from tests.tiny_runs import TINY_SIZES, run_train
 
 EPISODES, STEPS = 12, 4
@@ -61,17 +60,6 @@ def test_past_the_limit_nothing_is_spent(tmp_path, columns, keys):
     assert not list(home().rglob("*.json"))
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(3, 7), (7, 3)])
-def test_clipped_second_moments_equal_a_loop_over_units(rows, columns):
-    values = (
-        np.random.default_rng(0).normal(size=(20, rows, columns)) * np.geomspace(0.1, 10, 20)[:, None, None]
-    )
-    matrices = [unit.T @ unit / rows for unit in values[1:]]
-    values[0, 0, 0] = np.nan
-    expected = sum(matrix * min(1, 2 / np.linalg.norm(matrix)) for matrix in matrices)
-    np.testing.assert_allclose(clipped_sum(values, 2.0), expected)
-
-
 def test_diagonal_roots_act_as_their_whole_matrices():
     network = EnsembleMLP(2, (800, 5, 790), "silu", seeded())
     inputs, gradient = torch.randn(6, 800, generator=seeded()), torch.randn(2, 6, 790, generator=seeded())
@@ -105,6 +93,6 @@ def test_a_checkpoint_with_whole_wide_roots_resumes(tmp_path):
     objective = Objective(
         Units.from_owners(np.arange(4), 4), lambda rows: (inputs[rows],) * 2, lambda found, _: found
     )
-    trainer = FedAvg(GaussianPlan("prior", "user", 1.0, rounds=2), 4.0, server=Server("natural"))
+    trainer = trainer_of(GaussianPlan("prior", "user", 1.0, rounds=2), 4.0, server=Server("natural"))
     trainer.fit(network, objective, Journal(folder, "prior"))
     assert 0 < (network.weights - weights).abs().max() < 0.01

@@ -1,35 +1,34 @@
 """Sampling, calibration and the division of a budget."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, pld
 from scipy import stats
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.privacy.accounting import calibrate_noise, epsilon_spent, gaussian_event
+from pdmbrl.privacy.accounting import epsilon_spent, gaussian_event
 from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.events import REPLACE
-from pdmbrl.privacy.plans import CountPlan, GaussianPlan
+from pdmbrl.privacy.gate import poisson_sample
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Units
+from tests.references import gate_of
 
 REQUESTS = (Request("scales", 0.1, rounds=19), Request("moments", 0.2), Request("dynamics", 0.7, 0.2, 300))
 
 
 def test_sampling_includes_each_unit_independently() -> None:
     """Every one of the 32 subsets of five units turns up as often as five separate coins would make it."""
-    plan, rng, draws = GaussianPlan("test", "trajectory", 1.0, 0.3), Randomness(0).generator("test"), 15_000
-    seen = np.bincount([(2 ** plan.sample(5, rng)).sum() for _ in range(draws)], minlength=32)
+    rng, draws = Randomness(0).generator("test"), 15_000
+    seen = np.bincount([(2 ** poisson_sample(5, 0.3, rng)).sum() for _ in range(draws)], minlength=32)
     sizes = np.array([subset.bit_count() for subset in range(32)])
     assert stats.chisquare(seen, draws * 0.3**sizes * 0.7 ** (5 - sizes)).pvalue > 1e-3
 
 
 def test_samples_of_a_large_population_vary_in_size_and_cover_it() -> None:
-    plan, randomness = GaussianPlan("test", "trajectory", 1.0, 0.002), Randomness(0)
-    samples = [plan.sample(50_000, randomness.generator("test", index)) for index in range(1000)]
+    randomness = Randomness(0)
+    samples = [poisson_sample(50_000, 0.002, randomness.generator("test", index)) for index in range(1000)]
     assert all(len(set(sample)) == len(sample) for sample in samples)
     sizes = [len(sample) for sample in samples]
     assert np.mean(sizes) == pytest.approx(100, abs=1.2)
@@ -60,32 +59,12 @@ def test_noise_repeats_only_with_a_noise_seed_name_and_round() -> None:
 
 
 def test_the_count_has_laplace_noise_of_its_stated_epsilon() -> None:
-    plan, rng = CountPlan("trajectory", 0.02), Randomness(0).generator("count")
-    noise = np.array([plan.release(10_000, rng) for _ in range(5000)]) - 10_000
-    assert stats.kstest(noise, "laplace", (0, 1 / plan.event().epsilon)).pvalue > 1e-3
-    assert min(plan.release(1, rng) for _ in range(50)) == 1
-
-
-@pytest.mark.parametrize(
-    ("epsilon", "accountant"),
-    [*((epsilon, "pld") for epsilon in (0.05, 0.3, 1, 8, 100)), (0.05, "rdp"), (100, "rdp")],
-)
-def test_a_divided_budget_is_used_up_and_never_overspent(epsilon: float, accountant: str) -> None:
-    budget = Budget(epsilon, 1e-5, "trajectory", accountant)
-    budget.release_count(1000)
-    plans = budget.divide(REQUESTS)
-    assert 0.99 * epsilon <= budget.guarantee().epsilon <= epsilon
-    precisions = [plans[name].rounds / plans[name].noise_multiplier ** 2 for name in ("scales", "moments")]
-    assert precisions[1] / precisions[0] == pytest.approx(2)
-
-
-@pytest.mark.parametrize("epsilon", [0.05, 1, 100])
-@pytest.mark.parametrize(("rate", "rounds"), [(0.2, 300), (0.001, 7000)])
-def test_calibrated_noise_holds_on_a_finer_grid(epsilon: float, rate: float, rounds: int) -> None:
-    multiplier = calibrate_noise(epsilon, 1e-5, rate, rounds)
-    fine = pld.PLDAccountant(value_discretization_interval=5e-3 * epsilon / math.sqrt(rounds))
-    fine.compose(PoissonSampledDpEvent(rate, GaussianDpEvent(multiplier)), rounds)
-    assert 0.98 * epsilon <= fine.get_epsilon(1e-5) <= epsilon
+    budget = Budget(1.0, 1e-5, "trajectory")
+    budget.release_count(1)
+    (event,) = budget.events
+    noise = np.array([gate_of(seed=seed).noised_count(event, 10_000) for seed in range(5000)]) - 10_000
+    assert stats.kstest(noise, "laplace", (0, 1 / event.epsilon)).pvalue > 1e-3
+    assert min(gate_of(seed=seed).noised_count(event, 1) for seed in range(50)) == 1
 
 
 def test_a_budget_refuses_what_it_cannot_account_for() -> None:

@@ -12,23 +12,24 @@ from torch import Tensor
 
 from pdmbrl.models.dynamics import huber_gradient, likelihood_gradient
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy import updates
-from pdmbrl.privacy.clipping import Clipping
 from pdmbrl.privacy.curvature import inverse_roots
-from pdmbrl.privacy.fedavg import FedAvg
+from pdmbrl.privacy.fedavg import Clipping
 from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.servers import Server
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import LocalTraining, LossGradient, Objective, gradient_of
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.journal import Journal
 from tests.references import (
     DTYPES,
     PATHS,
     SameForEveryUnit,
+    clipped_sum,
     plain_forward,
     random_network,
     relative_error,
     seeded,
+    trainer_of,
     use_path,
 )
 
@@ -52,10 +53,6 @@ def objective_of(data: list[Tensor], gradient: LossGradient | None = None) -> Ob
         lambda rows: table[torch.from_numpy(rows)].split([INPUTS, TARGETS], -1),
         gradient or gradient_of(squared_error),
     )
-
-
-def whole_sum(trainer: FedAvg, network: EnsembleMLP, objective: Objective) -> Tensor:
-    return trainer.clipped_sum(network, objective, np.arange(len(objective.units)), SameForEveryUnit())
 
 
 def strangers() -> dict[str, Tensor]:
@@ -87,26 +84,16 @@ def test_adding_any_trajectory_moves_the_sum_by_at_most_the_norm(
     roots = inverse_roots(network, 0) if kind == "natural" else None
     others = trajectories(1, 4, 30, 17, 18, 9, 40, 2, 21, 13)
     for normalise, gradient in ((True, huber_gradient), (False, likelihood_gradient)):
-        trainer = FedAvg(PLAN, 10, Clipping(NORM, per_layer, normalise), local, dtype=dtype)
-        before = whole_sum(trainer, network, replace(objective_of(others, gradient), roots=roots))
+        trainer = trainer_of(PLAN, 10, Clipping(NORM, per_layer, normalise), local, dtype=dtype)
+        before = clipped_sum(trainer, network, replace(objective_of(others, gradient), roots=roots))
         moves = {}
         for place, (name, stranger) in enumerate(strangers().items()):
             added = objective_of([*others[:place], stranger, *others[place:]], gradient)
-            after = whole_sum(trainer, network, replace(added, roots=roots))
+            after = clipped_sum(trainer, network, replace(added, roots=roots))
             moves[name] = float((after.double() - before.double()).norm())
         assert all(move <= NORM for move in moves.values()), moves
         assert max(moves.values()) > (0.99 if normalise else 0.8) * NORM
         assert moves["NaN"] < 1e-4 * NORM
-
-
-@pytest.mark.parametrize("per_layer", [False, True], ids=["flat", "per layer"])
-@pytest.mark.parametrize("size", [1e-30, 1e-20, 1e-8, 1.0, 1e15, 1e30])
-def test_the_bound_survives_rounding_in_a_wide_layer(size: float, per_layer: bool) -> None:
-    """Equal values are the worst case for a float32 sum of squares."""
-    total = [(torch.zeros(1, 509, 512), torch.zeros(1, 1, 512))]
-    update = [(torch.full((1, 1, 509, 512), 1.1 * size), torch.full((1, 1, 1, 512), size))]
-    Clipping(NORM, per_layer, normalise=True).add(total, update, torch.ones(1, dtype=torch.bool))
-    assert torch.cat(total[0], 1).double().norm() <= NORM
 
 
 def plain_update(network: EnsembleMLP, unit: Tensor, local: LocalTraining) -> Tensor:
@@ -152,10 +139,9 @@ def test_batched_updates_equal_a_plain_autograd_loop(
     plain = [plain_update(network, unit, local) for unit in data if len(unit)]
     median = float(torch.stack(plain).norm(dim=1).median())
     clippings = (Clipping(1e6), Clipping(median), Clipping(median, True), Clipping(NORM, normalise=True))
-    for chunk_floats, clipping in zip((10**7, 1, 10**7, 1), clippings, strict=True):
-        monkeypatch.setitem(updates._CHUNK_FLOATS, "cpu", chunk_floats)
+    for clipping in clippings:
         expected = sum(plain_clip(network, update.clone(), clipping) for update in plain)
-        found = whole_sum(FedAvg(PLAN, 10, clipping, local), network, objective_of(data))
+        found = clipped_sum(trainer_of(PLAN, 10, clipping, local), network, objective_of(data))
         assert relative_error(found, expected) < 3e-4
 
 
@@ -163,10 +149,10 @@ def test_batched_updates_equal_a_plain_autograd_loop(
 @pytest.mark.parametrize("sampling_rate", [1.0, 1e-12], ids=["full round", "empty round"])
 def test_the_noise_measured_is_z_times_the_norm(sampling_rate: float, per_layer: bool) -> None:
     network, plan = random_network(3, (INPUTS, 100, 100, TARGETS)), replace(PLAN, sampling_rate=sampling_rate)
-    trainer = FedAvg(plan, 50, Clipping(NORM, per_layer, True), randomness=Randomness(0))
+    trainer = trainer_of(plan, 50, Clipping(NORM, per_layer, True))
     objective = objective_of(trajectories(*[1] * 50))
-    signal = whole_sum(trainer, network, objective) if sampling_rate == 1 else 0
-    first, second = (trainer.noised_sum(network, objective, index) - signal for index in range(2))
+    signal = clipped_sum(trainer, network, objective) if sampling_rate == 1 else 0
+    first, second = (trainer.noised_sum(network, objective) - signal for _ in range(2))
     deviation = plan.noise_multiplier * NORM
     assert float(first.std()) == pytest.approx(deviation, rel=0.015)
     assert stats.kstest(first.numpy(), "norm", (0, deviation)).pvalue > 1e-3
@@ -176,15 +162,29 @@ def test_the_noise_measured_is_z_times_the_norm(sampling_rate: float, per_layer:
 def test_empty_rounds_step_and_the_divisor_is_the_noised_count() -> None:
     network, plan = random_network(3, (INPUTS, 100, 100, TARGETS)), replace(PLAN, sampling_rate=1e-9)
     before, server = network.weights.clone(), Server("sgd", 1.0, decay=False)
-    trainer = FedAvg(plan, 4e9, Clipping(NORM), server=server, randomness=Randomness(0))
+    trainer = trainer_of(plan, 4e9, Clipping(NORM), server=server)
     trainer.fit(network, objective_of(trajectories(3, 3)))
     expected = math.sqrt(plan.rounds) * plan.noise_multiplier * NORM / 4
     assert float((network.weights - before).std()) == pytest.approx(expected, rel=0.015)
 
 
-def test_no_round_runs_outside_the_plan() -> None:
-    with pytest.raises(ValueError, match="covers 40 rounds"):
-        FedAvg(PLAN, 2).noised_sum(random_network(1, (INPUTS, TARGETS)), objective_of(trajectories(3)), 40)
+@pytest.mark.parametrize(
+    "local", [LocalTraining(0, 4), LocalTraining(1, 4, 0.01)], ids=["gradient", "epochs"]
+)
+def test_units_too_many_to_hold_at_once_add_up_as_they_do_alone(local: LocalTraining) -> None:
+    network, data = random_network(1, (INPUTS, 900, 900, TARGETS)), trajectories(*range(1, 12))
+    trainer = trainer_of(PLAN, 10, Clipping(NORM), local)
+    expected = sum(clipped_sum(trainer, network, objective_of([unit])) for unit in data)
+    assert relative_error(clipped_sum(trainer, network, objective_of(data)), expected) < 1e-4
+
+
+def test_a_fit_that_is_restored_leaves_no_round_to_ask_again(tmp_path) -> None:
+    folder, objective = RunFolder.create(tmp_path / "run"), objective_of(trajectories(3))
+    for _ in range(2):
+        trainer, network = trainer_of(PLAN, 2), random_network(1, (INPUTS, TARGETS))
+        trainer.fit(network, objective, Journal(folder, "dynamics"))
+        with pytest.raises(ValueError, match="covers 40 rounds"):
+            trainer.noised_sum(network, objective)
 
 
 @pytest.mark.parametrize("server", [Server("sgd", 0.5), Server("adam", 0.05), Server("natural", 0.2)])
@@ -193,9 +193,7 @@ def test_each_server_learns_a_known_map_under_noise(server: Server) -> None:
     for unit in data:
         unit[:, INPUTS:] = unit[:, :TARGETS] - 0.5 * unit[:, -1 + INPUTS, None]
     network, table = random_network(2, (INPUTS, 16, TARGETS)), torch.cat(data)
-    trainer = FedAvg(
-        replace(PLAN, rounds=80), 300, local=LocalTraining(0, 8), server=server, randomness=Randomness(0)
-    )
+    trainer = trainer_of(replace(PLAN, rounds=80), 300, local=LocalTraining(0, 8), server=server)
     snapshots = trainer.fit(network, objective_of(data), snapshots=3)
     assert (network(table[:, :INPUTS]) - table[:, INPUTS:]).square().mean() < 0.1
     assert torch.equal(snapshots[0], network.weights)

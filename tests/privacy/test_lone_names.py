@@ -4,13 +4,11 @@ import pytest
 from scipy.stats import norm
 
 import pdmbrl
-from pdmbrl.pipeline.inputs import load_dataset
-from pdmbrl.pipeline.own_parts import OwnParts
-from pdmbrl.pipeline.world_stage import WorldStage
-from pdmbrl.privacy.plans import CountPlan
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.plans import NamesPlan, gaussian_plans
 from pdmbrl.rewards.methods import Method
 from pdmbrl.rewards.recipe import DescentRecipe
-from pdmbrl.rewards.spending import Needs, divide_budget
+from pdmbrl.rewards.spending import Needs, divide_budget, names_limits
 from tests.made_tables import write_rows
 
 DELTA, UNITS = 1e-5, 1_000_000
@@ -23,10 +21,10 @@ def chance_of_any(plan):
 
 @pytest.fixture(autouse=True)
 def _a_million_units(monkeypatch):
-    monkeypatch.setattr(CountPlan, "release", lambda *_: float(UNITS))
+    monkeypatch.setattr(Gate, "noised_count", lambda *_: float(UNITS))
 
 
-def test_a_category(tmp_path):
+def test_a_category(tmp_path, monkeypatch):
     rows = [["id", "code", "action"], *([n // 2, f"c{n // 2}", n / 20] for n in range(20))]
     config = pdmbrl.TrainConfig(
         dataset=str(write_rows(tmp_path / "log.csv", rows)),
@@ -35,13 +33,25 @@ def test_a_category(tmp_path):
         action_low=0,
         action_high=1,
         privacy=PRIVACY,
+        prior=pdmbrl.PriorConfig(rounds=1, hidden=(4,), sampling_rate=1.0),
+        out=str(tmp_path / "run"),
     )
-    dataset = load_dataset(config)
-    fitter, _ = WorldStage.of(config, dataset, OwnParts()).plan(dataset.records)
-    assert 0 < chance_of_any(fitter.selection(dataset.spaces.schema).plan) < DELTA
+    names, selections = Gate.names, []
+
+    def watched(gate, name, *asked):
+        selections.append(NamesPlan(gate.plans[name], *asked[-2:]))
+        return names(gate, name, *asked)
+
+    monkeypatch.setattr(Gate, "names", watched)
+    pdmbrl.train(config)
+    assert 0 < chance_of_any(*selections) < DELTA
 
 
 def test_an_item():
     descent = DescentRecipe.of(pdmbrl.RewardConfig())
-    spending = divide_budget(Method("dp_sgd", "comparison"), PRIVACY, descent, UNITS, Needs(2, True, {}))
-    assert 0 < chance_of_any(spending.names_plan()) < DELTA
+    stated, count = divide_budget(Method("dp_sgd", "comparison"), PRIVACY, descent, UNITS, Needs(2, True, {}))
+    assert (
+        0
+        < chance_of_any(NamesPlan(gaussian_plans(stated.events)["items"], *names_limits(stated, count)))
+        < DELTA
+    )

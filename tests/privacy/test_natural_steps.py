@@ -5,13 +5,11 @@ import pytest
 import torch
 
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.servers import Server
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import LocalTraining, Objective, Probes
-from tests.references import seeded
+from tests.references import seeded, trainer_of
 
 UNITS, ROWS, INPUTS, OUTPUTS = 8, 256, 12, 8
 
@@ -29,9 +27,7 @@ def fitted(inputs, targets, probes, seed, rounds):
         probes=probes,
     )
     plan, server = GaussianPlan("dynamics", "trajectory", 0.0, 1.0, rounds), Server("natural", 0.15)
-    FedAvg(plan, UNITS, local=LocalTraining(0, ROWS), server=server, randomness=Randomness(0)).fit(
-        network, objective
-    )
+    trainer_of(plan, UNITS, local=LocalTraining(0, ROWS), server=server).fit(network, objective)
     return network
 
 

@@ -8,26 +8,17 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.world_stage import WorldStage
-from pdmbrl.privacy.budget import COUNT_SHARE, Budget
-from pdmbrl.privacy.plans import CountPlan, GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.statistics import (
-    MOMENT_ROUNDS,
-    SEARCH_ROUNDS,
-    NoisedMeans,
-    centres_and_scales,
-    clipped_sum,
-    correlation,
-    quantile,
-)
+from pdmbrl.privacy.budget import Budget
+from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, centres_and_scales, correlation, quantile
 from pdmbrl.world.fitting import requests
+from tests.references import gate_of
 
 UNITS = 1000
 
 
-def answers(rounds: int, noise_multiplier: float = 10.0) -> NoisedMeans:
-    plan = GaussianPlan(f"{rounds} rounds", "trajectory", noise_multiplier, rounds=rounds)
-    return NoisedMeans(plan, UNITS, Randomness(0))
+def planned(name: str, rounds: int, noise_multiplier: float = 10.0) -> GaussianPlan:
+    return GaussianPlan(name, "trajectory", noise_multiplier, rounds=rounds)
 
 
 def columns(centres: ArrayLike, scales: ArrayLike) -> np.ndarray:
@@ -36,7 +27,8 @@ def columns(centres: ArrayLike, scales: ArrayLike) -> np.ndarray:
 
 
 def estimate(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return centres_and_scales(values.mean(1), values.var(1), answers(SEARCH_ROUNDS), answers(MOMENT_ROUNDS))
+    gate = gate_of(planned("a_search", SEARCH_ROUNDS), planned("a_moments", MOMENT_ROUNDS), count=UNITS)
+    return centres_and_scales(values.mean(1), values.var(1), gate, "a")
 
 
 def test_the_demos_scales_are_within_four_times_in_198_of_200_draws() -> None:
@@ -48,14 +40,14 @@ def test_the_demos_scales_are_within_four_times_in_198_of_200_draws() -> None:
     values = np.column_stack([data.observations, changes, data.rewards]).astype(np.float64)
     by_unit = values.reshape(data.episodes, -1, values.shape[1])
     means, variances, truth = by_unit.mean(1), by_unit.var(1), values.std(0)
-    counting, budget = CountPlan("trajectory", COUNT_SHARE), Budget(1.0, 1e-5, "trajectory")
-    budget.charge(counting.event())
+    budget = Budget(1.0, 1e-5, "trajectory")
+    budget.release_count(data.episodes)
     plans = budget.divide(requests(WorldStage.of(config, dataset, OwnParts()).recipe(data.episodes)))
     close = 0
-    for randomness in map(Randomness, range(200)):
-        count = counting.release(data.episodes, randomness.generator("count"))
-        queries = (NoisedMeans(plans[name], count, randomness) for name in ("scale_search", "scale_moments"))
-        ratios = centres_and_scales(means, variances, *queries)[1] / truth
+    for seed in range(200):
+        count = gate_of(seed=seed).noised_count(budget.events[0], data.episodes)
+        gate = gate_of(*plans.values(), count=count, seed=seed)
+        ratios = centres_and_scales(means, variances, gate, "scale")[1] / truth
         close += bool(((ratios > 1 / 4) & (ratios < 4)).all())
     assert close >= 198
 
@@ -86,31 +78,17 @@ def test_a_few_wild_units_change_little() -> None:
     assert (np.abs(centres - [3, -2]) < 0.3 * scales).all()
 
 
-def test_rows_are_clipped_and_those_not_finite_count_as_zero() -> None:
-    rows = np.array([[0.3, 0.4], [-30, 40], [np.nan, 1], [np.inf, 0], [0, 0]])
-    np.testing.assert_allclose(clipped_sum(rows, 1.0), [0.3 - 0.6, 0.4 + 0.8])
-
-
-def test_an_answer_has_its_plans_noise_and_the_plan_runs_out() -> None:
-    means = answers(1)
-    noise = means.ask([np.zeros((1, 20_000))], 3.0)
-    assert noise.std() == pytest.approx(10 * 3.0 / UNITS, rel=0.02)
-    assert means.deviation(3.0) == pytest.approx(10 * 3.0 / UNITS)
-    with pytest.raises(ValueError, match="does not cover"):
-        means.ask([np.zeros((1, 1))], 3.0)
-
-
 @pytest.mark.parametrize("level", [0.1, 0.5, 0.9])
 def test_a_quantile_gives_each_unit_one_vote(level: float) -> None:
     own = np.random.default_rng(0).normal(size=UNITS)
     values, units = np.append(own, np.full(5000, 7.0)), np.append(np.arange(UNITS), np.full(5000, UNITS))
-    found = quantile(values, units, level, (-8, 8), answers(12, 3.0))
+    found = quantile(values, units, level, (-8, 8), gate_of(planned("a", 12, 3.0), count=UNITS), "a")
     assert (own < found).mean() == pytest.approx(level, abs=0.02)
 
 
 def test_correlations() -> None:
     truth = np.array([[1, 0.8, 0], [0.8, 1, -0.3], [0, -0.3, 1]])
     values = np.random.default_rng(0).multivariate_normal(np.zeros(3), truth, (UNITS, 100))
-    matrix, noise = correlation(np.split(values, 4), 3, answers(1))
+    matrix, noise = correlation(np.split(values, 4), 3, gate_of(planned("a", 1), count=UNITS), "a")
     np.testing.assert_allclose(matrix, truth, atol=0.08)
     assert 0 < noise < 0.1

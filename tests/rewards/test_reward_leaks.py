@@ -18,9 +18,9 @@ from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, SegmentPairs,
 from pdmbrl.data.trajectories import fingerprint as trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.pipeline.reward import learn_reward
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.responses import ResponsePlan
 from pdmbrl.rewards.features import take
 from pdmbrl.rewards.fit import fit_reward
 from pdmbrl.rewards.labelling.queries import make_queries
@@ -159,7 +159,7 @@ def test_label_privacy_sees_the_responses_and_nothing_of_the_order(keys, monkeyp
     copies = FeaturePairs(np.zeros((40, 3)), np.ones((40, 3)), np.arange(40) % 2)
     fits = []
     for responses in (np.arange(40) < 25, np.arange(40) >= 15):
-        monkeypatch.setattr(ResponsePlan, "release", lambda *_, given=responses: given.astype(float))
+        monkeypatch.setattr(Gate, "responses", lambda *_, given=responses: given.astype(float))
         fits.append(weights(copies))
     assert torch.equal(*fits)
 

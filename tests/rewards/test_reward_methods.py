@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import dp_accounting
@@ -17,12 +18,13 @@ from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Segments
 from pdmbrl.models.reward import RewardModel, RewardShape
 from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.sums import ClippedMean
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.gradients import linear_gradients, network_gradients, network_objective
+from pdmbrl.rewards.means import ClippedMean
 from pdmbrl.rewards.methods import UNITS
 from pdmbrl.rewards.private_fits import selection_scores
 from pdmbrl.rewards.synthetic import bradley_terry_labels, sign_pairs
+from tests.references import gate_of
 
 VOTES = Path(__file__).parents[3] / "shared/data/preferences/mt_bench_votes.jsonl"
 TRUTH = np.array([0.8, -0.6, 0.4, 0.0, 0.0, 0.0])
@@ -164,11 +166,12 @@ def test_a_users_mlp_gradient_matches_autograd_on_segments_of_unequal_length() -
 )
 def test_no_comparison_or_user_moves_a_linear_gradient_sum_past_its_bound(x, weights, by_user) -> None:
     labels, owners = np.array([0, 1, 0.5, 1, 0, 1]), np.array([0, 0, 1, 2, 2, 2]) if by_user else np.arange(6)
-    mean, sums = ClippedMean(GaussianPlan("test", "user", 1.0), 10, clip=0.7), []
+    gate, sums = gate_of(GaussianPlan("test", "user", 0.0, rounds=2)), []
     for kept in (owners < owners[-1], owners >= 0):
         gradients = linear_gradients(x[kept], labels[kept], owners[kept] if by_user else None)
-        sums.append(mean.statistic(gradients(torch.from_numpy(weights), np.unique(owners[kept]), None)))
-    assert np.linalg.norm(sums[1] - sums[0]) <= 1
+        mean = ClippedMean(gate, "test", len(set(owners[kept])), clip=0.7)
+        sums.append(mean.release(partial(gradients, torch.from_numpy(weights))))
+    assert np.linalg.norm(sums[1] - sums[0]) <= 0.7
 
 
 @search

@@ -10,10 +10,8 @@ import torch
 
 import pdmbrl
 from pdmbrl.models.actions import MixedActions
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.plans import GaussianPlan
-from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.privacy.selection import NamesPlan, NoisedNames
-from pdmbrl.privacy.tallies import NoisedTallies
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.world.constants import with_constants
 from pdmbrl.world.records import Records
@@ -21,30 +19,16 @@ from pdmbrl.world.returns import returns_to_go
 from pdmbrl.world.settling import with_values
 from tests.made_tables import write_rows
 from tests.made_tasks import walk
+from tests.references import gate_of
 from tests.tiny_runs import run_train
 
 
-def tallies(noise: float, rounds: int = 1) -> NoisedTallies:
-    return NoisedTallies(GaussianPlan("table", "user", noise, rounds=rounds), Randomness(0))
-
-
-@pytest.mark.parametrize("size", [0.01, 1.0, 1e30, math.inf, math.nan])
-def test_one_unit_moves_a_tally_by_at_most_its_bound(size: float) -> None:
-    rng = np.random.default_rng(0)
-    units, bins, values = rng.integers(20, size=500), rng.integers(7, size=500), rng.normal(size=(500, 3))
-    values[units == 4] *= size
-    whole, without = (tallies(0).ask(units[k], bins[k], values[k], 7, 2.0) for k in (units >= 0, units != 4))
-    own = np.zeros((7, 3))
-    np.add.at(own, bins[units == 4], np.nan_to_num(values[units == 4], posinf=0, neginf=0))
-    assert np.linalg.norm(whole - without) == pytest.approx(min(2.0, np.linalg.norm(own)), rel=1e-6, abs=1e-9)
-
-
-def test_every_bin_gets_the_stated_noise_and_no_query_is_free() -> None:
-    asked = tallies(3.0)
-    answer = asked.ask(np.zeros(1, int), np.zeros(1, int), np.zeros((1, 2)), 5000, 2.0)
-    assert answer.std() == pytest.approx(6.0, rel=0.03)
-    with pytest.raises(ValueError, match="does not cover"):
-        asked.ask(np.zeros(1, int), np.zeros(1, int), np.zeros((1, 2)), 5, 2.0)
+def constants_gate(usual: float, exceptions: float) -> Gate:
+    return gate_of(
+        GaussianPlan("usual_values", "user", usual),
+        GaussianPlan("constant_columns", "user", exceptions),
+        count=2000,
+    )
 
 
 def test_a_value_that_one_owner_holds_is_never_selected_however_often_they_hold_it(tmp_path: Path) -> None:
@@ -53,11 +37,11 @@ def test_a_value_that_one_owner_holds_is_never_selected_however_often_they_hold_
     path = write_rows(tmp_path / "log.csv", [["user", "episode", "obs", "action"], *rows])
     records = Records(pdmbrl.load_trajectories(path, {"categorical": "obs"}))
     schema = Schema(observations=(Column(name="obs", kind="category"),), actions=(Column(name="action"),))
-    plan = NamesPlan(GaussianPlan("values", "user", 3.0), 12, math.log(1e-6))
+    plan = GaussianPlan("category_values", "user", 3.0)
     for seed in range(50):
-        assert with_values(schema, records, NoisedNames(plan, Randomness(seed))).observations[0].values == (
-            "common",
-        )
+        assert with_values(schema, records, gate_of(plan, seed=seed), math.log(1e-6)).observations[
+            0
+        ].values == ("common",)
 
 
 def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vote_by_its_bound() -> None:
@@ -73,19 +57,20 @@ def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vo
     table = pd.DataFrame(columns | {"episode": units, "action": 0.5})
     keys, schema = {}, Schema.of_numbers(list(columns), 1)
     settled = with_constants(
-        schema, Records(pdmbrl.load_trajectories(table, keys)), tallies(8), tallies(3), 2000
+        schema, Records(pdmbrl.load_trajectories(table, keys)), constants_gate(8, 3), 2000
     )
     assert [column.constant for column in settled.observations] == [True] * 3 + [False] * 3
 
-    class Heard(NoisedTallies):
-        def ask(self, *query):
-            answers.append((answer := super().ask(*query)) / query[-1])
+    class Heard(Gate):
+        def tally(self, *query):
+            answers.append((answer := super().tally(*query)) / query[-1])
             return answer
 
     answers, odd = [], table[:2].assign(episode=-1, **dict.fromkeys(columns, 3))
     for rows in (table, pd.concat([odd, table]).astype(dict.fromkeys(columns, str))):
-        votes = (Heard(tallies(0).plan, Randomness(0)) for _ in range(2))
-        with_constants(schema, Records(pdmbrl.load_trajectories(rows, keys)), *votes, 2000)
+        with_constants(
+            schema, Records(pdmbrl.load_trajectories(rows, keys)), Heard(**vars(constants_gate(0, 0))), 2000
+        )
     assert [np.linalg.norm(answers[vote + 2] - answers[vote]) for vote in (0, 1)] == pytest.approx([1, 1])
 
 

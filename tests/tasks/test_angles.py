@@ -7,6 +7,7 @@ from pdmbrl.models.world import Spaces
 from pdmbrl.tasks.angles import unit_circles
 from pdmbrl.tasks.task import load_task
 from pdmbrl.world.fitting import WorldFitter
+from tests.references import gate_of
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def test_constants_are_no_angle() -> None:
 def test_even_an_untrained_model_keeps_an_angle_on_its_circle() -> None:
     recipe = WorldRecipe(0.0, 0.0, NetworkRecipe(1.0, (8,), 1, 1.0, 1), None)
     world, generator = (
-        WorldFitter(recipe, {}, 1).initial_world(Spaces(3, (-2,), (2,), env_id="Pendulum-v1")),
+        WorldFitter(recipe, gate_of()).initial_world(Spaces(3, (-2,), (2,), env_id="Pendulum-v1")),
         torch.Generator(),
     )
     step = world.step(world.reset(100, generator), torch.zeros(100, 1), generator, noise=1.0)
