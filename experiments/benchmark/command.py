@@ -10,7 +10,7 @@ import multiprocessing
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -72,10 +72,14 @@ def attempt(workshop: Workshop, run: Run) -> dict[str, Any] | None:
 
 def attempts(workshop: Workshop, runs: list[Run], processes: int) -> Iterator[dict[str, Any] | None]:
     if processes == 1:
-        yield from map(partial(attempt, workshop), runs)
+        yield from (attempt(workshop, run) for run in runs)
     else:
-        with multiprocessing.get_context("spawn").Pool(processes) as pool:
-            yield from pool.imap_unordered(partial(attempt, workshop), runs)
+        pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))
+        try:
+            for finished in as_completed([pool.submit(attempt, workshop, run) for run in runs]):
+                yield finished.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
