@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scripted import Script
-from tasks import Task
 from torch import nn
 
 import pdmbrl
+from experiments.estimates.scripted import Script
+from experiments.estimates.tasks import Task
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.predicting import coded_frames
 from pdmbrl.nets.sequential import SequentialNetwork
@@ -97,7 +97,7 @@ def scripted_policies(task: Task, config: pdmbrl.TrainConfig, work: Path) -> lis
     else:
         prior = pdmbrl.PriorConfig(rounds=2, sampling_rate=1)
         source = trained(config, work / "template", 30, method="bc", prior=prior)
-    script, template = task.script(config), pdmbrl.load_policy(source)
+    script, template = task.script(), pdmbrl.load_policy(source)
     for rule in script.actions:
         with_policy(source, work / rule, fitted_to(script, rule, template))
     return [*script.actions, *["learned"] * task.learns]

@@ -1,10 +1,9 @@
 """How often `estimate` is right, which docs/estimates.md describes.
 
-    python experiments/estimates/study.py WORK [TASK ...]
+    python -m experiments.estimates.study WORK [TASK ...]
 
-The simulators `random_tasks`, `fields`, `sepsis` and `homes` must be on the path. Each estimate adds a row to
-results.csv, and those that are there are skipped, so several processes can share the tasks. `tables.py`
-prints the tables.
+Each estimate adds a row to WORK/results.csv, and those that are there are skipped, so several processes can
+share the tasks. `tables.py WORK/results.csv` prints the tables.
 """
 
 import argparse
@@ -13,10 +12,9 @@ import shutil
 import time
 from pathlib import Path
 
-from policies import true_returns
-from tasks import NAMES, read, task_named
-
 import pdmbrl
+from experiments.estimates.policies import true_returns
+from experiments.estimates.tasks import NAMES, read, task_named
 
 FIGURES = [
     *("basis", "verdict", "estimate", "low", "high", "logged_low", "logged_high"),
@@ -73,13 +71,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", type=Path)
     parser.add_argument("tasks", nargs="*", default=NAMES)
-    parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results.csv"))
-    parser.add_argument("--seed", type=int, default=701, help="of the logs, from 600")
+    parser.add_argument("--seed", type=int, default=701, help="of the logs")
     arguments = parser.parse_args()
-    if not arguments.results.exists():
-        arguments.results.write_text(",".join(COLUMNS) + "\n")
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    if not (results := arguments.work / "results.csv").exists():
+        results.write_text(",".join(COLUMNS) + "\n")
     for name in arguments.tasks:
-        judge(name, arguments.work / name, arguments.results, arguments.seed)
+        judge(name, arguments.work / name, results, arguments.seed)
 
 
 if __name__ == "__main__":
