@@ -124,10 +124,17 @@ def test_the_baseline_is_the_better_of_mopo_and_mobile(
         assert rows[method]["share_of_mopo"] == pytest.approx(lead / leads["mopo"])
 
 
-def test_a_releasable_comparison_shows_no_path() -> None:
-    everyone = [("/clinic-a/logs.npz", None), ("/clinic-b/logs.npz", None), ("/clinic-b/more.npz", None)]
-    labels = [comparison._label(*key, everyone, releasable=True) for key in everyone]
-    assert labels == ["logs.npz 1", "logs.npz 2", "more.npz"]
+def test_a_releasable_comparison_shows_no_path(cli: Callable[..., Any]) -> None:
+    for seed, clinic in enumerate(("clinic-a", "clinic-b")):
+        steps = np.random.default_rng(seed).uniform(-1, 1, (80, 5))
+        Path(clinic).mkdir()
+        columns = {"observations": steps[:, :3], "actions": steps[:, 3:4], "rewards": steps[:, 4]}
+        np.savez(f"{clinic}/logs.npz", **columns, terminals=np.zeros(80), timeouts=np.arange(80) % 4 == 3)
+        sizes = ("method=bc", "prior.rounds=1", "prior.sampling_rate=1", "privacy.accountant=rdp")
+        cli("train", f"dataset={clinic}/logs.npz", "env=Pendulum-v1", *sizes, f"out=study/{seed}")
+    rows = cli("compare", "runs=study", "episodes=2", "releasable=true")["rows"]
+    assert sorted(row["dataset"] for row in rows) == ["logs.npz 1", "logs.npz 2"]
+    assert "clinic" not in Path("study/comparison/comparison.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,7 @@ from pdmbrl.data.preferences.query_file import read_queries
 from pdmbrl.data.spellings import plain_spelling
 from pdmbrl.rewards.labelling import pages
 from pdmbrl.rewards.labelling.scenes import scene_of
+from pdmbrl.tasks.schema import Schema
 from tests.made_tables import write_rows
 from tests.tiny_runs import TINY_SIZES, run_train
 
@@ -251,13 +253,14 @@ def test_a_table_is_plotted_by_name_on_shared_axes(context, tmp_path):
         )
 
 
-def test_pairs_too_many_for_one_page_are_split(world_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_PAGE_BYTES", 5000)
-    made = pdmbrl.make_queries(pdmbrl.QueriesConfig(str(world_run), 20, str(tmp_path / "queries")))
-    texts = (
-        page.read_text("utf-8").partition('id="data">')[2].partition("</script>")[0] for page in made.pages
-    )
-    assert len(made.pages) > 2
+def test_pairs_too_many_for_one_attachment_are_split(made):
+    queries = read_queries(made.out)
+    steps = np.tile(queries.segments.steps, (1, 1, 2000, 1))
+    long = replace(queries.segments, steps=steps, lengths=np.full((20, 2), steps.shape[2]))
+    written = pages.labelling_pages(replace(queries, segments=long), Schema.of_numbers(3, 1), None, None)
+    texts = (page.partition('id="data">')[2].partition("</script>")[0] for page in written)
+    assert len(written) > 1
+    assert max(map(len, written)) < 10_000_000
     assert [pair["number"] for text in texts for pair in json.loads(text)["pairs"]] == list(range(20))
 
 

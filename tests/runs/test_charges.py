@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import stat
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -19,7 +20,6 @@ from pdmbrl.models.reward import REWARD_FILE
 from pdmbrl.pipeline.ledger import read_ledger
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.privacy.budget import Budget
-from pdmbrl.runs import files
 from pdmbrl.runs.journal import Journal
 from tests.tiny_runs import train_tiny
 
@@ -72,7 +72,7 @@ def stop_at(job, out, step, resume=False):
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Journal, "due", lambda journal: journal._stage == job.stage)
+        patch.setattr(Journal, "due", lambda _: True)
         patch.setattr(Journal, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             job.run(out, resume)
@@ -179,13 +179,12 @@ def test_an_entry_without_marks_still_guards_its_run(job, tmp_path, pdmbrl_home)
 
 @pytest.mark.parametrize("job", ["train", "dp_sgd", "rr"], indirect=True)
 def test_a_disk_that_fills_at_any_write_costs_one_run(job, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_sync_directory", lambda path: None)
     for failing in count():
         writes, out = count(), tmp_path / f"run{failing}"
         monkeypatch.setenv("PDMBRL_HOME", str(tmp_path / f"home{failing}"))
 
-        def fsync(_, writes=writes, failing=failing):
-            if next(writes) >= failing:
+        def fsync(descriptor, writes=writes, failing=failing):
+            if stat.S_ISREG(os.fstat(descriptor).st_mode) and next(writes) >= failing:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         monkeypatch.setattr(os, "fsync", fsync)

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import stat
 import subprocess
 import sys
 from collections.abc import Callable
@@ -14,7 +15,6 @@ import pytest
 from pdmbrl import UserError
 from pdmbrl.cli.main import main
 from pdmbrl.privacy.ledger import Ledger
-from pdmbrl.runs import files
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from tests.tiny_runs import TINY, train_tiny
@@ -85,11 +85,10 @@ def test_a_full_disk_loses_nothing(
     writes = count()
 
     def fsync(descriptor: int) -> None:
-        if next(writes) >= failing_write:
+        if stat.S_ISREG(os.fstat(descriptor).st_mode) and next(writes) >= failing_write:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr(files, "_sync_directory", lambda path: None)
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(UserError, match="disk or quota is full"):
             train_tiny(tmp_path, SEEDED)

@@ -16,7 +16,7 @@ import torch
 import pdmbrl
 from pdmbrl import UserError
 from pdmbrl.cli.main import main
-from pdmbrl.runs.journal import Journal
+from pdmbrl.runs.folder import RunFolder
 from tests.made_tables import (
     BEST_OFFERS,
     CUSTOMER_KEYS,
@@ -201,15 +201,18 @@ def test_the_guarantee_can_be_recomputed_with_its_chance_of_failure(few: str, tm
 def test_a_stopped_run_resumes_to_the_same_release(
     few: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, stage: str
 ) -> None:
-    keys, save = (few, *CUSTOMER_KEYS, *TINY_SIZES, "privacy.epsilon=8", "privacy.noise_seed=3"), Journal.save
+    keys, save = (
+        (few, *CUSTOMER_KEYS, *TINY_SIZES, "privacy.epsilon=8", "privacy.noise_seed=3"),
+        RunFolder.save_checkpoint,
+    )
 
-    def stopping(journal: Journal, *arguments: object) -> None:
-        if journal._stage == stage:
+    def stopping(folder: RunFolder, name: str, *arguments: object) -> None:
+        if name == stage:
             os.kill(os.getpid(), signal.SIGINT)
-        save(journal, *arguments)
+        save(folder, name, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "save", stopping)
+        patch.setattr(RunFolder, "save_checkpoint", stopping)
         with pytest.raises(KeyboardInterrupt):
             run_train(tmp_path / "run", *keys)
     assert main(["train", "resume=true", f"out={tmp_path / 'run'}"]) == 0
