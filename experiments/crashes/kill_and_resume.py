@@ -32,7 +32,7 @@ SETTINGS = (
     *("privacy.epsilon=8", "model.rounds=60", "model.hidden=[16]", "prior.rounds=60", "prior.hidden=[16]"),
     *("policy.updates=750", "policy.hidden=[16]", "policy.batch_size=32", "policy.rollouts=16"),
 )
-CHECKPOINTS = ("run", "plan", "statistics", "dynamics", "prior", "start", "termination", "policy")
+CHECKPOINTS = ("run", "plan", "parts", "dynamics", "prior", "start", "termination", "policy")
 # Files that appear as a run goes on.
 MILESTONES = (
     "sensitive",

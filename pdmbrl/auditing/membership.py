@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from pdmbrl.auditing.training import fit_in_memory
 from pdmbrl.common.console import note
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.release import Release
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.reports.figures import png_bytes
-from pdmbrl.world.examples import misses
-from pdmbrl.world.fitting import coded_records
-from pdmbrl.world.records import Records, drawn_rows, on_device, rows_worth_drawing
+from pdmbrl.stages.shared.coding import coded
+from pdmbrl.stages.shared.examples import misses, on_device
+from pdmbrl.stages.shared.records import Records, drawn_rows, rows_worth_drawing
 
 Vector = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -56,8 +56,8 @@ def attack(stage: WorldStage, dataset: Dataset, rng: np.random.Generator) -> dic
 
     def log_errors(name: str, settings: WorldStage, units: Flags) -> Vector:
         note(f"Membership inference: training the {name} model.")
-        world = fit_in_memory(settings, replace(dataset, records=dataset.records.of_units(units)))
-        return np.log(_errors(world, dataset.records) + 1e-12)
+        release = fit_in_memory(settings, replace(dataset, records=dataset.records.of_units(units)))
+        return np.log(_errors(release, dataset.records) + 1e-12)
 
     reference = log_errors("reference", replace(noiseless, seed=stage.seed + 1), known)
     # The reference fits its own half better. The attacker knows which that is, and takes the offset out.
@@ -69,18 +69,19 @@ def attack(stage: WorldStage, dataset: Dataset, rng: np.random.Generator) -> dic
 
 
 @torch.no_grad()
-def _errors(world: WorldModel, records: Records) -> Vector:
+def _errors(release: Release, records: Records) -> Vector:
     """[units]: the mean squared error in the next step, or for a clone in the action, in its own scale."""
-    data, blocks = coded_records(records, world).data, []
+    world = release.simulator
+    data, blocks = coded(records.data, world.observations), []
     steps = records.steps(records.teaching_rows if world.dynamics else None)
     for rows in drawn_rows(
-        steps, rows_worth_drawing(world, _STEPS_PER_UNIT), np.random.default_rng(0), world
+        steps, rows_worth_drawing(world.horizon, _STEPS_PER_UNIT), np.random.default_rng(0), world.step_width
     ):
         if world.dynamics is None:
             states, actions = (
                 on_device(part[rows.ravel()], world) for part in (data.observations, data.actions)
             )
-            wrong = world.actions(world.prior_actions(states)) - world.actions(actions)
+            wrong = world.actions(release.behaviour.actions(states)) - world.actions(actions)
         else:
             wrong = misses(world, data, rows.ravel())
         blocks.append(wrong.square().reshape(len(rows), -1).nanmean(1).nan_to_num(1.0).cpu().numpy())

@@ -12,7 +12,7 @@ from pdmbrl.auditing.noise import Test
 from pdmbrl.common.console import console
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.pipeline.inputs import load_dataset
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 Log = dict[str, np.ndarray]
 

@@ -26,18 +26,20 @@ from pdmbrl.config.reward import RewardPrivacy
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.queries import requests
 from pdmbrl.estimates.replay import Replay, foresees_steps
+from pdmbrl.models.parts import flattened
 from pdmbrl.models.policy import Policy
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.release import Release
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.stages.runner import run_stages
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.stage import Given, Stage
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.step_functions import CheckedFunction
-from pdmbrl.world.fitting import WorldFitter, coded_records
-from pdmbrl.world.records import Records
 
 _USUAL_REPEATS, _MOST_CANARY_ROUNDS = 120, 80_000
 
@@ -52,21 +54,16 @@ class TrainingAudit:
     not_run: dict[str, str]
 
 
-def fit_in_memory(stage: WorldStage, dataset: Dataset) -> WorldModel:
-    """The model that `train` would release."""
-    return _fitted(stage.plan(dataset.records)[0], dataset, dataset.records)
-
-
-def _fitted(fitter: WorldFitter, dataset: Dataset, records: Records) -> WorldModel:
-    world = fitter.initial_world(fitter.settled(records, dataset.spaces), dataset.task)
-    return fitter.fit(coded_records(records, world), world)
+def fit_in_memory(stage: WorldStage, dataset: Dataset) -> Release:
+    """What `train` would release."""
+    return run_stages(*stage.plan(dataset)[:3]).release
 
 
 def audit_training(
     stage: WorldStage, dataset: Dataset, config: AuditConfig, rng: np.random.Generator
 ) -> TrainingAudit:
-    fitter, guarantee = stage.plan(dataset.records)
-    pipeline, gate = _Pipeline(stage, fitter, dataset), Recorder(**vars(fitter.gate))
+    stages, plain, given, guarantee = stage.plan(dataset)
+    pipeline, gate = _Pipeline(stage, stages, given, dataset), Recorder(**vars(plain))
     gate.expect(guarantee.events)
     released = pipeline.release(gate)
     tests = [*gate.tests(), *noise.count_test(guarantee, gate.randomness), *_names_tests(gate, guarantee)]
@@ -110,20 +107,23 @@ class _Pipeline:
     """
 
     stage: WorldStage
-    fitter: WorldFitter
+    stages: list[Stage]
+    given: Given
     dataset: Dataset
 
     def release(self, gate: Gate[Records]) -> dict[str, Any]:
-        fitter = replace(self.fitter, gate=gate)
+        given = self.given
         if isinstance(gate, Replayer):  # In bfloat16, other units would round differently beside a canary.
-            fitter = replace(fitter, compute=replace(fitter.compute, dtype=torch.float32))
-        world = _fitted(fitter, self.dataset, gate.records).cpu()
-        released = {**world.state_dict(), "description": world.description()}
-        if world.spaces.has_reward or self.stage.formula:
-            released["estimate"] = self._estimate(world, gate)
+            given = replace(given, compute=replace(given.compute, dtype=torch.float32))
+        parts = run_stages(self.stages, gate, given)
+        tensors, values = flattened(parts.done)
+        released: dict[str, Any] = {**tensors, **values}
+        if parts.spaces.has_reward or self.stage.formula:
+            released["estimate"] = self._estimate(parts.release.to(torch.device("cpu")), gate)
         return released
 
-    def _estimate(self, world: WorldModel, gate: Gate[Records]) -> dict[str, Any]:
+    def _estimate(self, release: Release, gate: Gate[Records]) -> dict[str, Any]:
+        world, clone = release.simulator, release.behaviour.clone
         privacy, formula, records = self.stage.privacy, self.stage.formula, gate.records
         budget = Budget(
             self.stage.epsilon, privacy.delta or DEFAULT_DELTA, self.dataset.records.unit, privacy.accountant
@@ -134,13 +134,13 @@ class _Pipeline:
         reward = (
             CheckedFunction("formula", Formula(formula, world.schema), False).finite() if formula else None
         )
-        world.formula, world.termination_fn = reward, self.stage.own.termination_fn
+        release = release.simulating(formula=reward, termination_fn=self.stage.own.termination_fn)
         queries = replace(gate, plans=plans).within("estimate_")
-        policy = Policy(world.observations, world.actions, None, world.prior)
+        policy = Policy(world.observations, world.actions, None, clone)
         # One at a time, each episode of a small file meets the same chance whatever is beside it.
         side_by_side = Replay.side_by_side if records is self.dataset.records else 1
-        replay = Replay(policy, world, side_by_side) if foresees_steps(world) else None
-        case = judging.Case("", "0" * 64, policy, world.prior, replay)
+        replay = Replay(policy, release, side_by_side) if foresees_steps(release) else None
+        case = judging.Case("", "0" * 64, policy, clone, replay)
         return judging.judge([case], records, judging.Yardstick(reward), queries)[0].model_dump()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pdmbrl.privacy.randomness import Randomness, keyed_generator
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 
 @dataclass(frozen=True)

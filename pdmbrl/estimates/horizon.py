@@ -12,7 +12,7 @@ import numpy as np
 
 from pdmbrl.estimates.queries import Queries
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 BINS = 32
 # A figure covers the steps that at least this share of the episodes is not cut off before.

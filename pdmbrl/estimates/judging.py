@@ -18,10 +18,10 @@ from pdmbrl.estimates.tails import measure_tails
 from pdmbrl.models.judgement import Judgement
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.stages.shared.coding import coded
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.returns import step_rewards
 from pdmbrl.tasks.step_functions import CheckedFunction
-from pdmbrl.world.coding import coded
-from pdmbrl.world.records import Records
-from pdmbrl.world.returns import step_rewards
 
 # Each score's part of the last two queries, beside 0.25 for a check.
 _WEIGHTS = {"gain": 1.0, "interplay": 0.35, "tilt": 0.4, "replayed": 0.6, "stakes": 0.15}

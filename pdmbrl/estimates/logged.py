@@ -11,7 +11,7 @@ from pdmbrl.estimates.queries import Queries
 from pdmbrl.estimates.steps import Steps
 from pdmbrl.estimates.tails import measure_tails
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 ReturnRange = tuple[float, float]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pdmbrl.estimates.queries import Queries
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 # Weights beside 1 for the first column: of the count of episodes, and of the count of clipped units.
 _OF_THE_COUNT, _OF_THE_CLIPPED = 0.25, 0.3

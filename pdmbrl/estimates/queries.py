@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
+from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
-from pdmbrl.world.records import Records
 
 Queries = Gate[Records]
 """A gate `within` a prefix, such as "estimate_", so that each mechanism goes by its short name."""

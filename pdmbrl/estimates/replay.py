@@ -19,12 +19,13 @@ from pdmbrl.estimates.queries import Queries
 from pdmbrl.estimates.steps import Table
 from pdmbrl.models.chance import Disturbance, uniform
 from pdmbrl.models.policy import Policy
+from pdmbrl.models.release import Release
 from pdmbrl.models.uncertainty import deviation
 from pdmbrl.models.wandering import length_ratio
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.world import Simulator
 from pdmbrl.privacy.statistics import Floats
-from pdmbrl.world.examples import standardised_targets
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.examples import standardised_targets
+from pdmbrl.stages.shared.records import Records
 
 # A model that is at least this many times worse without the action knows what the action does.
 _CLEAR_ACTION_GAIN = 1.3
@@ -37,14 +38,15 @@ _BEYOND, _LOST, _FURTHEST, _DISTANCE_RATE = 3.0, 4.0, 12.0, 0.1
 _USUAL_SPREADS, _REWARD_MEMORY = 2.5, 40
 
 
-def foresees_steps(world: WorldModel) -> bool:
+def foresees_steps(release: Release) -> bool:
     """Whether the state is made of numbers, and its run found that the model sees what actions do."""
+    world, error = release.simulator, release.findings.error
     if world.dynamics is None or world.schema.outcome:
         return False
     if any(not column.external for column in world.schema.categories.values()):
         return False
-    is_clear = world.error is None or world.error.action_gain >= _CLEAR_ACTION_GAIN
-    return is_clear and _LIKE_LENGTHS[0] < length_ratio(world) < _LIKE_LENGTHS[1]
+    is_clear = error is None or error.action_gain >= _CLEAR_ACTION_GAIN
+    return is_clear and _LIKE_LENGTHS[0] < length_ratio(release) < _LIKE_LENGTHS[1]
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class _LoggedSteps:
     last_rewards: Tensor
 
     @classmethod
-    def of(cls, world: WorldModel, data: Trajectories) -> "_LoggedSteps":
+    def of(cls, release: Release, data: Trajectories) -> "_LoggedSteps":
+        world = release.simulator
         found = []
         for block in row_blocks(data.steps, 256 + world.schema.category_slots):
             states, actions = map(torch.from_numpy, (data.observations[block], data.actions[block]))
@@ -74,7 +77,7 @@ class _LoggedSteps:
             if world.ending is not None:
                 ending = world.ending(world.observations(states), world.actions(actions))
             found.append(
-                (targets, targets - means.mean(0), _strangeness(world, states, actions, means), *ending)
+                (targets, targets - means.mean(0), _strangeness(release, states, actions, means), *ending)
             )
         return cls(*map(torch.cat, zip(*found, strict=True)))
 
@@ -82,7 +85,7 @@ class _LoggedSteps:
 @dataclass(frozen=True)
 class Replay:
     policy: Policy
-    world: WorldModel
+    release: Release
     side_by_side: int = 2048
 
     @torch.no_grad()
@@ -93,10 +96,10 @@ class Replay:
         Also gives the noised share of the replayed states that lie outside the logged ones.
         """
         records = logs.steps.records
-        data, logged = records.data, _LoggedSteps.of(self.world, records.data)
+        data, logged = records.data, _LoggedSteps.of(self.release, records.data)
         if not self._predicts(logged, records, queries):
             return {}, 0.0
-        frames = data.observations[:, : self.world.observation_dim].copy()
+        frames = data.observations[:, : self.release.simulator.observation_dim].copy()
         usual, found = _usual_strangeness(logged, records, queries), np.zeros((2, data.episodes))
         # Episodes of like length go side by side.
         order = np.argsort(data.lengths, kind="stable")
@@ -111,7 +114,7 @@ class Replay:
         return scores, share_outside(self.policy, frames, logs.steps, queries)
 
     def _predicts(self, logged: _LoggedSteps, records: Records, queries: Queries) -> bool:
-        world, size = self.world, self.world.observation_dim
+        world, size = self.release.simulator, self.release.simulator.observation_dim
         steered = (world.learned_targets & ~world.external_targets)[:size]
         groups = [torch.nonzero(steered)[:, 0], *[torch.tensor([size])] * (world.formula is None)]
         squares = [
@@ -136,7 +139,7 @@ class Replay:
 
         The states that are reached are written over the logged `frames` [rows, columns].
         """
-        world, schema = self.world, self.world.schema
+        world, schema = self.release.simulator, self.release.simulator.schema
         states_of, terminated = torch.from_numpy(data.observations), torch.from_numpy(data.terminated)
         firsts, lasts = torch.from_numpy(data.offsets[episodes]), torch.from_numpy(data.last_rows[episodes])
         limits = (lasts - firsts + 1).clamp(min=world.horizon * terminated[lasts])
@@ -156,7 +159,7 @@ class Replay:
             errors = logged.errors[rows].masked_fill(~is_logged[:, None], torch.nan)
             disturbance = Disturbance(errors, torch.where(is_logged, known, draws), luck[playing])
             step = world.step(states, actions, generator, disturbance=disturbance)
-            distances = _strangeness(world, states, actions, step.means) / usual
+            distances = _strangeness(self.release, states, actions, step.means) / usual
             # Past the edge of the data, a network's error grows far faster than the distance.
             distances[:, 0].square_()
             states = step.next_observations
@@ -197,14 +200,15 @@ class _Scorecard:
         return goes_on
 
 
-def _strangeness(world: WorldModel, states: Tensor, actions: Tensor, means: Tensor) -> Tensor:
+def _strangeness(release: Release, states: Tensor, actions: Tensor, means: Tensor) -> Tensor:
     """[rows, 3]: the spreads by which the furthest column lies from its centre, how far the members' `means`
     disagree, and how far the `actions` lie from the prior's.
     """
+    world = release.simulator
     size, steered = world.observation_dim, means * ~world.external_targets
     is_steered = (world.learned_targets & ~world.external_targets)[:size]
     spreads = world.observations.standardised(states[:, :size]) * is_steered
-    apart = world.actions(actions) - world.actions(world.prior_actions(states))
+    apart = world.actions(actions) - world.actions(release.behaviour.actions(states))
     return torch.stack([spreads.abs().amax(1), deviation(steered, steered), apart.square().mean(1).sqrt()], 1)
 
 
@@ -224,7 +228,7 @@ def _unit_means(columns: Tensor, records: Records) -> Floats:
     return sums / np.bincount(units)[:, None]
 
 
-def _filled(world: WorldModel, states: Tensor) -> Tensor:
+def _filled(world: Simulator, states: Tensor) -> Tensor:
     """First states [rows, state_dim], with a number that was not yet seen at its centre."""
     frames = states[:, : world.observation_dim]
     usual = world.observations.centre.clone()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.privacy.units import Indices
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 Table = NDArray[np.float32]
 Number = TypeVar("Number", np.float32, np.int64)

@@ -4,17 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.world import Simulator
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.policy.training import LoggedExperience
 from pdmbrl.privacy.units import Indices
-from pdmbrl.world.exact import with_more_openings
-from pdmbrl.world.records import Records, on_device
+from pdmbrl.stages.shared.examples import on_device
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.rows import with_more_openings
 
 
 def logged_experience(
-    world: WorldModel, records: Records, reward: RewardScale, discount: float
+    world: Simulator, records: Records, reward: RewardScale, discount: float
 ) -> LoggedExperience:
     data = records.data
     usable = np.flatnonzero(records.teaching_rows)

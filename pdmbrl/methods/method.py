@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from pdmbrl.config.recipe import PolicyRecipe, WorldRecipe
+from pdmbrl.config.recipe import ExactRecipe, PolicyRecipe, WorldRecipe
 from pdmbrl.config.sizes import check_network
 from pdmbrl.config.train import ModelConfig, TrainPrivacyConfig
 from pdmbrl.methods.problem import Cohort, Problem
 
 if TYPE_CHECKING:  # `inspect` asks for recipes, and does not wait for torch.
-    from pdmbrl.models.world import WorldModel
+    from pdmbrl.models.world import Simulator
     from pdmbrl.policy.rewards import RewardScale
     from pdmbrl.policy.training import LoggedExperience
-    from pdmbrl.world.fitting import WorldFitter
-    from pdmbrl.world.records import Records
+    from pdmbrl.stages.shared.records import Records
 
 
 class Method(ABC):
@@ -67,15 +66,12 @@ class Method(ABC):
             widths = (problem.columns.state_width, *part.hidden, problem.columns.choice_dim)
             check_network("prior.hidden and prior.batch_size", widths, rows=part.batch_size)
 
-    def fit(
-        self, fitter: WorldFitter, records: Records, world: WorldModel, problem: Problem, model: ModelConfig
-    ) -> dict[str, Any]:
-        """Fit the untrained `world`, in place. Returns settings to publish that the recipe does not hold."""
-        fitter.fit(records, world)
-        return {}
+    def exact_ensemble(self, problem: Problem, model: ModelConfig) -> ExactRecipe | None:
+        """Of a method that fits its dynamics without noise."""
+        return None
 
     def experience(
-        self, world: WorldModel, records: Records, reward: RewardScale, discount: float
+        self, world: Simulator, records: Records, reward: RewardScale, discount: float
     ) -> LoggedExperience:
         """What the policy stage takes from the data. Only a method that is not private is asked."""
         raise NotImplementedError(f"method={self.name} is private, so its policy never sees a record")

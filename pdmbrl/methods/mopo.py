@@ -1,9 +1,7 @@
 """MOPO (Yu et al., 2020), which is NOT private. It reads the raw data wherever the original does."""
 
 import math
-from dataclasses import asdict, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 from pdmbrl.config.recipe import ExactRecipe, PolicyRecipe, WorldRecipe
 from pdmbrl.config.train import ModelConfig, TrainPrivacyConfig
@@ -12,10 +10,6 @@ from pdmbrl.methods.logged import logged_experience
 from pdmbrl.methods.method import Method, check_dynamics_size
 from pdmbrl.methods.problem import Cohort, Problem
 from pdmbrl.methods.recipes import chosen
-from pdmbrl.models.world import WorldModel
-from pdmbrl.world.exact import fit_ensemble, fit_exact_scalers
-from pdmbrl.world.fitting import WorldFitter
-from pdmbrl.world.records import Records
 
 _PUBLISHED_SAC = PolicyRecipe(
     updates=3_000_000,
@@ -83,19 +77,12 @@ class Mopo(Method):
     def default_ensemble(self, problem: Problem) -> ExactRecipe:
         return ExactRecipe(rounds=4_000 if problem.is_small else 25_000)
 
-    def ensemble_recipe(self, problem: Problem, model: ModelConfig) -> ExactRecipe:
+    def exact_ensemble(self, problem: Problem, model: ModelConfig) -> ExactRecipe:
         return replace(self.default_ensemble(problem), **chosen(model))
 
     def check_sizes(self, recipe: WorldRecipe, problem: Problem, model: ModelConfig) -> None:
-        ensemble = self.ensemble_recipe(problem, model)
+        ensemble = self.exact_ensemble(problem, model)
         check_dynamics_size(problem, ensemble.hidden, ensemble.members, ensemble.batch_size)
-
-    def fit(
-        self, fitter: WorldFitter, records: Records, world: WorldModel, problem: Problem, model: ModelConfig
-    ) -> dict[str, Any]:
-        recipe = self.ensemble_recipe(problem, model)
-        fitter.fit(records, world, partial(fit_exact_scalers, world, records, fitter.seed))
-        return {"model": asdict(recipe), "held_out_error": fit_ensemble(world, records, recipe, fitter)}
 
     def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
         if problem.is_small:

@@ -60,7 +60,7 @@ class Chance:
     def outcome(
         self, means: Tensor, deviations: Tensor, generator: Source, sampling: str, noise: float
     ) -> Tensor:
-        """[members, rows, targets] -> standardised targets [rows, targets]. See `WorldModel.step`."""
+        """[members, rows, targets] -> standardised targets [rows, targets]. See `Simulator.step`."""
         rows, size, device = means.shape[1], self.columns, means.device
         if sampling == "member":
             assert isinstance(generator, torch.Generator)

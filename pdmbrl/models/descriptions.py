@@ -1,12 +1,8 @@
-"""What a release says about its models. All of it is checked before anything is built from it.
-
-To store something new, add a field here, with the default that releases without it should get. If it comes
-with tensors, give the model a place for them in `rebuilding.py`.
-"""
+"""What a release says about its models. All of it is checked before anything is built from it."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from pdmbrl.config import limits
 from pdmbrl.models.model_error import ModelError
@@ -16,6 +12,8 @@ from pdmbrl.runs.limits import MAX_DIMENSIONS
 from pdmbrl.runs.stored import Stored, Text
 from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
 from pdmbrl.tasks.schema import Schema
+
+_LARGEST_FLOAT32 = (2 - 2**-23) * 2**127
 
 Dimension = Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)]
 Width = Annotated[int, Field(ge=1, le=limits.MAX_WIDTH)]
@@ -104,6 +102,9 @@ class SpacesDescription(Stored):
     def _bounds_pair_up(self) -> Self:
         if len(self.action_low) != len(self.action_high):
             raise ValueError("action_low and action_high differ in length")
+        bounds = zip(self.action_low, self.action_high, strict=True)
+        if not all(-_LARGEST_FLOAT32 <= low <= high <= _LARGEST_FLOAT32 for low, high in bounds):
+            raise ValueError("action_low is above action_high, or one of them is past the range of float32")
         check_columns(self.columns, self.observation_dim, len(self.action_low))
         return self
 
@@ -111,13 +112,6 @@ class SpacesDescription(Stored):
 def check_columns(schema: Schema | None, observations: int, actions: int) -> None:
     if schema and (len(schema.observations), len(schema.actions)) != (observations, actions):
         raise ValueError("its columns are not as many as its observations and actions")
-
-
-class CellsDescription(Stored):
-    """The shape of `Cells`."""
-
-    count: Dimension
-    column: Annotated[int, Field(ge=0)] | None
 
 
 class PrivacySettings(Stored):
@@ -144,46 +138,83 @@ class TrainingSettings(Stored):
     """The objects that `train` was given from Python, by argument, each with its name."""
 
 
-class WorldDescription(Stored):
-    spaces: SpacesDescription
-    horizon: Annotated[int, Field(ge=0, le=limits.MAX_HORIZON)]
-    action_power: float
-    parts: dict[
-        Literal["dynamics", "prior", "start", "termination", "ending", "steadying"], NetworkDescription
-    ]
-    own_dynamics: ModuleDescription | None = None
-    state_space: bool = False
-    needs_termination_fn: bool = False
+class LengthsDescription(Stored):
+    horizon: Annotated[int, Field(ge=0, le=limits.MAX_HORIZON)] = 0
+    typical_length: Annotated[int, Field(ge=0, le=limits.MAX_HORIZON)] = 0
+    terminating_share: float = 0.0
+    ending_log_odds: float | None = None
+    """That a step terminates. None where no model of endings is to be learned."""
+
+
+class WhiteningDescription(Stored):
+    action_power: float = 0.0
+
+
+class NetworkPartDescription(Stored):
+    network: NetworkDescription | None = None
+
+
+class BehaviourDescription(NetworkPartDescription):
+    is_mixed: bool = False
+
+
+class DynamicsDescription(NetworkPartDescription):
+    own_network: ModuleDescription | None = None
     draws: Annotated[int, Field(ge=1, le=limits.MAX_DRAWS)] = 1
-    error: ModelError | None = None
     samples: bool = False
-    mixes_chance: bool = False
-    is_selective: bool = False
     is_explored: bool = False
-    lent_rounds: Annotated[int, Field(ge=0, le=limits.MAX_ROUNDS)] = 0
-    effects: Annotated[list[CellsDescription], Field(max_length=4)] = Field(default_factory=list)
+    """Whether it was pre-trained where learned policies go."""
+    held_out_error: float | None = None
+
+    @model_validator(mode="after")
+    def _is_one_ensemble(self) -> Self:
+        if self.network and self.own_network:
+            raise ValueError("it has two kinds of dynamics")
+        if (self.network.members if self.network else 1) % self.draws:
+            raise ValueError("its members do not form that many draws")
+        return self
+
+
+class PartsDescription(Stored):
+    """The values of the parts that pdmbrl reads on opening. Any other part may hold any JSON object."""
+
+    model_config = ConfigDict(extra="allow")
+
+    lengths: LengthsDescription = LengthsDescription()
+    whitening: WhiteningDescription = WhiteningDescription()
+    start: NetworkPartDescription = NetworkPartDescription()
+    ending: NetworkPartDescription = NetworkPartDescription()
+    behaviour: BehaviourDescription = BehaviourDescription()
+    dynamics: DynamicsDescription = DynamicsDescription()
+    state_space: Stored | None = None
+    model_error: Annotated[ModelError | None, BeforeValidator(lambda values: values or None)] = None
+
+
+class WorldDescription(Stored):
+    format_version: Literal[2]
+    spaces: SpacesDescription
+    needs_termination_fn: bool
+    parts: PartsDescription
     guarantee: StatedGuarantee
     settings: TrainingSettings
 
+    @property
+    def error(self) -> ModelError | None:
+        return self.parts.model_error
+
+    @property
+    def has_dynamics(self) -> bool:
+        return bool(self.parts.dynamics.network or self.parts.dynamics.own_network)
+
     @model_validator(mode="after")
     def _can_run_episodes(self) -> Self:
-        if "dynamics" in self.parts and self.own_dynamics:
-            raise ValueError("it has two kinds of dynamics")
-        if (self.parts["dynamics"].members if "dynamics" in self.parts else 1) % self.draws:
-            raise ValueError("its members do not form that many draws")
         if self.error and len(self.error.columns) != self.spaces.observation_dim + self.spaces.has_reward:
             raise ValueError("its error is not stated for each column")
-        if steadying := self.parts.get("steadying"):
-            is_discrete = self.spaces.columns is not None and self.spaces.columns.action_groups
-            if "prior" not in self.parts or is_discrete or steadying.members != 1:
-                raise ValueError("its steadying is not one correction to a prior of continuous actions")
-        if "termination" in self.parts and self.spaces.columns and not self.spaces.columns.is_plain:
-            raise ValueError("its termination model does not suit its columns")
-        if "dynamics" not in self.parts and self.own_dynamics is None:
+        if not self.has_dynamics:
             return self
-        if self.horizon == 0:
+        if self.parts.lengths.horizon == 0:
             raise ValueError("the horizon is 0")
-        if self.spaces.env_id is None and "start" not in self.parts and not self.state_space:
+        if self.spaces.env_id is None and not self.parts.start.network and self.parts.state_space is None:
             raise ValueError("it has neither an environment nor a model of first states")
         return self
 
@@ -194,7 +225,7 @@ class PolicyDescription(Stored):
     reach: Annotated[float, Field(ge=0)]
     exploration: Annotated[float, Field(gt=0)] = 0.2
     columns: StoredSchema | None = None
-    advice: CellsDescription | None = None
+    advice: dict[str, JsonValue] | None = None
 
     @model_validator(mode="after")
     def _acts(self) -> Self:

@@ -49,22 +49,6 @@ def start_loss(outputs: Tensor, states: Tensor) -> Tensor:
     return -(logits.log_softmax(-1) - (0.5 * distances**2 + log_deviations).sum(-1)).logsumexp(-1)
 
 
-class TerminationModel(nn.Module):
-    """The chance that a standardised state ends the episode. Only the first recipes fit one."""
-
-    # Training sees last steps far more often than they occur; this takes that out of the log-odds again.
-    oversampling: Tensor
-
-    def __init__(self, network: EnsembleMLP) -> None:
-        super().__init__()
-        self.network = network
-        self.register_buffer("oversampling", torch.zeros(()))
-
-    def forward(self, states: Tensor) -> Tensor:
-        """[rows, obs] -> [rows]"""
-        return torch.sigmoid(self.network(states)[0, :, 0] - self.oversampling)
-
-
 class EndingModel(nn.Module):
     """The chance that an action ends the episode, and the reward if it does. It needs no next observation.
 
@@ -91,8 +75,3 @@ class EndingModel(nn.Module):
         (logits, rewards), (ends, wanted, weights) = (outputs + self.offsets).unbind(-1), targets.unbind(-1)
         errors = torch.stack([torch.sigmoid(logits) - ends, 0.5 * ends * (rewards - wanted).clamp(-4, 4)], -1)
         return errors * weights[..., None]
-
-
-def termination_gradient(outputs: Tensor, terminated: Tensor) -> Tensor:
-    """Of the logistic loss."""
-    return torch.sigmoid(outputs) - terminated

@@ -2,33 +2,33 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.destinations import PRIVACY_FILE
-from pdmbrl.common.errors import UserError, blamed_on
-from pdmbrl.common.state import section
+from pdmbrl.common.errors import UserError
+from pdmbrl.migrations.advice import blank_advice
+from pdmbrl.migrations.releases import todays_world, with_stored_termination
 from pdmbrl.models.descriptions import (
-    ModuleDescription,
     PolicyDescription,
     RewardDescription,
     TrainingSettings,
     WorldDescription,
     check_columns,
 )
-from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.named_env import trusted_env, without_module
+from pdmbrl.models.parts import Part, unflattened
 from pdmbrl.models.policy import POLICY_FILE, Policy
-from pdmbrl.models.rebuilding import blank_policy, blank_world
+from pdmbrl.models.rebuilding import assembled, blank_policy, with_own_dynamics
+from pdmbrl.models.release import Release
 from pdmbrl.models.reward import REWARD_FILE, RewardModel, RewardShape
 from pdmbrl.models.stated_privacy import StatedGuarantee
-from pdmbrl.models.steadying import LARGEST_REACH
 from pdmbrl.models.weights import check_not_zeroed, check_tensors
-from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces, WorldModel
-from pdmbrl.nets.module_checks import build_ensemble
-from pdmbrl.nets.modules import EnsembleModule, ModuleFactory
+from pdmbrl.models.world import WORLD_MODEL_FILE, Simulator, Spaces
+from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.limits import MAX_DIMENSIONS
 from pdmbrl.runs.stored import explained_damage, plain
@@ -45,34 +45,31 @@ class StoredWorld:
     """A world model's file, checked against its own description."""
 
     content: bytes
-    tensors: Tensors
     meta: Meta
     description: WorldDescription
+    release: Release
+    """With a stand-in for a user's own dynamics, and with no formula."""
 
     @classmethod
     def decode(cls, content: bytes) -> "StoredWorld":
         """Raises ValueError for a damaged file."""
-        tensors, meta = decode(content)
+        tensors, meta = todays_world(*decode(content))
         description = WorldDescription.model_validate(meta)
-        # Columns are named one by one, even on the meta device, so their number is checked first.
-        _check_spaces(tensors, description)
-        check_tensors(tensors, lambda: blank_world(description))
-        if not 0 <= tensors.get("steadying.reach", torch.zeros(())) <= LARGEST_REACH:
-            raise ValueError(f"its steadying's reach is not between 0 and {LARGEST_REACH}")
-        return cls(content, tensors, meta, description)
+        parts, stated = unflattened(tensors, meta["parts"]), description.spaces
+        # Columns are named one by one, so their number is checked first.
+        parts.get("scales", Part()).tensor("observations.centre", stated.observation_dim)
+        if stated.columns and stated.columns.categories and "category_codes" not in parts:
+            raise ValueError("the codes of its categories are missing")
+        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in stated}
+        release = with_stored_termination(assembled(Spaces(**fields), parts))
+        release = release.simulating(needs_termination_fn=description.needs_termination_fn)
+        return cls(content, meta, description, release)
 
-    def build(self, dynamics: ModuleFactory | None) -> WorldModel:
+    def build(self, dynamics: ModuleFactory | None) -> Release:
         """`dynamics` is needed if the ensemble is a user's own network, and refused otherwise."""
-        description = self.description
-        world = blank_world(description)
-        if description.own_dynamics or dynamics is not None:
-            network = _own_network(description.own_dynamics, dynamics, world.spaces, self.tensors)
-            world.dynamics = Dynamics(network)
-        if world.dynamics is not None:
-            world.dynamics.draws = description.draws
-        world.load_state_dict(self.tensors)
-        world.use_formula(description.settings.reward_formula)
-        return world
+        release = with_own_dynamics(self.release, self.description.parts.dynamics.own_network, dynamics)
+        simulator = release.simulator.with_formula(self.description.settings.reward_formula)
+        return replace(release, simulator=simulator)
 
 
 @exact_float32()
@@ -96,55 +93,58 @@ def load_policy(run: str | Path) -> Policy:
         observations, actions = (_size(tensors, name) for name in ("observations.centre", "actions.low"))
         check_columns(description.columns, observations, actions)
         schema = description.columns or Schema.of_numbers(observations, actions)
-        check_tensors(tensors, lambda: blank_policy(description, schema))
-    policy = blank_policy(description, schema)
+        check_tensors(tensors, lambda: blank_policy(description, schema, blank_advice))
+    policy = blank_policy(description, schema, blank_advice)
     policy.load_state_dict(tensors)
     _check_unchecksummed(folder, POLICY_FILE, policy)
     return policy.eval()
 
 
-def open_simulator(
+def open_release(
     run: str | Path,
     env: str | None = None,
     dynamics: ModuleFactory | None = None,
     reward_fn: StepFunction | None = None,
     termination_fn: StepFunction | None = None,
-) -> WorldModel:
-    """A release's world model, ready to step. The arguments are those of `pdmbrl.load_world_model`."""
+) -> Release:
+    """With a simulator that is ready to step. The arguments are those of `pdmbrl.load_world_model`."""
     folder = RunFolder.open(run)
-    world = open_world(folder, env, dynamics)[1]
+    release = open_world(folder, env, dynamics)[1]
+    world = release.simulator
     if world.dynamics is None:
         raise UserError(
             f"{folder.path} is a cloning run, which learns no dynamics. Train with method=private."
         )
     check_same_env(folder.path, world, env)
     if folder.has(SETTINGS_FILE):  # A run that reuses a model may have a formula of its own.
-        world.use_formula(read_training_settings(folder).reward_formula)
-    world.use_functions(checked("reward_fn", reward_fn), checked("termination_fn", termination_fn))
-    return world
+        world = world.with_formula(read_training_settings(folder).reward_formula)
+    functions = checked("reward_fn", reward_fn), checked("termination_fn", termination_fn)
+    return replace(release, simulator=world.with_functions(*functions))
 
 
 @exact_float32()
 def open_world(
     folder: RunFolder, env: str | None, dynamics: ModuleFactory | None = None
-) -> tuple[StoredWorld, WorldModel]:
-    """A release's world model, with an environment that is safe to make. `env` is what the user named."""
+) -> tuple[StoredWorld, Release]:
+    """A run's world model, with an environment that is safe to make. `env` is what the user named."""
     folder.require(WORLD_MODEL_FILE)
     _check_release(folder)
     stored = read_world(folder)
-    world = stored.build(dynamics)
-    _check_unchecksummed(folder, WORLD_MODEL_FILE, world)
-    world.spaces = replace(world.spaces, env_id=trusted_env(folder, world.env_id, env))
-    task = world.spaces.task() if world.dynamics else None
-    if task and (task.observation_dim, task.action_dim) != (world.observation_dim, world.spaces.action_dim):
+    release = stored.build(dynamics)
+    world = release.simulator
+    networks = {"dynamics": world.dynamics, "ending": world.ending, "behaviour": release.behaviour.clone}
+    _check_unchecksummed(folder, WORLD_MODEL_FILE, nn.ModuleDict({k: v for k, v in networks.items() if v}))
+    spaces = replace(world.spaces, env_id=trusted_env(folder, world.env_id, env))
+    task = spaces.task() if world.dynamics else None
+    if task and (task.observation_dim, task.action_dim) != (spaces.observation_dim, spaces.action_dim):
         raise UserError(
             f"The world model in {folder.path} does not have the observations and actions of "
-            f"{world.env_id}. Install the version of it that the run used, or get a new copy of the run."
+            f"{spaces.env_id}. Install the version of it that the run used, or get a new copy of the run."
         )
-    return stored, world
+    return stored, release.simulating(spaces=spaces)
 
 
-def check_same_env(run: str | Path, world: WorldModel, env: str | None) -> None:
+def check_same_env(run: str | Path, world: Simulator, env: str | None) -> None:
     trained_in = world.env_id or "none"
     if env is not None and without_module(env).lower() != without_module(trained_in).lower():
         raise UserError(f"{run} was trained with env={trained_in}. Leave out env.")
@@ -246,30 +246,3 @@ def _check_unchecksummed(folder: RunFolder, name: str, model: nn.Module) -> None
     if not folder.has_checksums():
         with explained_damage(folder.release / name):
             check_not_zeroed(model)
-
-
-def _own_network(
-    stated: ModuleDescription | None, factory: ModuleFactory | None, spaces: Spaces, tensors: Tensors
-) -> EnsembleModule:
-    if stated is None:
-        raise UserError("This world model has pdmbrl's own dense networks. Leave out dynamics.")
-    if factory is None:
-        raise UserError(
-            "This world model is a network of its maker's own, and a release holds no code. From Python, "
-            "pass the function that `train` was given as dynamics=..."
-        )
-    network = build_ensemble(factory, stated.members, *spaces.dynamics_sizes, seed=0)
-    with blamed_on("The dynamics module"):
-        shapes = network.description()
-        if all(
-            list(shapes[key].items()) == list(getattr(stated, key).items())
-            for key in ("parameters", "constants")
-        ):
-            network.load_state_dict(section("dynamics.network", tensors))
-            found = torch.tensor(network.description()["outputs"])
-            if torch.allclose(found, torch.tensor(stated.outputs), rtol=1e-3, atol=1e-3):
-                return network
-    raise UserError(
-        "dynamics makes another network than the one in this world model: its parameters or its outputs "
-        "differ. Pass the function that `train` was given."
-    )

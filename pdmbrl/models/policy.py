@@ -1,14 +1,13 @@
 """The released policy."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.effects import Advice
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.predicting import coded_frames, labels_of
 from pdmbrl.models.prior import BehaviourPrior
@@ -43,7 +42,7 @@ class Policy(nn.Module):
         prior: BehaviourPrior | None = None,
         reach: float = 1.0,
         exploration: float = 0.2,
-        advice: Advice | None = None,
+        advice: nn.Module | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(observations, Encoder):
@@ -174,7 +173,7 @@ class Policy(nn.Module):
         return torch.where(starts.bool(), fresh, self.observations.following(earlier, actions, filled))
 
     def description(self) -> dict[str, Any]:
-        optional = {"advice": self.advice.cells.description()} if self.advice else {}
+        optional = {"advice": cast(Any, self.advice).description()} if self.advice else {}
         return (
             optional
             | {

@@ -14,9 +14,9 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_ROLLOUTS
 from pdmbrl.models.arguments import as_rows, not_negative, whole_number
 from pdmbrl.models.env_spaces import ColumnActions, Observations
-from pdmbrl.models.loading import open_simulator
+from pdmbrl.models.loading import open_release
 from pdmbrl.models.uncertainty import UNCERTAINTIES
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.world import Simulator
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.tasks.step_functions import StepFunction
 
@@ -49,7 +49,7 @@ class BatchedWorldModel:
     """
 
     def __init__(
-        self, world: WorldModel, penalty: str, stochastic: bool, model_noise: float, seed: int
+        self, world: Simulator, penalty: str, stochastic: bool, model_noise: float, seed: int
     ) -> None:
         if penalty not in UNCERTAINTIES:
             raise UserError(f"penalty={penalty!r} is not known. Use one of {', '.join(UNCERTAINTIES)}.")
@@ -125,5 +125,5 @@ def load_world_model(
         model_noise: Add noise of this many of the model's deviations to each next observation.
         seed: Fixes every draw.
     """
-    world = open_simulator(run, env, dynamics, reward_fn, termination_fn)
+    world = open_release(run, env, dynamics, reward_fn, termination_fn).simulator
     return BatchedWorldModel(world, penalty, stochastic, model_noise, seed)

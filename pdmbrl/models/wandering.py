@@ -3,32 +3,35 @@
 import torch
 from torch import Tensor
 
+from pdmbrl.models.release import Release
 from pdmbrl.models.scalers import LIMIT
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.world import Simulator
 
 _MOST_VALUES, _FEWEST_EPISODES = 6_000_000, 16
 
 
 def noised_prior_actions(
-    world: WorldModel, observations: Tensor, noise: float, generator: torch.Generator
+    release: Release, observations: Tensor, noise: float, generator: torch.Generator
 ) -> Tensor:
     """[rows, act]. The noise grows from row to row, and is `noise` half-ranges on average."""
+    world, usual = release.simulator, release.behaviour.choices(observations)
     levels = torch.linspace(0.4 * noise, 1.6 * noise, len(observations), device=world.device)[:, None]
-    return world.actions.restore(world.actions.noised(world.prior_choices(observations), levels, generator))
+    return world.actions.restore(world.actions.noised(usual, levels, generator))
 
 
 def wander(
-    world: WorldModel, count: int, steps: int, generator: torch.Generator, noise: float = 0.25
+    release: Release, count: int, steps: int, generator: torch.Generator, noise: float = 0.25
 ) -> tuple[Tensor, Tensor]:
     """As `noised_episodes`, but with fewer than `count` where a step is so wide that they would not fit."""
-    affordable = max(_FEWEST_EPISODES, _MOST_VALUES // (steps * world.step_width))
-    return noised_episodes(world, min(count, affordable), steps, generator, noise)
+    affordable = max(_FEWEST_EPISODES, _MOST_VALUES // (steps * release.simulator.step_width))
+    return noised_episodes(release, min(count, affordable), steps, generator, noise)
 
 
 def noised_episodes(
-    world: WorldModel, count: int, steps: int, generator: torch.Generator, noise: float
+    release: Release, count: int, steps: int, generator: torch.Generator, noise: float
 ) -> tuple[Tensor, Tensor]:
     """Observations [steps * count, obs] and actions of the noised prior."""
+    world = release.simulator
     observations = world.reset(count, generator)
     # Filled in place, since small tensors that are kept between large ones fragment the heap.
     seen, taken = (
@@ -36,7 +39,7 @@ def noised_episodes(
         for size in (observations.shape[1], world.spaces.action_dim)
     )
     for step in range(steps):
-        actions = noised_prior_actions(world, observations, noise, generator)
+        actions = noised_prior_actions(release, observations, noise, generator)
         seen[step], taken[step] = observations, actions
         outcome = world.step(observations, actions, generator, draw=step)
         lost = world.observations(outcome.next_observations).abs().amax(1) > LIMIT / 2
@@ -45,45 +48,49 @@ def noised_episodes(
     return seen.flatten(0, 1), taken.flatten(0, 1)
 
 
-def action_noise(world: WorldModel, observations: Tensor) -> float:
+def action_noise(release: Release, observations: Tensor) -> float:
     """Roughly how far logged actions lie from the prior's, in half-ranges, judged at `observations`."""
-    explained = float(world.actions(world.prior_actions(observations)).square().mean())
-    return max(0.25, max(0.0, min(world.action_power, 1.0) - explained) ** 0.5)
+    behaviour = release.behaviour
+    explained = float(behaviour.coder(behaviour.actions(observations)).square().mean())
+    return max(0.25, max(0.0, min(behaviour.action_power, 1.0) - explained) ** 0.5)
 
 
-def explains_little(world: WorldModel, observations: Tensor) -> bool:
+def explains_little(release: Release, observations: Tensor) -> bool:
     """Whether the prior accounts for hardly any of the logged actions, judged at `observations`."""
-    explained = float(world.actions(world.prior_actions(observations)).square().mean(1).median())
-    return explained < 0.1 * world.action_power
+    behaviour = release.behaviour
+    explained = float(behaviour.coder(behaviour.actions(observations)).square().mean(1).median())
+    return explained < 0.1 * behaviour.action_power
 
 
-def appraise(world: WorldModel) -> tuple[bool, float]:
+def appraise(release: Release) -> tuple[bool, float]:
     """Whether the prior explains little of the logged actions, and the error that the dynamics expect.
 
     The error is in spreads of the targets, at a typical step of the prior.
     """
+    world = release.simulator
     generator = torch.Generator(world.device).manual_seed(0)
-    observations, actions = wander(world, 64, 64, generator)
+    observations, actions = wander(release, 64, 64, generator)
     error = world.step(observations, actions, generator).deviations.mean((0, 2)).median()
-    return explains_little(world, observations), float(error)
+    return explains_little(release, observations), float(error)
 
 
-def length_ratio(world: WorldModel) -> float:
+def length_ratio(release: Release) -> float:
     """How long the noised prior's episodes last in the model, over the logged ones. 1 if that is unknown."""
-    if world.error is None or not (logged := world.error.logged_length):
+    if (error := release.findings.error) is None or not (logged := error.logged_length):
         return 1.0
+    world = release.simulator
     generator = torch.Generator(world.device).manual_seed(0)
     observations, lengths = world.reset(128, generator), torch.zeros(128, device=world.device)
-    noise, is_running = action_noise(world, observations), lengths == 0
+    noise, is_running = action_noise(release, observations), lengths == 0
     for step in range(min(world.horizon, round(2 * logged))):
-        actions = noised_prior_actions(world, observations, noise, generator)
+        actions = noised_prior_actions(release, observations, noise, generator)
         outcome = world.step(observations, actions, generator, draw=step)
         lengths += is_running
         observations, is_running = outcome.next_observations, is_running & ~outcome.terminated
     return float(lengths.clamp(min=1).log().mean().exp()) / logged
 
 
-def slowness(world: WorldModel) -> float | None:
+def slowness(world: Simulator) -> float | None:
     """The steps in which the slowest column that actions may move covers its spread, at its usual pace.
 
     None where something else sets how far ahead a policy must look: a category, or an episode's end.

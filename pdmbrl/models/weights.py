@@ -1,6 +1,7 @@
 """Checks of stored tensors. Each raises ValueError with the cause."""
 
 from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -24,18 +25,26 @@ def check_tensors(tensors: Mapping[str, Tensor], build: Callable[[], nn.Module])
     for name, tensor in tensors.items():
         (part, _, role), shape = name.rpartition("."), shapes[name]
         if role == "whitening" and not shape[0] and tensor.ndim:  # Of the first inputs, where they are many.
-            shape = (min(len(tensor), getattr(model, part).network.sizes[0]),) * 2
+            shape = (min(len(tensor), cast(Any, model.get_submodule(part)).network.sizes[0]),) * 2
         if tensor.dtype != torch.float32 or tensor.shape != shape:
             raise ValueError(
                 f"{name} is {tensor.dtype} {list(tensor.shape)}, and not {torch.float32} {list(shape)}"
             )
+    check_values(tensors)
+
+
+def check_values(tensors: Mapping[str, Tensor]) -> None:
+    """They must be finite, with positive scales and with bounds in order."""
+    for name, tensor in tensors.items():
+        role = name.rpartition(".")[2]
         # The constants of a user's own network may hold infinities, as an attention mask does.
         if tensor.isnan().any() or (role != "constants" and tensor.isinf().any()):
             raise ValueError(f"{name} holds values that are not finite")
         if role in ("scale", "whitening") and (tensor.diag() if tensor.ndim == 2 else tensor).le(0).any():
             raise ValueError(f"{name} holds a scale that is not positive")
     for box in ("actions", "state_space"):
-        if f"{box}.low" in tensors and (tensors[f"{box}.low"] > tensors[f"{box}.high"]).any():
+        low, high = tensors.get(f"{box}.low"), tensors.get(f"{box}.high")
+        if low is not None and high is not None and low.shape == high.shape and (low > high).any():
             raise ValueError(f"{box}.low is above {box}.high")
 
 

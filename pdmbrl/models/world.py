@@ -1,12 +1,13 @@
-"""The world model: everything a policy needs in place of the data."""
+"""The simulator: a world model that a policy can learn in, in place of the data."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.models.actions import action_coder
@@ -14,21 +15,17 @@ from pdmbrl.models.categories import Categories, drawn
 from pdmbrl.models.chance import Chance, Disturbance, Source, uniform, within_reach_of_chance
 from pdmbrl.models.dynamics import Dynamics, gaussians
 from pdmbrl.models.encoder import Encoder
-from pdmbrl.models.episodes import EndingModel, StartModel, TerminationModel
+from pdmbrl.models.episodes import EndingModel, StartModel
 from pdmbrl.models.known_rewards import FormulaReward
-from pdmbrl.models.model_error import ModelError
-from pdmbrl.models.prior import BehaviourPrior
-from pdmbrl.models.scalers import Scaler
+from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.models.spaces import Spaces as Spaces
 from pdmbrl.models.state_space import StateSpace
-from pdmbrl.models.steadying import Steadying
-from pdmbrl.nets.modules import EnsembleModule
 from pdmbrl.runs.folder import WORLD_MODEL_FILE as WORLD_MODEL_FILE
 from pdmbrl.tasks.formula import Formula
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
 
 TensorFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
-NETWORK_PARTS = ("dynamics", "prior", "start", "termination", "ending", "steadying")
 
 
 class Step(NamedTuple):
@@ -41,64 +38,70 @@ class Step(NamedTuple):
     deviations: Tensor
 
 
-class WorldModel(nn.Module):
+@dataclass(frozen=True, eq=False)
+class Simulator:
     """Scalers and learned parts. With an environment, its public reset and termination rule are used.
 
     Its observations are whole states, which with a history hold earlier steps too. See `tasks.schema`.
     """
 
-    chance_mixing: Tensor | None
-    learned_targets: Tensor
-    external_targets: Tensor
-    external_inputs: Tensor
+    spaces: Spaces
+    horizon: int
+    observations: Encoder
+    actions: ActionBox
+    targets: Scaler
+    categories: Categories | None = None
+    dynamics: Dynamics | None = None
+    start: StartModel | None = None
+    ending: EndingModel | None = None
+    state_space: StateSpace | None = None
+    """Of an environment with no id, which whoever opens the release cannot create."""
+    samples: bool = False
+    """Whether a step draws the numbers that are truly uncertain, unasked."""
+    chance_mixing: Tensor | None = None
+    """Turns independent normal draws [rows, columns] into ones that are correlated as the errors are."""
+    needs_termination_fn: bool = False
 
-    def __init__(self, spaces: Spaces, horizon: int) -> None:
-        super().__init__()
-        self.spaces, self.horizon = spaces, horizon
-        self.schema = schema = spaces.schema
+    # No release holds what follows, which is code or a matter of speed.
+    termination_chances: Callable[[Tensor], Tensor] | None = None
+    """From next observations [rows, obs], in place of the task's rule."""
+    termination_fn: TensorFunction | None = None
+    reward_fn: TensorFunction | None = None
+    formula: TensorFunction | None = None
+    products: torch.dtype = torch.float32
+
+    @classmethod
+    def unfitted(cls, spaces: Spaces, horizon: int) -> "Simulator":
+        """With scalers that change nothing, and no network."""
+        schema = spaces.schema
         actions = action_coder(spaces.action_low, spaces.action_high, schema)
-        self.observations = Encoder(schema, actions)
-        self.targets = Scaler.identity(spaces.target_dim)
-        self.actions = actions
-        self.dynamics: Dynamics | None = None
-        self.prior: BehaviourPrior | None = None
-        self.start: StartModel | None = None
-        self.termination: TerminationModel | None = None
-        self.ending: EndingModel | None = None
-        self.steadying: Steadying | None = None
-        # Whether the prior clones one of several logged behaviours.
-        self.is_selective = False
-        # Whether the dynamics were pre-trained where learned policies go.
-        self.is_explored = False
-        # Of those planned for the dynamics, that went to the prior.
-        self.lent_rounds = 0
-        self.categories = Categories(schema.category_slots) if schema.categories else None
-        self.effects = nn.ModuleList()
-        # Of an environment with no id, which whoever opens the release cannot create.
-        self.state_space: StateSpace | None = None
-        # The user's own rules. They are code, so no release holds them.
-        self.reward_fn: TensorFunction | None = None
-        self.termination_fn: TensorFunction | None = None
-        self.needs_termination_fn = False
-        self.formula: TensorFunction | None = None
-        # Whether a step draws the numbers that are truly uncertain, unasked.
-        self.samples = False
-        # Turns independent normal draws [rows, columns] into ones that are correlated as the model's errors
-        # are.
-        self.register_buffer("chance_mixing", None)
-        self.products = torch.float32
-        # The noised mean square of the logged actions, in half-ranges; 0 where it was not measured.
-        self.action_power = 0.0
-        self.error: ModelError | None = None
-        rewards = [schema.step_rewards] * spaces.has_reward
-        masks = {
-            "learned_targets": [not (c.is_category or c.step) for c in schema.observations] + rewards,
-            "external_targets": [c.external for c in schema.observations] + [False] * spaces.has_reward,
-            "external_inputs": self.observations.external_inputs(),
-        }
-        for name, mask in masks.items():
-            self.register_buffer(name, torch.tensor(mask), persistent=False)
-        self.has_external = any(column.external for column in schema.observations)
+        categories = Categories(schema.category_slots) if schema.categories else None
+        targets = Scaler.identity(spaces.target_dim)
+        return cls(spaces, horizon, Encoder(schema, actions), actions, targets, categories)
+
+    @property
+    def schema(self) -> Schema:
+        return self.spaces.schema
+
+    @cached_property
+    def learned_targets(self) -> Tensor:
+        """[targets] booleans: the numbers that the dynamics predict."""
+        columns = [not (column.is_category or column.step) for column in self.schema.observations]
+        return torch.tensor(columns + [self.schema.step_rewards] * self.spaces.has_reward, device=self.device)
+
+    @cached_property
+    def external_targets(self) -> Tensor:
+        """[targets] booleans: those that no action influences."""
+        columns = [column.external for column in self.schema.observations]
+        return torch.tensor(columns + [False] * self.spaces.has_reward, device=self.device)
+
+    @cached_property
+    def external_inputs(self) -> Tensor:
+        return torch.tensor(self.observations.external_inputs(), device=self.device)
+
+    @cached_property
+    def has_external(self) -> bool:
+        return any(column.external for column in self.schema.observations)
 
     @property
     def env_id(self) -> str | None:
@@ -134,41 +137,37 @@ class WorldModel(nn.Module):
         """By a rule of its task, or by a learned part. A user's own function is not counted."""
         task = self._task
         has_rule = task is not None and task.terminated is not None and not task.never_terminates
-        return has_rule or self.ending is not None or self.termination is not None
+        return has_rule or self.ending is not None or self.termination_chances is not None
 
-    def use_functions(self, reward_fn: TensorFunction | None, termination_fn: TensorFunction | None) -> None:
-        """Step with the user's own reward and termination, where they are given."""
+    def with_functions(
+        self, reward_fn: TensorFunction | None, termination_fn: TensorFunction | None
+    ) -> "Simulator":
+        """One that steps with the user's own reward and termination, where they are given."""
         if self.needs_termination_fn and termination_fn is None:
             raise UserError(
                 "This world model learned no terminations, since `train` was given a termination_fn, and a "
                 "release holds no code. From Python, pass that function again as termination_fn=..."
             )
-        self.reward_fn, self.termination_fn = reward_fn, termination_fn
+        return replace(self, reward_fn=reward_fn, termination_fn=termination_fn)
 
-    def use_formula(self, text: str | None) -> None:
-        """Reward each step by this formula, if one is given. An outcome is still added to it."""
-        if text is not None:
-            self.formula = FormulaReward(Formula(text, self.schema))
+    def with_formula(self, text: str | None) -> "Simulator":
+        """One that rewards each step by this formula, if one is given. An outcome is still added to it."""
+        return self if text is None else replace(self, formula=FormulaReward(Formula(text, self.schema)))
 
     @cached_property
     def _task(self) -> Task | None:
         return self.spaces.task()
 
     @cached_property
-    def _known_space(self) -> StateSpace | None:
-        return StateSpace.of(self._task) if self._task else self.state_space
-
     def _space(self) -> StateSpace | None:
-        space = self._known_space
-        return space if space is None or space.low.device == self.device else space.to(self.device)
+        return StateSpace.of(self._task).to(self.device) if self._task else self.state_space
 
     def reset(self, count: int, generator: torch.Generator) -> Tensor:
         """First states [count, state_dim]."""
         encoder = self.observations
         if self.start is None:
-            space = self._space()
-            assert space is not None
-            return encoder.first_states(space.sample(count, generator))
+            assert self._space is not None
+            return encoder.first_states(self._space.sample(count, generator))
         frames = encoder.restore(self.start.sample(count, generator))
         for index, column in enumerate(self.schema.observations):
             if self.categories and column.is_category:
@@ -245,8 +244,8 @@ class WorldModel(nn.Module):
             elif column.period:
                 moved = frames[:, index] + column.step if column.step else predicted[:, index]
                 reached[:, index] = moved % column.period
-        if (space := self._space()) is not None:
-            reached = space.project(reached)
+        if self._space is not None:
+            reached = self._space.project(reached)
         terminated, last_rewards = self._ending(
             observations, actions, predicted, reached, generator, disturbance
         )
@@ -284,8 +283,8 @@ class WorldModel(nn.Module):
         if self.ending is not None:
             chances, rewards = self.ending(self.observations(states), self.actions(actions))
             rewards = rewards + disturbance.last_rewards if disturbance else rewards
-        elif self.termination is not None:
-            chances = self.termination(self.observations(predicted))
+        elif self.termination_chances is not None:
+            chances = self.termination_chances(predicted)
         if self.termination_fn is not None:
             terminated = self.termination_fn(states[:, : self.observation_dim], actions, reached)
         elif chances is not None and disturbance:
@@ -297,43 +296,3 @@ class WorldModel(nn.Module):
         else:
             terminated = torch.zeros(len(states), dtype=torch.bool, device=self.device)
         return terminated, rewards if self.spaces.has_reward else None
-
-    @torch.no_grad()
-    def prior_choices(self, observations: Tensor) -> Tensor:
-        """[rows, choice_dim]. Where there is no clone: the middle of the bounds, and even odds."""
-        if self.prior is None:
-            return observations.new_zeros(len(observations), self.schema.choice_dim)
-        choices: Tensor = self.prior(self.observations(observations))
-        return choices
-
-    def prior_actions(self, observations: Tensor) -> Tensor:
-        """What the cloned behaviour most likely does, [rows, act]."""
-        return self.actions.restore(self.prior_choices(observations))
-
-    def description(self) -> dict[str, Any]:
-        parts = {name: part.network.description() for name in NETWORK_PARTS if (part := getattr(self, name))}
-        flags = {
-            "state_space": self.state_space is not None,
-            "needs_termination_fn": self.needs_termination_fn,
-            "samples": self.samples,
-            "is_selective": self.is_selective,
-            "is_explored": self.is_explored,
-            "mixes_chance": self.chance_mixing is not None,
-        }
-        optional: dict[str, Any] = {name: True for name, is_set in flags.items() if is_set}
-        if self.dynamics is not None and isinstance(self.dynamics.network, EnsembleModule):
-            optional["own_dynamics"] = parts.pop("dynamics")
-        if self.dynamics is not None and self.dynamics.draws > 1:
-            optional["draws"] = self.dynamics.draws
-        if self.lent_rounds:
-            optional["lent_rounds"] = self.lent_rounds
-        if self.effects:
-            optional["effects"] = [table.get_submodule("cells").description() for table in self.effects]  # type: ignore[operator]
-        if self.error is not None:
-            optional["error"] = self.error.model_dump()
-        return optional | {
-            "spaces": self.spaces.description(),
-            "horizon": self.horizon,
-            "action_power": self.action_power,
-            "parts": parts,
-        }

@@ -15,13 +15,13 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import listed, named_among
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.pipeline.structures import observed_values, released_spaces
+from pdmbrl.stages.shared.spellings import by_float32, codes, distinct, spellings_of
 from pdmbrl.tasks.codec import amount
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import LARGEST_EXACT, MISSING_VALUES, spelling, unpadded
 from pdmbrl.tasks.structure import Structure
 from pdmbrl.tasks.task import Task
-from pdmbrl.world.spellings import by_float32, codes, distinct, spellings_of
 
 Setting = TypeVar("Setting")
 

@@ -24,9 +24,9 @@ from pdmbrl.pipeline.structures import with_parts_as_in
 from pdmbrl.pipeline.training_units import refuse_training_units
 from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.runs.lifecycle import Start
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.spellings import spellings_of
 from pdmbrl.tasks.schema import Column, Schema
-from pdmbrl.world.records import Records
-from pdmbrl.world.spellings import spellings_of
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,8 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.interrupts import deferred_interrupts
 from pdmbrl.runs.lifecycle import Lifecycle, RunKind, publish
 from pdmbrl.runs.stored import plain
+from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.step_functions import StepFunction
-from pdmbrl.world.records import Records
 
 ESTIMATING = RunKind("estimate", "estimate_run", paths=("dataset",), may_change=("run", "columns", "env"))
 

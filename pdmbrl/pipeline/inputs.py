@@ -22,10 +22,10 @@ from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.pipeline.resuming import saved_start
 from pdmbrl.pipeline.structures import fitted_to
+from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
-from pdmbrl.world.records import Records
 
 Bound = float | tuple[float, ...] | None
 

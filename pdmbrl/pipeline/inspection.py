@@ -13,6 +13,7 @@ from pdmbrl.data.trajectories.summary import Summary, summarise
 from pdmbrl.methods import method_named
 from pdmbrl.methods.problem import Cohort
 from pdmbrl.methods.recipes import world_recipe
+from pdmbrl.methods.stage_lists import stages_of
 from pdmbrl.models.spaces import Spaces
 from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.problems import problem_of, task_for
@@ -20,10 +21,10 @@ from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.suggestion import train_command, with_discrete_actions
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
+from pdmbrl.stages.stage import requests_of
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
-from pdmbrl.world.requests import requests
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def _noise(
     budget = Budget(privacy.epsilon, delta_for(privacy.delta, count), "unit", privacy.accountant)
     budget.release_count(count)
     method, cohort = method_named(TrainConfig.method), Cohort(count, privacy.epsilon)
-    plans = budget.divide(requests(world_recipe(method, problem, cohort, ModelConfig(), PriorConfig())))
+    stages = stages_of(world_recipe(method, problem, cohort, ModelConfig(), PriorConfig()))
+    plans = budget.divide(requests_of(stages))
     return tuple(
         Noise(
             name,

@@ -1,7 +1,7 @@
 """The runs whose policies an estimate judges."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ from pdmbrl.estimates.judging import Case
 from pdmbrl.estimates.replay import Replay, foresees_steps
 from pdmbrl.models.loading import load_policy, open_world, read_guarantee, read_training_settings
 from pdmbrl.models.policy import POLICY_FILE, Policy
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.release import Release
+from pdmbrl.models.world import Simulator
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.resuming import saved_start
 from pdmbrl.runs.folder import RunFolder
@@ -24,7 +25,7 @@ from pdmbrl.tasks.step_functions import CheckedFunction
 class JudgedRun:
     folder: RunFolder
     policy: Policy
-    world: WorldModel
+    release: Release
     formula: str | None
     private: bool
     epsilon: float
@@ -40,8 +41,12 @@ class JudgedRun:
         folder, policy = RunFolder.open(run).whole(), load_policy(run)
         settings, guarantee = read_training_settings(folder), read_guarantee(folder)
         has_own_network = "dynamics" in settings.own_parts
-        world = open_world(folder, env, own.dynamics if has_own_network else None)[1]
-        if "reward_fn" in settings.own_parts and own.reward_fn is None and not world.spaces.has_reward:
+        release = open_world(folder, env, own.dynamics if has_own_network else None)[1]
+        if (
+            "reward_fn" in settings.own_parts
+            and own.reward_fn is None
+            and not release.simulator.spaces.has_reward
+        ):
             raise UserError(
                 f"{run} was trained with a reward_fn. From Python, pass it again as reward_fn=..."
             )
@@ -53,7 +58,7 @@ class JudgedRun:
         return cls(
             folder,
             policy,
-            world,
+            release,
             formula,
             guarantee.private,
             guarantee.epsilon,
@@ -62,6 +67,10 @@ class JudgedRun:
             origin,
             start,
         )
+
+    @property
+    def world(self) -> Simulator:
+        return self.release.simulator
 
     @cached_property
     def digest(self) -> str:
@@ -78,7 +87,9 @@ class JudgedRun:
         world, replay = self.world, None
         knows_reward = reward is not None or (has_its_reward and world.spaces.has_reward)
         if knows_reward and world.dynamics is not None:
-            world.use_functions(None, own.termination_fn)
-            world.formula = reward and reward.finite()
-            replay = Replay(self.policy, world) if foresees_steps(world) else None
-        return Case(self.folder.name, self.digest, self.policy, world.prior, replay)
+            world = replace(
+                world.with_functions(None, own.termination_fn), formula=reward and reward.finite()
+            )
+            release = replace(self.release, simulator=world)
+            replay = Replay(self.policy, release) if foresees_steps(release) else None
+        return Case(self.folder.name, self.digest, self.policy, self.release.behaviour.clone, replay)

@@ -24,7 +24,7 @@ def plan_budget(
     budget.delta, requests = delta_for(count), requests_for(count)
     if saved and folder:
         budget.charge(*map(Event.from_json, saved[1]["events"]))
-        if set(budget.plans()) != {request.name for request in requests}:
+        if not set(budget.plans()) >= {request.name for request in requests}:
             raise begun_by_another_version(folder.path)
         return count
     budget.divide(requests)

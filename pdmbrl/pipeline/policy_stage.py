@@ -15,17 +15,17 @@ from pdmbrl.methods.keys import warn_of_policy_keys
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Problem
 from pdmbrl.models.policy import Policy
+from pdmbrl.models.release import Release
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.models.wandering import appraise, length_ratio, slowness
-from pdmbrl.models.world import WorldModel
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
 from pdmbrl.policy.own_learner import OwnLearner
-from pdmbrl.policy.rewards import reward_scale, shun_undefined_steps, use_learned_reward
+from pdmbrl.policy.rewards import reward_scale, shun_undefined_steps, with_learned_reward
 from pdmbrl.policy.training import train_policy
 from pdmbrl.runs.journal import Journal
-from pdmbrl.world.fitting import coded_records
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.coding import coded
+from pdmbrl.stages.shared.records import Records
 
 _OWN_ALGORITHM = "own"
 
@@ -55,30 +55,33 @@ class PolicyStage:
         self.own_learner.try_out(LearnerSetup(*sizes, recipe, self.compute, self.seed, generator))
         warn_of_policy_keys(keys, recipe, self.own_learner.name, self.own_learner.keys)
 
-    def recipe(self, world: WorldModel, own_reward: bool = False) -> PolicyRecipe | None:
-        """With the values that follow from the released `world`. None where no policy is to be learned in it.
+    def recipe(
+        self, release: Release, own_reward: bool = False, is_explored: bool = False
+    ) -> PolicyRecipe | None:
+        """With the values that follow from the `release`. None where no policy is to be learned in it.
 
         A clone would ignore an `own_reward`, so one of those is always learned from.
         """
-        random_behaviour, error = appraise(world)
+        world, measured = release.simulator, release.findings.error
+        random_behaviour, error = appraise(release)
         problem = replace(
             self.problem,
             horizon=world.horizon,
             schema=world.schema,
             random_behaviour=random_behaviour and not world.schema.action_groups,
             model_error=error,
-            measured_error=world.error,
+            measured_error=measured,
             has_formula=world.formula is not None or world.reward_fn is not None,
             slowness=slowness(world),
-            length_ratio=length_ratio(world),
+            length_ratio=length_ratio(release),
             # The explorers went where the run's first reward led.
-            is_explored=world.is_explored and not own_reward,
-            is_steadied=world.steadying is not None,
+            is_explored=is_explored and not own_reward,
+            is_steadied="steadying" in release.findings,
         )
         is_left_to_method = self.settings == PolicyConfig() and self.own_learner is None and not own_reward
-        if world.error is None and is_left_to_method and world.effects:
+        if measured is None and is_left_to_method and "effects" in release.findings:
             return None
-        if world.error is None and self.method.measures_error and not problem.is_discrete:
+        if measured is None and self.method.measures_error and not problem.is_discrete:
             # The first recipes, which are cautious, go by the error that the model itself expects.
             return replace(self, method=method_named(self.method.name, 1))._recipe(problem)
         return (
@@ -87,7 +90,7 @@ class PolicyStage:
 
     def run(
         self,
-        world: WorldModel,
+        release: Release,
         recipe: PolicyRecipe,
         learned_reward: RewardModel | None,
         records: Records | None,
@@ -95,15 +98,18 @@ class PolicyStage:
     ) -> Policy:
         """`records` are given to a method that is not private, and to no other."""
         if learned_reward is None:
-            shun_undefined_steps(world, self.seed)
-            reward = reward_scale(world, self.seed)
+            release = shun_undefined_steps(release, self.seed)
+            reward = reward_scale(release, self.seed)
         else:
-            reward = use_learned_reward(world, learned_reward.to(self.compute.device), self.seed)
+            release, reward = with_learned_reward(release, learned_reward.to(self.compute.device), self.seed)
         logged = None
         if records is not None:
-            logged = self.method.experience(world, coded_records(records, world), reward, recipe.discount)
+            world = release.simulator
+            logged = self.method.experience(
+                world, Records(coded(records.data, world.observations)), reward, recipe.discount
+            )
         learner = self.own_learner or learner_named(recipe.algorithm)
-        return train_policy(world, learner, recipe, reward, self.compute, self.seed, journal, logged)
+        return train_policy(release, learner, recipe, reward, self.compute, self.seed, journal, logged)
 
     def _recipe(self, problem: Problem) -> PolicyRecipe:
         if self.own_learner is None:

@@ -20,10 +20,10 @@ from pdmbrl.pipeline.public_columns import categories_of, in_order_of
 from pdmbrl.pipeline.recognition import share_records
 from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.pipeline.structures import with_parts_as_in
+from pdmbrl.stages.shared.pretraining import PublicSources
 from pdmbrl.tasks.matching import sides_of
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task, load_task
-from pdmbrl.world.public import PublicSources
 
 
 def read_public(config: TrainConfig, dataset: Dataset) -> PublicSources | None:

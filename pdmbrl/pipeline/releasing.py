@@ -1,32 +1,26 @@
 """What a training run publishes once its world model is fitted, and in which order."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from pdmbrl.common.console import note
+from pdmbrl.migrations.improvements import stored_improvement
 from pdmbrl.models.policy import POLICY_FILE, Policy
-from pdmbrl.models.world import WORLD_MODEL_FILE, WorldModel
+from pdmbrl.models.release import Release
+from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.pipeline.own_parts import POLICY_PARTS, OwnParts
 from pdmbrl.pipeline.policy_stage import PolicyStage
 from pdmbrl.pipeline.train_inputs import TrainInputs
-from pdmbrl.policy.advice import advised_policy
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.curves import learning_curve_png
-from pdmbrl.reports.model_findings import (
-    advice_finding,
-    columns_finding,
-    lending_finding,
-    model_findings,
-    selecting_finding,
-    steadying_finding,
-)
+from pdmbrl.reports.model_findings import columns_finding, mixture_finding, model_findings
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import History, Journal
 from pdmbrl.runs.lifecycle import publish
-from pdmbrl.world.released import ReleasedWorld
-from pdmbrl.world.requests import LENT_STAGES, NETWORK_STAGES
+from pdmbrl.stages.shared.networks import NETWORK_MECHANISMS
+from pdmbrl.stages.shared.released import ReleasedWorld
 
 
 @dataclass(frozen=True)
@@ -48,23 +42,25 @@ def release(
     folder: RunFolder,
 ) -> tuple[Guarantee, str]:
     """Publish the world model with the `settings`, then the policy. Returns what is stated of both."""
-    world, reward, recipe = released.world, inputs.reward, None
+    parts, reward, recipe = released.release, inputs.reward, None
     guarantee = reward.joined_with(released) if reward else released.guarantee
     settings = released.settings | settings | {"learned_reward": reward is not None, "policy": None}
-    basis = _Basis(_clone(world) if world.dynamics is None else None)
+    basis = _Basis(_clone(parts) if parts.simulator.dynamics is None else None)
     if stage:
-        world.to(stage.compute.device).products = stage.compute.dtype
-        world.use_functions(own.reward_fn, own.termination_fn)
+        world = parts.simulator.with_functions(own.reward_fn, own.termination_fn)
+        world = replace(world.with_formula(settings.get("reward_formula")), products=stage.compute.dtype)
+        parts = replace(parts, simulator=world).to(stage.compute.device)
+        is_explored = bool((settings.get("pretraining") or {}).get("explorations"))
         has_new_formula = settings.get("reward_formula") != released.settings.get("reward_formula")
-        recipe = stage.recipe(world, own_reward=bool(reward or own.reward_fn or has_new_formula))
-        basis = _Basis(settings={"policy": asdict(recipe)}) if recipe else _without_learning(world)
+        recipe = stage.recipe(parts, bool(reward or own.reward_fn or has_new_formula), is_explored)
+        basis = _Basis(settings={"policy": asdict(recipe)}) if recipe else _without_learning(parts)
         guarantee = own.stated_in(guarantee, POLICY_PARTS)
         if names := own.names(POLICY_PARTS):
             settings["own_parts"] = settings.get("own_parts", {}) | names
     settings |= {"falls_back_to_prior": basis.falls_back, **basis.settings}
-    if world.lent_rounds or world.is_selective:
-        settings |= {"lent_rounds": world.lent_rounds, "clones_one_behaviour": world.is_selective}
-    stated = statement(guarantee, *_findings(world, basis, settings))
+    if parts.behaviour.is_mixed:
+        settings |= {"clones_one_behaviour": True}
+    stated = statement(guarantee, *_findings(parts, basis, settings))
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
         return guarantee, stated
@@ -78,7 +74,7 @@ def release(
     if stage and recipe:
         records = inputs.dataset.records if inputs.dataset and not stage.method.private else None
         policy = stage.run(
-            world, recipe, reward.model if reward else None, records, Journal(folder, "policy")
+            parts, recipe, reward.model if reward else None, records, Journal(folder, "policy")
         )
     _publish_curves(folder)
     if policy is not None:
@@ -86,36 +82,28 @@ def release(
     return guarantee, stated
 
 
-def _clone(world: WorldModel) -> Policy:
-    return Policy(world.observations, world.actions, None, world.prior)
+def _clone(parts: Release) -> Policy:
+    return Policy(parts.simulator.observations, parts.simulator.actions, None, parts.behaviour.clone)
 
 
-def _without_learning(world: WorldModel) -> _Basis:
-    """Where the model cannot help: the prior, with what the logs themselves show to improve on it."""
-    if steadying := world.steadying:
-        reach = float(steadying.reach)
-        policy = Policy(world.observations, world.actions, steadying.network, world.prior, reach)
-        return _Basis(policy, {"steadied_by": round(reach, 3)}, (steadying_finding(reach),))
-    if world.effects and (advised := advised_policy(world)):
-        share = advised.changed_share
-        return _Basis(advised.policy, {"advised_share": round(share, 3)}, (advice_finding(share),))
-    return _Basis(_clone(world), falls_back=True)
+def _without_learning(parts: Release) -> _Basis:
+    """Where the model cannot help: the clone, with what the logs themselves show to improve on it."""
+    improved = stored_improvement(parts)
+    return _Basis(improved) if improved else _Basis(_clone(parts), falls_back=True)
 
 
-def _findings(world: WorldModel, basis: _Basis, settings: dict[str, Any]) -> list[str]:
-    findings = model_findings(world, basis.falls_back) if settings.get("trust_share") else []
-    if world.is_selective:
-        findings.append(selecting_finding())
-    if world.lent_rounds:
-        findings.append(lending_finding(world))
+def _findings(parts: Release, basis: _Basis, settings: dict[str, Any]) -> list[str]:
+    findings = model_findings(parts, basis.falls_back) if "model_error" in parts.findings else []
+    if parts.behaviour.is_mixed:
+        findings.append(mixture_finding())
     findings += basis.findings
-    if world.spaces.columns:
-        findings.append(columns_finding(world.schema, settings.get("reward_formula")))
+    if parts.simulator.spaces.columns:
+        findings.append(columns_finding(parts.simulator.schema, settings.get("reward_formula")))
     return findings
 
 
 def _publish_curves(folder: RunFolder) -> None:
     history: History = {}
-    for name in ("policy", *NETWORK_STAGES, *LENT_STAGES):
+    for name in ("policy", *NETWORK_MECHANISMS):
         history |= Journal(folder, name).history()
     folder.publish_bytes("learning_curve.png", learning_curve_png(history))

@@ -21,7 +21,7 @@ from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.origins import is_demo, own_origin, started_with
 from pdmbrl.runs.ownership import record_env
-from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.stages.shared.released import ReleasedWorld
 
 
 def digest(content: bytes) -> str:

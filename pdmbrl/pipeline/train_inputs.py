@@ -15,13 +15,13 @@ from pdmbrl.pipeline.public_inputs import read_public
 from pdmbrl.pipeline.resets import check_final_observations
 from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.stages.shared.pretraining import PublicSources
+from pdmbrl.stages.shared.released import ReleasedWorld
+from pdmbrl.stages.shared.spellings import distinct, spellings_of
 from pdmbrl.tasks.codec import listed_values
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import MISSING_VALUES
-from pdmbrl.world.public import PublicSources
-from pdmbrl.world.released import ReleasedWorld
-from pdmbrl.world.spellings import distinct, spellings_of
 
 
 @dataclass(frozen=True)

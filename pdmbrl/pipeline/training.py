@@ -156,9 +156,8 @@ def _checked_stages(
         world_stage.check(keys, inputs.dataset)
         problem = world_stage.problem
     else:
-        world = inputs.world.world
-        world.use_functions(own.reward_fn, own.termination_fn)
-        world.use_formula(config.reward_formula if method.learns_dynamics else None)
+        world = inputs.world.world.with_functions(own.reward_fn, own.termination_fn)
+        world = world.with_formula(config.reward_formula if method.learns_dynamics else None)
         has_env, own_termination = world.start is None, own.termination_fn is not None
         problem = problem_of(world.spaces, world.horizon, has_env, own_termination, config.task_size)
     settings, own_learner = chosen_learner(config.policy, own.learner)

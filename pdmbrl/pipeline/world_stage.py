@@ -22,8 +22,11 @@ from pdmbrl.methods import method_named, recipes
 from pdmbrl.methods.keys import warn_of_network_keys, warn_unused
 from pdmbrl.methods.method import Method
 from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.methods.stage_lists import stages_of
+from pdmbrl.migrations.checkpoints import upgrade_checkpoints
 from pdmbrl.models.loading import StoredWorld
-from pdmbrl.models.world import Spaces, WorldModel
+from pdmbrl.models.parts import Part
+from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.exploring import learn_explorer
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
@@ -42,11 +45,11 @@ from pdmbrl.reports.statement import with_caveats
 from pdmbrl.rewards.spending import relative_noise
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.stored import cause_of
-from pdmbrl.runs.tensors import encode
-from pdmbrl.world.fitting import WorldFitter, coded_records, requests
-from pdmbrl.world.public import PublicSources
-from pdmbrl.world.records import Records
-from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.stages.runner import encoded, run_stages, untrained
+from pdmbrl.stages.shared.pretraining import PublicSources
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.released import ReleasedWorld
+from pdmbrl.stages.stage import Given, Parts, Stage, requests_of
 
 # A run asks for hundreds of means, so where a lone one is this noisy, none of them says anything.
 _DROWNING_NOISE = 0.02
@@ -109,9 +112,7 @@ class WorldStage:
         """Before any budget is claimed: refuse what would fail, and warn of idle `keys` and of few units."""
         recipe = self.recipe(units := dataset.records.count)
         self.method.check_sizes(recipe, self.problem, self.model)
-        self._check_it_would_open(
-            WorldFitter(recipe, Gate(dataset.records, {}, units), dynamics=self.own.dynamics), dataset
-        )
+        self._check_it_would_open(recipe, dataset)
         warn_of_network_keys("model", keys, recipe.model)
         warn_of_network_keys("prior", keys, recipe.prior)
         if recipe.start is None:
@@ -137,9 +138,19 @@ class WorldStage:
             self.method, self.problem, cohort, self.model, self.prior, own_dynamics, self.public, self.start
         )
 
-    def plan(self, records: Records, folder: RunFolder | None = None) -> tuple[WorldFitter, Guarantee]:
+    def stages(self, recipe: WorldRecipe) -> list[Stage]:
+        return stages_of(recipe, self.method.exact_ensemble(self.problem, self.model))
+
+    def given(self, dataset: Dataset) -> Given:
+        task = dataset.task if self.method.learns_dynamics else None
+        own = self.own.dynamics, self.sources, self.own.termination_fn is not None
+        return Given(dataset.spaces, task, self.seed, self.compute, None, self.formula, *own)
+
+    def plan(
+        self, dataset: Dataset, folder: RunFolder | None = None
+    ) -> tuple[list[Stage], Gate[Records], Given, Guarantee]:
         """Release the count and divide the budget, or take both from the checkpoint in `folder`."""
-        privacy = self.privacy
+        privacy, records = self.privacy, dataset.records
         # Selecting values can fail outright, with a chance that no Gaussian event holds.
         share = _THRESHOLD_DELTA_SHARE * self.problem.columns.selects_values
 
@@ -153,7 +164,7 @@ class WorldStage:
             budget,
             records.count,
             gaussian_delta,
-            lambda count: requests(self.recipe(count)),
+            lambda count: requests_of(self.stages(self.recipe(count))),
             folder,
         )
         recipe, delta = self.recipe(count), delta_for(privacy.delta, count)
@@ -165,38 +176,25 @@ class WorldStage:
         if not self.method.private:
             reason = f"method={self.method.name} reads the raw data"
             guarantee = Guarantee(math.inf, delta, records.unit).voided(reason)
-        fitter = WorldFitter(
-            recipe,
-            Gate(records, budget.plans(), count, budget.randomness),
-            self.compute,
-            folder,
-            self.seed,
-            self.own.dynamics,
-            self.sources,
-            self.formula,
-            allowed_log_failure(failure, self.epsilon, count),
-        )
-        return fitter, guarantee
+        log_failure = allowed_log_failure(failure, self.epsilon, count)
+        given = replace(self.given(dataset), folder=folder, log_failure=log_failure)
+        return self.stages(recipe), Gate(records, budget.plans(), count, budget.randomness), given, guarantee
 
     def run(self, dataset: Dataset, folder: RunFolder, charge: Charge) -> ReleasedWorld:
-        fitter, guarantee = self.plan(dataset.records, charge.guarding(folder))
+        stages, gate, given, guarantee = self.plan(dataset, charge.guarding(folder))
         # From here on noised values reach the terminal and TensorBoard, so the ledger must cover them first.
         charge.record(guarantee)
-        spaces = fitter.settled(dataset.records, dataset.spaces)
-        world = fitter.initial_world(spaces, dataset.task if self.method.learns_dynamics else None)
-        fitted = self.method.fit(
-            fitter, coded_records(dataset.records, world), world, self.problem, self.model
-        )
+        upgrade_checkpoints(folder)
+        parts = run_stages(stages, gate, given)
         return ReleasedWorld.decode(
-            self._encoded(world, guarantee, asdict(fitter.recipe) | fitted), self.own.dynamics
+            self._encoded(parts, guarantee, self.recipe(gate.count)), self.own.dynamics
         )
 
-    def _check_it_would_open(self, fitter: WorldFitter, dataset: Dataset) -> None:
+    def _check_it_would_open(self, recipe: WorldRecipe, dataset: Dataset) -> None:
         """Store an untrained model, and hold it to all that a release is held to."""
-        world = fitter.initial_world(dataset.spaces, dataset.task if self.method.learns_dynamics else None)
-        world.horizon = world.horizon or 1
+        parts = untrained(self.stages(recipe), self.given(dataset))
         guarantee = Guarantee(math.inf, 0.0, dataset.records.unit).voided("it is untrained")
-        content = self._encoded(world, self._with_caveats(guarantee, dataset.records), asdict(fitter.recipe))
+        content = self._encoded(parts, self._with_caveats(guarantee, dataset.records), recipe)
         try:
             StoredWorld.decode(content)
         except ValueError as error:
@@ -209,15 +207,16 @@ class WorldStage:
         guarantee = with_caveats(guarantee, *records.data.caveats, *public_caveats(self.public))
         return self.own.stated_in(guarantee, WORLD_PARTS)
 
-    def _encoded(self, world: WorldModel, guarantee: Guarantee, recipe: dict[str, Any]) -> bytes:
-        world.needs_termination_fn = self.own.termination_fn is not None
-        settings = self._settings(world.spaces, guarantee) | recipe
-        if settings.get("pretraining") and not world.is_explored:
+    def _encoded(self, parts: Parts, guarantee: Guarantee, recipe: WorldRecipe) -> bytes:
+        settings = self._settings(parts.spaces, guarantee) | asdict(recipe)
+        dynamics = parts.done.get("dynamics", Part()).values
+        if ensemble := self.method.exact_ensemble(self.problem, self.model):
+            settings |= {"model": asdict(ensemble), "held_out_error": dynamics.get("held_out_error")}
+        if settings.get("pretraining") and not dynamics.get("is_explored"):
             settings["pretraining"]["explorations"] = 0
-        if world.error is not None:
-            settings["model_error"] = world.error.model_dump()
-        meta = world.description() | {"guarantee": guarantee.to_json(), "settings": settings}
-        return encode(world.state_dict(), meta)
+        if error := parts.done.get("model_error", Part()).values:
+            settings["model_error"] = error
+        return encoded(parts, guarantee, settings)
 
     def _settings(self, spaces: Spaces, guarantee: Guarantee) -> dict[str, Any]:
         optional = {

@@ -14,11 +14,11 @@ from pdmbrl.estimates.logged import ReturnRange
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.resets import check_final_observations
+from pdmbrl.stages.shared.coding import coded
+from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.step_functions import CheckedFunction
-from pdmbrl.world.coding import coded
-from pdmbrl.world.records import Records
 
 _ROLES = ("reward", "outcome")
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
 from pdmbrl.models.known_rewards import FormulaReward
+from pdmbrl.models.release import Release
 from pdmbrl.models.wandering import wander
-from pdmbrl.models.world import WorldModel
 
 # Preferences between segments of one length leave a reward's zero open. It is set this many spreads under
 # the mean, so that staying alive is worth something.
@@ -39,12 +39,13 @@ class RewardScale:
 
 
 @torch.no_grad()
-def shun_undefined_steps(world: WorldModel, seed: int) -> None:
+def shun_undefined_steps(release: Release, seed: int) -> Release:
     """Give a step at which the formula is not finite the lowest reward seen, so that no policy seeks one."""
+    world = release.simulator
     if not isinstance(reward := world.formula, FormulaReward):
-        return
+        return release
     generator, size = torch.Generator(world.device).manual_seed(seed), world.observation_dim
-    states, taken = wander(world, 256, 32, generator)
+    states, taken = wander(release, 256, 32, generator)
     reached = world.step(states, taken, generator).next_observations
     rewards = reward.formula(states[:, :size], taken, reached[:, :size])
     finite = rewards[rewards.isfinite()]
@@ -53,34 +54,38 @@ def shun_undefined_steps(world: WorldModel, seed: int) -> None:
             f"reward_formula is not finite at {len(rewards) - len(finite):,} of {len(rewards):,} steps in "
             "the world model. Those count as the worst. With from=RUN, another formula costs no epsilon."
         )
-    if len(finite):
-        world.formula = replace(reward, otherwise=float(finite.min()))
+    return (
+        release.simulating(formula=replace(reward, otherwise=float(finite.min()))) if len(finite) else release
+    )
 
 
 @exact_float32()
-def reward_scale(world: WorldModel, seed: int) -> RewardScale:
+def reward_scale(release: Release, seed: int) -> RewardScale:
     """That of the data's rewards or, where those are not all there is, of rollouts of the noised prior."""
+    world = release.simulator
     if world.reward_fn is None and world.formula is None and world.ending is None:
         centre, scale = float(world.targets.centre[-1]), float(world.targets.scale[-1])
         # Discrete tasks often pay the same for every step, and noise then gives any small spread.
         return RewardScale(centre, max(scale, abs(centre)) if world.schema.action_groups else scale)
     generator = torch.Generator(world.device).manual_seed(seed)
-    seen = _scale_of(world.step(*wander(world, 256, 200, generator), generator).rewards)
+    seen = _scale_of(world.step(*wander(release, 256, 200, generator), generator).rewards)
     return RewardScale(seen.centre, max(seen.scale, 0.1 * abs(seen.centre))) if world.ending else seen
 
 
 @torch.no_grad()
-def use_learned_reward(
-    world: WorldModel, reward: Callable[[Tensor, Tensor], Tensor], seed: int
-) -> RewardScale:
-    """Put `reward` in the model's place. Preferences fix it only up to scale, so it gets unit spread."""
+def with_learned_reward(
+    release: Release, reward: Callable[[Tensor, Tensor], Tensor], seed: int
+) -> tuple[Release, RewardScale]:
+    """With `reward` in the model's place. Preferences fix it only up to scale, so it gets unit spread."""
+    world = release.simulator
     generator = torch.Generator(world.device).manual_seed(seed)
-    states, taken = wander(world, 256, 200, generator)
+    states, taken = wander(release, 256, 200, generator)
     seen = _scale_of(reward(states[:, : world.observation_dim], taken))
-    world.reward_fn = lambda observations, actions, _: (
-        (reward(observations, actions) - seen.centre) / seen.scale + _LEARNED_MEAN
-    )
-    return RewardScale(_LEARNED_MEAN, 1.0)
+
+    def rescaled(observations: Tensor, actions: Tensor, _: Tensor) -> Tensor:
+        return (reward(observations, actions) - seen.centre) / seen.scale + _LEARNED_MEAN
+
+    return release.simulating(reward_fn=rescaled), RewardScale(_LEARNED_MEAN, 1.0)
 
 
 def _scale_of(rewards: Tensor) -> RewardScale:

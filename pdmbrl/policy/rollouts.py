@@ -8,9 +8,10 @@ from torch import Tensor
 
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
+from pdmbrl.models.release import Release
 from pdmbrl.models.uncertainty import UNCERTAINTIES
 from pdmbrl.models.wandering import action_noise, wander
-from pdmbrl.models.world import Step, WorldModel
+from pdmbrl.models.world import Step
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.rewards import RewardScale
 
@@ -28,7 +29,7 @@ class Rollouts:
 
     def __init__(
         self,
-        world: WorldModel,
+        release: Release,
         policy: Policy,
         recipe: PolicyRecipe,
         reward: RewardScale,
@@ -41,10 +42,11 @@ class Rollouts:
 
         `logged` gives logged observations and actions, to a method that is not private.
         """
+        self.release, world = release, release.simulator
         self.world, self.policy, self.recipe, self.reward = world, policy, recipe, reward
         self.starts, self.generator, self._values = starts, generator, values
         if recipe.wandered_starts:
-            self.starts = _with_wandered(world, starts, recipe.wandered_starts, generator)
+            self.starts = _with_wandered(release, starts, recipe.wandered_starts, generator)
         self.observations = self.starts(recipe.rollouts, generator)
         self._held = torch.zeros(recipe.rollouts, world.schema.choice_dim, device=world.device)
         self.steps_left = torch.full((recipe.rollouts,), recipe.rollout_length, device=world.device)
@@ -163,15 +165,17 @@ class Rollouts:
 
     def _measure_usual_uncertainty(self, logged: Decisions | None) -> float:
         """The uncertainty that nine steps in ten stay under: of the logs, or else of the noised prior."""
-        usual = logged(128 * 128, self.generator) if logged else wander(self.world, 128, 128, self.generator)
+        usual = (
+            logged(128 * 128, self.generator) if logged else wander(self.release, 128, 128, self.generator)
+        )
         step = self.world.step(*usual, self.generator, draw=0)
         return max(float(self._uncertainty(step).quantile(0.9)), 1e-9)
 
 
-def _with_wandered(world: WorldModel, firsts: Starts, share: float, generator: torch.Generator) -> Starts:
+def _with_wandered(release: Release, firsts: Starts, share: float, generator: torch.Generator) -> Starts:
     """Starts among states like the data's, so that a policy learns for the states that it will meet."""
-    noise = action_noise(world, firsts(256, generator))
-    wandered = wander(world, 256, min(200, world.horizon), generator, 0.6 * noise)[0]
+    noise = action_noise(release, firsts(256, generator))
+    wandered = wander(release, 256, min(200, release.simulator.horizon), generator, 0.6 * noise)[0]
     pool = torch.cat([wandered, firsts(round(len(wandered) * (1 - share) / share), generator)])
     return lambda count, generator: pool[
         torch.randint(len(pool), (count,), generator=generator, device=pool.device)

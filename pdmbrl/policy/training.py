@@ -11,7 +11,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.release import Release
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.policy.learner import Learner, LearnerSetup, LoggedSteps
@@ -35,7 +35,7 @@ class LoggedExperience:
 
 @torch.random.fork_rng(devices=[])
 def train_policy(
-    world: WorldModel,
+    release: Release,
     learner: Learner,
     recipe: PolicyRecipe,
     reward: RewardScale,
@@ -50,7 +50,7 @@ def train_policy(
     One that `is_watched` earns a warning if it seems to exploit the model.
     """
     torch.default_generator.manual_seed(seed)
-    generator = compute.generator(seed)
+    world, generator = release.simulator, compute.generator(seed)
     sizes = world.schema.state_width, world.schema.choice_dim
     failure_reward = (reward.of_failure - reward.centre) / reward.scale
     actor = learner.start(
@@ -59,10 +59,10 @@ def train_policy(
         )
     )
     assert isinstance(actor, EnsembleMLP | SequentialNetwork)
-    prior = world.prior if recipe.anchor else None
+    prior = release.behaviour.clone if recipe.anchor else None
     policy = Policy(world.observations, world.actions, actor, prior, recipe.reach, recipe.exploration)
     starts, decisions = (logged.starts, logged.decisions) if logged else (world.reset, None)
-    rollouts = Rollouts(world, policy, recipe, reward, starts, generator, learner.values, decisions)
+    rollouts = Rollouts(release, policy, recipe, reward, starts, generator, learner.values, decisions)
     weights = {"actor": actor.weights} if isinstance(actor, EnsembleMLP) else actor.state_dict()
 
     done = 0

@@ -14,7 +14,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_HORIZON, MAX_ROLLOUTS
 from pdmbrl.models.arguments import not_negative, whole_number
 from pdmbrl.models.env_spaces import Observations, actions_of
-from pdmbrl.models.loading import open_simulator
+from pdmbrl.models.loading import open_release
 from pdmbrl.models.simulator import BatchedWorldModel
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.policy.resetting import Options, Seeds, Starts, requested_starts, seeds_of
@@ -72,11 +72,12 @@ class WorldModelVecEnv(VectorEnv[Any, Any, Array]):
         ):
             raise UserError(f"autoreset_mode must be one of {', '.join(modes)}, but is {autoreset_mode!r}.")
         self.metadata = {"autoreset_mode": AutoresetMode(autoreset_mode)}
-        world = open_simulator(run, env, dynamics, reward_fn, termination_fn)
+        release = open_release(run, env, dynamics, reward_fn, termination_fn)
+        world = release.simulator
         if not world.gives_rewards:
             raise UserError(f"The data of {run} had no rewards, so its model gives none. Pass reward_fn.")
         self._model = BatchedWorldModel(world, penalty, stochastic, model_noise, 0)
-        self._penalty = not_negative("penalty_weight", penalty_weight) * reward_scale(world, 0).scale
+        self._penalty = not_negative("penalty_weight", penalty_weight) * reward_scale(release, 0).scale
         self._horizon = whole_number("horizon", world.horizon if horizon is None else horizon, 1, MAX_HORIZON)
         self._observations = Observations.of(world.schema)
         self._actions = actions_of(world.schema, world.action_low, world.action_high)

@@ -157,7 +157,7 @@ def _can_estimate(run: FoundRun) -> bool:
         return False
     stated = read_world(run.folder).description
     has_rewards = stated.spaces.has_reward or read_training_settings(run.folder).reward_formula is not None
-    return "dynamics" in stated.parts and has_rewards and not stated.needs_termination_fn
+    return stated.parts.dynamics.network is not None and has_rewards and not stated.needs_termination_fn
 
 
 def _evaluation(run: FoundRun, env: str | None, config: CompareConfig, cache: KeptEvaluations) -> Evaluation:

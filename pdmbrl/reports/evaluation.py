@@ -17,10 +17,10 @@ from pdmbrl.common.console import track, warn
 from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.models.loading import SETTINGS_FILE, load_policy, open_simulator, read_training_settings
+from pdmbrl.models.loading import SETTINGS_FILE, load_policy, open_release, read_training_settings
 from pdmbrl.models.named_env import trusted_env, without_module
 from pdmbrl.models.policy import Policy
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.world import Simulator
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.tasks.envs import Env
@@ -204,12 +204,12 @@ def _estimating_model(
     dynamics: ModuleFactory | None,
     reward_fn: StepFunction | None,
     termination_fn: StepFunction | None,
-) -> WorldModel:
+) -> Simulator:
     """The environment that the user `named` matters only if it is the run's: it vouches for that module."""
     stated = named and read_training_settings(RunFolder.open(run)).env
     env = named if named and stated and without_module(named) == without_module(stated) else None
     try:
-        world = open_simulator(run, env, dynamics, reward_fn, termination_fn)
+        world = open_release(run, env, dynamics, reward_fn, termination_fn).simulator
     except UserError as error:
         raise UserError(
             f"Without `env`, the return is estimated in the run's world model. {error}"
@@ -223,7 +223,7 @@ def _estimating_model(
 
 
 @torch.no_grad()
-def _in_model(policy: Policy, world: WorldModel, count: int, seed: int, horizon: int | None) -> _Episodes:
+def _in_model(policy: Policy, world: Simulator, count: int, seed: int, horizon: int | None) -> _Episodes:
     generator = torch.Generator().manual_seed(seed)
     observations = world.reset(count, generator)
     returns = torch.zeros(count, dtype=torch.float64)

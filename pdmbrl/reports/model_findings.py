@@ -1,7 +1,7 @@
 """What a run found out, in plain words: its model's error, what its policy rests on, and its columns."""
 
 from pdmbrl.common.text import one_line
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.release import Release
 from pdmbrl.tasks.schema import Column, Schema
 
 _MOST_NAMED = 12
@@ -20,16 +20,7 @@ def _named(columns: tuple[Column, ...]) -> str:
     return ", ".join(column.described() for column in columns[:_MOST_NAMED]) + more
 
 
-def advice_finding(changed_share: float) -> str:
-    return (
-        "The model sees too little of what an action does, so the policy was not learned in it. It goes by "
-        "what each action gained in the logs, among similar states. It takes the usual logged action unless "
-        "another, often logged there, leads by more than the noise. That holds for "
-        f"{changed_share:.0%} of logged steps. It assumes that nothing unlogged drove the logged actions."
-    )
-
-
-def selecting_finding() -> str:
+def mixture_finding() -> str:
     return (
         "The logged units fall into groups that act differently, and the clone follows one of them: the one "
         "with the largest surplus of high returns, where closely cloned episodes count most. That assumes "
@@ -37,30 +28,10 @@ def selecting_finding() -> str:
     )
 
 
-def lending_finding(world: WorldModel) -> str:
-    use = (
-        "the clone"
-        if world.is_selective
-        else "learning which actions put off the fall that ends most episodes"
-    )
-    return (
-        f"The model gave up {world.lent_rounds:,} of its rounds of training, which went to {use}. For a "
-        "finer model without that, train with any model.* key."
-    )
-
-
-def steadying_finding(reach: float) -> str:
-    return (
-        "The model cannot be relied on to foresee a fall, so the policy was not learned in it. It is the "
-        "private clone of the logged behaviour, moved toward the logged actions that put a fall off. "
-        f"No action moves by more than {reach / 2:.1%} of its range. It assumes that nothing "
-        "unlogged drove the logged actions."
-    )
-
-
-def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
+def model_findings(release: Release, falls_back: bool) -> list[str]:
     """Paragraphs for the statement. They follow from released values alone."""
-    if (error := world.error) is None:
+    world = release.simulator
+    if (error := release.findings.error) is None:
         return [
             "How good the world model is could not be measured: beside the privacy noise, too few units had "
             "steps that it was not fitted to. Do not rely on the policy without testing it."
@@ -80,7 +51,7 @@ def model_findings(world: WorldModel, falls_back: bool) -> list[str]:
         "the policy's return."
     ]
     if falls_back:
-        cloned = "one of its kinds" if world.is_selective else "that behaviour, unchanged"
+        cloned = "one of its kinds" if release.behaviour.is_mixed else "that behaviour, unchanged"
         findings.append(
             "That is too coarse to improve on the logged behaviour, so the policy is the private clone of "
             f"{cloned}. More data or a larger epsilon would help, and so would public.env or "

@@ -27,8 +27,10 @@ from pdmbrl.runs.tensors import Meta, Tensors, decode, encode, read_header
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WORLD_MODEL_FILE = "world_model.safetensors"
+PARTS_CHECKPOINT = "parts"
+"""Holds what each finished stage of `train` has released, and the rounds that those stages used."""
 
 _LOCK = Path("sensitive", "lock")
 _PARTS = ("release", "sensitive", "tensorboard")

@@ -9,7 +9,7 @@ from pdmbrl.privacy import gate
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.plans import NamesPlan
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 NOISE, SAMPLE, SUM, MEAN = gate.gaussian_noise, gate.poisson_sample, Gate.clipped_sum, Gate.mean
 

@@ -10,7 +10,7 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 from pdmbrl import UserError, load_trajectories
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 KEYS = {"propensity": "chance"}
 

@@ -18,7 +18,7 @@ from pdmbrl.estimates.aside import Coins
 from pdmbrl.pipeline import estimating
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 from tests.made_tables import CUSTOMER_KEYS, customer_rows, write_rows
 from tests.tiny_runs import TINY_POLICY, TINY_SIZES, run_train, train_tiny
 

@@ -17,8 +17,8 @@ from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.schema import Schema
-from pdmbrl.world.records import Records
 from tests.estimates.conftest import QUICK
 from tests.made_tables import BEST_OFFERS, LOGGED_CHANCES, OFFERS, PLANS, TANK_KEYS, tank_rows, write_rows
 from tests.tiny_runs import TINY_POLICY, run_train

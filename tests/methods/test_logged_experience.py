@@ -6,16 +6,16 @@ import torch
 
 from pdmbrl.data.trajectories.demo import pendulum_demo
 from pdmbrl.methods.logged import logged_experience
-from pdmbrl.models.world import Spaces, WorldModel
+from pdmbrl.models.world import Simulator, Spaces
 from pdmbrl.policy.rewards import RewardScale
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 
 
 def test_rollouts_favour_the_openings_of_episodes_and_logged_rows_do_not():
     data = pendulum_demo()
     ages = np.arange(data.steps, dtype=np.float32) % 200
     records = Records(replace(data, observations=np.tile(ages[:, None] / 100, 3)))
-    world = WorldModel(Spaces(3, (-2.0,), (2.0,)), 200)
+    world = Simulator.unfitted(Spaces(3, (-2.0,), (2.0,)), 200)
     experience = logged_experience(world, records, RewardScale(0.0, 1.0), 0.99)
 
     def opening_share(draw):

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pdmbrl.models import dynamics, prior
-from pdmbrl.models.episodes import COMPONENTS, start_loss, termination_gradient
+from pdmbrl.models.episodes import COMPONENTS, start_loss
 from tests.references import seeded
 
 
@@ -66,18 +66,6 @@ def test_a_clone_stuck_at_the_wrong_bound_is_pulled_back() -> None:
     outputs = torch.tensor([[[[30.0, -30.0]]]])
     pull = prior.cloning_gradient(outputs, torch.tensor([[[-1.0, 1.0]]])).flatten()
     assert pull[0] > 0.01 > -0.01 > pull[1]
-
-
-def test_termination() -> None:
-    outputs, targets = example(1, 1)
-    ended = (targets > 0).double()
-    expected = autograd(
-        lambda found: functional.binary_cross_entropy_with_logits(
-            found, ended.expand_as(found), reduction="none"
-        ),
-        outputs,
-    )
-    torch.testing.assert_close(termination_gradient(outputs, ended), expected)
 
 
 def test_the_start_loss_is_a_mixtures_log_likelihood() -> None:

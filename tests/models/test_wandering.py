@@ -6,7 +6,7 @@ import pytest
 import pdmbrl
 from pdmbrl.models.wandering import appraise
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.stages.shared.released import ReleasedWorld
 
 
 @pytest.mark.parametrize(("purpose", "is_random"), [((0, 0, 0), True), ((0.8, 0, 0), False)])
@@ -26,5 +26,5 @@ def test_logs_are_not_random_if_one_action_has_a_purpose(tmp_path, purpose, is_r
         model=pdmbrl.ModelConfig(rounds=5),
         start=pdmbrl.StartConfig(rounds=5),
     )
-    world = ReleasedWorld.read(RunFolder.open(pdmbrl.train(config, data=logs).out), None).world
-    assert appraise(world)[0] == is_random
+    release = ReleasedWorld.read(RunFolder.open(pdmbrl.train(config, data=logs).out), None).release
+    assert appraise(release)[0] == is_random

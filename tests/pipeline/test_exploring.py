@@ -12,7 +12,8 @@ import pytest
 import pdmbrl
 from pdmbrl.methods.trust import exploring_ppo
 from pdmbrl.privacy.fedavg import FedAvg
-from pdmbrl.world import objectives, public
+from pdmbrl.stages import dynamics
+from pdmbrl.stages.shared import pretraining
 from tests.rough_simulators import Cart
 from tests.tiny_runs import TINY_PRIOR, run_train
 
@@ -70,13 +71,13 @@ def released(run: Path, name: str) -> dict:
 
 def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, logs, monkeypatch):
     shrink_explorers(monkeypatch, 640, 64)
-    earned, simulate = [], public.simulate
+    earned, simulate = [], pretraining.simulate
 
     def watched(*given):
         earned.append((steps := simulate(*given)).rewards.mean())
         return steps
 
-    monkeypatch.setattr(public, "simulate", watched)
+    monkeypatch.setattr(pretraining, "simulate", watched)
     explored = run_train(tmp_path / "explored", logs, *CART, *LEARNING).out
     monkeypatch.setattr("pdmbrl.methods.private._EXPLORATIONS", 0)
     plain = run_train(tmp_path / "plain", logs, *CART, *LEARNING).out
@@ -91,13 +92,13 @@ def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, l
 
 def test_explorers_follow_a_reward_formula(tmp_path, logs, monkeypatch):
     shrink_explorers(monkeypatch, 640, 64)
-    speeds, simulate = [], public.simulate
+    speeds, simulate = [], pretraining.simulate
 
     def watched(*given):
         speeds.append((steps := simulate(*given)).next_observations.mean())
         return steps
 
-    monkeypatch.setattr(public, "simulate", watched)
+    monkeypatch.setattr(pretraining, "simulate", watched)
     backwards = ("reward_formula=-next.obs_0", "prior.rounds=30", "public.steps=25600", "public.updates=2000")
     run_train(tmp_path / "run", logs, *CART, *BRIEF, *backwards)
     assert max(speeds[2:5]) < -0.5 * Cart.LIMIT
@@ -115,12 +116,12 @@ def test_a_policy_for_another_reward_does_not_rely_on_the_explorers(tmp_path, lo
 @pytest.mark.parametrize("stopped_in", ["simulate", "fine-tuning"])
 def test_a_stopped_run_resumes_to_the_same_model(tmp_path, logs, monkeypatch, stopped_in):
     unbroken = run_train(tmp_path / "unbroken", logs, *CART, *BRIEF).out
-    owner, name = (objectives, "dynamics_objective") if stopped_in == "fine-tuning" else (public, stopped_in)
+    owner, name = (dynamics, "transitions") if stopped_in == "fine-tuning" else (pretraining, stopped_in)
     original, calls = getattr(owner, name), []
 
     def interrupting(*given):
         calls.append(name)
-        if len(calls) == (1 if owner is objectives else 4):
+        if len(calls) == (1 if owner is dynamics else 4):
             os.kill(os.getpid(), signal.SIGINT)
         return original(*given)
 
@@ -133,7 +134,9 @@ def test_a_stopped_run_resumes_to_the_same_model(tmp_path, logs, monkeypatch, st
 
 
 def test_logs_of_a_policy_are_not_explored_beyond(tmp_path, monkeypatch):
-    monkeypatch.setattr(public, "noised_explorer", lambda *_: pytest.fail("An explorer drove the simulator."))
+    monkeypatch.setattr(
+        pretraining, "noised_policy", lambda *_: pytest.fail("An explorer drove the simulator.")
+    )
     driven = write_logs(tmp_path / "driven.npz", 0.5)
     run = run_train(tmp_path / "run", driven, *CART, *BRIEF, "prior.rounds=30").out
     assert released(run, "config.json")["pretraining"]["explorations"] == 0

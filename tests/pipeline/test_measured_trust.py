@@ -13,7 +13,7 @@ from pdmbrl.methods import method_named
 from pdmbrl.pipeline.policy_stage import PolicyStage
 from pdmbrl.pipeline.problems import problem_of
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.world.released import ReleasedWorld
+from pdmbrl.stages.shared.released import ReleasedWorld
 from tests.tiny_runs import TINY_POLICY, TINY_PRIOR, UNSAMPLED, run_train, train_tiny
 
 DATA = ("dataset=demo-400", "privacy.epsilon=8", "task_size=large", *TINY_PRIOR, *UNSAMPLED)
@@ -35,10 +35,10 @@ def test_a_model_that_cannot_help_leaves_the_prior_as_the_policy_and_says_so(
     assert (settings(useless.out)["falls_back_to_prior"], settings(useless.out)["policy"]) == (True, None)
     assert "the policy is the private clone" in " ".join(useless.statement.split())
     observations = pdmbrl.load_trajectories("demo-2-seed3").observations
-    world = ReleasedWorld.read(RunFolder.open(useless.out), None).world
+    world = ReleasedWorld.read(RunFolder.open(useless.out), None).release
     np.testing.assert_allclose(
         pdmbrl.load_policy(useless.out).predict(observations)[0],
-        world.prior_actions(torch.tensor(observations)),
+        world.behaviour.actions(torch.tensor(observations)),
         atol=1e-6,
     )
 
@@ -51,8 +51,8 @@ def test_any_policy_key_overrules_the_fall_back(useless: pdmbrl.TrainResult, tmp
 
 
 def test_a_reward_of_ones_own_is_never_dropped(useless: pdmbrl.TrainResult, tmp_path: Path) -> None:
-    world = ReleasedWorld.read(RunFolder.open(useless.out), None).world
-    problem = problem_of(world.spaces, world.horizon, has_env=True, task_size="large")
+    world = ReleasedWorld.read(RunFolder.open(useless.out), None).release
+    problem = problem_of(world.simulator.spaces, world.simulator.horizon, has_env=True, task_size="large")
     stage = PolicyStage(method_named("private"), problem, pdmbrl.PolicyConfig(), 0, Compute())
     assert stage.recipe(world) is None
     assert stage.recipe(world, own_reward=True) is not None

@@ -17,7 +17,7 @@ import pdmbrl
 from pdmbrl import UserError
 from pdmbrl.pipeline.recognition import ledger_of
 from pdmbrl.pipeline.sheets import trajectory_sheet
-from pdmbrl.world.records import Records
+from pdmbrl.stages.shared.records import Records
 from tests.made_people import WARD_COLUMNS, wards
 from tests.tiny_runs import TINY_POLICY, run_train, train_tiny
 

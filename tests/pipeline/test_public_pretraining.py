@@ -12,7 +12,7 @@ import pytest
 import pdmbrl
 from pdmbrl import UserError
 from pdmbrl.pipeline.recognition import share_records
-from pdmbrl.world import public
+from pdmbrl.stages.shared import pretraining
 from tests.tiny_runs import TINY_POLICY, TINY_PRIOR, UNSAMPLED, run_train, train_tiny
 
 SIMULATOR = "public.env=tests.rough_simulators:HeavyPendulum-v0"
@@ -141,9 +141,11 @@ def test_a_run_stopped_in_pretraining_resumes_to_the_same_model_from_the_same_lo
     keys = (*FEW_ROUNDS, SIMULATOR, "public.steps=320", "public.updates=510")
     unbroken = run_train(tmp_path / "unbroken", *keys, f"public.dataset={logs}").out
     with monkeypatch.context() as patch:
-        examples = public._examples
+        examples = pretraining._examples
         patch.setattr(
-            public, "_examples", lambda *given: (os.kill(os.getpid(), signal.SIGINT), examples(*given))[1]
+            pretraining,
+            "_examples",
+            lambda *given: (os.kill(os.getpid(), signal.SIGINT), examples(*given))[1],
         )
         with pytest.raises(KeyboardInterrupt):
             run_train(tmp_path / "run", *keys, f"public.dataset={logs}")

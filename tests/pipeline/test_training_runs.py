@@ -15,7 +15,7 @@ from pdmbrl.config.evaluate import EvaluateConfig
 from pdmbrl.data.collecting.write import write_dataset
 from pdmbrl.data.trajectories.demo import pendulum_demo
 from pdmbrl.data.trajectories.fingerprint import fingerprint
-from pdmbrl.models.loading import load_policy, open_simulator
+from pdmbrl.models.loading import load_policy, open_release
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.evaluation import evaluate
@@ -84,7 +84,9 @@ def test_primorl_takes_z_in_place_of_epsilon(tmp_path: Path) -> None:
 def test_one_seed_gives_different_noise_unless_the_noise_is_seeded_too(tmp_path: Path) -> None:
     def release(name: str, *arguments: str) -> tuple[torch.Tensor, bool]:
         result = train_tiny(tmp_path / name, "seed=3", "stage=model", *arguments)
-        return open_simulator(result.out).dynamics.network.weights, privacy_json(result.out)["private"]
+        return open_release(result.out).simulator.dynamics.network.weights, privacy_json(result.out)[
+            "private"
+        ]
 
     (first, private), (second, _) = release("a"), release("b")
     assert private
@@ -171,7 +173,7 @@ def test_one_step_episodes_with_a_constant_feature(tmp_path: Path, method: str) 
         "columns.final_obs=keep",
     )
     run = run_train(tmp_path / "run", f"dataset={path}", *settings).out
-    world = open_simulator(run)
+    world = open_release(run).simulator
     assert world.horizon == 1
     assert float(world.observations.centre[1]) == pytest.approx(7, rel=0.05)
     assert world.observations(torch.tensor(data.observations))[:, 1].abs().max() < 2
@@ -205,7 +207,7 @@ def test_odd_but_legal_settings(tmp_path: Path, settings: str) -> None:
     train_tiny(tmp_path, "dataset=demo-20", "policy.rollout_steps=5", *settings.split())
     assert_acts(tmp_path)
     assert privacy_json(tmp_path)["private"] == ("inf" not in settings)
-    assert all(tensor.isfinite().all() for tensor in open_simulator(tmp_path).state_dict().values())
+    assert open_release(tmp_path).simulator.dynamics.network.weights.isfinite().all()
 
 
 def test_cloning_needs_no_transitions(tmp_path: Path) -> None:

@@ -6,7 +6,7 @@ import torch
 import pdmbrl
 from pdmbrl.common.folders import home
 from pdmbrl.models.known_rewards import check_formula
-from pdmbrl.models.loading import open_simulator
+from pdmbrl.models.loading import open_release
 from pdmbrl.models.spaces import Spaces
 from pdmbrl.policy.rewards import shun_undefined_steps
 from pdmbrl.tasks.schema import Column, Schema
@@ -97,8 +97,7 @@ def test_where_a_formula_is_undefined_a_run_goes_on_and_finds_nothing_to_gain(tm
     assert is_charged()
     assert "not finite at" in capsys.readouterr().err
     assert (run / "release" / "policy.safetensors").exists()
-    world = open_simulator(run)
-    shun_undefined_steps(world, 0)
+    world = shun_undefined_steps(open_release(run), 0).simulator
     states = torch.tensor([[-0.6, 0.8, 0.0], [0.01, 1.0, 0.0]])
     undefined, poor = world.formula(states, torch.zeros(2, 1), states)
     assert undefined < poor == pytest.approx(-4.605, abs=1e-3)

@@ -13,9 +13,10 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.release import BehaviourPolicy, Release
 from pdmbrl.models.scalers import Scaler
 from pdmbrl.models.uncertainty import UNCERTAINTIES
-from pdmbrl.models.world import Spaces, WorldModel
+from pdmbrl.models.world import Simulator, Spaces
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.learners import learner_named
@@ -49,37 +50,40 @@ class Slide(nn.Module):
         return means, torch.full_like(means, 0.01)
 
 
-class Line(WorldModel):
-    """Episodes start between -1 and 1, and terminate left of `cliff`. The prior always pushes left."""
-
-    def __init__(self, uncertainty: float = 0.0, cliff: float = -np.inf) -> None:
-        super().__init__(Spaces(1, (LOW,), (HIGH,)), 10)
-        self.dynamics = Slide(uncertainty)
-        self.termination_fn = lambda observations, actions, reached: reached[:, 0] < cliff
-        self.prior = BehaviourPrior(EnsembleMLP(1, (1, 1)))
-        self.prior.network.weights[-1] = np.arctanh(-0.3)
-
+class Line(Simulator):
     def reset(self, count: int, generator: torch.Generator) -> Tensor:
         return 2 * torch.rand(count, 1, generator=generator) - 1
 
 
-def learn(world: Line, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Policy:
+def line(uncertainty: float = 0.0, cliff: float = -np.inf) -> Release:
+    """Episodes start between -1 and 1, and terminate left of `cliff`. The prior always pushes left."""
+    world = replace(
+        Line.unfitted(Spaces(1, (LOW,), (HIGH,)), 10),
+        dynamics=Slide(uncertainty),
+        termination_fn=lambda observations, actions, reached: reached[:, 0] < cliff,
+    )
+    clone = BehaviourPrior(EnsembleMLP(1, (1, 1)))
+    clone.network.weights[-1] = np.arctanh(-0.3)
+    return Release(world, BehaviourPolicy(world.observations, world.actions, clone))
+
+
+def learn(world: Release, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Policy:
     return train_policy(
         world, learner_named(recipe.algorithm), recipe, reward, Compute(), 0, Journal(None, "policy")
     )
 
 
 def test_rollouts_start_where_the_prior_goes_and_pay_for_held_actions() -> None:
-    world = Line()
+    world = line()
     actor = EnsembleMLP(1, (1, 2))
     actor.weights[-2:] = torch.tensor([np.arctanh(0.5), -5.0])
     recipe = replace(SMALL, rollouts=2000, rollout_steps=3, rollout_length=3, wandered_starts=0.9)
 
     def collected(**settings: float) -> Batch:
-        policy = Policy(world.observations, world.actions, actor)
-        return Rollouts(world, policy, replace(recipe, **settings), REWARD, world.reset, seeded()).collect()[
-            0
-        ]
+        policy = Policy(world.simulator.observations, world.simulator.actions, actor)
+        return Rollouts(
+            world, policy, replace(recipe, **settings), REWARD, world.simulator.reset, seeded()
+        ).collect()[0]
 
     # The prior drifts left by 0.15 a step, for 4.5 steps on average.
     assert float(collected().observations[0].mean()) == pytest.approx(-0.9 * 0.15 * 4.5, abs=0.1)
@@ -88,45 +92,45 @@ def test_rollouts_start_where_the_prior_goes_and_pay_for_held_actions() -> None:
     torch.testing.assert_close(paid, 2.0 * held**2, rtol=0.02, atol=0)
 
 
-def resting_places(world: Line, policy: Policy) -> Tensor:
+def resting_places(world: Release, policy: Policy) -> Tensor:
     observations = torch.linspace(-1, 1, 21)[:, None]
     for _ in range(10):
-        observations = world.step(observations, policy(observations), seeded()).next_observations
+        observations = world.simulator.step(observations, policy(observations), seeded()).next_observations
     return observations
 
 
-def collect(world: Line, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Batch:
-    policy = Policy(world.observations, world.actions, EnsembleMLP(1, (1, 2)))
-    return Rollouts(world, policy, recipe, reward, world.reset, seeded()).collect()[0]
+def collect(world: Release, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Batch:
+    policy = Policy(world.simulator.observations, world.simulator.actions, EnsembleMLP(1, (1, 2)))
+    return Rollouts(world, policy, recipe, reward, world.simulator.reset, seeded()).collect()[0]
 
 
 @pytest.mark.parametrize(("algorithm", "anchor"), list(product(AGENTS, [0.0, 0.01])))
 def test_an_agent_finds_the_goal(algorithm: str, anchor: float, capsys: pytest.CaptureFixture[str]) -> None:
-    policy = learn(Line(), replace(AGENTS[algorithm], anchor=anchor))
-    assert (resting_places(Line(), policy) - GOAL).abs().max() < 0.15
+    policy = learn(line(), replace(AGENTS[algorithm], anchor=anchor))
+    assert (resting_places(line(), policy) - GOAL).abs().max() < 0.15
     assert "Warning" not in capsys.readouterr().err
 
 
 def test_a_users_own_learner_finds_the_goal() -> None:
     recipe = replace(SMALL, updates=100 * 250, rollout_steps=10, exploration=0.4)
     policy = train_policy(
-        Line(), OwnLearner(Reinforce()), recipe, REWARD, Compute(), 0, Journal(None, "policy")
+        line(), OwnLearner(Reinforce()), recipe, REWARD, Compute(), 0, Journal(None, "policy")
     )
-    assert (resting_places(Line(), policy) - GOAL).abs().max() < 0.15
+    assert (resting_places(line(), policy) - GOAL).abs().max() < 0.15
 
 
 @pytest.mark.parametrize("algorithm", AGENTS)
 def test_a_penalty_keeps_the_agent_out_of_uncertainty(algorithm: str) -> None:
-    world = Line(uncertainty=1.0)
+    world = line(uncertainty=1.0)
     places = resting_places(world, learn(world, replace(AGENTS[algorithm], penalty_weight=2.0)))
     assert -0.6 < places.min() <= places.max() < 0
 
 
 @pytest.mark.parametrize("algorithm", AGENTS)
 def test_a_strong_anchor_keeps_the_priors_action(algorithm: str) -> None:
-    world, observations = Line(), torch.linspace(-1, 1, 21)[:, None]
+    world, observations = line(), torch.linspace(-1, 1, 21)[:, None]
     policy = learn(world, replace(AGENTS[algorithm], anchor=1000.0, updates=300))
-    torch.testing.assert_close(policy(observations), world.prior_actions(observations), rtol=0, atol=0.15)
+    torch.testing.assert_close(policy(observations), world.behaviour.actions(observations), rtol=0, atol=0.15)
 
 
 def test_the_penalties_by_their_definitions() -> None:
@@ -147,8 +151,8 @@ def test_the_penalties_by_their_definitions() -> None:
     ("units", "cost"), [("standardised", 3 * 2.0), ("task", 3 * 2 * 5 / 0.5), ("relative", 3.0)]
 )
 def test_a_penalty_is_taken_off_the_reward_in_its_units(units: str, cost: float) -> None:
-    world = Line(uncertainty=1.0)
-    world.targets = Scaler([0, 0], [1, 5])
+    world = line(uncertainty=1.0)
+    world = world.simulating(targets=Scaler([0, 0], [1, 5]))
     recipe = replace(SMALL, penalty_units=units)
     free, penalised = (collect(world, replace(recipe, penalty_weight=weight)) for weight in (0, 3))
     torch.testing.assert_close(
@@ -157,14 +161,14 @@ def test_a_penalty_is_taken_off_the_reward_in_its_units(units: str, cost: float)
 
 
 def test_a_baseline_takes_the_usual_uncertainty_from_its_logs() -> None:
-    world, recipe = Line(uncertainty=1.0), replace(SMALL, halt=3.0)
-    policy = Policy(world.observations, world.actions, EnsembleMLP(1, (1, 2)))
+    world, recipe = line(uncertainty=1.0), replace(SMALL, halt=3.0)
+    policy = Policy(world.simulator.observations, world.simulator.actions, EnsembleMLP(1, (1, 2)))
 
     def halting_rate(logged_at: float) -> float:
         def logged(count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
             return torch.full((count, 1), logged_at), torch.full((count, 1), LOW)
 
-        rollouts = Rollouts(world, policy, recipe, REWARD, world.reset, seeded(), logged=logged)
+        rollouts = Rollouts(world, policy, recipe, REWARD, world.simulator.reset, seeded(), logged=logged)
         return float(rollouts.collect()[1]["halting_rate"])
 
     assert halting_rate(0.5) == 0
@@ -172,7 +176,7 @@ def test_a_baseline_takes_the_usual_uncertainty_from_its_logs() -> None:
 
 
 def test_only_a_termination_stops_bootstrapping_and_both_ends_restart() -> None:
-    batch = collect(Line(cliff=-1.2), SMALL)
+    batch = collect(line(cliff=-1.2), SMALL)
     fell = batch.next_observations[..., 0] < -1.2
     assert fell.any()
     assert (batch.ended & ~fell).any()
@@ -185,7 +189,7 @@ def test_only_a_termination_stops_bootstrapping_and_both_ends_restart() -> None:
 
 
 def test_a_rollout_halts_in_unusual_uncertainty_as_a_failure() -> None:
-    world = Line(uncertainty=1.0)
+    world = line(uncertainty=1.0)
     free, halting = (collect(world, replace(SMALL, halt=halt, rollout_steps=1)) for halt in (3.0, 0.5))
     uncertain = free.observations[..., 0] > 0
     assert (free.discounts > 0).all()
@@ -208,9 +212,15 @@ def test_centring_shifts_every_return_alike_however_soon_it_terminates(centre: f
 
 @pytest.mark.parametrize("anchored", [False, True])
 def test_actions_reach_their_bounds_and_never_pass_them(anchored: bool) -> None:
-    world, actor = Line(), random_network(1, (1, 2))
+    world, actor = line(), random_network(1, (1, 2))
     actor.weights[0] = 50
-    policy = Policy(world.observations, world.actions, actor, world.prior if anchored else None, reach=2.0)
+    policy = Policy(
+        world.simulator.observations,
+        world.simulator.actions,
+        actor,
+        world.behaviour.clone if anchored else None,
+        reach=2.0,
+    )
     observations = np.array([[-np.inf], [-1e30], [-3], [0], [3], [1e30], [np.inf]])
     for deterministic in (True, False):
         actions = policy.predict(observations, deterministic=deterministic)[0]
@@ -218,7 +228,7 @@ def test_actions_reach_their_bounds_and_never_pass_them(anchored: bool) -> None:
 
 
 def test_a_runaway_reward_is_warned_of_once(capsys: pytest.CaptureFixture[str]) -> None:
-    learn(Line(), replace(AGENTS["ppo"], updates=24), RewardScale(-50.0, 1.0))
+    learn(line(), replace(AGENTS["ppo"], updates=24), RewardScale(-50.0, 1.0))
     assert capsys.readouterr().err.count("spreads above the data's mean") == 1
 
 
@@ -229,7 +239,7 @@ def test_a_runaway_critic_is_warned_of_and_a_diverged_one_stops(capsys: pytest.C
     watch.check(1.0, 5000.0)
     assert "critics expect far more" in capsys.readouterr().err
     with pytest.raises(UserError, match="critics diverged"):
-        learn(Line(), replace(SMALL, updates=10, critic_learning_rate=1e30))
+        learn(line(), replace(SMALL, updates=10, critic_learning_rate=1e30))
 
 
 class Fork(nn.Module):
@@ -241,12 +251,12 @@ class Fork(nn.Module):
 
 
 def test_the_value_penalty_is_the_spread_of_the_next_states_value() -> None:
-    world, recipe = Line(), replace(SMALL, penalty="value", penalty_weight=2.0, rollout_steps=1)
-    world.dynamics = Fork()
-    policy = Policy(world.observations, world.actions, EnsembleMLP(1, (1, 2)))
+    world, recipe = line(), replace(SMALL, penalty="value", penalty_weight=2.0, rollout_steps=1)
+    world = world.simulating(dynamics=Fork())
+    policy = Policy(world.simulator.observations, world.simulator.actions, EnsembleMLP(1, (1, 2)))
     reward = RewardScale(0.0, 4.0)
     batch, _ = Rollouts(
-        world, policy, recipe, reward, world.reset, seeded(), lambda s: s[:, 0] ** 2
+        world, policy, recipe, reward, world.simulator.reset, seeded(), lambda s: s[:, 0] ** 2
     ).collect()
     places = batch.observations[0, :, 0].numpy()
     spreads = np.std([(places + 0.1) ** 2, (places - 0.1) ** 2], 0, ddof=1)
@@ -255,5 +265,5 @@ def test_the_value_penalty_is_the_spread_of_the_next_states_value() -> None:
 
 @pytest.mark.parametrize("algorithm", AGENTS)
 def test_an_agent_finds_the_goal_under_the_value_penalty(algorithm: str) -> None:
-    policy = learn(Line(), replace(AGENTS[algorithm], penalty="value", penalty_weight=1.0))
-    assert (resting_places(Line(), policy) - GOAL).abs().max() < 0.15
+    policy = learn(line(), replace(AGENTS[algorithm], penalty="value", penalty_weight=1.0))
+    assert (resting_places(line(), policy) - GOAL).abs().max() < 0.15

@@ -7,14 +7,14 @@ import torch
 
 import pdmbrl
 from pdmbrl import UserError, WorldModelVecEnv
-from pdmbrl.models.loading import open_simulator
+from pdmbrl.models.loading import open_release
 
 STARTS = np.float32([[1, 0, 0], [0, 1, 2], [-1, 0, -3]])
 ACTIONS = np.float32([[0.5], [-2], [1]])
 
 
 def test_a_step_is_the_members_mean_and_its_uncertainty_their_distance(tiny_run):
-    inner, observations = open_simulator(tiny_run), torch.from_numpy(STARTS)
+    inner, observations = open_release(tiny_run).simulator, torch.from_numpy(STARTS)
     means, _ = inner.dynamics(
         inner.observations(observations), inner.actions(torch.from_numpy(ACTIONS)), None
     )
@@ -53,7 +53,7 @@ def test_wrong_settings_are_refused(tiny_run, settings):
 
 def test_rewards_are_penalised_from_the_given_starts(tiny_run):
     expected = pdmbrl.load_world_model(tiny_run).step(STARTS, ACTIONS)
-    spread = float(open_simulator(tiny_run).targets.scale[-1])
+    spread = float(open_release(tiny_run).simulator.targets.scale[-1])
     env = WorldModelVecEnv(tiny_run, 3, penalty_weight=2.0)
     for given in ({"start_states": STARTS}, {"options": {"start_states": STARTS}}):
         np.testing.assert_array_equal(env.reset(**given)[0], STARTS)

@@ -11,7 +11,7 @@ from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, centres_and_scales, correlation, quantile
-from pdmbrl.world.fitting import requests
+from pdmbrl.stages.stage import requests_of
 from tests.references import gate_of
 
 UNITS = 1000
@@ -42,7 +42,8 @@ def test_the_demos_scales_are_within_four_times_in_198_of_200_draws() -> None:
     means, variances, truth = by_unit.mean(1), by_unit.var(1), values.std(0)
     budget = Budget(1.0, 1e-5, "trajectory")
     budget.release_count(data.episodes)
-    plans = budget.divide(requests(WorldStage.of(config, dataset, OwnParts()).recipe(data.episodes)))
+    stage = WorldStage.of(config, dataset, OwnParts())
+    plans = budget.divide(requests_of(stage.stages(stage.recipe(data.episodes))))
     close = 0
     for seed in range(200):
         count = gate_of(seed=seed).noised_count(budget.events[0], data.episodes)

@@ -17,7 +17,7 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.config.train import PolicyConfig, TrainConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.query_file import read_queries
-from pdmbrl.models.loading import load_reward_model, open_simulator, provenance_problem
+from pdmbrl.models.loading import load_reward_model, open_release, provenance_problem
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.pipeline.training import train
 from pdmbrl.rewards.labelling.labellers import environment_reward
@@ -104,18 +104,16 @@ def test_queries_overwrite_nothing_and_need_something_to_judge_by(world_run, lab
     assert not (tmp_path / "new").exists()
 
 
-def test_a_segment_follows_the_model_and_stops_at_a_termination(world_run, monkeypatch) -> None:
-    world = open_simulator(world_run)
-    step = world.step
-
-    def falling(*arguments):
-        outcome = step(*arguments)
-        return outcome._replace(terminated=outcome.next_observations[:, 1] > 0.8)
-
-    monkeypatch.setattr(world, "step", falling)
-    segments = draw_segments(world, 200, length=6, lead_in=4, seed=0)
+def test_a_segment_follows_the_model_and_stops_at_a_termination(world_run) -> None:
+    release = open_release(
+        world_run, termination_fn=lambda observations, actions, reached: reached[:, 1] > 0.8
+    )
+    segments = draw_segments(release, 200, length=6, lead_in=4, seed=0)
     steps = torch.from_numpy(segments.steps[segments.mask()])
-    outcome, last = falling(steps[:, :3], steps[:, 3:], None), segments.lengths.ravel().cumsum() - 1
+    outcome, last = (
+        release.simulator.step(steps[:, :3], steps[:, 3:], None),
+        segments.lengths.ravel().cumsum() - 1,
+    )
     inner = np.setdiff1d(np.arange(len(steps)), last)
     assert torch.allclose(outcome.next_observations[inner], steps[inner + 1, :3], atol=1e-4)
     assert not outcome.terminated[inner].any()

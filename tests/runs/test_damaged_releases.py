@@ -33,33 +33,48 @@ def own_actor(first_layer):
 
 
 def vast_own_dynamics(_, meta):
-    del meta["parts"]["dynamics"]
     module = {"members": 1, "parameters": {"w": [10**7] * 16}, "constants": {}, "outputs": []}
-    meta.update(own_dynamics=module, draws=1)
+    meta["parts"]["dynamics"] = {"own_network": module}
+
+
+def finding(values, tensor):
+    def change(tensors, meta):
+        tensors["finding.values"], meta["parts"]["finding"] = tensor, values
+
+    return change
 
 
 TENSOR_DAMAGE = {
     "nan": (POLICY, lambda t, _: t["actor.weights"][3:4].fill_(math.nan)),
     "zeroed weights": (POLICY, lambda t, _: t["actor.weights"][:16].zero_()),
-    "zero scale": (WORLD, lambda t, _: t["targets.scale"][1:2].zero_()),
+    "zero scale": (WORLD, lambda t, _: t["scales.targets.scale"][1:2].zero_()),
     "zeroed whitening": (WORLD, lambda t, _: t["dynamics.whitening"].zero_()),
     "zeroed bounds": (POLICY, lambda t, _: t["actions.high"].zero_()),
     "shape": (POLICY, lambda t, _: t.update({"observations.scale": torch.ones(3, 1)})),
     "type": (POLICY, lambda t, _: t.update({"actor.weights": t["actor.weights"].long()})),
     "missing tensor": (POLICY, lambda t, _: t.pop("observations.centre")),
-    "missing field": (WORLD, lambda _, m: m.pop("horizon")),
+    "missing field": (WORLD, lambda _, m: m["parts"]["lengths"].pop("horizon")),
     "mistyped field": (POLICY, lambda _, m: m.update(reach="1")),
     "activation": (POLICY, lambda _, m: m["actor"].update(activation="tanh")),
-    "members": (WORLD, lambda _, m: m["parts"]["dynamics"].update(members=10**9)),
+    "members": (WORLD, lambda _, m: m["parts"]["dynamics"]["network"].update(members=10**9)),
     "width": (POLICY, lambda _, m: m["actor"].update(sizes=[3, 10**6, 10**6, 2])),
     "depth": (POLICY, lambda _, m: m["actor"].update(sizes=[3, *[1] * 1000, 2])),
     "dimensions": (WORLD, lambda _, m: m["spaces"].update(observation_dim=10**6)),
     "weights that are not there": (POLICY, lambda _, m: m["actor"].update(sizes=[3, 15_000, 15_000, 2])),
     "sizes that overflow": (WORLD, vast_own_dynamics),
-    "another network's inputs": (WORLD, lambda _, m: m["parts"].update(start=m["parts"]["dynamics"])),
-    "no bounds": (WORLD, lambda t, _: t.pop("actions.high")),
+    "another network's inputs": (
+        WORLD,
+        lambda _, m: m["parts"].update(start={"network": m["parts"]["dynamics"]["network"]}),
+    ),
+    "bounds past float32": (WORLD, lambda _, m: m["spaces"].update(action_high=[1e300])),
+    "no scales": (WORLD, lambda t, _: t.pop("scales.targets.centre")),
+    "a tensor of no part": (WORLD, lambda t, _: t.update({"stray.values": torch.ones(1)})),
+    "a finding that is not finite": (WORLD, finding({"value": math.inf}, torch.ones(1))),
+    "a finding's tensor that is not finite": (WORLD, finding({}, torch.tensor([math.nan]))),
+    "a finding's tensor of another type": (WORLD, finding({}, torch.ones(1).long())),
+    "too many parts": (WORLD, lambda _, m: m["parts"].update({f"part_{n}": {} for n in range(100)})),
     "too little whitening": (WORLD, lambda t, _: t.update({"dynamics.whitening": torch.eye(2)})),
-    "horizon": (WORLD, lambda _, m: m.update(horizon=limits.MAX_HORIZON + 1)),
+    "horizon": (WORLD, lambda _, m: m["parts"]["lengths"].update(horizon=limits.MAX_HORIZON + 1)),
     "norm over rows": (POLICY, own_actor({"kind": "LayerNorm", "normalized_shape": [2, 3], **NO_WEIGHTS})),
     "negative eps": (
         POLICY,

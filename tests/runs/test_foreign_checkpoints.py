@@ -17,7 +17,8 @@ EDITS = {
     "objects": ("run", lambda _, m: m.update(objects=7)),
     "a group": ("run", lambda _, m: m["config"].update(privacy=8)),
     "count": ("plan", lambda _, m: m.update(noised_count="many")),
-    "parts": ("statistics", lambda _, m: m["meta"].pop("parts")),
+    "parts": ("parts", lambda _, m: m.pop("parts")),
+    "answered": ("parts", lambda _, m: m.update(answered=["dynamics"])),
     "log": ("dynamics", lambda _, m: m.update(log=[1])),
     "one weight for all": ("dynamics", lambda t, _: t.update(weights=torch.ones(1))),
 }
@@ -31,12 +32,20 @@ def unfinished(tiny_run, tmp_path):
     return run
 
 
+def forget_dynamics(tensors, meta):
+    """As if the run had stopped just before that stage's part was kept."""
+    for name in [name for name in tensors if name.startswith("dynamics.")]:
+        del tensors[name]
+    del meta["parts"]["dynamics"], meta["answered"]["dynamics"]
+
+
 def resume(run, *arguments):
     return train_tiny(run, "policy.anchor=1", "stage=model", "resume=true", *arguments)
 
 
 @pytest.mark.parametrize(("name", "change"), EDITS.values(), ids=EDITS)
 def test_a_checkpoint_that_does_not_fit_gets_one_message(unfinished, name, change):
+    edit_checkpoint(unfinished, "parts", forget_dynamics)
     edit_checkpoint(unfinished, name, change)
     with pytest.raises(UserError, match=r"checkpoint|`privacy` must be"):
         resume(unfinished)

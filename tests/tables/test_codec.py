@@ -19,9 +19,9 @@ from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.scalers import ActionBox
 from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.public_inputs import read_public
+from pdmbrl.stages.shared.coding import coded
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Column, Schema
-from pdmbrl.world.coding import coded
 
 NAN = math.nan
 QUICK = {"method": "bc", "prior": {"rounds": 3, "sampling_rate": 1}, "privacy": {"epsilon": math.inf}}

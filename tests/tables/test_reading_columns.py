@@ -11,9 +11,9 @@ from pdmbrl import UserError
 from pdmbrl.data.trajectories.fingerprint import fingerprint
 from pdmbrl.models.actions import action_coder
 from pdmbrl.models.encoder import Encoder
+from pdmbrl.stages.shared.coding import coded
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import spelling
-from pdmbrl.world.coding import coded
 from tests.made_tables import customer_rows, write_rows
 
 NAN = np.nan

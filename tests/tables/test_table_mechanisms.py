@@ -12,11 +12,11 @@ import pdmbrl
 from pdmbrl.models.actions import MixedActions
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.stages.shared.constants import with_constants
+from pdmbrl.stages.shared.kinds import with_values
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.returns import returns_to_go
 from pdmbrl.tasks.schema import Column, Schema
-from pdmbrl.world.constants import with_constants
-from pdmbrl.world.records import Records
-from pdmbrl.world.returns import returns_to_go
-from pdmbrl.world.settling import with_values
 from tests.made_tables import write_rows
 from tests.made_tasks import walk
 from tests.references import gate_of
@@ -39,7 +39,7 @@ def test_a_value_that_one_owner_holds_is_never_selected_however_often_they_hold_
     schema = Schema(observations=(Column(name="obs", kind="category"),), actions=(Column(name="action"),))
     plan = GaussianPlan("category_values", "user", 3.0)
     for seed in range(50):
-        assert with_values(schema, records, gate_of(plan, seed=seed), math.log(1e-6)).observations[
+        assert with_values(schema, gate_of(plan, seed=seed, records=records), math.log(1e-6)).observations[
             0
         ].values == ("common",)
 
@@ -57,7 +57,7 @@ def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vo
     table = pd.DataFrame(columns | {"episode": units, "action": 0.5})
     keys, schema = {}, Schema.of_numbers(list(columns), 1)
     settled = with_constants(
-        schema, Records(pdmbrl.load_trajectories(table, keys)), constants_gate(8, 3), 2000
+        schema, constants_gate(8, 3).over(Records(pdmbrl.load_trajectories(table, keys)))
     )
     assert [column.constant for column in settled.observations] == [True] * 3 + [False] * 3
 
@@ -69,7 +69,7 @@ def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vo
     answers, odd = [], table[:2].assign(episode=-1, **dict.fromkeys(columns, 3))
     for rows in (table, pd.concat([odd, table]).astype(dict.fromkeys(columns, str))):
         with_constants(
-            schema, Records(pdmbrl.load_trajectories(rows, keys)), Heard(**vars(constants_gate(0, 0))), 2000
+            schema, Heard(**vars(constants_gate(0, 0))).over(Records(pdmbrl.load_trajectories(rows, keys)))
         )
     assert [np.linalg.norm(answers[vote + 2] - answers[vote]) for vote in (0, 1)] == pytest.approx([1, 1])
 

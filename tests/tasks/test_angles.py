@@ -1,13 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from pdmbrl.config.recipe import NetworkRecipe, WorldRecipe
-from pdmbrl.models.world import Spaces
+from pdmbrl.models.dynamics import Dynamics
+from pdmbrl.models.world import Simulator, Spaces
 from pdmbrl.tasks.angles import unit_circles
 from pdmbrl.tasks.task import load_task
-from pdmbrl.world.fitting import WorldFitter
-from tests.references import gate_of
+from tests.references import random_network
 
 
 @pytest.mark.parametrize(
@@ -28,10 +29,7 @@ def test_constants_are_no_angle() -> None:
 
 
 def test_even_an_untrained_model_keeps_an_angle_on_its_circle() -> None:
-    recipe = WorldRecipe(0.0, 0.0, NetworkRecipe(1.0, (8,), 1, 1.0, 1), None)
-    world, generator = (
-        WorldFitter(recipe, gate_of()).initial_world(Spaces(3, (-2,), (2,), env_id="Pendulum-v1")),
-        torch.Generator(),
-    )
+    world, generator = Simulator.unfitted(Spaces(3, (-2,), (2,), env_id="Pendulum-v1"), 1), torch.Generator()
+    world = replace(world, dynamics=Dynamics(random_network(1, (4, 8, 8))))
     step = world.step(world.reset(100, generator), torch.zeros(100, 1), generator, noise=1.0)
     torch.testing.assert_close(step.next_observations[:, :2].norm(dim=1), torch.ones(100))

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pdmbrl.models.policy import Policy
+from pdmbrl.models.release import Release
 from pdmbrl.models.wandering import action_noise, wander
-from pdmbrl.models.world import WorldModel
 from pdmbrl.tasks.schema import Column
 
 MOST_ACTIONS = 12
@@ -32,17 +32,18 @@ class ActionComparison:
 
 
 @torch.no_grad()
-def compare_actions(world: WorldModel, policy: Policy) -> list[ActionComparison]:
+def compare_actions(release: Release, policy: Policy) -> list[ActionComparison]:
+    world, behaviour = release.simulator, release.behaviour
     generator = torch.Generator().manual_seed(0)
-    noise = action_noise(world, world.reset(256, generator))
-    states = wander(world, 128, min(world.horizon, 100), generator, noise)[0]
-    own, usual = policy(states), world.prior_actions(states)
+    noise = action_noise(release, world.reset(256, generator))
+    states = wander(release, 128, min(world.horizon, 100), generator, noise)[0]
+    own, usual = policy(states), behaviour.actions(states)
     comparisons = []
     for index, column in enumerate(world.schema.actions[:MOST_ACTIONS]):
         low, high = float(world.action_low[index]), float(world.action_high[index])
         shares = list(map(Share, *_shares(column, own[:, index], low, high)))
         common = sorted(shares, key=lambda share: -share.policy)[:_MOST_VALUES]
-        summary = _summary(column, own[:, index], usual[:, index], high - low) if world.prior else ""
+        summary = _summary(column, own[:, index], usual[:, index], high - low) if behaviour.clone else ""
         comparisons.append(ActionComparison(column.name, summary, [s for s in shares if s in common]))
     return comparisons
 

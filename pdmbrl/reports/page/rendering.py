@@ -62,7 +62,7 @@ def render(folder: RunFolder, estimates: list[FoundEstimate], total: DatasetTota
         columns=_columns(schema, world),
         more_columns=max(0, len(schema.observations) - _MOST_COLUMNS),
         error=world.error,
-        has_dynamics="dynamics" in world.parts or world.own_dynamics is not None,
+        has_dynamics=world.has_dynamics,
         actions=[(c.name, _action_kind(c, world, index)) for index, c in enumerate(schema.actions)],
         behaviour=_behaviour(folder, settings),
         more_actions=max(0, len(schema.actions) - MOST_ACTIONS),
@@ -140,11 +140,10 @@ def _behaviour(folder: RunFolder, settings: TrainingSettings) -> list[ActionComp
     if "dynamics" in settings.own_parts:
         return "The world model is a network of its maker's own, and a release holds no code to run it with."
     try:
-        world = open_world(folder, None)[1]
+        release = open_world(folder, None)[1]
     except UserError:
         return "The run's environment cannot be made here, so there are no states to compare the two on."
-    world.formula = None
-    return compare_actions(world, policy)
+    return compare_actions(release.simulating(formula=None), policy)
 
 
 def _estimate(estimate: FoundEstimate) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.common.imports import import_named
 from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.preferences.pairs import TIE, Floats, Segments
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.world import Simulator
 from pdmbrl.rewards.synthetic import bradley_terry_labels
 from pdmbrl.tasks.envs import make_env
 
@@ -21,7 +21,7 @@ TrueReward = Callable[[Floats, Floats], Any]
 _SETTABLE = ("HalfCheetah-", "Hopper-", "Walker2d-")
 
 
-def true_reward(name: str, world: WorldModel) -> TrueReward:
+def true_reward(name: str, world: Simulator) -> TrueReward:
     """The reward that `true_reward=name` stands for."""
     if ":" in name:
         module, _, function = name.partition(":")

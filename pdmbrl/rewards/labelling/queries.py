@@ -18,8 +18,8 @@ from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.limits import check_bytes
 from pdmbrl.data.preferences.pairs import Segments
 from pdmbrl.data.preferences.query_file import QUERY_FILE, Queries
-from pdmbrl.models.loading import open_simulator, read_world
-from pdmbrl.models.world import WorldModel
+from pdmbrl.models.loading import open_release, read_world
+from pdmbrl.models.release import Release
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
 from pdmbrl.rewards.labelling.pages import labelling_pages
@@ -76,13 +76,13 @@ def make_queries(
     refuse_inside_release(out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another `out`.")
-    world = open_simulator(config.run, config.env, dynamics, termination_fn=termination_fn)
-    stored = read_world(RunFolder.open(config.run))
+    release = open_release(config.run, config.env, dynamics, termination_fn=termination_fn)
+    world, stored = release.simulator, read_world(RunFolder.open(config.run))
     private = stored.description.guarantee.private
     if not private:
         warn(f"{config.run} is not private, so its segments may give real trajectories away.")
     judge = true_reward(config.true_reward, world) if config.users else None
-    segments = draw_segments(world, config.pairs, config.segment_length, config.lead_in, config.seed)
+    segments = draw_segments(release, config.pairs, config.segment_length, config.lead_in, config.seed)
     if not np.isfinite(segments.steps).all():
         raise UserError(f"The world model in {config.run} gives values that are not finite. Get a new copy.")
     queries = Queries(segments, hashlib.sha256(stored.content).hexdigest(), private)
@@ -111,25 +111,26 @@ def make_queries(
 
 
 @torch.no_grad()
-def draw_segments(world: WorldModel, pairs: int, length: int, lead_in: int, seed: int) -> Segments:
+def draw_segments(release: Release, pairs: int, length: int, lead_in: int, seed: int) -> Segments:
     """Each segment mixes the cloned behaviour with random actions in its own proportion, for variety."""
     count, generator = 2 * pairs, torch.Generator().manual_seed(seed)
+    world, behaviour = release.simulator, release.behaviour
     low, high = torch.from_numpy(world.action_low), torch.from_numpy(world.action_high)
     width = world.observation_dim + len(low)
     check_bytes(f"pairs={pairs}", 4 * count * length * width, "the segments")
     steps, lengths = torch.zeros(count, length, width), torch.zeros(count, dtype=torch.int64)
     starts = torch.randint(lead_in + 1, (count,), generator=generator)
     randomness = (
-        torch.rand(count, 1, generator=generator) if world.prior is not None else torch.ones(count, 1)
+        torch.rand(count, 1, generator=generator) if behaviour.clone is not None else torch.ones(count, 1)
     )
     observations, held = world.reset(count, generator), torch.zeros(count, len(low))
     running = torch.ones(count, dtype=torch.bool)
     for step in range(lead_in + length):
         redrawn = torch.rand(count, 1, generator=generator) < (1 / _HOLD_STEPS if step else 1)
         held = torch.where(redrawn, torch.lerp(low, high, torch.rand(held.shape, generator=generator)), held)
-        actions = torch.lerp(world.prior_actions(observations), held, randomness)
+        actions = torch.lerp(behaviour.actions(observations), held, randomness)
         if world.schema.action_groups:
-            actions = _with_discrete(world, observations, actions, randomness, generator)
+            actions = _with_discrete(release, observations, actions, randomness, generator)
         recorded = running & (starts <= step)
         steps[recorded, lengths[recorded]] = torch.cat(
             [observations[:, : world.observation_dim], actions], 1
@@ -147,10 +148,11 @@ def draw_segments(world: WorldModel, pairs: int, length: int, lead_in: int, seed
 
 
 def _with_discrete(
-    world: WorldModel, observations: Tensor, actions: Tensor, randomness: Tensor, generator: torch.Generator
+    release: Release, observations: Tensor, actions: Tensor, randomness: Tensor, generator: torch.Generator
 ) -> Tensor:
     """`actions`, with discrete ones drawn from the prior's chances, flattened as far as `randomness` says."""
-    drawn = world.actions.noised(world.prior_choices(observations) * (1 - randomness), randomness, generator)
+    world, usual = release.simulator, release.behaviour.choices(observations)
+    drawn = world.actions.noised(usual * (1 - randomness), randomness, generator)
     places, mixed = world.schema.continuous_actions, world.actions.restore(drawn)
     mixed[:, places] = actions[:, places]
     return mixed

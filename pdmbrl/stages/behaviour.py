@@ -1,0 +1,63 @@
+"""The clone of the behaviour policy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.models.parts import Part
+from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.rebuilding import network_part
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.units import Indices
+from pdmbrl.privacy.updates import Objective
+from pdmbrl.stages.shared.examples import on_device
+from pdmbrl.stages.shared.mixture import Mixture, mixture_requests
+from pdmbrl.stages.shared.networks import initial_network, measured_whitening, network_request, train
+from pdmbrl.stages.shared.records import Records, tabulated
+from pdmbrl.stages.shared.rows import favouring_edges
+from pdmbrl.stages.stage import Parts, Stage
+
+
+@dataclass(frozen=True)
+class Behaviour(Stage):
+    network: NetworkRecipe
+    mixture_share: float = 0.0
+    """For sorting the units among several behaviours, and cloning the best of those. See `shared.mixture`."""
+
+    def requests(self) -> list[Request]:
+        return [network_request("prior", self.network), *mixture_requests(self.mixture_share)]
+
+    def fit(self, gate: Gate[Records], earlier: Parts) -> Part:
+        world, records, data = earlier.release.simulator, gate.records, gate.records.data
+        clone, keep = self._initial(earlier).to(world.device), None
+        if better := earlier.done.get("return_quantile"):
+            keep = np.repeat(records.returns >= better.values["least_return"], data.lengths)
+
+        def decisions(rows: Indices) -> tuple[Tensor, Tensor]:
+            states = world.observations(on_device(data.observations.take(rows, 0), world))
+            return clone.whitened(states), world.actions.choices(on_device(data.actions.take(rows, 0), world))
+
+        objective = Objective(
+            favouring_edges(records, keep), tabulated(decisions, data.steps), clone.gradient
+        )
+        # Behaviours are told apart by the distances of continuous actions, and ranked by their returns.
+        can_sort = world.spaces.has_reward and not (world.schema.action_groups or self.network.local_epochs)
+        mixture, is_mixed = Mixture(gate, earlier, clone.network, objective), False
+        if self.mixture_share and can_sort and keep is None and mixture.states_overlap():
+            clone.network, is_mixed = mixture.fit(self.network)
+        else:
+            train(clone, objective, gate, "prior", self.network, earlier)
+        return network_part(clone, is_mixed=is_mixed)
+
+    def untrained(self, earlier: Parts) -> Part:
+        return network_part(self._initial(earlier))
+
+    def _initial(self, earlier: Parts) -> BehaviourPrior:
+        schema = earlier.spaces.schema
+        network = initial_network(self.network, schema.state_width, schema.choice_dim, earlier)
+        clone = BehaviourPrior(network, schema.group_sizes)
+        clone.whitening = measured_whitening(earlier, "states", clone.whitening)
+        return clone

@@ -1,0 +1,91 @@
+"""Running a plan's stages in order, and keeping what each has released."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pdmbrl.models.parts import Part, flattened, unflattened
+from pdmbrl.models.state_space import StateSpace
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.guarantee import Guarantee
+from pdmbrl.runs.folder import FORMAT_VERSION, PARTS_CHECKPOINT, RunFolder
+from pdmbrl.runs.interrupts import raise_if_interrupted
+from pdmbrl.runs.stored import explained_damage
+from pdmbrl.runs.tensors import encode
+from pdmbrl.stages.shared.coding import coded
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.stage import SCHEMA_PART, Given, Parts, Stage
+
+
+def run_stages(stages: Iterable[Stage], gate: Gate[Records], given: Given) -> Parts:
+    """A stage that was finished before a resume is not run again, so its noise is drawn once."""
+    parts, is_coded = Parts(given, _public_parts(given) | _restored(given.folder, gate)), False
+    for stage in stages:
+        if stage.part_name in parts.done:
+            continue
+        if not is_coded and stage.part_name != SCHEMA_PART:
+            records = Records(coded(gate.records.data, parts.release.simulator.observations))
+            gate, is_coded = gate.over(records), True
+        parts = parts.after(stage.part_name, _in_float32(stage.fit(gate, parts)))
+        if given.folder:
+            tensors, values = flattened(parts.done)
+            given.folder.save_checkpoint(
+                PARTS_CHECKPOINT, tensors, {"parts": values, "answered": gate.answered}
+            )
+        raise_if_interrupted()
+    return parts
+
+
+def untrained(stages: Iterable[Stage], given: Given) -> Parts:
+    """From no record, to learn before any charge whether the world model's file would open."""
+    parts = Parts(given, _public_parts(given))
+    for stage in stages:
+        if stage.part_name != SCHEMA_PART:
+            parts = parts.after(stage.part_name, _in_float32(stage.untrained(parts)))
+    return parts
+
+
+def encoded(parts: Parts, guarantee: Guarantee, settings: Mapping[str, Any]) -> bytes:
+    """A world model's file."""
+    tensors, values = flattened(parts.published)
+    meta = {
+        "format_version": FORMAT_VERSION,
+        "spaces": parts.spaces.description(),
+        "needs_termination_fn": parts.given.has_termination_fn,
+        "parts": values,
+        "guarantee": guarantee.to_json(),
+        "settings": settings,
+    }
+    return encode(tensors, meta)
+
+
+def _public_parts(given: Given) -> dict[str, Part]:
+    """Whoever opens the release cannot create an environment that has no id."""
+    task = given.task
+    return {"state_space": Part(StateSpace.of(task).state_dict())} if task and not task.registered else {}
+
+
+def _restored(folder: RunFolder | None, gate: Gate[Records]) -> dict[str, Part]:
+    if folder is None or (saved := folder.load_checkpoint(PARTS_CHECKPOINT)) is None:
+        return {}
+    with explained_damage(folder.sensitive / f"{PARTS_CHECKPOINT}.checkpoint"):
+        parts = unflattened(saved[0], saved[1].get("parts"))
+    gate.resume(saved[1]["answered"])
+    return parts
+
+
+def _in_float32(part: Part) -> Part:
+    """Rounding drops the low bits through which floating-point noise can leak."""
+    tensors = {name: tensor.detach().float().to("cpu", copy=True) for name, tensor in part.tensors.items()}
+    return Part(tensors, _rounded(part.values))
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    if isinstance(value, float | np.floating):
+        return float(str(np.float32(value)))
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,1 @@
+"""What several stages use, and the longer parts of single ones."""

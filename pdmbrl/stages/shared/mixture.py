@@ -1,0 +1,189 @@
+"""A mixture of behaviours: telling them apart, and cloning the one that is both good and closely cloned.
+
+One clone of several behaviours does none of them well. So the clone learns with a further input, a code, and
+each unit teaches the code under which the network already fits it best. That is hard EM for a mixture of
+experts, with the layers shared. In the end the input is fixed: at one code, if they prove to differ.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.models.world import Simulator
+from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats, quantile
+from pdmbrl.privacy.units import Indices
+from pdmbrl.privacy.updates import Objective
+from pdmbrl.stages.shared.networks import (
+    trainer,
+)
+from pdmbrl.stages.shared.records import Records, drawn_rows
+from pdmbrl.stages.shared.returns import RETURN_SPAN
+from pdmbrl.stages.stage import Parts
+
+# Where units keep to states of their own, as patients do, the codes would stand for those.
+_MOST_SPREAD_BETWEEN = 0.4
+# Spare codes keep two behaviours from having to share one.
+_CODES, _CODE_SIZE = 8, 2.0
+# To make the codes differ, this much of a miss is forgiven the one that a unit's mean state points to.
+_HEAD_START = 0.007
+_ROWS_TO_ASSIGN, _ROWS_TO_JUDGE = 32, 128
+# The logs are mixed unless one code fits this share of the units nearly as well as their own.
+_LEAST_COMMON_SHARE, _NEARLY, _NEGLIGIBLE_MISS = 0.85, 1.1, 0.02
+# The shares of units that count as closely cloned, and of episodes that count as good.
+_CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.2, 0.3, (-9.0, 1.0)
+# What a unit counts for if it is not closely cloned, and the lead of a return that is only just good.
+_LEAST_WEIGHT, _TIED_LEAD = 0.2, 0.15
+_COUNT_WEIGHT, _CLEAR_OF_NOISE = 0.5, 3.5
+
+
+def mixture_requests(share: float) -> list[Request]:
+    return [
+        Request("overlap", 0.05 * share),
+        Request("mixture", 0.15 * share),
+        Request("close_clones", 0.2 * share, rounds=7),
+        Request("good_episodes", 0.2 * share, rounds=12),
+        Request("behaviours", 0.4 * share),
+    ]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """From the clone's `initial` network and its objective, `cloning`. Each answer is kept for a resume."""
+
+    gate: Gate[Records]
+    earlier: Parts
+    initial: EnsembleMLP
+    cloning: Objective
+
+    def states_overlap(self) -> bool:
+        """Whether the units pass through much the same states."""
+        return bool(self._once("overlap", "is_called_for", self._overlap))
+
+    def fit(self, recipe: NetworkRecipe) -> tuple[EnsembleMLP, bool]:
+        """The clone's network, and whether the logs are mixed."""
+        objective = Objective(self.cloning.units, self._coded_examples, self.cloning.gradient)
+        journal = self.earlier.given.journal("prior")
+        trainer(self.gate, "prior", recipe, self.earlier).fit(self._network, objective, journal)
+        is_mixed = self._once("mixture", "is_mixed", self._is_mixed)
+        blend = self._once("behaviours", "blend", partial(self._blend, is_mixed))
+        return _fixed_at(self._network, blend), is_mixed
+
+    def _once(self, checkpoint: str, key: str, ask: Callable[[], Any]) -> Any:
+        return self.earlier.given.journal(checkpoint).once(lambda: {key: ask()})[key]
+
+    @property
+    def _world(self) -> Simulator:
+        return self.earlier.release.simulator
+
+    @cached_property
+    def _network(self) -> EnsembleMLP:
+        inputs, *_, outputs = self.initial.sizes
+        return self.initial.resized(inputs + _CODES, outputs)
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        """[states, codes], of length one."""
+        generator = torch.Generator().manual_seed(self.earlier.given.seed)
+        directions = torch.randn(self._world.schema.state_width, _CODES, generator=generator)
+        return torch.nn.functional.normalize(directions, dim=0).to(self._world.device)
+
+    def _misses(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[units, rows, ...] -> [units, codes]: the mean distance of each code's actions from the logged."""
+        codes = torch.arange(_CODES, device=states.device).expand(len(states), -1)
+        inputs = _with_codes(states[:, None].expand(-1, _CODES, -1, -1), codes)
+        outputs = self._network(inputs.flatten(0, 2), torch.float32)[0].unflatten(0, inputs.shape[:3])
+        return torch.mean((outputs.tanh() - actions[:, None]).abs(), (2, 3))
+
+    def _coded_examples(self, rows: Indices) -> tuple[Tensor, Tensor]:
+        states, actions = self.cloning.gather(rows)
+        some = slice(None, None, max(1, rows.shape[1] // _ROWS_TO_ASSIGN))
+        pointed_to = torch.nn.functional.one_hot((states.mean(1) @ self._directions).argmax(1), _CODES)
+        misses = self._misses(states[:, some], actions[:, some]) - _HEAD_START * pointed_to
+        return _with_codes(states, misses.argmin(1)), actions
+
+    def _judged_examples(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every unit's states and actions, in blocks [units, rows, ...]."""
+        rng = self.gate.randomness.generator(f"{stage}_rows")
+        return map(
+            self.cloning.gather,
+            drawn_rows(
+                self.gate.records.steps(), self.earlier.rows(_ROWS_TO_JUDGE), rng, self._world.step_width
+            ),
+        )
+
+    def _unit_misses(self, stage: str) -> Floats:
+        """[count, codes]. Sensitive."""
+        misses = torch.cat([self._misses(*examples) for examples in self._judged_examples(stage)])
+        found: Floats = misses.nan_to_num(2.0).clamp(min=1e-6).double().cpu().numpy()
+        return found
+
+    def _overlap(self) -> bool:
+        shares = [
+            states.mean(1).square().sum(1) / states.square().sum(2).mean(1)
+            for states, _ in self._judged_examples("overlap")
+        ]
+        votes = torch.cat(shares)[:, None].double().cpu().numpy()
+        return bool(self.gate.mean("overlap", [votes], 1.0)[0] < _MOST_SPREAD_BETWEEN)
+
+    def _is_mixed(self) -> bool:
+        misses, gate = self._unit_misses("mixture"), self.gate
+        fits = misses <= _NEARLY * misses.min(1, keepdims=True) + _NEGLIGIBLE_MISS
+        shares = gate.mean("mixture", [fits.astype(np.float64)], bound := math.sqrt(_CODES))
+        return bool(shares.max() + 2 * gate.mean_noise("mixture", bound) < _LEAST_COMMON_SHARE)
+
+    def _blend(self, is_mixed: bool) -> list[float]:
+        """Each code's weight: by its use, or in mixed logs all on the one with the most `_merits`."""
+        misses, gate = self._unit_misses("behaviours"), self.gate
+        units, bound = np.arange(len(misses)), math.hypot(_COUNT_WEIGHT, 1)
+        votes = np.column_stack([np.full(len(units), _COUNT_WEIGHT), self._merits(misses.min(1))])
+        counts, merits = gate.tally("behaviours", units, misses.argmin(1), votes, _CODES, bound).T
+        is_used = (counts > _CLEAR_OF_NOISE * gate.tally_noise("behaviours", bound)) | (
+            counts == counts.max()
+        )
+        if is_mixed:
+            weights = np.eye(_CODES)[np.where(is_used, merits, -np.inf).argmax()]
+        else:
+            weights = is_used * np.maximum(counts, 1.0)
+        blend: list[float] = (weights / weights.sum()).round(3).tolist()
+        return blend
+
+    def _merits(self, misses: Floats) -> Floats:
+        """[count], within 1. A unit's return says most of what the clone earns where the clone is close."""
+        records, gate, octaves = self.gate.records, self.gate, np.log2(misses)
+        close = quantile(octaves, np.arange(len(misses)), _CLOSE_SHARE, _MISS_OCTAVES, gate, "close_clones")
+        data, scale = records.data, float(self._world.targets.scale[-1])
+        # An episode that is cut short would have gone on as it went.
+        horizon = max(self._world.horizon, 1)
+        ends = data.terminated[data.last_rows]
+        worths = np.arcsinh(records.returns * np.where(ends, 1, horizon / data.lengths) / scale)
+        good = quantile(worths, records.episode_units, 1 - _GOOD_SHARE, RETURN_SPAN, gate, "good_episodes")
+        is_tied = np.abs(worths - good) < np.ptp(RETURN_SPAN) / 2 ** gate.plans["good_episodes"].rounds
+        leads = np.where(is_tied, _TIED_LEAD, ((worths > good) - _GOOD_SHARE) / (1 - _GOOD_SHARE))
+        weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) / (1 + 2 ** (8 * (octaves - close)))
+        merits: Floats = weights * records.unit_means(leads)
+        return merits
+
+
+def _with_codes(states: Tensor, codes: Tensor) -> Tensor:
+    """[..., rows, states] and [...] -> [..., rows, states + codes]"""
+    marks = _CODE_SIZE * torch.nn.functional.one_hot(codes, _CODES)
+    return torch.cat([states, marks[..., None, :].expand(*states.shape[:-1], -1)], -1)
+
+
+def _fixed_at(network: EnsembleMLP, blend: list[float]) -> EnsembleMLP:
+    """Without the codes as inputs: the part of that `blend` of them goes into the first biases."""
+    states = network.sizes[0] - _CODES
+    fixed = network.resized(states, network.sizes[-1])
+    of_codes = network.layers(network.weights)[0][0][:, states:]
+    fixed.layers(fixed.weights)[0][1].add_(of_codes.new_tensor([[blend]]) @ of_codes, alpha=_CODE_SIZE)
+    return fixed

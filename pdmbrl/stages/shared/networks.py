@@ -1,0 +1,70 @@
+"""Making a stage's network, and training it by DP-FedAvg."""
+
+from typing import Any
+
+import torch
+
+from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.models.dynamics import Dynamics
+from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.nets.module_checks import build_ensemble
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.fedavg import Clipping, FedAvg, Server
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.updates import LocalTraining, Objective
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.stage import Parts
+
+NETWORK_MECHANISMS = ("dynamics", "prior", "start", "termination")
+
+
+def network_request(name: str, recipe: NetworkRecipe) -> Request:
+    return Request(name, recipe.share, recipe.sampling_rate, recipe.rounds, recipe.noise_multiplier)
+
+
+def output_gain(recipe: NetworkRecipe) -> float:
+    # Natural steps below a faint last layer would be huge.
+    return 1.0 if recipe.optimiser == "natural" else 0.1
+
+
+def initial_network(recipe: NetworkRecipe, inputs: int, outputs: int, earlier: Parts) -> EnsembleMLP:
+    generator, sizes = torch.Generator().manual_seed(earlier.given.seed), (inputs, *recipe.hidden, outputs)
+    return EnsembleMLP(recipe.members, sizes, "silu", generator, output_gain(recipe))
+
+
+def initial_dynamics(members: int, hidden: tuple[int, ...], gain: float, earlier: Parts) -> Dynamics:
+    given, (inputs, outputs) = earlier.given, earlier.spaces.dynamics_sizes
+    if given.dynamics is not None:
+        dynamics = Dynamics(build_ensemble(given.dynamics, members, inputs, outputs, given.seed))
+    else:
+        generator = torch.Generator().manual_seed(given.seed)
+        dynamics = Dynamics(EnsembleMLP(members, (inputs, *hidden, outputs), "silu", generator, gain))
+    dynamics.whitening = measured_whitening(earlier, "inputs", dynamics.whitening)
+    return dynamics.to(given.compute.device)
+
+
+def measured_whitening(earlier: Parts, name: str, otherwise: torch.Tensor) -> torch.Tensor:
+    part = earlier.done.get("whitening")
+    return part.tensors.get(name, otherwise) if part else otherwise
+
+
+def trainer(gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Parts) -> FedAvg:
+    """For those rounds of the mechanism `name` that no earlier stage has used."""
+    rows = recipe.batch_size if recipe.local_epochs else earlier.rows(recipe.batch_size)
+    return FedAvg(
+        gate,
+        name,
+        Clipping(recipe.clip_norm, recipe.clipping == "per_layer", recipe.normalise),
+        LocalTraining(recipe.local_epochs, rows, recipe.local_learning_rate),
+        Server(recipe.optimiser, recipe.learning_rate, recipe.decay, recipe.weight_decay),
+        earlier.given.compute.dtype,
+        range(gate.answered.get(name, 0), gate.plans[name].rounds),
+    )
+
+
+def train(
+    module: Any, objective: Objective, gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Parts
+) -> None:
+    """The `module`'s network, in place. It resumes from its last checkpoint."""
+    fitter, journal = trainer(gate, name, recipe, earlier), earlier.given.journal(name)
+    module.network = module.network.stacked(fitter.fit(module.network, objective, journal, recipe.snapshots))

@@ -1,0 +1,134 @@
+"""Trajectories as the mechanisms see them: rows, grouped by unit of privacy. All of it is sensitive."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.privacy.units import Indices, Units
+
+Gather = Callable[[Indices], tuple[Tensor, Tensor]]
+
+_BLOCK_ROWS, _BLOCK_VALUES = 65_536, 1 << 21
+# Up to this size, examples are encoded once; past it, as they are drawn, so that memory follows the data.
+_TABLE_BYTES = 200_000_000
+_FEWEST_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Records:
+    data: Trajectories
+
+    @property
+    def unit(self) -> str:
+        return "trajectory" if self.data.owners is None else "user"
+
+    @cached_property
+    def episode_units(self) -> Indices:
+        """The unit of each episode."""
+        return np.arange(self.data.episodes) if self.data.owners is None else self.data.owners
+
+    @cached_property
+    def row_units(self) -> Indices:
+        """The unit of each row."""
+        return np.repeat(self.episode_units, self.data.lengths)
+
+    @property
+    def teaching_rows(self) -> NDArray[np.bool_]:
+        """[rows]: the steps that show where they led. A termination does, even with no next observation."""
+        return self.data.has_next | self.data.terminated
+
+    @property
+    def count(self) -> int:
+        return int(self.episode_units.max()) + 1
+
+    @property
+    def returns(self) -> NDArray[np.float64]:
+        returns = self.data.returns()
+        assert returns is not None
+        return returns
+
+    def unit_means(self, values: np.ndarray) -> NDArray[np.float64]:
+        """[episodes] -> [count]: the mean over each unit's own episodes."""
+        return np.bincount(self.episode_units, values) / np.bincount(self.episode_units)
+
+    def of_units(self, units: NDArray[np.bool_]) -> "Records":
+        """Only those of the `units` [count] that are set."""
+        data, episodes = self.data, units[self.episode_units]
+        rows = np.repeat(episodes, data.lengths)
+        subset = replace(
+            data,
+            observations=data.observations[rows],
+            actions=data.actions[rows],
+            rewards=None if data.rewards is None else data.rewards[rows],
+            next_observations=data.next_observations[rows],
+            has_next=data.has_next[rows],
+            terminated=data.terminated[rows],
+            propensities=None if data.propensities is None else data.propensities[rows],
+            offsets=np.append(0, np.cumsum(data.lengths[episodes])),
+            identifiers=data.identifiers.take(episodes),
+            owners=None if data.owners is None else np.unique(data.owners[episodes], return_inverse=True)[1],
+        )
+        return Records(subset)
+
+    def steps(self, keep: NDArray[np.bool_] | None = None) -> Units:
+        """All rows, or those in `keep` [rows]."""
+        if self.data.owners is None:
+            # Rows are in order already, which saves several arrays as long as the data.
+            rows = np.arange(self.data.steps) if keep is None else np.flatnonzero(keep)
+            return Units(np.searchsorted(rows, self.data.offsets), rows)
+        return Units.from_owners(np.repeat(self.episode_units, self.data.lengths), self.count, keep)
+
+    def one_per_episode(self, rows: Indices) -> Units:
+        """`rows` [episodes], such as each episode's first."""
+        episodes = Units.from_owners(self.episode_units, self.count)
+        return Units(episodes.offsets, rows[episodes.rows])
+
+
+def tabulated(encode: Gather, total: int) -> Gather:
+    """`encode`, of any of `total` rows, made quick."""
+    inputs, targets = encode(np.arange(1))
+    split, width = inputs.shape[1], inputs.shape[1] + targets.shape[1]
+
+    def encode_as_drawn(rows: Indices) -> tuple[Tensor, Tensor]:
+        inputs, targets = encode(rows)
+        return inputs, _by_column(targets)
+
+    if 4 * total * width > _TABLE_BYTES:
+        return encode_as_drawn
+    table = inputs.new_empty(total, width)
+    for first in range(0, total, _BLOCK_ROWS):
+        rows = np.arange(first, min(first + _BLOCK_ROWS, total))
+        torch.cat(encode(rows), 1, out=table[first : first + _BLOCK_ROWS])
+
+    def look_up(rows: Indices) -> tuple[Tensor, Tensor]:
+        found = table.index_select(0, torch.from_numpy(rows.ravel()).to(table.device)).view(
+            *rows.shape, width
+        )
+        return found[..., :split], _by_column(found[..., split:])
+
+    return look_up
+
+
+def _by_column(targets: Tensor) -> Tensor:
+    """Stored column by column, as the networks' outputs are, so that losses vectorise."""
+    return targets.movedim(-1, 0).contiguous().movedim(0, -1)
+
+
+def rows_worth_drawing(typical_length: int, most: int) -> int:
+    """From one unit. Many more than an episode has would only repeat them. A length of 0 is unknown."""
+    return min(most, max(_FEWEST_ROWS, 8 * math.ceil(typical_length / 8))) if typical_length else most
+
+
+def drawn_rows(units: Units, count: int, rng: np.random.Generator, width: int) -> Iterator[Indices]:
+    """`count` rows from every unit that has any, in blocks [units, count] that are small at this `width`."""
+    filled = np.flatnonzero(np.diff(units.offsets))
+    step = max(1, min(_BLOCK_ROWS // 4, _BLOCK_VALUES // width) // count)
+    for first in range(0, max(1, len(filled)), step):
+        yield units.draw(filled[first : first + step], count, rng)

@@ -1,0 +1,50 @@
+"""A model of first states, where there is no environment to reset."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.models.episodes import StartModel, start_loss
+from pdmbrl.models.parts import Part
+from pdmbrl.models.rebuilding import network_part
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.units import Indices
+from pdmbrl.privacy.updates import Objective, gradient_of
+from pdmbrl.stages.shared.examples import on_device
+from pdmbrl.stages.shared.networks import network_request, train
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.stage import Parts, Stage
+
+
+@dataclass(frozen=True)
+class Start(Stage):
+    network: NetworkRecipe
+
+    def requests(self) -> list[Request]:
+        return [network_request("start", self.network)]
+
+    def fit(self, gate: Gate[Records], earlier: Parts) -> Part:
+        world, data = earlier.release.simulator, gate.records.data
+
+        def gather(rows: Indices) -> tuple[Tensor, Tensor]:
+            frames = data.observations.take(rows, 0)[..., : world.observation_dim]
+            states = world.observations.standardised(on_device(frames, world))
+            return torch.zeros_like(states[..., :1]), states
+
+        objective = Objective(
+            gate.records.one_per_episode(data.offsets[:-1]), gather, gradient_of(start_loss)
+        )
+        train(start := _initial(earlier).to(world.device), objective, gate, "start", self.network, earlier)
+        return network_part(start)
+
+    def untrained(self, earlier: Parts) -> Part:
+        return network_part(_initial(earlier))
+
+
+def _initial(earlier: Parts) -> StartModel:
+    return StartModel.initial(
+        earlier.spaces.observation_dim, torch.Generator().manual_seed(earlier.given.seed)
+    )

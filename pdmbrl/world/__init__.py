@@ -1,1 +1,0 @@
-"""From trajectories to a released world model."""
