@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.state import section
 from pdmbrl.migrations.releases import scaler_parts
 from pdmbrl.models.parts import Part, flattened
@@ -15,6 +16,7 @@ from pdmbrl.models.policy import LOG_DEVIATION_RANGE
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.runs.files import to_json
 from pdmbrl.runs.folder import PARTS_CHECKPOINT, RunFolder
+from pdmbrl.runs.journal import Journal
 from pdmbrl.runs.tensors import Meta, Tensors
 
 # Networks that were trained on rounds of the dynamics' mechanism.
@@ -23,7 +25,10 @@ _SLOPE_HIDDEN, _SLOPE_GAIN, _REACH = (16, 16), 1.25, 0.125
 
 
 def upgrade_checkpoints(folder: RunFolder) -> None:
-    """Write the runner's checkpoint from those of the earlier stages, unless it is there already."""
+    """Write the runner's checkpoint from those of the earlier stages, unless it is there already.
+
+    `folder` must be the one that the ledger guards, which refuses a checkpoint that is missing or behind.
+    """
     if folder.has_checkpoint(PARTS_CHECKPOINT):
         return
     parts: dict[str, Part] = {}
@@ -33,23 +38,31 @@ def upgrade_checkpoints(folder: RunFolder) -> None:
         parts |= _survey_parts(*survey) | _later_parts(folder, *survey)
     if not parts:
         return
-    if (further := folder.load_checkpoint("selecting")) and (prior := folder.load_checkpoint("prior")):
+    if (further := _checkpoint(folder, "selecting")) and (prior := folder.load_checkpoint("prior")):
         # The clone went on learning there.
         weights = further[0]["weights"]
         folder.save_checkpoint("prior", prior[0] | {"weights": weights}, prior[1])
     tensors, values = flattened(parts)
     meta = {"parts": values, "answered": {"dynamics": _borrowed_rounds(folder)}}
-    folder.save_checkpoint(PARTS_CHECKPOINT, tensors, meta)
+    Journal(folder, PARTS_CHECKPOINT).save(len(values), tensors, meta)
+
+
+def _checkpoint(folder: RunFolder, name: str) -> tuple[Tensors, Meta] | None:
+    # Once a guarantee is published, the guard takes any absent checkpoint for a lost one.
+    never_ran = folder.has(PRIVACY_FILE) and not (
+        folder.has_checkpoint(name) or (folder.tensorboard / name).exists()
+    )
+    return None if never_ran else folder.load_checkpoint(name)
 
 
 def _saved(folder: RunFolder, name: str) -> tuple[Tensors, Meta] | None:
-    checkpoint = folder.load_checkpoint(name)
+    checkpoint = _checkpoint(folder, name)
     return checkpoint and (checkpoint[0], checkpoint[1]["meta"])
 
 
 def _borrowed_rounds(folder: RunFolder) -> int:
     """Those that were drawn. Any that a borrower had not reached go back to the dynamics."""
-    checkpoints = filter(None, map(folder.load_checkpoint, _BORROWERS))
+    checkpoints = filter(None, (_checkpoint(folder, name) for name in _BORROWERS))
     return max((int(meta["meta"]["rounds"][0] + meta["step"]) for _, meta in checkpoints), default=0)
 
 

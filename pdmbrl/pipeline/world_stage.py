@@ -184,7 +184,7 @@ class WorldStage:
         stages, gate, given, guarantee = self.plan(dataset, charge.guarding(folder))
         # From here on noised values reach the terminal and TensorBoard, so the ledger must cover them first.
         charge.record(guarantee)
-        upgrade_checkpoints(folder)
+        upgrade_checkpoints(charge.guarding(folder))
         parts = run_stages(stages, gate, given)
         return ReleasedWorld.decode(
             self._encoded(parts, guarantee, self.recipe(gate.count)), self.own.dynamics

@@ -9,9 +9,7 @@ from pdmbrl.models.parts import Part, flattened, unflattened
 from pdmbrl.models.state_space import StateSpace
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.runs.folder import FORMAT_VERSION, PARTS_CHECKPOINT, RunFolder
-from pdmbrl.runs.interrupts import raise_if_interrupted
-from pdmbrl.runs.stored import explained_damage
+from pdmbrl.runs.folder import FORMAT_VERSION, PARTS_CHECKPOINT
 from pdmbrl.runs.tensors import encode
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.records import Records
@@ -20,7 +18,12 @@ from pdmbrl.stages.stage import SCHEMA_PART, Given, Parts, Stage
 
 def run_stages(stages: Iterable[Stage], gate: Gate[Records], given: Given) -> Parts:
     """A stage that was finished before a resume is not run again, so its noise is drawn once."""
-    parts, is_coded = Parts(given, _public_parts(given) | _restored(given.folder, gate)), False
+    journal = given.journal(PARTS_CHECKPOINT)
+    parts, is_coded = Parts(given, _public_parts(given)), False
+    if saved := journal.restore():
+        _, tensors, kept = saved
+        parts = Parts(given, {**parts.done, **unflattened(tensors, kept["parts"])})
+        gate.resume(kept["answered"])
     for stage in stages:
         if stage.part_name in parts.done:
             continue
@@ -28,12 +31,8 @@ def run_stages(stages: Iterable[Stage], gate: Gate[Records], given: Given) -> Pa
             records = Records(coded(gate.records.data, parts.release.simulator.observations))
             gate, is_coded = gate.over(records), True
         parts = parts.after(stage.part_name, _in_float32(stage.fit(gate, parts)))
-        if given.folder:
-            tensors, values = flattened(parts.done)
-            given.folder.save_checkpoint(
-                PARTS_CHECKPOINT, tensors, {"parts": values, "answered": gate.answered}
-            )
-        raise_if_interrupted()
+        tensors, values = flattened(parts.done)
+        journal.save(len(values), tensors, {"parts": values, "answered": gate.answered})
     return parts
 
 
@@ -64,15 +63,6 @@ def _public_parts(given: Given) -> dict[str, Part]:
     """Whoever opens the release cannot create an environment that has no id."""
     task = given.task
     return {"state_space": Part(StateSpace.of(task).state_dict())} if task and not task.registered else {}
-
-
-def _restored(folder: RunFolder | None, gate: Gate[Records]) -> dict[str, Part]:
-    if folder is None or (saved := folder.load_checkpoint(PARTS_CHECKPOINT)) is None:
-        return {}
-    with explained_damage(folder.sensitive / f"{PARTS_CHECKPOINT}.checkpoint"):
-        parts = unflattened(saved[0], saved[1].get("parts"))
-    gate.resume(saved[1]["answered"])
-    return parts
 
 
 def _in_float32(part: Part) -> Part:

@@ -55,7 +55,7 @@ def test_cloning() -> None:
     def loss(found):
         squashed = found.tanh()
         slopes = 1 - squashed.detach() ** 2
-        misfit = functional.huber_loss(squashed, actions.expand_as(found), "none", prior._HUBER_WIDTH)
+        misfit = functional.huber_loss(squashed, actions.expand_as(found), "none", 0.1)
         return misfit * (slopes + 0.02).sqrt() / slopes
 
     expected = autograd(loss, outputs)

@@ -17,8 +17,8 @@ EDITS = {
     "objects": ("run", lambda _, m: m.update(objects=7)),
     "a group": ("run", lambda _, m: m["config"].update(privacy=8)),
     "count": ("plan", lambda _, m: m.update(noised_count="many")),
-    "parts": ("parts", lambda _, m: m.pop("parts")),
-    "answered": ("parts", lambda _, m: m.update(answered=["dynamics"])),
+    "parts": ("parts", lambda _, m: m["meta"].pop("parts")),
+    "answered": ("parts", lambda _, m: m["meta"].update(answered=["dynamics"])),
     "log": ("dynamics", lambda _, m: m.update(log=[1])),
     "one weight for all": ("dynamics", lambda t, _: t.update(weights=torch.ones(1))),
 }
@@ -36,7 +36,7 @@ def forget_dynamics(tensors, meta):
     """As if the run had stopped just before that stage's part was kept."""
     for name in [name for name in tensors if name.startswith("dynamics.")]:
         del tensors[name]
-    del meta["parts"]["dynamics"], meta["answered"]["dynamics"]
+    del meta["meta"]["parts"]["dynamics"], meta["meta"]["answered"]["dynamics"]
 
 
 def resume(run, *arguments):
