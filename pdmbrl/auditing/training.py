@@ -102,9 +102,7 @@ def _names_tests(gate: Recorder[Records], guarantee: Guarantee) -> Iterator[Test
 
 @dataclass(frozen=True)
 class _Pipeline:
-    """From records to all that is released: a world model, and an estimate of its prior where one can be
-    made.
-    """
+    """From records to all that is released: a world model and, given rewards, an estimate of its clone."""
 
     stage: WorldStage
     stages: list[Stage]
@@ -156,6 +154,9 @@ def _neighbour_tests(
                 again = pipeline.release(replayer)
         except DivergenceError as error:
             yield Test(0.0, f"What is asked of `{error}` depends on the records, past their noised answers.")
+            continue
+        except (ArithmeticError, ValueError) as error:  # The real run got through on the same answers.
+            yield Test(0.0, f"Whether a run fails depends on the records past their noised answers: {error}")
             continue
         if differing := [key for key in released | again if not _is_same(released.get(key), again.get(key))]:
             yield Test(

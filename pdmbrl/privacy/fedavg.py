@@ -14,7 +14,6 @@ from pdmbrl.common.errors import UserError, begun_by_another_version
 from pdmbrl.common.state import load_into
 from pdmbrl.migrations.curvature import with_diagonal_roots
 from pdmbrl.privacy.gate import Gate, Question
-from pdmbrl.privacy.plans import GaussianPlan
 from pdmbrl.privacy.servers import OPTIMISERS
 from pdmbrl.privacy.servers import Server as Server
 from pdmbrl.privacy.units import Indices
@@ -42,7 +41,7 @@ class Clipping:
 
 @dataclass(frozen=True)
 class FedAvg:
-    """Trains a network on the rounds of the mechanism `name`."""
+    """Trains a network on those rounds of the mechanism `name` that the gate has not answered."""
 
     gate: Gate[object]
     name: str
@@ -50,18 +49,6 @@ class FedAvg:
     local: LocalTraining = LocalTraining()
     server: Server = Server()
     dtype: torch.dtype = torch.float32
-    rounds: range | None = None
-    """Those of the plan that `fit` runs, where networks share it. No two may be given the same round."""
-    label: str | None = None
-    """For logs and messages, in place of the plan's name."""
-
-    @property
-    def plan(self) -> GaussianPlan:
-        return self.gate.plans[self.name]
-
-    @property
-    def own_rounds(self) -> range:
-        return range(self.plan.rounds) if self.rounds is None else self.rounds
 
     def question(self, network: Network, objective: Objective) -> Question:
         """Of the sum of the units' updates, [weights]."""
@@ -80,18 +67,17 @@ class FedAvg:
         return total.float()
 
     def fit(
-        self,
-        network: Network,
-        objective: Objective,
-        journal: Journal | None = None,
-        snapshots: int = 1,
+        self, network: Network, objective: Objective, journal: Journal | None = None, snapshots: int = 1
     ) -> Tensor:
         """Run the plan's rounds on `network`, in place, from the journal's checkpoint if it has one.
 
         Returns the weights as they were at evenly spaced late rounds, [snapshots, weights], the last first.
         """
-        name = self.label or self.plan.name
-        journal, own = journal or Journal(None, name), self.own_rounds
+        plan = self.gate.plans[self.name]
+        name, own = plan.name, range(self.gate.answered.get(plan.name, 0), plan.rounds)
+        if not own:
+            raise ValueError(f"the plan covers {plan.rounds} rounds of {name}, and all are answered")
+        journal = journal or Journal(None, name)
         span = {"rounds": [own.start, own.stop]}
         optimiser = OPTIMISERS[self.server.optimiser](network, objective.probes)
         objective = replace(objective, roots=optimiser.roots)
@@ -105,11 +91,11 @@ class FedAvg:
             done = saved[0]
             load_into(state, with_diagonal_roots(saved[1], state))
             self._refuse_divergence(network, done)
-        self.gate.resume({self.plan.name: own.start + done})
+        self.gate.resume({name: own.start + done})
         if done == len(own):
             return kept
         for index in track(range(done, len(own)), name, len(own) - done):
-            update = self.noised_sum(network, objective) / (self.plan.sampling_rate * self.gate.count)
+            update = self.noised_sum(network, objective) / (plan.sampling_rate * self.gate.count)
             rate = self.server.learning_rate * (1 - index / len(own) if self.server.decay else 1)
             if self.server.weight_decay:
                 network.weights.mul_(1 - rate * self.server.weight_decay)
@@ -128,9 +114,7 @@ class FedAvg:
     def _refuse_divergence(self, network: Network, rounds: int) -> None:
         if _has_diverged(network):
             remedy = "Lower its learning_rate, or raise its sampling_rate or privacy.epsilon"
-            remedy = "Set model.rounds, so that none go to it" if self.label else remedy
-            name = self.label or self.plan.name
-            raise UserError(f"The {name} network diverged in round {rounds}. {remedy}, in a new run.")
+            raise UserError(f"The {self.name} network diverged in round {rounds}. {remedy}, in a new run.")
 
 
 def _has_diverged(network: Network) -> bool:

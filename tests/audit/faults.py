@@ -50,7 +50,7 @@ def exact_count(patch):
 def statistic_past_the_gate(patch):
     def mean(self, name, blocks, bound):
         answer = MEAN(self, name, blocks, bound)
-        return answer + self.records.data.observations.std() * (name == "whitening")
+        return answer + np.tanh(np.nanstd(self.records.data.observations)) * (name == "whitening")
 
     patch(Gate, "mean", mean)
 

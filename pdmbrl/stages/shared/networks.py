@@ -58,7 +58,6 @@ def trainer(gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Part
         LocalTraining(recipe.local_epochs, rows, recipe.local_learning_rate),
         Server(recipe.optimiser, recipe.learning_rate, recipe.decay, recipe.weight_decay),
         earlier.given.compute.dtype,
-        range(gate.answered.get(name, 0), gate.plans[name].rounds),
     )
 
 
