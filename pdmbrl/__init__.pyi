@@ -53,6 +53,8 @@ from pdmbrl.pipeline.inspection import inspect as inspect
 from pdmbrl.pipeline.ledger import LedgerResult as LedgerResult
 from pdmbrl.pipeline.ledger import LedgerRun as LedgerRun
 from pdmbrl.pipeline.ledger import read_ledger as read_ledger
+from pdmbrl.pipeline.preview import PlannedTraining as PlannedTraining
+from pdmbrl.pipeline.preview import plan_training as plan_training
 from pdmbrl.pipeline.reporting import ReportResult as ReportResult
 from pdmbrl.pipeline.reporting import report as report
 from pdmbrl.pipeline.resuming import saved_config as saved_config

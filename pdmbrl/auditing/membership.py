@@ -52,14 +52,15 @@ def attack(stage: WorldStage, dataset: Dataset, rng: np.random.Generator) -> dic
     """
     count = dataset.records.count
     members, known = (rng.permutation(count) < count // 2 for _ in range(2))
-    noiseless = replace(stage, privacy=replace(stage.privacy, epsilon=math.inf, noise_multiplier=None))
+    config = replace(stage.config, privacy=replace(stage.privacy, epsilon=math.inf, noise_multiplier=None))
+    noiseless, reseeded = (replace(stage, config=replace(config, seed=config.seed + step)) for step in (0, 1))
 
     def log_errors(name: str, settings: WorldStage, units: Flags) -> Vector:
         note(f"Membership inference: training the {name} model.")
         release = fit_in_memory(settings, replace(dataset, records=dataset.records.of_units(units)))
         return np.log(_errors(release, dataset.records) + 1e-12)
 
-    reference = log_errors("reference", replace(noiseless, seed=stage.seed + 1), known)
+    reference = log_errors("reference", reseeded, known)
     # The reference fits its own half better. The attacker knows which that is, and takes the offset out.
     reference -= known * (reference[known].mean() - reference[~known].mean())
     return {

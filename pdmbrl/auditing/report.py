@@ -24,7 +24,7 @@ from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.public_inputs import read_public
-from pdmbrl.pipeline.train_inputs import checked_keys
+from pdmbrl.pipeline.train_inputs import check_keys
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.methods import UNITS
@@ -152,7 +152,7 @@ def _check(config: AuditConfig, own: OwnParts) -> None:
     AuditConfig.require(config)
     check_settings(config)
     refuse_extremes(config)
-    checked_keys(config, own)
+    check_keys(config, own)
     if config.from_run or config.reward:
         raise UserError(
             "An audit trains a model of its own, so `from` and `reward` do not apply. Leave them out."

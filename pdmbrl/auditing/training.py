@@ -56,14 +56,15 @@ class TrainingAudit:
 
 def fit_in_memory(stage: WorldStage, dataset: Dataset) -> Release:
     """What `train` would release."""
-    return run_stages(*stage.plan(dataset)[:3]).release
+    plan, gate, given, _ = stage.plan(dataset)
+    return run_stages(plan.stages, gate, given).release
 
 
 def audit_training(
     stage: WorldStage, dataset: Dataset, config: AuditConfig, rng: np.random.Generator
 ) -> TrainingAudit:
-    stages, plain, given, guarantee = stage.plan(dataset)
-    pipeline, gate = _Pipeline(stage, stages, given, dataset), Recorder(**vars(plain))
+    planned, plain, given, guarantee = stage.plan(dataset)
+    pipeline, gate = _Pipeline(stage, planned.stages, given, dataset), Recorder(**vars(plain))
     gate.expect(guarantee.events)
     released = pipeline.release(gate)
     tests = [*gate.tests(), *noise.count_test(guarantee, gate.randomness), *_names_tests(gate, guarantee)]
@@ -105,7 +106,7 @@ class _Pipeline:
     """From records to all that is released: a world model and, given rewards, an estimate of its clone."""
 
     stage: WorldStage
-    stages: list[Stage]
+    stages: tuple[Stage, ...]
     given: Given
     dataset: Dataset
 

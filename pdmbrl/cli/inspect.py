@@ -10,7 +10,7 @@ from pdmbrl.config.inspect import InspectConfig
 
 if TYPE_CHECKING:
     from pdmbrl.data.trajectories.summary import Summary
-    from pdmbrl.pipeline.inspection import Noise
+    from pdmbrl.pipeline.budgeting import Noise
     from pdmbrl.tasks.schema import Schema
 
 _MOST_SHOWN = 60
@@ -22,10 +22,12 @@ def run(config: InspectConfig) -> Outcome:
     result = inspect(config)
     for message in result.summary.warnings:
         warn(message)
+    guarantee = f"epsilon = {config.privacy.epsilon:g}, delta = {result.delta:g}"
+    title = f"Noise that `pdmbrl train` would add at {guarantee}:"
     lines = [
         *(f"{label:<14}{value}" for label, value in _facts(result.summary).items()),
         *_columns(result.schema),
-        *_noise_table(config, result.delta, result.noise),
+        *noise_table(title, result.noise),
         "",
         "To train, copy this. Any action values or bounds that it adds were read off the data, and will be",
         "published, so replace them with those that you know to be possible:",
@@ -71,12 +73,12 @@ def _columns(schema: "Schema | None") -> list[str]:
     return lines + [f"  {'outcome':<23}{schema.outcome}"] * (schema.outcome is not None)
 
 
-def _noise_table(config: InspectConfig, delta: float, noise: "tuple[Noise, ...]") -> list[str]:
+def noise_table(title: str, noise: "tuple[Noise, ...]") -> list[str]:
     if not noise:
         return []
     return [
         "",
-        f"Noise that `pdmbrl train` would add at epsilon = {config.privacy.epsilon:g}, delta = {delta:g}:",
+        title,
         f"  {'mechanism':<20}{'multiplier':>10}{'sampling rate':>15}{'rounds':>8}{'noise on a mean':>17}",
         *(
             f"  {n.name:<20}{n.noise_multiplier:>10.4g}{n.sampling_rate:>15g}{n.rounds:>8}"

@@ -40,7 +40,9 @@ def run_sweep(
     command = load_command(name)
     jobs = expand(name, base, grids, given)
     root = None
-    if "out" in keys_of(command.config_class):
+    # Showing plans writes nothing.
+    only_plans = all(getattr(build_config(command, job.settings), "plan", False) for job in jobs[:1])
+    if "out" in keys_of(command.config_class) and not only_plans:
         jobs, root = _with_own_folders(jobs, command, name)
     for job in jobs:  # A mistake in any job shows before the first one starts.
         build_config(command, job.settings)

@@ -1,15 +1,20 @@
 """`pdmbrl train`"""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from pdmbrl.cli.command import Command, Outcome
 from pdmbrl.cli.estimate import fields_of
+from pdmbrl.cli.inspect import noise_table
+from pdmbrl.common.text import printable
 from pdmbrl.config.train import TrainConfig
 
 
 def run(config: TrainConfig) -> Outcome:
+    if config.plan:
+        return _show_plan(config)
     from pdmbrl.pipeline.training import train
 
     result = train(config)
@@ -20,6 +25,22 @@ def run(config: TrainConfig) -> Outcome:
         verdict = judged.statement.partition("\n\nThis release is")[0]
         text += f"\n\n{verdict}\n\nThe estimate is in {judged.out / 'release'}, within the same epsilon."
     return Outcome(fields | {"out": result.out}, text)
+
+
+def _show_plan(config: TrainConfig) -> Outcome:
+    from pdmbrl.pipeline.preview import plan_training
+
+    found = plan_training(config)
+    units = f" for {found.units:,} units" if found.units else ""
+    lines = [f"The plan{units}. Nothing was spent.", ""]
+    width = max(map(len, found.plan), default=0)
+    for name, entry in found.plan.items():
+        value = json.dumps(entry["value"], separators=(",", ":")).replace('"', "")
+        lines.append(printable(f"  {name:<{width}}  {value:<12}  {entry['reason']}"))
+    lines += noise_table(f"Noise at delta = {found.delta}:", found.noise)
+    if found.units and config.privacy.units is None:
+        lines += ["", "This follows the exact count, and a run a noised one. Do not publish it."]
+    return Outcome(asdict(found), "\n".join(lines))
 
 
 def saved_settings(config: TrainConfig) -> Mapping[str, Any]:
@@ -44,6 +65,7 @@ COMMAND = Command(
         "",
         "dataset=logs.hdf5 env=HalfCheetah-v5 privacy.epsilon=8",
         "dataset=logs.csv action_low=-1 action_high=1 privacy.epsilon=3",
+        "plan=true env=Hopper-v5 privacy.units=5000 privacy.epsilon=3",
         "from=runs/1 policy.anchor=5",
     ),
     saved_settings=saved_settings,

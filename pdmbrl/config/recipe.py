@@ -12,7 +12,9 @@ class NetworkRecipe:
     rounds: int
     sampling_rate: float
     batch_size: int
-    learning_rate: float = 1e-2
+    learning_rate: float | None = None
+    """None leaves it to the optimiser: see `rate`."""
+    natural_rate: float = 0.1
     weight_decay: float = 0.0
     members: int = 1
     snapshots: int = 1
@@ -29,22 +31,13 @@ class NetworkRecipe:
     draws: int = 0
     huber_width: float = 1.0
     """The error, in spreads of a target, past which the dynamics' Huber loss is linear."""
-    unit_share: float = 0.0
-    """The part of a unit's mean error that the dynamics are not asked to explain, where episodes are long."""
     curvature: str = "gaussian"
     """The made-up inputs on which natural steps find their coordinates: "gaussian" or "rollouts"."""
 
-
-@dataclass(frozen=True)
-class PretrainingRecipe:
-    """Plain Adam on public steps, before the dynamics see a record."""
-
-    updates: int
-    simulator_steps: int
-    batch_size: int = 256
-    learning_rate: float = 4e-3
-    explorations: int = 0
-    """On random logs, times that a policy is learned in the model so far, and then drives the simulator."""
+    @property
+    def rate(self) -> float:
+        """The server's learning rate. A rate suits only its own optimiser, so each has one."""
+        return self.learning_rate or {"natural": self.natural_rate, "adam": 0.02, "sgd": 1.0}[self.optimiser]
 
 
 @dataclass(frozen=True)
@@ -106,52 +99,13 @@ class PolicyRecipe:
 
 
 @dataclass(frozen=True)
-class ColumnsRecipe:
-    """Shares of the budget for what is learned of the columns, by counting and not by a network."""
+class PretrainingRecipe:
+    """Plain Adam on public steps, before the dynamics see a record."""
 
-    kinds_share: float = 0.0
-    constants_share: float = 0.0
-    spreads_share: float = 0.0
-    values_share: float = 0.0
-    codes_share: float = 0.0
-    cells_share: float = 0.0
-    effects_share: float = 0.0
-    effect_tables: int = 0
-
-
-@dataclass(frozen=True)
-class SteadyingRecipe:
-    """For `world.steadying`. Its networks take rounds from the dynamics, and so their share and sampling."""
-
-    risk: NetworkRecipe
-    slope: NetworkRecipe
-    votes_share: float
-
-
-@dataclass(frozen=True)
-class SelectingRecipe:
-    """For `world.selecting`. The prior takes further rounds from the dynamics, as in `SteadyingRecipe`."""
-
-    prior: NetworkRecipe
-    votes_share: float
-
-
-@dataclass(frozen=True)
-class WorldRecipe:
-    """The parts of a private world model. A share is a relative part of the budget, in 1/sigma^2."""
-
-    statistics_share: float
-    whitening_share: float
-    model: NetworkRecipe | None
-    prior: NetworkRecipe | None
-    start: NetworkRecipe | None = None
-    termination: NetworkRecipe | None = None
-    horizon: int | None = None
-    trust_share: float = 0.0
-    pretraining: PretrainingRecipe | None = None
-    ending: NetworkRecipe | None = None
-    columns: ColumnsRecipe = ColumnsRecipe()
-    samples: bool = False
-    """Whether the model draws what is truly uncertain, and its batches follow the episodes' length."""
-    steadying: SteadyingRecipe | None = None
-    selecting: SelectingRecipe | None = None
+    updates: int
+    simulator_steps: int
+    batch_size: int = 256
+    learning_rate: float = 4e-3
+    explorations: int = 0
+    """On random logs, times that a policy is learned in the model so far, and then drives the simulator."""
+    explorer: PolicyRecipe | None = None

@@ -64,6 +64,8 @@ class TrainPrivacyConfig(PrivacyConfig):
     """The most that the run may spend. inf turns the noise off."""
     noise_multiplier: Positive | None = None
     """method=primorl only: the dynamics' z, in place of epsilon, which then follows from it."""
+    units: Annotated[Whole, between(1, limits.MAX_PLANNED_UNITS)] | None = None
+    """With plan=true: the number of units to plan for, in place of the data's own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,13 +83,13 @@ class NetworkConfig(Checked):
     batch_size: BatchSize | None = None
     """Steps drawn from a sampled unit for its gradient; with local epochs, the local batch size."""
     local_epochs: Annotated[Whole, between(0, limits.MAX_LOCAL_EPOCHS)] | None = None
-    """Epochs of local SGD for a sampled unit. 0 takes one gradient."""
+    """Epochs of local SGD for a sampled unit, which need the optimiser adam or sgd. 0 takes one gradient."""
     local_learning_rate: Positive | None = None
     """The rate of local SGD."""
     optimiser: Literal["natural", "adam", "sgd"] | None = None
     """The server's optimiser. natural clips, noises and steps in whitened coordinates."""
     learning_rate: Positive | None = None
-    """The server's learning rate."""
+    """The server's learning rate. Left out, 0.02 for adam, 1 for sgd, and the plan's own for natural."""
     decay: bool | None = None
     """Whether that rate falls linearly to zero."""
     weight_decay: NotNegative | None = None
@@ -263,6 +265,8 @@ class TrainConfig(SchemaKeys):
     """With `estimate`: each unit's chance of being set aside."""
     return_range: Range | None = None
     """Public bounds on any episode's return, such as [0,500]. An estimate then misses no rare outcome."""
+    plan: bool = False
+    """Print what the run would do, with the reasons. It spends nothing, and writes nothing."""
     resume: bool = False
     """Continue the run in `out`, with its saved settings."""
     columns: Columns | None = None
@@ -282,8 +286,7 @@ class TrainConfig(SchemaKeys):
     precision: Precision = "auto"
     """Of matrix products. auto takes bfloat16 where the hardware has it."""
     task_size: Literal["auto", "small", "large"] = "auto"
-    """Which recipe to use. small learns a policy from scratch by SAC, and large learns a correction to the
-    cloned behaviour. auto is small up to 10 observation and action values together."""
+    """Which recipe primorl, mopo and mobile use. auto is small up to 10 observation and action values."""
     privacy: TrainPrivacyConfig = TrainPrivacyConfig()
     model: ModelConfig = ModelConfig()
     prior: PriorConfig = PriorConfig()

@@ -73,8 +73,8 @@ def _conflicts(config: TrainConfig) -> Iterator[tuple[bool, str]]:
         public.updates is not None and not public.is_given,
         "public.updates needs something to pre-train on. Add public.env or public.dataset.",
     )
-    for name, network in (("model", config.model), ("prior", config.prior)):
-        yield (
-            network.optimiser == "natural" and bool(network.local_epochs),
-            f"{name}.optimiser=natural takes one gradient from each unit. Leave out {name}.local_epochs.",
-        )
+    yield (
+        config.plan or privacy.units is not None,
+        "privacy.units and plan=true only show the plan of a training run, since a run counts its own units. "
+        "Use them together in `pdmbrl train plan=true`, or leave them out.",
+    )

@@ -1,24 +1,33 @@
-"""Private behaviour cloning: the prior alone, on the whole budget."""
+"""Private behaviour cloning: the default method's clone alone, on the whole budget."""
 
-from pdmbrl.config.recipe import WorldRecipe
-from pdmbrl.methods import shared
+from pdmbrl.methods import formulas, private, shared
+from pdmbrl.methods.facts import NoisedCount, TaskFacts
 from pdmbrl.methods.method import Method
-from pdmbrl.methods.problem import Cohort, Problem
+from pdmbrl.stages.behaviour import Behaviour
+from pdmbrl.stages.lengths import Lengths
+from pdmbrl.stages.return_quantile import ReturnQuantile
+from pdmbrl.stages.scales import Scales
+from pdmbrl.stages.stage import Stage
+from pdmbrl.stages.whitening import Whitening
 
 
-class Cloning(Method):
-    name = "bc"
-    learns_dynamics = False
-    takes = ("prior.*", "privacy.epsilon")
-    ignores = ("public.*", "model.*", "start.*", "policy.*", "policy.anchor", "task_size", "reward_formula")
-
-    def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
-        return WorldRecipe(
-            statistics_share=shared.statistics_share(problem, cohort),
-            whitening_share=shared.WHITENING_SHARE,
-            model=None,
-            prior=shared.grown_clone(problem, cohort, shared.NETWORKS_SHARE),
-        )
+def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
+    return [
+        shared.columns(task, with_dynamics=False),
+        Lengths(task.horizon, length_share=0.02),
+        Scales(share=formulas.scales_share(task, count), with_targets=task.has_reward),
+        shared.category_codes(task, with_dynamics=False),
+        Whitening(share=0.04, with_actions=False),
+        ReturnQuantile(keep=1.0, share=0.01),
+        Behaviour(private.clone(task, count, share=0.93)),
+    ]
 
 
-METHOD = Cloning()
+METHOD = Method(
+    name="bc",
+    stages=stages,
+    policy=None,
+    reasons=shared.REASONS | private.CLONE_REASONS,
+    takes=("prior.*", "privacy.epsilon"),
+    ignores=("public.*", "model.*", "start.*", "policy.*", "policy.anchor", "task_size", "reward_formula"),
+)

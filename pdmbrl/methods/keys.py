@@ -1,30 +1,37 @@
-"""Keys that were set, but that a run would not use. None of them passes in silence."""
+"""The keys that a user has set. None that would have no effect passes in silence."""
 
 from collections.abc import Callable, Collection
-from typing import get_args
+from typing import Any, get_args
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe
+from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.train import MethodName, TrainConfig
 from pdmbrl.methods import method_named
 from pdmbrl.methods.method import Method
-from pdmbrl.methods.recipes import chosen
+from pdmbrl.methods.plan import Overrides
 
 # Rollouts, penalties and the schedule are the same for every learner.
 KEYS_OF_EVERY_LEARNER = (
     *("algorithm", "updates", "discount", "penalty", "penalty_weight", "penalty_units", "anchor", "reach"),
     *("halt", "ceiling", "model_noise", "sampling", "rollout_length", "rollouts", "rollout_steps"),
 )
+KEYS_OF_DENSE_DYNAMICS = ("model.hidden", "model.draws")
 # An anchor needs a behaviour prior, so "policy.*" does not cover it.
 _NAMED_ALONE = ("policy.anchor",)
 
 
+def overrides_for(method: Method, config: TrainConfig, own_dynamics: bool = False) -> Overrides:
+    """The values that are set in `config`, and that `method` takes."""
+    idle = KEYS_OF_DENSE_DYNAMICS if own_dynamics else ()
+    return {
+        key: value for key, value in _set(config).items() if _covers(method.takes, key) and key not in idle
+    }
+
+
 def optional_keys(config: TrainConfig) -> list[str]:
     """The keys that are set, among those that not every method uses."""
-    default = TrainConfig()
-    groups = ("model", "prior", "start", "policy", "public")
-    keys = [f"{group}.{key}" for group in groups for key in chosen(getattr(config, group))]
+    default, keys = TrainConfig(), list(_set(config))
     keys += [
         key
         for key in ("stage", "reward", "reward_formula", "task_size")
@@ -56,11 +63,6 @@ def check_learner(method: Method, algorithm: str | None) -> None:
         raise UserError(f"policy.algorithm={algorithm} works with {suited} only. Leave it out.")
 
 
-def warn_of_network_keys(group: str, keys: Collection[str], recipe: NetworkRecipe | None) -> None:
-    if recipe and not recipe.local_epochs and f"{group}.local_learning_rate" in keys:
-        warn_unused(f"A run without {group}.local_epochs", [f"{group}.local_learning_rate"])
-
-
 def warn_of_policy_keys(
     keys: Collection[str], recipe: PolicyRecipe, learner: str, own_keys: Collection[str] | None
 ) -> None:
@@ -78,6 +80,15 @@ def warn_of_policy_keys(
 def warn_unused(user: str, keys: Collection[str]) -> None:
     if keys:
         warn(f"{user} does not use {', '.join(keys)}, so that setting has no effect.")
+
+
+def _set(config: TrainConfig) -> dict[str, Any]:
+    return {
+        f"{group}.{name}": value
+        for group in ("model", "prior", "start", "policy", "public")
+        for name, value in vars(getattr(config, group)).items()
+        if value is not None
+    }
 
 
 def _covers(patterns: Collection[str], key: str) -> bool:

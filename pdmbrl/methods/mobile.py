@@ -3,20 +3,22 @@
 from dataclasses import replace
 
 from pdmbrl.config.recipe import PolicyRecipe
-from pdmbrl.methods.mopo import FASTER_SAC, Mopo
-from pdmbrl.methods.problem import Problem
-
-# A fall is set in motion a hundred steps before it happens, which the usual discount hardly sees.
-_FARSIGHTED_SAC = replace(FASTER_SAC, discount=0.997, rollout_length=300, rollout_steps=25, return_steps=6)
+from pdmbrl.methods import baselines, mopo
+from pdmbrl.methods.facts import TaskFacts
 
 
-class Mobile(Mopo):
-    name = "mobile"
+def policy(task: TaskFacts) -> PolicyRecipe:
+    if baselines.is_small(task) or not task.may_terminate:
+        return replace(mopo.policy(task), penalty="value", penalty_weight=0.5)
+    # A fall is set in motion a hundred steps before it happens, which the usual discount hardly sees.
+    return mopo.sac(task, rollouts=250, rollout_steps=25)(
+        updates=200_000,
+        hidden=(128, 128),
+        discount=0.997,
+        rollout_length=300,
+        return_steps=6,
+        penalty="value",
+    )
 
-    def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        may_fall = problem.may_terminate and not problem.is_small
-        recipe = _FARSIGHTED_SAC if may_fall else super().policy_recipe(problem, algorithm)
-        return replace(recipe, penalty="value", penalty_weight=0.5)
 
-
-METHOD = Mobile()
+METHOD = replace(mopo.METHOD, name="mobile", policy=policy)

@@ -1,156 +1,180 @@
-"""The default: a private ensemble and behaviour prior, and a policy that trusts them as far as measured."""
+"""The default method. It is one recipe for every log, whose sizes follow the task and the count."""
 
-from dataclasses import replace
+from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe
+from pdmbrl.methods import formulas, shared
+from pdmbrl.methods.facts import NoisedCount, TaskFacts
+from pdmbrl.methods.method import MODEL_BASED_KEYS, OWN_PARTS, Method
+from pdmbrl.stages.behaviour import Behaviour
+from pdmbrl.stages.dynamics import Dynamics
+from pdmbrl.stages.episode_totals import EpisodeTotals
+from pdmbrl.stages.error_correlation import ErrorCorrelation
+from pdmbrl.stages.lengths import Lengths
+from pdmbrl.stages.model_error import MeasuredError
+from pdmbrl.stages.return_quantile import ReturnQuantile
+from pdmbrl.stages.scales import Scales
+from pdmbrl.stages.stage import Stage
+from pdmbrl.stages.whitening import Whitening
 
-from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe, WorldRecipe
-from pdmbrl.methods import shared, trust
-from pdmbrl.methods.growth import USUAL_SIGNAL, grown, growth
-from pdmbrl.methods.method import Method
-from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
-
-_TRUST_SHARE = 0.02
-_USUAL_MODEL_SHARE, _USUAL_PRIOR_SHARE = 0.6, 0.31
-# There a small fault of the prior ends the episode.
-_PRIOR_SHARE_WHERE_IT_MAY_FALL = 0.6
-# Where steps may be random, only their means add up to the right drift.
-_WIDTH_FOR_CHANCE = 3.0
-# Real units differ in ways that no column shows, and their actions follow. Comparing a unit's steps with each
-# other keeps that from passing for an action's effect.
-_UNIT_SHARE = 0.85
-_PRIOR_SHARES = (0.1, 0.85)
-_SHORT_PRETRAINING, _LONG_PRETRAINING = PretrainingRecipe(12_000, 200_000), PretrainingRecipe(50_000, 400_000)
-_EXPLORATIONS = 3
-_MANY_ROWS = 512
-# Public steps are free, so they pay for a deep network, if there is budget enough to correct it.
-_PRETRAINED_HIDDEN, _SHARE_TO_CORRECT_IT = (128, 128, 128), 0.5
+CLONE_SHARE, DYNAMICS_SHARE = 0.25, 0.35
 
 
-class Private(Method):
-    name = "private"
-    measures_error = True
-    takes = (
-        *(*shared.MODEL_BASED_KEYS, *shared.OWN_PARTS),
-        *("prior.*", "public.*", "policy.anchor", "privacy.epsilon"),
-    )
-
-    def world_recipe(self, problem: Problem, cohort: Cohort) -> WorldRecipe:
-        if problem.is_discrete:
-            model, prior = _discrete_networks(problem, cohort, self.measures_effects(problem))
-        else:
-            model, prior = (_small_networks if problem.is_small else _large_networks)(problem, cohort)
-        pretraining = _LONG_PRETRAINING if len(model.hidden) > 2 else _SHORT_PRETRAINING
-        if _is_worth_exploring(problem):
-            pretraining = replace(pretraining, explorations=_EXPLORATIONS)
-        return WorldRecipe(
-            shared.statistics_share(problem, cohort),
-            shared.WHITENING_SHARE,
-            model,
-            prior,
-            trust_share=_TRUST_SHARE,
-            pretraining=pretraining if problem.has_public else None,
-        )
-
-    def policy_recipe(self, problem: Problem, algorithm: str | None) -> PolicyRecipe:
-        if algorithm != "sac" and trust.is_mostly_chance(problem):
-            return trust.ppo_from_scratch(problem)
-        is_unguided = problem.random_behaviour and not problem.is_explored
-        is_from_scratch = (problem.is_small or is_unguided) and not problem.is_discrete
-        is_ppo = (algorithm or ("sac" if is_from_scratch else "ppo")) == "ppo"
-        return trust.residual_ppo(problem) if is_ppo else trust.sac(problem)
-
-    def model_can_help(self, problem: Problem) -> bool:
-        return trust.model_can_help(problem)
-
-    def measures_effects(self, problem: Problem) -> bool:
-        # An environment of plain numbers is as good as always one of physics, which a network learns well.
-        may_be_chance = not problem.has_env or bool(problem.columns.categories)
-        return problem.is_discrete and may_be_chance and (problem.has_reward or problem.has_formula)
+def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
+    # Behaviours are told apart by their continuous actions, and ranked by their steps' rewards.
+    ranks_behaviours = task.has_reward and not (task.schema.outcome or task.schema.action_groups)
+    return [
+        shared.columns(task),
+        Lengths(task.horizon, length_share=0.02, endings_share=0.01 * task.learns_endings),
+        Scales(
+            share=formulas.scales_share(task, count),
+            with_targets=True,
+            spreads_share=0.015 * (task.has_reward and task.may_be_stochastic),
+        ),
+        shared.category_codes(task),
+        Whitening(share=0.04, with_actions=True),
+        ReturnQuantile(keep=1.0, share=0.01),
+        shared.start(task, count),
+        shared.ending(task, count),
+        Behaviour(clone(task, count, CLONE_SHARE), mixture_share=0.02 * ranks_behaviours),
+        Dynamics(
+            dynamics(task, count), task.may_be_stochastic, holds_out=True, pretraining=pretraining(task)
+        ),
+        MeasuredError(share=0.02),
+        ErrorCorrelation(share=0.01) if task.may_be_stochastic else None,
+        EpisodeTotals(share=0.01) if task.learns_endings else None,
+    ]
 
 
-def _is_worth_exploring(problem: Problem) -> bool:
-    """Noise on the prior's actions covers a small task already."""
-    is_rewarded = problem.has_reward or problem.has_formula
-    return problem.can_explore and is_rewarded and not (problem.is_small or problem.is_discrete)
-
-
-def smallest_networks(cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
-    model = NetworkRecipe(
-        # The policy comes from the model alone.
-        share=0.8,
-        # Noise grows with the number of weights, and members share the clip norm: three can just disagree.
-        hidden=(32, 32),
-        members=3,
-        rounds=600,
-        sampling_rate=cohort.sampling_rate(150),
-        batch_size=128,
+def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
+    growth = formulas.growth(count, share)
+    # A clone must act, so it keeps its usual size under a weak signal.
+    hidden = (formulas.width(64, task.step_inputs, max(growth, 1.0)),) * 2
+    rounds, units = formulas.rounds(500, growth), formulas.units_per_round(150, growth)
+    return NetworkRecipe(
+        share=share,
+        hidden=hidden,
+        rounds=rounds,
+        sampling_rate=count.sampling_rate(units),
+        # A unit's gradient is scaled to the clip norm, so more rows make it truer at no cost in epsilon.
+        batch_size=formulas.rows(512, (task.state_inputs, *hidden, task.schema.choice_dim), rounds * units),
         optimiser="natural",
-        learning_rate=0.1,
+        natural_rate=formulas.step_size(0.12, growth),
     )
-    # The prior only has to show roughly where the data lies.
-    prior = replace(model, share=0.03, members=1, rounds=100, batch_size=32, learning_rate=0.05)
-    return model, prior
 
 
-def _small_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
-    model, prior = smallest_networks(cohort)
-    if problem.has_public:
-        model = replace(model, learning_rate=0.05)
-    if not problem.has_env:
-        model = replace(model, huber_width=_WIDTH_FOR_CHANCE, unit_share=_UNIT_SHARE)
-    factor = max(1.0, growth(cohort, model.share, _USUAL_MODEL_SHARE))
-    return grown(model, cohort, 150, factor, problem.dynamics_sizes), prior
-
-
-def _discrete_networks(
-    problem: Problem, cohort: Cohort, measures_effects: bool
-) -> tuple[NetworkRecipe, NetworkRecipe]:
-    model, prior = _small_networks(problem, cohort) if not measures_effects else smallest_networks(cohort)
-    if measures_effects:
-        model = replace(
-            model,
-            share=0.3,
-            rounds=300,
-            huber_width=_WIDTH_FOR_CHANCE,
-            sampling_rate=cohort.sampling_rate(300),
-        )
-    if not problem.is_small:
-        model = replace(model, hidden=tuple(max(width, 64) for width in model.hidden))
-    # It says which actions the logs support, so it must be more than rough.
-    return model, replace(prior, share=0.1, rounds=200, sampling_rate=model.sampling_rate, batch_size=64)
-
-
-def _large_networks(problem: Problem, cohort: Cohort) -> tuple[NetworkRecipe, NetworkRecipe]:
-    # The policy starts from the prior and may fall back to it, so the prior's needs come first.
-    usual = _PRIOR_SHARE_WHERE_IT_MAY_FALL if problem.may_terminate else _USUAL_PRIOR_SHARE
-    needed = usual * USUAL_SIGNAL / cohort.signal_to_noise
-    prior_share = round(min(_PRIOR_SHARES[1], max(_PRIOR_SHARES[0], needed)), 2)
-    model = NetworkRecipe(
-        share=round(shared.NETWORKS_SHARE - _TRUST_SHARE - prior_share, 2),
-        hidden=(96, 96),
-        draws=4,
-        rounds=360,
-        sampling_rate=cohort.sampling_rate(80),
-        # The more of an episode's rows, the less of a unit's norm is the chance of their draw.
-        batch_size=_MANY_ROWS * (2 if (problem.horizon or USUAL_HORIZON) > _MANY_ROWS else 1),
-        optimiser="natural",
-        curvature="rollouts",
-        huber_width=0.12,
-        learning_rate=0.13,
-        weight_decay=0.02,
-    )
-    if problem.has_public:
+def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
+    growth = formulas.growth(count, DYNAMICS_SHARE)
+    hidden: tuple[int, ...] = (formulas.width(104, task.step_inputs, growth),) * 2
+    if task.has_public:  # Public steps pay for a deeper network, whatever the noise.
+        hidden = (formulas.width(128, task.step_inputs, max(growth, 1.0)),) * 3
+    rounds, units = formulas.rounds(400, growth), formulas.units_per_round(160, growth)
+    # Natural steps and draws need to know the network's layers.
+    is_dense = not task.own_dynamics
+    return NetworkRecipe(
+        share=DYNAMICS_SHARE,
+        hidden=hidden if is_dense else (),
+        members=1 if is_dense else 3,
+        draws=4 if is_dense else 0,
+        rounds=rounds,
+        sampling_rate=count.sampling_rate(units),
+        batch_size=formulas.rows(512, (task.step_inputs, *hidden, task.step_outputs), rounds * units),
+        optimiser="natural" if is_dense else "adam",
+        curvature="gaussian",
+        # Where steps may be random, only their means add up to the right drift.
+        huber_width=3.0 if task.may_be_stochastic else 0.3,
         # Small steps keep what pre-training has learned.
-        model = replace(model, learning_rate=0.06, weight_decay=0.0)
-    factor = growth(cohort, model.share, _USUAL_MODEL_SHARE)
-    least_hidden: tuple[int, ...] = ()
-    if problem.has_public and model.share >= _SHARE_TO_CORRECT_IT:
-        model, least_hidden = replace(model, learning_rate=0.04), _PRETRAINED_HIDDEN
-    # A pre-trained network knows much that no noise had to be outweighed for, so it does not shrink.
-    model = grown(model, cohort, 80, max(factor, problem.has_public), problem.dynamics_sizes, least_hidden)
-    if not problem.has_public:
-        # Larger rounds make a little more of the budget, and a small network has the time for them.
-        model = replace(model, sampling_rate=max(model.sampling_rate, cohort.sampling_rate(160)))
-    return model, shared.grown_clone(problem, cohort, prior_share)
+        natural_rate=formulas.step_size(0.05 if task.has_public else 0.12, growth),
+        weight_decay=0.0 if task.has_public else 0.02,
+    )
 
 
-METHOD = Private()
+def policy(task: TaskFacts) -> PolicyRecipe:
+    return PolicyRecipe(
+        algorithm="sac",
+        updates=formulas.scaled_by_inputs(10_000, 40_000, task),
+        hidden=(128, 128),
+        batch_size=64,
+        actor_learning_rate=1e-3,
+        critic_learning_rate=1e-3,
+        target_rate=0.01,
+        discount=0.99,
+        return_steps=3,
+        penalty="deviation",
+        penalty_units="relative",
+        penalty_weight=0.1,
+        anchor=0.1,
+        reach=2.0,
+        halt=8.0,
+        # Without noise the policy balances on the model's errors, and fails on the real thing.
+        model_noise=1.0,
+        rollout_length=100,
+        rollouts=formulas.rollouts(1024, 20, task),
+        rollout_steps=20,
+        buffer_size=formulas.buffer_size(200_000, task),
+    )
+
+
+def pretraining(task: TaskFacts) -> PretrainingRecipe | None:
+    if not task.has_public:
+        return None
+    # Bolder than the final policy will be, since the simulator corrects whatever fault it finds.
+    explorer = PolicyRecipe(
+        algorithm="ppo",
+        updates=3200,
+        hidden=(64, 64),
+        batch_size=2048,
+        actor_learning_rate=3e-3,
+        critic_learning_rate=3e-3,
+        discount=0.97,
+        penalty="deviation",
+        penalty_units="relative",
+        penalty_weight=0.05,
+        anchor=0.005,
+        exploration=0.3,
+        halt=5.0,
+        model_noise=0.3,
+        rollout_length=100,
+        rollouts=formulas.rollouts(1024, 32, task),
+        rollout_steps=32,
+        wandered_starts=0.5,
+    )
+    explores = task.can_explore and task.is_rewarded and not task.schema.action_groups
+    return PretrainingRecipe(
+        updates=formulas.scaled_by_inputs(12_000, 50_000, task),
+        simulator_steps=formulas.scaled_by_inputs(200_000, 400_000, task),
+        explorations=3 * explores,
+        explorer=explorer if explores else None,
+    )
+
+
+CLONE_REASONS = {
+    "prior.hidden": "Grows as inputs^0.4, and as g^0.3 where g is above 1.",
+    "prior.rounds": "Grows as g^0.5 where g is above 1.",
+    "prior.sampling_rate": "A usual number of units a round, which grows as g^0.6 where g is above 1.",
+    "prior.batch_size": "Fewer where the network would take over eight minutes.",
+    "prior.natural_rate": "Falls as g^0.25 where g is above 1.",
+}
+_OWN_DYNAMICS = "A network of your own takes neither natural steps nor draws, so it has several members."
+METHOD = Method(
+    name="private",
+    stages=stages,
+    policy=policy,
+    reasons={
+        **shared.REASONS,
+        **CLONE_REASONS,
+        **{name.replace("prior", "model"): reason for name, reason in CLONE_REASONS.items()},
+        **dict.fromkeys(("model.members", "model.draws", "model.optimiser"), _OWN_DYNAMICS),
+        "behaviour.mixture_share": "Only for continuous actions with a reward at each step.",
+        "model.hidden": "Grows as inputs^0.4 and as g^0.3. Pre-training adds a layer.",
+        "model.natural_rate": "Falls as g^0.25 where g is above 1. It is smaller after pre-training.",
+        "model.weight_decay": "None after pre-training, whose weights it would undo.",
+        "model.huber_width": "Wide where steps may be random, so that the model learns their means.",
+        "public": "Only with a public simulator or public logs.",
+        "public.updates": "Grows with the inputs, from 4 to 23.",
+        "public.steps": "Grows with the inputs, from 4 to 23.",
+        "public.explorations": "Only in a public simulator, for continuous actions and the model's reward.",
+        "public.explorer": "Only where there are explorations.",
+        "policy.updates": "Grows with the inputs, from 4 to 23.",
+    },
+    takes=(*MODEL_BASED_KEYS, *OWN_PARTS, "prior.*", "public.*", "policy.anchor", "privacy.epsilon"),
+    ignores=("task_size",),
+)

@@ -1,111 +1,81 @@
-"""Parts of a recipe that several methods use."""
+"""The stages that several presets have in common."""
 
-import math
-from dataclasses import replace
+from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.methods.facts import NoisedCount, TaskFacts
+from pdmbrl.stages.category_codes import CategoryCodes
+from pdmbrl.stages.columns import Columns
+from pdmbrl.stages.ending import Ending
+from pdmbrl.stages.start import Start
 
-from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, WorldRecipe
-from pdmbrl.methods.growth import grown, growth
-from pdmbrl.methods.problem import USUAL_HORIZON, Cohort, Problem
+REASONS = {
+    "stages": "A stage is left out where the task has no use for it, or the environment does its job.",
+    "columns.values_share": "Only where a category's values are not listed.",
+    "columns.constants_share": "Only without an environment.",
+    "columns.kinds_share": "Only where numbers may prove to be categories or clocks.",
+    "columns.finds_new_kinds": "Only without an environment, whose start states would have to fit them.",
+    "lengths.horizon": "The environment's or your own. Without either it is measured.",
+    "lengths.length_share": "Only where the horizon is measured.",
+    "lengths.endings_share": "Only where no rule says how episodes end.",
+    "scales.share": "25,000 (2 observations + 1) / signal^2, from 0.03 to 0.3.",
+    "scales.with_targets": "Wherever there are dynamics or rewards.",
+    "scales.spreads_share": "Only for rewards that no environment gives.",
+    "category_codes.share": "Larger for declared categories than for those that may be found.",
+    "start.sampling_rate": "300 units a round.",
+    "ending.sampling_rate": "400 units a round.",
+    "dynamics.stochastic": "Without an environment, or with categories, steps may be random.",
+    "policy.rollouts": "Fewer where a step is so wide that they would not fit in memory.",
+    "policy.buffer_size": "Smaller where a step is so wide that it would not fit in memory.",
+}
 
-WHITENING_SHARE = 0.04
-# What the scalers and the whitening leave, where there are units enough.
-NETWORKS_SHARE = 0.93
-MODEL_BASED_KEYS = ("model.*", "start.*", "policy.*", "stage", "reward", "reward_formula", "task_size")
-OWN_PARTS = ("dynamics", "learner", "reward_fn", "termination_fn")
-SHORT_HORIZON = 300
 
-
-def statistics_share(problem: Problem, cohort: Cohort) -> float:
-    """As much as makes the votes on scales stand clear of their noise, within limits."""
-    columns = 2 * problem.observation_dim + 1
-    needed = 25_000 * columns / cohort.signal_to_noise**2
-    return round(min(0.3, max(0.03, needed)), 2)
-
-
-def clone(cohort: Cohort, share: float) -> NetworkRecipe:
-    """A behaviour prior that is good enough to act."""
-    return NetworkRecipe(
-        share=share,
-        hidden=(64, 64),
-        rounds=500,
-        sampling_rate=cohort.sampling_rate(150),
-        # A unit's gradient is scaled to the clip norm, so more rows make it truer at no cost in epsilon.
-        batch_size=512,
-        optimiser="natural",
-        learning_rate=0.12,
+def columns(task: TaskFacts, with_dynamics: bool = True) -> Columns:
+    """Settles what the schema leaves open."""
+    return Columns(
+        values_share=0.08 * task.schema.selects_values,
+        constants_share=0.02 * (not task.has_env),
+        kinds_share=0.015 * (with_dynamics and _has_open_kinds(task)),
+        finds_new_kinds=with_dynamics and not task.has_env,
     )
 
 
-def grown_clone(problem: Problem, cohort: Cohort, share: float) -> NetworkRecipe:
-    """A `clone` that is larger where the signal allows."""
-    factor = max(1.0, growth(cohort, share, NETWORKS_SHARE))
-    return grown(
-        clone(cohort, share), cohort, 150, factor, (problem.columns.state_width, problem.columns.choice_dim)
-    )
+def category_codes(task: TaskFacts, with_dynamics: bool = True) -> CategoryCodes | None:
+    if task.schema.categories:
+        return CategoryCodes(share=0.08)
+    may_find_one = with_dynamics and not task.has_env and _has_open_kinds(task)
+    return CategoryCodes(share=0.005) if may_find_one else None
 
 
-def start_model(cohort: Cohort) -> NetworkRecipe:
+def start(task: TaskFacts, count: NoisedCount) -> Start | None:
     """A mixture over first states, where there is no environment to reset."""
-    return NetworkRecipe(
+    network = NetworkRecipe(
         share=0.08,
         hidden=(),
         rounds=300,
-        sampling_rate=cohort.sampling_rate(300),
+        sampling_rate=count.sampling_rate(300),
         # A unit has one first state for each of its episodes.
         batch_size=2,
         learning_rate=0.05,
     )
+    return None if task.has_env else Start(network)
 
 
-def ending_model(cohort: Cohort) -> NetworkRecipe:
+def ending(task: TaskFacts, count: NoisedCount) -> Ending | None:
     """Where no rule says when an episode ends, or where its end has an outcome."""
-    return NetworkRecipe(
+    network = NetworkRecipe(
         share=0.1,
         hidden=(32, 32),
         rounds=400,
-        sampling_rate=cohort.sampling_rate(400),
+        sampling_rate=count.sampling_rate(400),
         batch_size=32,
         learning_rate=0.02,
         # Scaling every update to one length would find the median episode's chances, and not the mean ones.
         normalise=False,
         clip_norm=2.0,
     )
+    return Ending(network) if task.learns_endings else None
 
 
-def with_first_episode_models(recipe: WorldRecipe, problem: Problem, cohort: Cohort) -> WorldRecipe:
-    """As the first edition of the recipes had them, for every method."""
-    start = replace(
-        start_model(cohort),
-        rounds=600,
-        sampling_rate=cohort.sampling_rate(500),
-        batch_size=4,
-        learning_rate=0.03,
-    )
-    termination = NetworkRecipe(0.1, (32, 32), 300, cohort.sampling_rate(250), 32, learning_rate=0.03)
-    return replace(
-        recipe,
-        start=None if problem.has_env else start,
-        termination=None if problem.knows_termination else termination,
-    )
-
-
-def sac_from_scratch(problem: Problem) -> PolicyRecipe:
-    horizon = problem.horizon or USUAL_HORIZON
-    # A long episode suggests short time steps, over which an action takes longer to show its worth.
-    is_short = horizon <= SHORT_HORIZON
-    return PolicyRecipe(
-        updates=10_000 if problem.is_small and is_short else 40_000,
-        # Smaller and quicker than the published SAC, to converge in so few updates.
-        hidden=(128, 128),
-        actor_learning_rate=1e-3,
-        critic_learning_rate=1e-3,
-        target_rate=0.01,
-        discount=0.99 if is_short else 0.995,
-        return_steps=min(8, max(3, horizon // 100)),
-        penalty_weight=0.5,
-        # Without noise the policy balances on the model's errors, and fails on the real thing.
-        model_noise=1.0,
-        # Learned start states are less sure than an environment's, so their rollouts are trusted less far.
-        halt=8.0 if problem.has_env else 5.0,
-        rollout_length=min(500, math.ceil(horizon * (0.5 if problem.has_env else 0.3))),
-    )
+def _has_open_kinds(task: TaskFacts) -> bool:
+    """With an environment, only a number with a period may prove to be something else: a clock."""
+    numbers = [column for column in task.schema.observations if not column.is_category]
+    return any(column.period or not task.has_env for column in numbers)

@@ -23,3 +23,16 @@ def with_original_reading(config: Config, start: Start | None) -> Config:
     if not reads_leniently(start):
         return config
     return replace(config, columns={**(config.columns or {}), **EARLIER})
+
+
+def takes_episodes_whole(start: Start | None) -> bool:
+    """Release 5ea8177 looked neither for gaps in time nor for resets."""
+    return start is not None and start.is_early
+
+
+def with_original_episodes(config: TrainConfig, start: Start | None) -> TrainConfig:
+    """As `with_original_reading`, for the data of a training run."""
+    config = with_original_reading(config, start)
+    if not takes_episodes_whole(start):
+        return config
+    return replace(config, columns={"interval": "none"} | (config.columns or {}))

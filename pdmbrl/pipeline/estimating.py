@@ -21,13 +21,12 @@ from pdmbrl.migrations.estimates import is_earlier_plan, noise_multipliers, toda
 from pdmbrl.models.judgement import ESTIMATE_FILE, Basis, Judgement, StatedEstimate, surest_gain
 from pdmbrl.models.loading import STATEMENT_FILE, read_guarantee
 from pdmbrl.nets.modules import ModuleFactory
+from pdmbrl.pipeline.budgeting import plan_budget, warn_if_drowned
 from pdmbrl.pipeline.estimate_data import EstimateData
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
-from pdmbrl.pipeline.planning import plan_budget
 from pdmbrl.pipeline.recognition import ledger_of
-from pdmbrl.pipeline.world_stage import warn_if_drowned
 from pdmbrl.pipeline.yardsticks import renamed_roles, yardstick_for
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from pdmbrl.common.compute import Compute
-from pdmbrl.methods.problem import Problem
-from pdmbrl.methods.trust import exploring_ppo
+from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.policy.learners import learner_named
@@ -14,11 +13,11 @@ from pdmbrl.runs.journal import Journal
 
 
 def learn_explorer(
-    problem: Problem, compute: Compute, formula: str | None, release: Release, journal: Journal, seed: int
+    compute: Compute, formula: str | None, release: Release, recipe: PolicyRecipe, journal: Journal, seed: int
 ) -> Policy:
     """In dynamics that have seen public steps alone."""
     world = release.simulator.with_formula(formula)
     release = shun_undefined_steps(replace(release, simulator=world), seed)
-    recipe = exploring_ppo(replace(problem, horizon=world.horizon))
+    recipe = replace(recipe, rollout_length=min(recipe.rollout_length, world.horizon))
     learner, reward = learner_named(recipe.algorithm), reward_scale(release, seed)
     return train_policy(release, learner, recipe, reward, compute, seed, journal, is_watched=False)

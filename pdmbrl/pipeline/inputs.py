@@ -14,14 +14,14 @@ from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.methods import method_named
+from pdmbrl.migrations.readings import takes_episodes_whole, with_original_episodes
 from pdmbrl.migrations.spellings import earlier_schema
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
-from pdmbrl.pipeline.problems import task_for
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.resets import without_resets
-from pdmbrl.pipeline.resuming import saved_start
-from pdmbrl.pipeline.structures import fitted_to
+from pdmbrl.pipeline.structures import fitted_to, task_for
+from pdmbrl.runs.lifecycle import Start
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
@@ -56,28 +56,29 @@ def content_digest(data: Trajectories) -> str:
 
 
 def load_dataset(
-    config: TrainConfig, given: DataSource | None = None, env: Task | None = None, edition: int | None = None
+    config: TrainConfig, given: DataSource | None = None, env: Task | None = None, start: Start | None = None
 ) -> Dataset:
     """`given` and `env` are the data and the environment that a Python caller passed.
 
-    A run of the first `edition` goes on with the data as it read it, with no gaps in time or resets.
+    A run that had that `start` goes on with the data as it read it.
     """
-    if edition == 1:
-        config = replace(config, columns={"interval": "none"} | (config.columns or {}))
+    config = with_original_episodes(config, start)
     # Only a stock environment's time limit can be looked up by its id.
     env_id = None if env is None else env.env_id if env.registered and not env.settings else "none"
-    if given is not None and (named := env or _named_task(config.env)):
+    if given is not None and (named := env or named_task(config.env)):
         given = with_tuples_in_parts(given, named.observations, named.actions, config.columns or {})
     data = read_data(config, given, env_id)
     # A run that is under way keeps its columns, even if their names fit no key of the environment.
-    by_place = config.resume and saved_start(config.out) is not None
+    by_place = start is not None
     task = fitted_to(env, data, by_place) if env else task_for(data, config.env, by_place)
     check_for_training(data, task, needs_transitions=method_named(config.method).learns_dynamics)
     if data.rewards is None and (config.prior.keep or 1) < 1:
         raise UserError(
             f"{data.source} has no rewards, so prior.keep cannot rank its episodes. Leave it out."
         )
-    data = _without_replaced_rewards(data if edition == 1 else without_resets(data, task), config)
+    data = _without_replaced_rewards(
+        data if takes_episodes_whole(start) else without_resets(data, task), config
+    )
     schema = declared_schema(config, data, task)
     if reads_as_earlier(config.columns):
         schema = earlier_schema(schema)
@@ -104,7 +105,7 @@ def load_dataset(
     return Dataset(Records(data), spaces, task)
 
 
-def _named_task(env_id: str | None) -> Task | None:
+def named_task(env_id: str | None) -> Task | None:
     return None if env_id is None or env_id.lower() == "none" else load_task(env_id)
 
 

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
-from pdmbrl.config.train import ModelConfig, PriorConfig, TrainConfig, TrainPrivacyConfig
+from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.memory import rereadable
 from pdmbrl.data.trajectories.summary import Summary, summarise
-from pdmbrl.methods import method_named
-from pdmbrl.methods.problem import Cohort
-from pdmbrl.methods.recipes import world_recipe
-from pdmbrl.methods.stage_lists import stages_of
 from pdmbrl.models.spaces import Spaces
+from pdmbrl.pipeline.budgeting import Noise, noise_of
 from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
-from pdmbrl.pipeline.problems import problem_of, task_for
+from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.planning import planned, task_facts
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.structures import task_for
 from pdmbrl.pipeline.suggestion import train_command, with_discrete_actions
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
@@ -25,17 +24,6 @@ from pdmbrl.stages.stage import requests_of
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task
-
-
-@dataclass(frozen=True)
-class Noise:
-    """One mechanism. `noise_on_mean` is the deviation added to a round's mean, over the bound on one unit."""
-
-    name: str
-    noise_multiplier: float
-    sampling_rate: float
-    rounds: int
-    noise_on_mean: float
 
 
 @dataclass(frozen=True)
@@ -79,7 +67,7 @@ def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection
     if config.reward_formula is not None:
         Formula(config.reward_formula, schema)
     summary = replace(summary, discrete_actions=summary.discrete_actions or bool(schema.action_groups))
-    noise = _noise(privacy, summary, task, schema, config.reward_formula is not None)
+    noise = _noise(privacy, summary, task, schema, config.reward_formula)
     warn_of_large_delta(privacy.delta, units := summary.owners or summary.episodes)
     command = train_command(config, trajectories, schema, task)
     return Inspection(summary, noise, schema, command, delta_for(privacy.delta, units))
@@ -96,7 +84,7 @@ def _task(data: Trajectories, named: str | None) -> Task | None:
 
 
 def _noise(
-    privacy: TrainPrivacyConfig, summary: Summary, task: Task | None, schema: Schema, has_formula: bool
+    privacy: TrainPrivacyConfig, summary: Summary, task: Task | None, schema: Schema, formula: str | None
 ) -> tuple[Noise, ...]:
     """The plans of `method=private`, were the noised count to come out exact."""
     count = summary.owners or summary.episodes
@@ -104,21 +92,7 @@ def _noise(
     spaces = Spaces(
         summary.observation_dim, bounds, bounds, summary.mean_return is not None, summary.env, columns=schema
     )
-    problem = replace(
-        problem_of(spaces, task.horizon if task else None, task is not None), has_formula=has_formula
-    )
+    config, own = TrainConfig(privacy=privacy, reward_formula=formula), OwnParts()
+    facts = task_facts(config, spaces, own, task is not None, task.horizon if task else None)
     budget = Budget(privacy.epsilon, delta_for(privacy.delta, count), "unit", privacy.accountant)
-    budget.release_count(count)
-    method, cohort = method_named(TrainConfig.method), Cohort(count, privacy.epsilon)
-    stages = stages_of(world_recipe(method, problem, cohort, ModelConfig(), PriorConfig()))
-    plans = budget.divide(requests_of(stages))
-    return tuple(
-        Noise(
-            name,
-            p.noise_multiplier,
-            p.sampling_rate,
-            p.rounds,
-            p.noise_multiplier / (p.sampling_rate * count),
-        )
-        for name, p in plans.items()
-    )
+    return noise_of(requests_of(planned(config, facts, own, count).stages), budget, count)

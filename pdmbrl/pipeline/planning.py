@@ -1,34 +1,88 @@
-"""A run's count and the division of its budget, made once and then kept in its checkpoint."""
+"""A training run's plan: made from its settings and its task's public facts, and then kept in its folder."""
 
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from pdmbrl.common.errors import begun_by_another_version
-from pdmbrl.privacy.budget import Budget, Request
-from pdmbrl.privacy.events import Event
+from pdmbrl.common.errors import as_user_error
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.methods import method_named
+from pdmbrl.methods.facts import NoisedCount, TaskFacts
+from pdmbrl.methods.keys import overrides_for
+from pdmbrl.methods.plan import Plan, plan
+from pdmbrl.migrations import plans as old_runs
+from pdmbrl.models.spaces import Spaces
+from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.policy.learners import built_in_name, is_built_in
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.lifecycle import Start
+from pdmbrl.runs.stored import cause_of
+from pdmbrl.stages.shared.pretraining import PublicSources
+from pdmbrl.stages.stage import requests_of, stage_from_json
+
+OWN_ALGORITHM = "own"
+_CHECKPOINT = "planned"
 
 
-def plan_budget(
-    budget: Budget,
-    units: int,
-    delta_for: Callable[[float], float],
-    requests_for: Callable[[float], Sequence[Request]],
-    folder: RunFolder | None,
-) -> float:
-    """Charge all of the run's mechanisms to `budget`. Returns the noised number of `units`.
+def task_facts(
+    config: TrainConfig,
+    spaces: Spaces,
+    own: OwnParts,
+    has_env: bool,
+    horizon: int | None,
+    public: PublicSources | None = None,
+) -> TaskFacts:
+    task, own_termination = spaces.task(), own.termination_fn is not None
+    is_judged_by_model = not (config.reward or own.reward_fn or own_termination)
+    return TaskFacts(
+        spaces.schema,
+        has_reward=spaces.has_reward,
+        has_formula=config.reward_formula is not None,
+        has_env=has_env,
+        knows_termination=own_termination or (task is not None and task.terminated is not None),
+        may_terminate=own_termination or task is None or not task.never_terminates,
+        horizon=horizon,
+        task_size=config.task_size,
+        own_dynamics=own.dynamics is not None,
+        has_public=public is not None,
+        can_explore=public is not None and public.simulator is not None and is_judged_by_model,
+    )
 
-    That count needs no delta, so the budget's delta follows from it, as the requests do.
-    """
-    saved = folder.load_checkpoint("plan") if folder else None
-    count: float = saved[1]["noised_count"] if saved else budget.release_count(units)
-    budget.delta, requests = delta_for(count), requests_for(count)
-    if saved and folder:
-        budget.charge(*map(Event.from_json, saved[1]["events"]))
-        if not set(budget.plans()) >= {request.name for request in requests}:
-            raise begun_by_another_version(folder.path)
-        return count
-    budget.divide(requests)
-    if folder:
-        events = [event.to_json() for event in budget.events]
-        folder.save_checkpoint("plan", {}, {"noised_count": count, "events": events})
-    return count
+
+def planned(config: TrainConfig, task: TaskFacts, own: OwnParts, units: float | None) -> Plan:
+    """For that many `units`, which are noised if the plan is to be run. None plans a policy alone."""
+    method, privacy = method_named(config.method), config.privacy
+    keys = {**overrides_for(method, config, task.own_dynamics)}
+    if own.learner is not None:
+        keys["policy.algorithm"] = built_in_name(own.learner) if is_built_in(own.learner) else OWN_ALGORITHM
+    count = None if units is None else NoisedCount(units, privacy.epsilon, privacy.noise_multiplier)
+    return plan(method, task, count, keys)
+
+
+def earlier_plan(config: TrainConfig, task: TaskFacts, own: OwnParts, start: Start | None) -> Plan | None:
+    """The one that a resumed run must follow, if it has got that far."""
+    if start is None:
+        return None
+    folder = RunFolder.open(str(config.out))
+    with as_user_error(
+        lambda error: (
+            f"The run in {folder.path} was planned by another version of pdmbrl, or is damaged "
+            f"({cause_of(error)}). Finish it with that version, or get a new copy."
+        )
+    ):
+        if saved := folder.load_checkpoint(_CHECKPOINT):
+            return Plan.from_json(saved[1])
+        if (budget := old_runs.budget_without_plan(start, folder)) is None:
+            return None
+        count, events = budget
+        todays, paid = planned(config, task, own, count), {event.name for event in events}
+        fitted = map(
+            stage_from_json, old_runs.fitted_stages(todays.to_json()["stages"], events, start, folder)
+        )
+        stages = tuple(stage for stage in fitted if all(each.name in paid for each in requests_of([stage])))
+    return replace(todays, stages=stages).because(old_runs.REASON, todays)
+
+
+def store_plan(folder: RunFolder, made: Plan) -> None:
+    """Unless the run has one."""
+    if not folder.has_checkpoint(_CHECKPOINT):
+        old_runs.forget_policy(folder)
+        folder.save_checkpoint(_CHECKPOINT, {}, made.to_json())

@@ -1,16 +1,18 @@
 """What a training run publishes once its world model is fitted, and in which order."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from pdmbrl.common.console import note
-from pdmbrl.migrations.improvements import stored_improvement
+from pdmbrl.config.train import TrainConfig
+from pdmbrl.methods.plan import Plan
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import WORLD_MODEL_FILE
-from pdmbrl.pipeline.own_parts import POLICY_PARTS, OwnParts
+from pdmbrl.pipeline.own_parts import POLICY_PARTS
 from pdmbrl.pipeline.policy_stage import PolicyStage
-from pdmbrl.pipeline.train_inputs import TrainInputs
+from pdmbrl.pipeline.published_settings import policy_settings
+from pdmbrl.pipeline.reuse import LearnedReward
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.curves import learning_curve_png
@@ -23,44 +25,20 @@ from pdmbrl.stages.shared.networks import NETWORK_MECHANISMS
 from pdmbrl.stages.shared.released import ReleasedWorld
 
 
-@dataclass(frozen=True)
-class _Basis:
-    """What the policy rests on, as the release states it. `policy` is set where none is left to learn."""
-
-    policy: Policy | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    findings: tuple[str, ...] = ()
-    falls_back: bool = False
-
-
 def release(
+    config: TrainConfig,
+    plan: Plan,
     released: ReleasedWorld,
     stage: PolicyStage | None,
-    inputs: TrainInputs,
-    own: OwnParts,
-    settings: dict[str, Any],
+    reward: LearnedReward | None,
     folder: RunFolder,
 ) -> tuple[Guarantee, str]:
-    """Publish the world model with the `settings`, then the policy. Returns what is stated of both."""
-    parts, reward, recipe = released.release, inputs.reward, None
+    """Publish the world model, and then the policy of the `stage`. Returns what is stated of both."""
+    parts = released.release
     guarantee = reward.joined_with(released) if reward else released.guarantee
-    settings = released.settings | settings | {"learned_reward": reward is not None, "policy": None}
-    basis = _Basis(_clone(parts) if parts.simulator.dynamics is None else None)
-    if stage:
-        world = parts.simulator.with_functions(own.reward_fn, own.termination_fn)
-        world = replace(world.with_formula(settings.get("reward_formula")), products=stage.compute.dtype)
-        parts = replace(parts, simulator=world).to(stage.compute.device)
-        is_explored = bool((settings.get("pretraining") or {}).get("explorations"))
-        has_new_formula = settings.get("reward_formula") != released.settings.get("reward_formula")
-        recipe = stage.recipe(parts, bool(reward or own.reward_fn or has_new_formula), is_explored)
-        basis = _Basis(settings={"policy": asdict(recipe)}) if recipe else _without_learning(parts)
-        guarantee = own.stated_in(guarantee, POLICY_PARTS)
-        if names := own.names(POLICY_PARTS):
-            settings["own_parts"] = settings.get("own_parts", {}) | names
-    settings |= {"falls_back_to_prior": basis.falls_back, **basis.settings}
-    if parts.behaviour.is_mixed:
-        settings |= {"clones_one_behaviour": True}
-    stated = statement(guarantee, *_findings(parts, basis, settings))
+    guarantee = stage.own.stated_in(guarantee, POLICY_PARTS) if stage else guarantee
+    settings = _settings(config, plan, released, stage)
+    stated = statement(guarantee, *_findings(parts, settings))
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
         return guarantee, stated
@@ -70,12 +48,9 @@ def release(
         folder, guarantee.to_json(), stated, {"config.json": settings, WORLD_MODEL_FILE: released.content}
     )
 
-    policy = basis.policy
-    if stage and recipe:
-        records = inputs.dataset.records if inputs.dataset and not stage.method.private else None
-        policy = stage.run(
-            parts, recipe, reward.model if reward else None, records, Journal(folder, "policy")
-        )
+    policy = _clone(parts) if plan.policy is None else None
+    if stage and plan.policy:
+        policy = stage.run(parts, plan.policy, Journal(folder, "policy"))
     _publish_curves(folder)
     if policy is not None:
         folder.publish_tensors(POLICY_FILE, policy.state_dict(), policy.description())
@@ -86,17 +61,34 @@ def _clone(parts: Release) -> Policy:
     return Policy(parts.simulator.observations, parts.simulator.actions, None, parts.behaviour.clone)
 
 
-def _without_learning(parts: Release) -> _Basis:
-    """Where the model cannot help: the clone, with what the logs themselves show to improve on it."""
-    improved = stored_improvement(parts)
-    return _Basis(improved) if improved else _Basis(_clone(parts), falls_back=True)
+def _settings(
+    config: TrainConfig, plan: Plan, released: ReleasedWorld, stage: PolicyStage | None
+) -> dict[str, Any]:
+    """For config.json."""
+    settings = released.settings | policy_settings(
+        plan if stage else replace(plan, policy=None), released.settings
+    )
+    settings |= {
+        "seed": config.seed,
+        "reuses_model": config.from_run is not None,
+        "learned_reward": config.reward is not None,
+        "falls_back_to_prior": False,
+    }
+    if plan.policy and (config.reward_formula or "reward_formula" in settings):
+        settings["reward_formula"] = config.reward_formula
+    if stage and (names := stage.own.names(POLICY_PARTS)):
+        settings["own_parts"] = settings.get("own_parts", {}) | names
+    if released.release.behaviour.is_mixed:
+        settings["clones_one_behaviour"] = True
+    return settings
 
 
-def _findings(parts: Release, basis: _Basis, settings: dict[str, Any]) -> list[str]:
-    findings = model_findings(parts, basis.falls_back) if "model_error" in parts.findings else []
+def _findings(parts: Release, settings: dict[str, Any]) -> list[str]:
+    findings = (
+        model_findings(parts, settings["falls_back_to_prior"]) if "model_error" in parts.findings else []
+    )
     if parts.behaviour.is_mixed:
         findings.append(mixture_finding())
-    findings += basis.findings
     if parts.simulator.spaces.columns:
         findings.append(columns_finding(parts.simulator.schema, settings.get("reward_formula")))
     return findings

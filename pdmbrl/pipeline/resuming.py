@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pdmbrl import methods
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import annotations_of, is_group
 from pdmbrl.config.train import TrainConfig
@@ -24,14 +23,6 @@ TRAINING = RunKind(
 def saved_start(out: str | Path | None) -> Start | None:
     """How the training run in `out` began, if there is one."""
     return read_start(TRAINING, out)
-
-
-def edition_of(start: Start | None) -> int:
-    """Of the recipes: today's for a new run, and for a resumed one those that it began with."""
-    edition: int = start.facts.get("edition", 1) if start else methods.EDITION
-    if edition > methods.EDITION:
-        raise UserError("This run was begun by a later version of pdmbrl. Finish it with that one.")
-    return edition
 
 
 def saved_config(out: str | Path, given: TrainConfig | None = None) -> TrainConfig:

@@ -8,7 +8,7 @@ from typing import get_args
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import MethodName, TrainConfig, TrainPrivacyConfig
-from pdmbrl.migrations.readings import with_original_reading
+from pdmbrl.methods import method_named
 from pdmbrl.models.loading import check_same_env, load_reward_model, provenance_problem
 from pdmbrl.models.named_env import without_module
 from pdmbrl.models.reward import RewardModel
@@ -53,7 +53,8 @@ def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = Fal
         raise UserError(f"{config.from_run} has its action bounds and horizon already. Leave them out.")
     if (env := source.world.env_id) and env != without_module(env):
         record_env(digest(source.content), env)  # So that the new run outlives the one that named it.
-    task_size = settings.get("task_size", "auto") if config.task_size == "auto" else config.task_size
+    is_inherited = config.task_size == "auto" and "task_size" in method_named(method).takes
+    task_size = settings.get("task_size", "auto") if is_inherited else config.task_size
     is_replaced = config.reward is not None or own_reward
     formula = config.reward_formula or (None if is_replaced else settings.get("reward_formula"))
     return replace(config, method=method, privacy=privacy, task_size=task_size, reward_formula=formula)
@@ -115,12 +116,10 @@ def fitted_dataset(run: str, name: str | None, env: str | None, own: OwnParts) -
             f"This method learns its policy from the data too, but {run} was not made with this PDMBRL_HOME, "
             "so the dataset that it names is not opened unasked. Give dataset= yourself."
         )
-    saved = with_original_reading(resuming.restored_config(start, run), start)
+    saved = resuming.restored_config(start, run)
     env = env if saved.env and ":" in saved.env else saved.env
     name = name or (saved.dataset if own.data is None else None)
-    dataset = load_dataset(
-        replace(saved, dataset=name, env=env), own.data, own.env, resuming.edition_of(start)
-    )
+    dataset = load_dataset(replace(saved, dataset=name, env=env), own.data, own.env, start)
     if dataset.digest() != start.digests.get("dataset"):
         raise UserError(
             f"{dataset.records.data.source} is not the data that the model of {run} was fitted to, which "

@@ -9,7 +9,7 @@ from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.tasks.matching import MismatchError, Side, order_of
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.structure import Part, Structure
-from pdmbrl.tasks.task import Task
+from pdmbrl.tasks.task import Task, load_task
 
 
 def fitted_to(task: Task, data: Trajectories, or_by_place: bool = False) -> Task:
@@ -78,3 +78,13 @@ def _sides(data: Trajectories) -> tuple[Side, Side]:
         Side(data.observation_dim, data.observation_names, data.observation_space),
         Side(data.action_dim, data.action_names, data.action_space),
     )
+
+
+def task_for(data: Trajectories, env_id: str | None, or_by_place: bool = False) -> Task | None:
+    """The environment `env_id`, or else the data's own. With that id come the data's settings."""
+    env_id = env_id or data.env_id
+    if env_id is None or env_id.lower() == "none":
+        return None
+    if env_id != data.env_id:
+        return fitted_to(load_task(env_id), data, or_by_place)
+    return fitted_to(load_task(env_id, data.env_settings, data.reference_returns), data, or_by_place)

@@ -5,16 +5,19 @@ from pathlib import Path
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.methods import EDITION, method_named
+from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_method_keys, optional_keys
-from pdmbrl.methods.shared import OWN_PARTS
+from pdmbrl.methods.method import OWN_PARTS
+from pdmbrl.migrations.readings import reads_leniently, with_original_reading
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline.inputs import Dataset, content_digest, load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.public_inputs import read_public
 from pdmbrl.pipeline.resets import check_final_observations
 from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
+from pdmbrl.pipeline.widths import check_widths
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.lifecycle import Start
 from pdmbrl.stages.shared.pretraining import PublicSources
 from pdmbrl.stages.shared.released import ReleasedWorld
 from pdmbrl.stages.shared.spellings import distinct, spellings_of
@@ -38,9 +41,9 @@ class TrainInputs:
 
     @classmethod
     def read(
-        cls, config: TrainConfig, own: OwnParts, world: ReleasedWorld | None, edition: int | None = None
+        cls, config: TrainConfig, own: OwnParts, world: ReleasedWorld | None, start: Start | None
     ) -> "TrainInputs":
-        dataset = _dataset(config, own, world, edition)
+        dataset = _dataset(config, own, world, start)
         spaces = world.world.spaces if world else dataset.spaces if dataset else None
         assert spaces is not None
         needs_rewards = config.stage == "policy" and method_named(config.method).learns_dynamics
@@ -59,13 +62,16 @@ class TrainInputs:
             digests["world model"] = digest(world.content)
         digests |= {"reward": reward.digest()} if reward else {}
         digests |= own.checked_digests(spaces, dataset.task if dataset else spaces.task())
-        if edition in (None, EDITION):  # A run that an earlier release began is paid for, and must go on.
+        if not reads_leniently(start):  # A run that an earlier release began is paid for, and must go on.
             own.check_reward(config.reward_formula, spaces, dataset.task if dataset else spaces.task())
             if world is None and dataset:
+                check_widths(dataset)
                 _check_against_records(config, own, dataset)
         if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
             _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.
-        public = read_public(config, dataset) if dataset and world is None else None
+        public = (
+            read_public(with_original_reading(config, start), dataset) if dataset and world is None else None
+        )
         if public and public.logs:
             digests["public.dataset"] = content_digest(public.logs)
         return cls(dataset, world, reward, public, spaces, digests)
@@ -78,8 +84,8 @@ def _check_against_records(config: TrainConfig, own: OwnParts, dataset: Dataset)
         check_final_observations(dataset.records.data, bool(formula and formula.looks_ahead), functions)
 
 
-def checked_keys(config: TrainConfig, own: OwnParts) -> list[str]:
-    """The optional keys and arguments that are set, once each is known to suit the method and the others."""
+def check_keys(config: TrainConfig, own: OwnParts) -> None:
+    """Refuse optional keys and arguments that suit neither the method nor each other."""
     keys = [*optional_keys(config), *(name for name in own.given() if name in OWN_PARTS)]
     check_method_keys(method_named(config.method), keys)
     if own.env is not None and config.env is not None:
@@ -91,7 +97,6 @@ def checked_keys(config: TrainConfig, own: OwnParts) -> list[str]:
         )
     if own.dynamics is not None and config.model.optimiser == "natural":
         raise UserError("model.optimiser=natural works with the built-in networks only. Use adam or sgd.")
-    return keys
 
 
 def world_at_hand(config: TrainConfig, own: OwnParts, resumes: bool) -> ReleasedWorld | None:
@@ -123,7 +128,7 @@ def _with_found_names(dataset: Dataset) -> Schema:
 
 
 def _dataset(
-    config: TrainConfig, own: OwnParts, world: ReleasedWorld | None, edition: int | None
+    config: TrainConfig, own: OwnParts, world: ReleasedWorld | None, start: Start | None
 ) -> Dataset | None:
     """The data, where a stage still needs it or a resumed run must check that it is unchanged."""
     private = method_named(config.method).private
@@ -132,4 +137,4 @@ def _dataset(
     path = Path(config.dataset or "")
     if world and private and path.is_absolute() and not path.exists():
         return None
-    return load_dataset(config, own.data, own.env, edition)
+    return load_dataset(config, own.data, own.env, start)

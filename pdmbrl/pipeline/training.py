@@ -4,30 +4,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pdmbrl.common.compute import choose_compute, exact_float32
+from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.cores import shared_cores
-from pdmbrl.config.ranges import refuse_extremes
+from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
-from pdmbrl.config.train_checks import check_settings
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
-from pdmbrl.methods.keys import check_learner
-from pdmbrl.migrations.deltas import with_original_delta
-from pdmbrl.migrations.readings import with_original_reading
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.aside import training_part, units_aside
 from pdmbrl.pipeline.estimating import EstimateResult, estimate_aside
 from pdmbrl.pipeline.inputs import Dataset
-from pdmbrl.pipeline.own_parts import OwnParts, ask_for_again
-from pdmbrl.pipeline.policy_stage import PolicyStage, chosen_learner
-from pdmbrl.pipeline.problems import problem_of
+from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.planning import store_plan
+from pdmbrl.pipeline.preparing import checked_inputs, checked_stages
 from pdmbrl.pipeline.recognition import trajectory_sheets
 from pdmbrl.pipeline.releasing import release
-from pdmbrl.pipeline.resuming import TRAINING, edition_of
-from pdmbrl.pipeline.reuse import digest, inherited
-from pdmbrl.pipeline.train_inputs import TrainInputs, checked_keys, world_at_hand
-from pdmbrl.pipeline.world_stage import WorldStage
+from pdmbrl.pipeline.resuming import TRAINING
+from pdmbrl.pipeline.reuse import digest
 from pdmbrl.policy.learner import Learner
 from pdmbrl.privacy.delta import delta_for
 from pdmbrl.privacy.guarantee import Guarantee
@@ -85,26 +79,14 @@ def train(
     Raises:
         UserError: For a mistake in the settings, the data or the objects, before any budget is spent.
     """
-    check_settings(config)
+    TrainConfig.require(config)
+    if config.plan:
+        raise UserError("plan=true trains nothing. From Python, call pdmbrl.plan_training(config).")
     if isinstance(env, str) and config.env in (None, env):
         config, env = replace(config, env=env), None
     own = OwnParts.of(data, env, reward_fn, termination_fn, dynamics, learner)
     run = Lifecycle(TRAINING, config.out, config.resume)
-    if run.start:
-        named = ["data"] if config.dataset is not None else []  # The same content in a file will do.
-        ask_for_again(config.out, run.start.facts.get("objects", ()), [*own.given(), *named])
-    else:
-        refuse_extremes(config)
-    source = world_at_hand(config, own, resumes=run.start is not None)
-    if config.from_run and source:
-        config = inherited(config, source, own.reward_fn is not None)
-    keys = checked_keys(config, own)
-    config = with_original_delta(config, run.start)
-    run.check_settings(config)
-    edition = edition_of(run.start)
-    inputs = TrainInputs.read(with_original_reading(config, run.start), own, source, edition)
-    # A run whose model is out can finish after its data is deleted.
-    run.check_inputs(inputs.digests, unneeded=["dataset", "public.dataset"] if source else [])
+    config, inputs = checked_inputs(config, own, run)
     sheets = (
         trajectory_sheets(inputs.dataset.records.data, config)
         if inputs.dataset and not config.from_run
@@ -113,16 +95,19 @@ def train(
     identity = _ledger_identity(sheets, run.start)
     whole, aside = inputs.dataset, units_aside(config, inputs.dataset, own, run.start)
     inputs = replace(inputs, dataset=training_part(inputs.dataset, aside)) if inputs.dataset else inputs
-    world_stage, policy_stage = _checked_stages(config, inputs, own, keys, edition)
+    steps = checked_stages(config, inputs, own, run.start)
+    plan, world_stage = steps.plan, steps.world
 
     facts = _sensitive_facts(config.method, inputs.dataset) | {"ledger": identity, "objects": own.given()}
     facts["in_memory"] = None if data is None else inputs.digests.get("dataset")
-    facts |= {"edition": edition, "aside": aside}
+    facts |= {"aside": aside}
     with run.opened() as folder, deferred_interrupts():
         label = f"{config.method} in {folder.path.resolve()}"
         ledger = Ledger(*identity["fingerprints"], sheets=sheets) if identity else None
-        if released := source:
+        if released := inputs.world:
             run.remember(folder, config, inputs.digests, facts)
+            if not folder.has(POLICY_FILE):
+                store_plan(folder, plan)
             if identity and ledger:
                 enter_finished(ledger, folder.run_id, label, released.guarantee, identity["partitions"])
         else:
@@ -132,40 +117,15 @@ def train(
             reservation = Entry.reservation(label, *budget, identity["partitions"])
             with charged(ledger, folder.run_id, reservation) as charge:
                 run.remember(folder, config, inputs.digests, facts)
-                released = world_stage.run(inputs.dataset, folder, charge)
+                plan, released = world_stage.run(inputs.dataset, folder, charge, steps.earlier)
         if ledger:
             enter_model(ledger, folder.run_id, digest(released.content))
-        settings: dict[str, Any] = {"seed": config.seed, "reuses_model": config.from_run is not None}
-        if released.world.dynamics and (config.reward_formula or "reward_formula" in released.settings):
-            settings["reward_formula"] = config.reward_formula
-        result = TrainResult(folder.path, *release(released, policy_stage, inputs, own, settings, folder))
+        result = TrainResult(
+            folder.path, *release(config, plan, released, steps.policy, inputs.reward, folder)
+        )
     if aside and folder.has(POLICY_FILE):
         return replace(result, estimate=estimate_aside(config, folder, own, whole))
     return result
-
-
-def _checked_stages(
-    config: TrainConfig, inputs: TrainInputs, own: OwnParts, keys: list[str], edition: int
-) -> tuple[WorldStage | None, PolicyStage | None]:
-    """The stages that are left to run."""
-    method, compute = method_named(config.method, edition), choose_compute(config.device, config.precision)
-    world_stage, policy_stage = None, None
-    if inputs.world is None:
-        assert inputs.dataset
-        world_stage = WorldStage.of(config, inputs.dataset, own, inputs.public, edition)
-        world_stage.check(keys, inputs.dataset)
-        problem = world_stage.problem
-    else:
-        world = inputs.world.world.with_functions(own.reward_fn, own.termination_fn)
-        world = world.with_formula(config.reward_formula if method.learns_dynamics else None)
-        has_env, own_termination = world.start is None, own.termination_fn is not None
-        problem = problem_of(world.spaces, world.horizon, has_env, own_termination, config.task_size)
-    settings, own_learner = chosen_learner(config.policy, own.learner)
-    check_learner(method, settings.algorithm)
-    if config.stage == "policy" and method.learns_dynamics:
-        policy_stage = PolicyStage(method, problem, settings, config.seed, compute, own_learner)
-        policy_stage.check(keys)
-    return world_stage, policy_stage
 
 
 def _ledger_identity(sheets: list[Sheet], start: Start | None) -> dict[str, Any] | None:

@@ -50,7 +50,6 @@ class _SavedStart(Stored):
     data: list[str] | None = None
     objects: list[str] = Field(default_factory=list)
     ledger: _LedgerIdentity | None = None
-    edition: Annotated[int, Field(ge=1)] = 1
     version: int = 1
 
 

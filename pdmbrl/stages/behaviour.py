@@ -28,12 +28,14 @@ class Behaviour(Stage):
     """For sorting the units among several behaviours, and cloning the best of those. See `shared.mixture`."""
 
     def requests(self) -> list[Request]:
-        return [network_request("prior", self.network), *mixture_requests(self.mixture_share)]
+        is_one_clone = self.network.keep < 1 or self.network.local_epochs
+        mixture = mixture_requests(0.0 if is_one_clone else self.mixture_share)
+        return [network_request("prior", self.network), *mixture]
 
     def fit(self, gate: Gate[Records], earlier: Parts) -> Part:
         world, records, data = earlier.release.simulator, gate.records, gate.records.data
         clone, keep = self._initial(earlier).to(world.device), None
-        if better := earlier.done.get("return_quantile"):
+        if (better := earlier.done.get("return_quantile")) and better.values:
             keep = np.repeat(records.returns >= better.values["least_return"], data.lengths)
 
         def decisions(rows: Indices) -> tuple[Tensor, Tensor]:

@@ -41,7 +41,7 @@ class Dynamics(Stage):
         if self.pretraining:
             explored = pretrain(release, given.public, self.pretraining, given.folder, given.seed)
         if explored is not None:
-            recipe = replace(recipe, learning_rate=_STEP_AFTER_EXPLORING * recipe.learning_rate)
+            recipe = replace(recipe, learning_rate=_STEP_AFTER_EXPLORING * recipe.rate)
         keep = records.teaching_rows & ~held_out_rows(records) if self.holds_out else records.teaching_rows
         objective = Objective(
             favouring_edges(records, keep),

@@ -21,9 +21,11 @@ class ReturnQuantile(Stage):
     share: float = 0.01
 
     def requests(self) -> list[Request]:
-        return [Request("return_quantile", self.share, rounds=12)]
+        return [Request("return_quantile", self.share, rounds=12)] if self.keep < 1 else []
 
     def fit(self, gate: Gate[Records], earlier: Parts) -> Part:
+        if self.keep == 1:
+            return Part()
         scale, records = float(earlier.release.simulator.targets.scale[-1]), gate.records
         values = np.arcsinh(records.returns / scale)
         least = quantile(values, records.episode_units, 1 - self.keep, RETURN_SPAN, gate, "return_quantile")

@@ -4,9 +4,9 @@ import json
 import math
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -135,13 +135,14 @@ class Stage(ABC):
         return Part()
 
     def to_json(self) -> dict[str, Any]:
-        return {"stage": self.name, **TypeAdapter(type(self)).dump_python(self, mode="json")}
+        return {"stage": self.name, **_adapter(type(self)).dump_python(self, mode="json")}
 
 
 def requests_of(stages: Iterable[Stage]) -> list[Request]:
     return [request for stage in stages for request in stage.requests() if request.share]
 
 
+@cache
 def stage_kinds() -> dict[str, type[Stage]]:
     """Each stage of this package, by its name."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
@@ -163,4 +164,7 @@ def stage_from_json(stated: Mapping[str, Any]) -> Stage:
     settings = {key: value for key, value in stated.items() if key != "stage"}
     if unknown := sorted(settings.keys() - {own.name for own in fields(kind)}):
         raise ValueError(f"the stage {kind.name} has no setting {unknown[0]!r}")
-    return TypeAdapter(kind).validate_python(settings)
+    return _adapter(kind).validate_python(settings)
+
+
+_adapter: Callable[[type[Stage]], TypeAdapter[Stage]] = cache(TypeAdapter)

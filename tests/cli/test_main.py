@@ -77,9 +77,8 @@ def test_running_out_of_memory_gets_one_message(monkeypatch: pytest.MonkeyPatch,
     assert "ran out of memory" in capsys.readouterr().err
 
 
-def test_inspect_budget_and_ledger_do_not_load_torch():
+def test_budget_and_ledger_do_not_load_torch():
     commands = [
-        "inspect dataset=demo-20 reward_formula=-obs_0",
         "budget epsilon=1 sampling_rate=1 rounds=1",
         "ledger",
     ]

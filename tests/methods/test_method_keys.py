@@ -1,4 +1,4 @@
-"""No key that was set passes in silence, and each method follows the task's stated size."""
+"""No key that was set passes in silence."""
 
 import json
 from dataclasses import fields
@@ -26,9 +26,9 @@ def settings(run):
             "policy.algorithm=ppo policy.temperature=1 policy.buffer_size=9",
             "policy.temperature, policy.buffer_size",
         ),
-        ("task_size=large policy.target_rate=0.5", "policy.target_rate"),
+        ("task_size=large", "task_size"),
         ("policy.exploration=0.5", "policy.exploration"),
-        ("policy.reach=0.5", "policy.reach"),
+        ("policy.anchor=0 policy.reach=0.5", "policy.reach"),
         ("model.local_learning_rate=0.5", "model.local_learning_rate"),
         ("method=bc", "model.hidden"),
         ("policy.temperature=1 policy.anchor=1 policy.reach=0.5", None),
@@ -49,11 +49,11 @@ def test_every_registered_method_is_found_under_its_name():
     assert [method_named(name).name for name in get_args(MethodName)] == list(get_args(MethodName))
 
 
-def test_task_size_chooses_the_recipe_and_a_reused_model_keeps_it(tmp_path):
-    small, large = (train_tiny(tmp_path / size, f"task_size={size}").out for size in ("auto", "large"))
+def test_task_size_chooses_a_baselines_recipe_and_a_reused_model_keeps_it(tmp_path):
+    keys = ("method=mopo", "dataset=demo-20", "model.rounds=5", "model.hidden=[8]", *TINY_POLICY)
+    small, large = (run_train(tmp_path / size, *keys, f"task_size={size}").out for size in ("auto", "large"))
     reused = run_train(tmp_path / "reused", f"from={large}", *TINY_POLICY, "policy.ceiling=inf").out
-    assert [settings(run)["policy"]["algorithm"] for run in (small, large, reused)] == ["sac", "ppo", "ppo"]
-    assert settings(small)["prior"]["share"] < 0.1 < 0.5 < settings(large)["prior"]["share"]
+    assert [settings(run)["policy"]["rollout_length"] for run in (small, large, reused)] == [5, 200, 200]
     assert settings(reused)["policy"]["ceiling"] is None
 
 

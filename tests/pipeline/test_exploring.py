@@ -10,19 +10,16 @@ import numpy as np
 import pytest
 
 import pdmbrl
-from pdmbrl.methods.trust import exploring_ppo
+from pdmbrl.methods import private
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.stages import dynamics
 from pdmbrl.stages.shared import pretraining
 from tests.rough_simulators import Cart
 from tests.tiny_runs import TINY_PRIOR, run_train
 
+PRETRAINING = private.pretraining
 CART = (
-    *(
-        "env=tests.rough_simulators:Cart-v0",
-        "public.env=tests.rough_simulators:WeakCart-v0",
-        "task_size=large",
-    ),
+    *("env=tests.rough_simulators:Cart-v0", "public.env=tests.rough_simulators:WeakCart-v0"),
     *("privacy.epsilon=8", "privacy.noise_seed=1", "model.hidden=[32,32]", "prior.hidden=[8]"),
     *("model.sampling_rate=1", "prior.sampling_rate=1", "model.batch_size=16", "prior.batch_size=16"),
 )
@@ -53,16 +50,18 @@ def logs(tmp_path_factory):
     return write_logs(tmp_path_factory.mktemp("cart") / "random.npz", -1)
 
 
-def shrink_explorers(monkeypatch, updates, rollouts):
-    sizes = {"updates": updates, "rollouts": rollouts, "batch_size": 2 * rollouts}
-    monkeypatch.setattr(
-        "pdmbrl.pipeline.exploring.exploring_ppo", lambda problem: replace(exploring_ppo(problem), **sizes)
-    )
+def shrink_explorers(monkeypatch, updates=64, rollouts=8, explorations=3):
+    def smaller(task):
+        recipe = PRETRAINING(task)
+        explorer = replace(recipe.explorer, updates=updates, rollouts=rollouts, batch_size=2 * rollouts)
+        return replace(recipe, explorer=explorer, explorations=explorations)
+
+    monkeypatch.setattr(private, "pretraining", smaller)
 
 
 @pytest.fixture(autouse=True)
 def tiny_explorers(monkeypatch):
-    shrink_explorers(monkeypatch, 64, 8)
+    shrink_explorers(monkeypatch)
 
 
 def released(run: Path, name: str) -> dict:
@@ -79,7 +78,7 @@ def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, l
 
     monkeypatch.setattr(pretraining, "simulate", watched)
     explored = run_train(tmp_path / "explored", logs, *CART, *LEARNING).out
-    monkeypatch.setattr("pdmbrl.methods.private._EXPLORATIONS", 0)
+    shrink_explorers(monkeypatch, explorations=0)
     plain = run_train(tmp_path / "plain", logs, *CART, *LEARNING).out
 
     # At full thrust the limit is reached after 18 steps, so a policy can earn 92% of this.
@@ -102,15 +101,6 @@ def test_explorers_follow_a_reward_formula(tmp_path, logs, monkeypatch):
     backwards = ("reward_formula=-next.obs_0", "prior.rounds=30", "public.steps=25600", "public.updates=2000")
     run_train(tmp_path / "run", logs, *CART, *BRIEF, *backwards)
     assert max(speeds[2:5]) < -0.5 * Cart.LIMIT
-
-
-def test_a_policy_for_another_reward_does_not_rely_on_the_explorers(tmp_path, logs):
-    model = run_train(tmp_path / "model", logs, *CART, *BRIEF, "model.rounds=30").out
-    brief = (f"from={model}", "policy.algorithm=ppo", "policy.updates=4", "policy.rollouts=8")
-    same = run_train(tmp_path / "same", *brief).out
-    other = run_train(tmp_path / "other", *brief, "reward_formula=-next.obs_0").out
-    weights = [released(run, "config.json")["policy"]["persistence_weight"] for run in (same, other)]
-    assert weights[0] == 0 < weights[1]
 
 
 @pytest.mark.parametrize("stopped_in", ["simulate", "fine-tuning"])
@@ -139,12 +129,12 @@ def test_logs_of_a_policy_are_not_explored_beyond(tmp_path, monkeypatch):
     )
     driven = write_logs(tmp_path / "driven.npz", 0.5)
     run = run_train(tmp_path / "run", driven, *CART, *BRIEF, "prior.rounds=30").out
-    assert released(run, "config.json")["pretraining"]["explorations"] == 0
+    assert "explored" not in released(run, "config.json")
 
 
 def test_the_least_pretraining_still_runs(tmp_path, logs):
     run = run_train(tmp_path / "run", logs, *CART, *BRIEF, "public.updates=1", "public.steps=1").out
-    assert released(run, "config.json")["pretraining"]["explorations"] == 3
+    assert released(run, "config.json")["explored"]
 
 
 @pytest.mark.parametrize(("explorations", "rate"), [(0, 0.05), (3, 0.01)])
@@ -156,6 +146,6 @@ def test_fine_tuning_takes_smaller_steps_after_explorers(tmp_path, logs, monkeyp
         return fit(trainer, *given)
 
     monkeypatch.setattr(FedAvg, "fit", watched)
-    monkeypatch.setattr("pdmbrl.methods.private._EXPLORATIONS", explorations)
+    shrink_explorers(monkeypatch, explorations=explorations)
     run_train(tmp_path / "run", logs, *CART, *BRIEF, "model.learning_rate=0.05")
     assert rates[-1] == pytest.approx(rate)

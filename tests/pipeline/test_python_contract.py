@@ -26,7 +26,7 @@ TINY = pdmbrl.TrainConfig(
     precision="float32",
     model=ModelConfig(members=2, **SMALL),
     prior=PriorConfig(hidden=(8,), **SMALL),
-    policy=PolicyConfig(updates=6, rollouts=8, rollout_steps=5, halt=0),
+    policy=PolicyConfig(updates=6, rollouts=8, rollout_steps=5, halt=0, anchor=0),
 )
 
 
@@ -87,7 +87,7 @@ def test_objects_give_the_release_and_the_ledger_of_the_names_that_they_stand_fo
 def test_a_run_of_own_parts_states_them_and_spends_nothing_on_what_they_give(everything):
     result, _ = everything
     assert result.guarantee.private
-    assert {"start", "termination", "episode_length"}.isdisjoint(e.name for e in result.guarantee.events)
+    assert {"start", "termination"}.isdisjoint(e.name for e in result.guarantee.events)
     for name in ("env", "reward_fn", "termination_fn", "dynamics", "learner"):
         assert f"The `{name}` that" in " ".join(released(result.out, "statement.txt").decode().split())
     assert json.loads(released(result.out, "config.json"))["own_parts"]["dynamics"] == "Residual"

@@ -12,6 +12,7 @@ from pdmbrl.pipeline.estimate_data import EstimateData
 from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.runs.lifecycle import Start
 
 CONFIG = pdmbrl.TrainConfig(env="CartPole-v1")
 
@@ -63,4 +64,4 @@ def test_an_estimate_leaves_it_out_too(logs, with_resets, tmp_path):
 
 
 def test_a_run_of_the_first_release_goes_on_with_the_data_as_it_read_it(with_resets):
-    assert load_dataset(CONFIG, with_resets, edition=1).records.data.has_next.all()
+    assert load_dataset(CONFIG, with_resets, start=Start({}, {})).records.data.has_next.all()

@@ -30,7 +30,7 @@ MISTAKES = {
     "model.hidden=[8,0]": "model.hidden must be",
     "model.members=0": "model.members must be",
     "model.clip_norm=inf": "model.clip_norm must be a finite number",
-    "model.optimiser=natural model.local_epochs=1": "Leave out model.local_epochs",
+    "model.optimiser=natural model.local_epochs=1": "model.local_epochs=0",
     "prior.keep=0": "prior.keep must be",
     "policy.discount=1": "policy.discount must be between",
     "policy.anchor=-1": "policy.anchor must be 0 or more",

@@ -148,7 +148,8 @@ def test_with_no_environment_the_models_estimate_is_near_the_true_return(tmp_pat
     data = walk(600)
     path = write_dataset(data, tmp_path / "logs.npz")
     settings = ("privacy.epsilon=8", "privacy.noise_seed=0", "model.rounds=150", "model.hidden=[16,16]")
-    run = train_tiny(tmp_path / "run", f"dataset={path}", *NO_ENV, *settings, "policy.updates=1").out
+    untrained = ("policy.updates=1", "policy.anchor=0")
+    run = train_tiny(tmp_path / "run", f"dataset={path}", *NO_ENV, *settings, *untrained).out
     policy, states = load_policy(run), data.observations[data.offsets[:-1]]
     returns = np.zeros(len(states))
     for _ in range(20):
@@ -195,7 +196,7 @@ PPO = "policy.algorithm=ppo policy.rollout_steps=4"
         "privacy.epsilon=1e6",
         "policy.updates=1 policy.batch_size=1 policy.rollouts=1 policy.rollout_steps=1 policy.buffer_size=1",
         "model.rounds=1 prior.rounds=1 model.batch_size=1 prior.batch_size=1 model.snapshots=3",
-        "model.local_epochs=2 model.batch_size=64 model.clipping=per_layer model.loss=likelihood",
+        "model.optimiser=adam model.local_epochs=2 model.clipping=per_layer model.loss=likelihood",
         "prior.keep=0.01 policy.anchor=1 policy.sampling=member policy.model_noise=1",
         "precision=float32 policy.return_steps=100 policy.rollout_length=1",
         f"{PPO} policy.anchor=0",

@@ -5,6 +5,7 @@ import pytest
 from numpy.typing import ArrayLike
 
 from pdmbrl.config.train import TrainConfig
+from pdmbrl.pipeline import planning
 from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.world_stage import WorldStage
@@ -43,7 +44,7 @@ def test_the_demos_scales_are_within_four_times_in_198_of_200_draws() -> None:
     budget = Budget(1.0, 1e-5, "trajectory")
     budget.release_count(data.episodes)
     stage = WorldStage.of(config, dataset, OwnParts())
-    plans = budget.divide(requests_of(stage.stages(stage.recipe(data.episodes))))
+    plans = budget.divide(requests_of(planning.planned(config, stage.task, OwnParts(), data.episodes).stages))
     close = 0
     for seed in range(200):
         count = gate_of(seed=seed).noised_count(budget.events[0], data.episodes)

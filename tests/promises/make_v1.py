@@ -31,7 +31,7 @@ import pyarrow.parquet
 import pdmbrl
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
-from tests.promises import cases, observing, recipe_grid
+from tests.promises import cases, observing
 from tests.promises.cases import words
 from tests.promises.observing import RECORDED, STORED, attempt, command
 from tests.text.conftest import WORDS, save_model
@@ -224,24 +224,6 @@ def signatures() -> dict[str, Any]:
     return {path: observing.parameters(path) for path in (*paths, *cases.DOCUMENTED_PATHS)}
 
 
-def recipes() -> dict[str, Any]:
-    """Each distinct part once, and for each point of the grid the numbers of its parts."""
-    numbers: dict[str, int] = {}
-
-    def number(part: Any) -> int:
-        return numbers.setdefault(json.dumps(part), len(numbers))
-
-    grid: dict[str, Any] = {}
-    for name in recipe_grid.CONFIGS:
-        for task in recipe_grid.TASKS:
-            spendings, appraisals = len(recipe_grid.COUNTS_AND_EPSILONS), len(recipe_grid.APPRAISALS)
-            worlds = [recipe_grid.recipe_at(name, task, index, 0) for index in range(spendings)]
-            policies = [recipe_grid.recipe_at(name, task, 0, index)["policy"] for index in range(appraisals)]
-            parts = {key: [number(world[key]) for world in worlds] for key in worlds[0] if key != "policy"}
-            grid[f"{name} {task}"] = parts | {"policy": [number(policy) for policy in policies]}
-    return {"parts": {str(index): json.loads(part) for part, index in numbers.items()}, "grid": grid}
-
-
 def laid_out(value: Any, depth: int, indent: str = "") -> str:
     """JSON with one line for each entry at `depth`."""
     if not depth or not isinstance(value, dict) or not value:
@@ -265,4 +247,3 @@ if __name__ == "__main__":
     record("stored", stored_meanings(), 3)
     record("command_line", command_line(), 3)
     record("signatures", signatures(), 2)
-    record("recipes", recipes(), 2)

@@ -5,7 +5,6 @@ import inspect
 import io
 import json
 import math
-import os
 import pkgutil
 import re
 import shutil
@@ -21,6 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pdmbrl
 from pdmbrl.cli.main import main
+from pdmbrl.runs.folder import RunFolder
 
 STORED = Path(__file__).with_name("v1")
 RECORDED = Path(__file__).with_name("recorded")
@@ -159,26 +159,31 @@ def logged_values(run: str | Path) -> set[tuple[str, int, float]]:
     return values
 
 
+def noised_values(run: str | Path) -> set[tuple[str, int, float]]:
+    """Those that cost epsilon. A policy is free, and may be learned again."""
+    return {value for value in logged_values(run) if not value[0].startswith("policy/")}
+
+
+def paid_events(run: str | Path) -> list[dict[str, Any]]:
+    """Of a training run, by its checkpoint."""
+    return RunFolder.open(run).load_checkpoint("plan")[1]["events"]
+
+
 def released_tensors(run: str | Path) -> dict[str, np.ndarray]:
     files = sorted(Path(run, "release").glob("*.safetensors"))
     return {f"{file.stem}/{name}": tensor for file in files for name, tensor in load_file(file).items()}
 
 
-def tensor_differences(run: str | Path, pinned_run: str | Path) -> list[str]:
-    """Beyond rounding, or with PDMBRL_EXACT_PINS=1 in any byte. That needs the processor that made v1/."""
-    found, pinned = released_tensors(run), released_tensors(pinned_run)
-    assert pinned
-    problems = [f"{name} is in one release only" for name in sorted(found.keys() ^ pinned.keys())]
-    exact = os.environ.get("PDMBRL_EXACT_PINS") == "1"
-    for name in sorted(found.keys() & pinned.keys()):
-        new, old = found[name], pinned[name]
+def tensor_differences(run: str | Path, other_run: str | Path) -> list[str]:
+    """Beyond rounding."""
+    found, other = released_tensors(run), released_tensors(other_run)
+    assert other
+    problems = [f"{name} is in one release only" for name in sorted(found.keys() ^ other.keys())]
+    for name in sorted(found.keys() & other.keys()):
+        new, old = found[name], other[name]
         if (new.shape, new.dtype) != (old.shape, old.dtype):
             problems.append(f"{name} is {new.dtype}{new.shape}, and was {old.dtype}{old.shape}")
-        elif not (
-            new.tobytes() == old.tobytes()
-            if exact
-            else np.allclose(new, old, rtol=TENSOR_TOLERANCE, atol=TENSOR_TOLERANCE)
-        ):
+        elif not np.allclose(new, old, rtol=TENSOR_TOLERANCE, atol=TENSOR_TOLERANCE):
             problems.append(f"{name} is off by {np.abs(new - old).max():.2g}")
     return problems
 

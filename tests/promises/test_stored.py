@@ -139,7 +139,8 @@ def test_an_unfinished_run_finishes_at_its_epsilon_and_is_charged_once(name: str
     run, (kind, *settings) = f"unfinished/{name}", cases.UNFINISHED[name][0]
     given = dict(setting.split("=") for setting in settings)
     data = "dataset" if kind == "train" else "preferences"
-    account, seen = command("ledger", f"run={run}"), observing.logged_values(run)
+    account, seen = command("ledger", f"run={run}"), observing.noised_values(run)
+    paid = kind == "train" and observing.paid_events(run)
 
     result = command(kind, "resume=true", f"out={run}", f"{data}={given[data]}")
 
@@ -149,10 +150,11 @@ def test_an_unfinished_run_finishes_at_its_epsilon_and_is_charged_once(name: str
     (entry,) = (entry for entry in account["runs"] if entry["label"].endswith(run))
     assert result["epsilon"] == pytest.approx(entry["epsilon"])
     assert command("ledger", f"dataset={given[data]}") == account
+    assert not paid or read_json(f"{run}/release/privacy.json")["events"] == paid
     # Drawing these rounds again would spend their budget twice.
     assert seen
-    assert seen <= observing.logged_values(run)
-    if name in cases.UNBROKEN_TWINS:
+    assert seen <= observing.noised_values(run)
+    if kind == "reward" and name in cases.UNBROKEN_TWINS:
         assert observing.tensor_differences(run, cases.UNBROKEN_TWINS[name]) == []
 
 

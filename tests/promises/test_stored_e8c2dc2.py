@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import pdmbrl
+from pdmbrl.runs.folder import RunFolder
 from tests.promises import cases_e8c2dc2 as cases
 from tests.promises import observing
 from tests.promises.observing import attempt, command, departures, read_json, recorded
@@ -71,16 +72,37 @@ def test_an_unfinished_run_finishes_and_is_charged_once(name):
     require_packages(name)
     run, (kind, *settings) = f"unfinished/{name}", cases.UNFINISHED[name][0]
     data = next(key for key in settings if key.startswith(("dataset=", "preferences=")))
-    account, seen = command("ledger", f"run={run}"), observing.logged_values(run)
+    account, seen = command("ledger", f"run={run}"), observing.noised_values(run)
+    paid = kind == "train" and observing.paid_events(run)
 
     result = command(kind, "resume=true", f"out={run}", data)
 
     (entry,) = (entry for entry in account["runs"] if entry["label"].endswith(run))
     assert (result["epsilon"], result["private"]) == (pytest.approx(entry["epsilon"]), True)
     assert command("ledger", f"run={run}")["epsilon"] == pytest.approx(account["epsilon"], rel=0.05)
+    assert not paid or read_json(f"{run}/release/privacy.json")["events"] == paid
     # Drawing these rounds again would spend their budget twice.
     assert seen
-    assert seen <= observing.logged_values(run)
+    assert seen <= observing.noised_values(run)
+
+
+def test_an_unfinished_run_keeps_sizes_that_no_key_gave():
+    folder = RunFolder.open("unfinished/visits")
+    start = folder.load_checkpoint("run")[1]
+    for group in ("model", "prior", "start"):
+        start["config"][group] = {}
+    folder.save_checkpoint("run", {}, start)
+    command("train", "resume=true", f"out={folder.path}", "dataset=data/visits.csv")
+    plan = read_json(folder.release / "config.json")["plan"]
+    expected = {
+        "model.hidden": [8],
+        "model.members": 2,
+        "model.draws": 0,
+        "model.rounds": 20,
+        "start.rounds": 5,
+    }
+    assert {name: plan[name]["value"] for name in expected} == expected
+    assert all("earlier release" in plan[name]["reason"] for name in expected)
 
 
 @pytest.mark.parametrize("name", cases.UNFINISHED_ESTIMATES)

@@ -56,7 +56,7 @@ def trainer(gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Part
         name,
         Clipping(recipe.clip_norm, recipe.clipping == "per_layer", recipe.normalise),
         LocalTraining(recipe.local_epochs, rows, recipe.local_learning_rate),
-        Server(recipe.optimiser, recipe.learning_rate, recipe.decay, recipe.weight_decay),
+        Server(recipe.optimiser, recipe.rate, recipe.decay, recipe.weight_decay),
         earlier.given.compute.dtype,
     )
 

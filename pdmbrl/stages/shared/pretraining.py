@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pdmbrl.common.console import track
 from pdmbrl.common.state import load_into, prefixed
-from pdmbrl.config.recipe import PretrainingRecipe
+from pdmbrl.config.recipe import PolicyRecipe, PretrainingRecipe
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
@@ -35,7 +35,7 @@ _KEPT_INPUTS, _TRIAL_STEPS = 16_384, 4096
 class PublicSources:
     simulator: Task | None = None
     logs: Trajectories | None = None
-    explore: Callable[[Release, Journal, int], Policy] | None = None
+    explore: Callable[[Release, PolicyRecipe, Journal, int], Policy] | None = None
     """Learns a policy to drive the simulator, from a seed, in the model as it stands."""
 
 
@@ -118,9 +118,9 @@ def _simulated(
     assert sources.simulator is not None
     world = release.simulator
     if phase:
-        assert sources.explore is not None
+        assert sources.explore and recipe.explorer
         drive = noised_policy(
-            world, sources.explore(release, Journal(folder, f"explorer_{phase}"), seed), seed
+            world, sources.explore(release, recipe.explorer, Journal(folder, f"explorer_{phase}"), seed), seed
         )
     else:
         drive = noised_prior(release, seed, holds_noise=bool(recipe.explorations))
