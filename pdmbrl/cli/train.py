@@ -37,6 +37,11 @@ def _show_plan(config: TrainConfig) -> Outcome:
     for name, entry in found.plan.items():
         value = json.dumps(entry["value"], separators=(",", ":")).replace('"', "")
         lines.append(printable(f"  {name:<{width}}  {value:<12}  {entry['reason']}"))
+    lines += [
+        "",
+        "Shares of the budget are relative. The signal is units times epsilon^0.85, and g is the signal of a",
+        "network's share, as a multiple of that of 1,000 units at epsilon = 8.",
+    ]
     lines += noise_table(f"Noise at delta = {found.delta}:", found.noise)
     if found.units and config.privacy.units is None:
         lines += ["", "This follows the exact count, and a run a noised one. Do not publish it."]

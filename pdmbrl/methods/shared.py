@@ -7,6 +7,7 @@ from pdmbrl.stages.columns import Columns
 from pdmbrl.stages.ending import Ending
 from pdmbrl.stages.start import Start
 
+_RATE = "Where there is none: 0.02 for adam, 1 for sgd, and natural_rate for natural steps."
 REASONS = {
     "stages": "A stage is left out where the task has no use for it, or the environment does its job.",
     "columns.values_share": "Only where a category's values are not listed.",
@@ -14,12 +15,14 @@ REASONS = {
     "columns.kinds_share": "Only where numbers may prove to be categories or clocks.",
     "columns.finds_new_kinds": "Only without an environment, whose start states would have to fit them.",
     "lengths.horizon": "The environment's or your own. Without either it is measured.",
-    "lengths.length_share": "Only where the horizon is measured.",
+    "lengths.length_share": "For the typical length of an episode. The baselines measure it only without a horizon.",
     "lengths.endings_share": "Only where no rule says how episodes end.",
     "scales.share": "25,000 (2 observations + 1) / signal^2, from 0.03 to 0.3.",
     "scales.with_targets": "Wherever there are dynamics or rewards.",
     "scales.spreads_share": "Only for rewards that no environment gives.",
     "category_codes.share": "Larger for declared categories than for those that may be found.",
+    "model.learning_rate": _RATE,
+    "prior.learning_rate": _RATE,
     "start.sampling_rate": "300 units a round.",
     "ending.sampling_rate": "400 units a round.",
     "dynamics.stochastic": "Without an environment, or with categories, steps may be random.",

@@ -96,13 +96,11 @@ def _cost(event: Event) -> float:
 
 
 def _sizes(part: Mapping[str, Any] | None, keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Nothing unless the survey is stored, since no network begins before that."""
-    if part is None:
-        return {}
+    """Before the survey is stored there is no `part`, and no network has begun."""
+    sizes = {"members": part["members"], "hidden": part["sizes"][1:-1]} if part else {}
     # Members that disagree of themselves took the place of draws.
-    is_one_network = part["members"] * (keys.get("snapshots") or 1) == 1
-    draws = {} if is_one_network else {"draws": keys.get("draws") or 0}
-    return {"members": part["members"], "hidden": part["sizes"][1:-1], **draws}
+    networks = (sizes.get("members") or keys.get("members") or 1) * (keys.get("snapshots") or 1)
+    return sizes if networks == 1 else sizes | {"draws": keys.get("draws") or 0}
 
 
 def _optimiser(network: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
-from pdmbrl.migrations.spellings import as_if_undeclared
+from pdmbrl.data.trajectories.stand_ins import as_if_undeclared
 
 _LANES = 2
 
