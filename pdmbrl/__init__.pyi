@@ -37,14 +37,14 @@ from pdmbrl.data.preferences.pairs import SegmentPairs as SegmentPairs
 from pdmbrl.data.preferences.pairs import TextPairs as TextPairs
 from pdmbrl.data.trajectories.dataset import Trajectories as Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories as load_trajectories
+from pdmbrl.models.batched import BatchedWorldModel as BatchedWorldModel
+from pdmbrl.models.batched import ModelStep as ModelStep
+from pdmbrl.models.batched import load_world_model as load_world_model
 from pdmbrl.models.gym_env import WorldModelEnv as WorldModelEnv
 from pdmbrl.models.judgement import Judgement as Judgement
 from pdmbrl.models.loading import load_policy as load_policy
 from pdmbrl.models.loading import load_reward_model as load_reward_model
 from pdmbrl.models.policy import Policy as Policy
-from pdmbrl.models.simulator import BatchedWorldModel as BatchedWorldModel
-from pdmbrl.models.simulator import ModelStep as ModelStep
-from pdmbrl.models.simulator import load_world_model as load_world_model
 from pdmbrl.pipeline.comparing import compare as compare
 from pdmbrl.pipeline.estimating import EstimateResult as EstimateResult
 from pdmbrl.pipeline.estimating import estimate as estimate

@@ -8,8 +8,8 @@ import numpy as np
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.models.arguments import whole_number
+from pdmbrl.models.batched import BatchedWorldModel
 from pdmbrl.models.env_spaces import Array, Observations
-from pdmbrl.models.simulator import BatchedWorldModel
 
 Seeds: TypeAlias = int | Sequence[int | None] | None
 Options: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None

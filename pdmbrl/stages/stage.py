@@ -81,8 +81,9 @@ class Parts:
 
     @property
     def published(self) -> dict[str, Part]:
-        """The schema is published with the spaces."""
-        return {name: part for name, part in self.done.items() if name != SCHEMA_PART}
+        """The schema is published with the spaces, and each whitening matrix with its network."""
+        parts = {name: part for name, part in self.done.items() if name != SCHEMA_PART}
+        return parts | ({"whitening": Part(values=self["whitening"].values)} if "whitening" in parts else {})
 
     @cached_property
     def release(self) -> Release:

@@ -90,13 +90,17 @@ def fail(error):
     return failing
 
 
-def test_no_checkpoint_of_a_noised_stage_can_be_deleted(job, tmp_path):
+def test_no_noise_is_drawn_again_for_a_deleted_checkpoint(job, tmp_path):
     job.run(whole := tmp_path / "whole")
     names = {path.stem for path in whole.glob("sensitive/*.checkpoint")} - {"run", "reward_run"}
     assert len(names) >= 3
     for number, lost in enumerate([*([name] for name in names), names]):
         out = shutil.copytree(whole, tmp_path / str(number))
         delete(out, "release/*", "tensorboard/*", *(f"sensitive/{name}.checkpoint*" for name in lost))
+        if "parts" in names and not {"plan", "parts"} & {*lost}:  # A finished stage needs only its part.
+            job.run(out, resume=True)
+            assert len({(run / "release" / job.product).read_bytes() for run in (out, whole)}) == 1
+            continue
         with pytest.raises(UserError, match=REFUSED):
             job.run(out, resume=True)
         assert not list(out.glob("release/*"))
