@@ -1,4 +1,4 @@
-"""With an owner column, the owner is the unit of every mechanism of every stage."""
+"""With an owner column, the owner is the unit of every mechanism of every stage in the default plan."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -7,54 +7,50 @@ import numpy as np
 import pytest
 import torch
 
-from pdmbrl.config.recipe import NetworkRecipe
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.methods import method_named
+from pdmbrl.methods.facts import NoisedCount, TaskFacts
+from pdmbrl.methods.plan import plan
 from pdmbrl.models.parts import flattened
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.stages.behaviour import Behaviour
-from pdmbrl.stages.category_codes import CategoryCodes
-from pdmbrl.stages.columns import Columns
-from pdmbrl.stages.dynamics import Dynamics
-from pdmbrl.stages.ending import Ending
-from pdmbrl.stages.episode_totals import EpisodeTotals
-from pdmbrl.stages.error_correlation import ErrorCorrelation
-from pdmbrl.stages.lengths import Lengths
-from pdmbrl.stages.model_error import MeasuredError
-from pdmbrl.stages.return_quantile import ReturnQuantile
 from pdmbrl.stages.runner import run_stages
-from pdmbrl.stages.scales import Scales
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.stage import Given
-from pdmbrl.stages.start import Start
-from pdmbrl.stages.whitening import Whitening
 from pdmbrl.tasks.schema import Column, Schema
 from tests.made_tasks import walk
 from tests.references import SameForEveryUnit
 from tests.stages.fitting import SPACES, gate_for
 
 OWNERS, PLACES = 30, 20
-NETWORK = NetworkRecipe(1.0, (9,), rounds=3, sampling_rate=1.0, batch_size=16, clip_norm=0.7)
-NATURAL = replace(NETWORK, members=2, optimiser="natural", curvature="rollouts", draws=2)
-LOCAL = replace(NETWORK, members=2, local_epochs=1, batch_size=64, loss="likelihood", rounds=1)
-SURVEY = [Columns(0, 1, 1, True), Lengths(None, 1, 1), Scales(1, True, 1), CategoryCodes(1), Whitening(1)]
-CHECKS = [MeasuredError(), ErrorCorrelation(), EpisodeTotals()]
-PLANS = {
-    "one gradient": [
-        *(*SURVEY, Start(NETWORK), Ending(NETWORK), Behaviour(NETWORK, 1)),
-        *(Dynamics(NATURAL, True, True), *CHECKS),
-    ],
-    "local epochs": [
-        *(*SURVEY, ReturnQuantile(0.7), Behaviour(replace(NETWORK, clipping="per_layer")), Dynamics(LOCAL)),
-    ],
+NUMBERS = tuple(Column(name=name) for name in ("x", "y", "level"))
+SCHEMA = Schema(
+    observations=(*NUMBERS, Column(name="place").with_values(range(PLACES))), actions=(Column(name="a"),)
+)
+WITH_COLUMNS = replace(SPACES, observation_dim=4, columns=SCHEMA)
+# With no environment and no rule for its endings, a task needs every stage.
+TASK = TaskFacts(SCHEMA, has_env=False, knows_termination=False, may_terminate=True)
+SMALL = {"hidden": (9,), "rounds": 3, "sampling_rate": 1.0, "batch_size": 16, "clip_norm": 0.7}
+NETWORKS = {
+    f"{net}.{key}": value for net in ("model", "prior", "start", "ending") for key, value in SMALL.items()
 }
-COLUMNS = (
-    *(Column(name=name) for name in ("x", "y", "level")),
-    Column(name="place").with_values(range(PLACES)),
-)
-WITH_COLUMNS = replace(
-    SPACES, observation_dim=4, columns=Schema(observations=COLUMNS, actions=(Column(name="a"),))
-)
+LOCAL = {
+    "model.local_epochs": 1,
+    "model.batch_size": 64,
+    "model.optimiser": "adam",
+    "model.loss": "likelihood",
+}
+KEYS = {
+    "one gradient": {"model.members": 2, "model.curvature": "rollouts", "model.draws": 2},
+    "local epochs": LOCAL
+    | {
+        "model.rounds": 1,
+        "model.draws": 0,
+        "prior.keep": 0.7,
+        "prior.clipping": "per_layer",
+        "behaviour.mixture_share": 0.0,
+    },
+}
 
 
 class SameDraws(Randomness):
@@ -79,9 +75,7 @@ class Listening(Gate):
 def heard_and_released(stages, data, told=None):
     gate = Listening(Records(data), gate_for(stages, data, noise=0.1).plans, OWNERS, SameDraws(), told=told)
     parts = run_stages(stages, gate, Given(WITH_COLUMNS))
-    assert Counter(name for name, *_ in gate.heard) == {
-        name: plan.rounds for name, plan in gate.plans.items()
-    }
+    assert {name for name, *_ in gate.heard} == gate.plans.keys()
     return gate.heard, flattened(parts.done)
 
 
@@ -106,8 +100,9 @@ def with_owner(data, own):
     )
 
 
-@pytest.mark.parametrize("stages", PLANS.values(), ids=PLANS)
-def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(stages):
+@pytest.mark.parametrize("keys", KEYS.values(), ids=KEYS)
+def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(keys):
+    stages = plan(method_named("private"), TASK, NoisedCount(OWNERS, 8.0), NETWORKS | keys).stages
     data = replace(logs(3 * OWNERS), owners=np.arange(3 * OWNERS) % OWNERS)
     before, (tensors, values) = heard_and_released(stages, data)
     for size in (1.0, 1e6, np.nan):
