@@ -33,7 +33,7 @@ def with_earlier_stand_ins(data: Trajectories) -> Trajectories:
 def _earlier_stand_ins(values: Floats, spellings: Mapping[float, str]) -> tuple[Floats, dict[float, str]]:
     """[rows] of a category and their spellings, given those that are read today."""
     stand_ins, book = {"": math.nan}, {}
-    for text in dict.fromkeys(map(_spelling, spellings.values())):
+    for text in dict.fromkeys(map(plain_spelling, spellings.values())):
         value = stand_in(text)
         while float(value) in book:
             value = np.nextafter(value, np.float32(np.inf))
