@@ -69,11 +69,6 @@ class Release:
     behaviour: BehaviourPolicy
     findings: Findings = field(default_factory=Findings)
 
-    @classmethod
-    def of(cls, simulator: Simulator) -> "Release":
-        """With no clone and no findings."""
-        return cls(simulator, BehaviourPolicy(simulator.observations, simulator.actions))
-
     def simulating(self, **changes: Any) -> "Release":
         """With these fields of the simulator changed."""
         return replace(self, simulator=replace(self.simulator, **changes))

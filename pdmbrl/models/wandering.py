@@ -5,7 +5,6 @@ from torch import Tensor
 
 from pdmbrl.models.release import Release
 from pdmbrl.models.scalers import LIMIT
-from pdmbrl.models.world import Simulator
 
 _MOST_VALUES, _FEWEST_EPISODES = 6_000_000, 16
 
@@ -62,18 +61,6 @@ def explains_little(release: Release, observations: Tensor) -> bool:
     return explained < 0.1 * behaviour.action_power
 
 
-def appraise(release: Release) -> tuple[bool, float]:
-    """Whether the prior explains little of the logged actions, and the error that the dynamics expect.
-
-    The error is in spreads of the targets, at a typical step of the prior.
-    """
-    world = release.simulator
-    generator = torch.Generator(world.device).manual_seed(0)
-    observations, actions = wander(release, 64, 64, generator)
-    error = world.step(observations, actions, generator).deviations.mean((0, 2)).median()
-    return explains_little(release, observations), float(error)
-
-
 def length_ratio(release: Release) -> float:
     """How long the noised prior's episodes last in the model, over the logged ones. 1 if that is unknown."""
     if (error := release.findings.error) is None or not (logged := error.logged_length):
@@ -88,19 +75,3 @@ def length_ratio(release: Release) -> float:
         lengths += is_running
         observations, is_running = outcome.next_observations, is_running & ~outcome.terminated
     return float(lengths.clamp(min=1).log().mean().exp()) / logged
-
-
-def slowness(world: Simulator) -> float | None:
-    """The steps in which the slowest column that actions may move covers its spread, at its usual pace.
-
-    None where something else sets how far ahead a policy must look: a category, or an episode's end.
-    """
-    size = world.observation_dim
-    steered = (world.learned_targets & ~world.external_targets)[:size]
-    if (
-        world.may_terminate
-        or not steered.any()
-        or any(not c.external for c in world.schema.categories.values())
-    ):
-        return None
-    return float((world.observations.scale / world.targets.scale[:size])[steered].max())

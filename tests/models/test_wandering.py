@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 import pdmbrl
-from pdmbrl.models.wandering import appraise
+from pdmbrl.models.wandering import explains_little
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.stages.shared.released import ReleasedWorld
 
@@ -27,4 +28,4 @@ def test_logs_are_not_random_if_one_action_has_a_purpose(tmp_path, purpose, is_r
         start=pdmbrl.StartConfig(rounds=5),
     )
     release = ReleasedWorld.read(RunFolder.open(pdmbrl.train(config, data=logs).out), None).release
-    assert appraise(release)[0] == is_random
+    assert explains_little(release, torch.tensor(logs["observations"][:, 0]).float()) == is_random
