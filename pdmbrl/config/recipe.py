@@ -1,6 +1,10 @@
 """A method's settings with every value decided. `config.train` says what each one means."""
 
+import math
 from dataclasses import dataclass
+
+# Each candidate's anchor is this many times lighter than that of the one before.
+_RELAXATION = 4.0
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,9 @@ class NetworkRecipe:
     keep: float = 1.0
     noise_multiplier: float | None = None
     draws: int = 0
-    huber_width: float = 1.0
-    """The error, in spreads of a target, past which the dynamics' Huber loss is linear."""
+    row_norm: float = 0.0
+    """Natural steps scale up no update that is shorter than the noise of its rows. This is the length that
+    one row gives it, over the root of the number of weights. See `stages.shared.networks.clipping`."""
     curvature: str = "gaussian"
     """The made-up inputs on which natural steps find their coordinates: "gaussian" or "rollouts"."""
 
@@ -67,7 +72,10 @@ class PolicyRecipe:
     penalty: str = "pairwise"
     penalty_weight: float = 0.0
     penalty_units: str = "standardised"
-    anchor: float = 0.0
+    anchor: float | None = 0.0
+    """That of the last candidate. None follows the release: see `policy.support.usual_anchor`."""
+    candidates: int = 1
+    """Policies that one training with an anchor gives. Each is held less firmly than the one before."""
     reach: float = 1.0
     exploration: float = 0.2
     halt: float = 0.0
@@ -81,10 +89,8 @@ class PolicyRecipe:
     logged_share: float = 0.0
     cloning_weight: float = 0.0
     """In SAC's actor loss, of the squared distance from the logged action, on a batch's logged rows."""
-    wandered_starts: float = 0.0
-    """The share of rollouts that start where the prior has gone in the model, and not at a first state."""
-    persistence_weight: float = 0.0
-    """Spreads of reward taken off for holding an action, by the mean square of its running mean."""
+    wandered_starts: bool = False
+    """Whether the part of an episode that a rollout cannot reach is started from where the prior has gone."""
     reward_limit: float | None = None
     """SAC values no next state further from the mean than this many spreads of reward, earned for ever."""
 
@@ -93,9 +99,18 @@ class PolicyRecipe:
         """These come first in a batch."""
         return round(self.batch_size * self.logged_share)
 
+    @property
+    def phase_ends(self) -> list[int]:
+        """The number of updates after which each candidate is taken."""
+        return [math.ceil(self.updates * (phase + 1) / self.candidates) for phase in range(self.candidates)]
+
+    def anchor_at(self, update: int) -> float:
+        phase = update * self.candidates // self.updates
+        return (self.anchor or 0.0) * _RELAXATION ** (self.candidates - 1 - phase)
+
     def pace(self, update: int) -> float:
-        """The share of the learning rates at `update`. Slowing to a stop lets the final policy settle."""
-        return min(1.0, 2.5 * (1 - update / self.updates))
+        """The share of the learning rates at `update`. Slowing to a stop lets each candidate settle."""
+        return min(1.0, 2.5 * (1 - update * self.candidates % self.updates / self.updates))
 
 
 @dataclass(frozen=True)

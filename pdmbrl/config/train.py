@@ -181,7 +181,7 @@ class PolicyConfig(Checked):
     _prefix = "policy."
 
     algorithm: LearnerName | None = None
-    """sac learns from scratch; ppo is better at a small correction to the behaviour prior."""
+    """The learner: soft actor-critic, or proximal policy optimisation."""
     updates: Updates | None = None
     """Gradient steps."""
     hidden: Widths | None = None
@@ -207,7 +207,7 @@ class PolicyConfig(Checked):
     penalty_units: Literal["standardised", "task", "relative"] | None = None
     """Uncertainty and reward in the data's spreads or the task's units; relative: over the usual one."""
     anchor: NotNegative | None = None
-    """The weight beta of the squared distance from the behaviour prior. 0 learns without the prior."""
+    """The weight of the squared distance from the clone, for the boldest candidate. 0 learns without it."""
     reach: Positive | None = None
     """With an anchor, the furthest that an action may be from the prior's, in half-ranges."""
     exploration: Positive | None = None

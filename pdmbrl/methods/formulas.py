@@ -3,6 +3,7 @@
 Each formula is continuous and monotone, but for its rounding.
 """
 
+import math
 from itertools import pairwise
 
 from pdmbrl.methods.facts import NoisedCount, TaskFacts
@@ -11,6 +12,8 @@ from pdmbrl.methods.facts import NoisedCount, TaskFacts
 _USUAL_SIGNAL, _USUAL_INPUTS = NoisedCount(1000, 8.0).signal, 23
 _LEAST_GROWTH, _MOST_GROWTH, _UNITS_PER_GROWTH = 0.1, 12.0, 250
 _MOST_WIDTH = 256
+_USUAL_HORIZON, _UNKNOWN_HORIZON, _MOST_LENGTH = 1000, 200, 2.0
+_MOST_CLONE_SHARE, _DOUBLING_NEED = 4.0, 0.03
 # Rows times weights, over all rounds: about eight minutes on one core.
 _MOST_WORK, _FEWEST_ROWS = 2.5e12, 64
 _ROLLOUT_VALUES, _BUFFER_VALUES = 1 << 24, 1 << 25
@@ -22,24 +25,41 @@ def growth(count: NoisedCount, share: float) -> float:
     return max(_LEAST_GROWTH, min(ratio, _MOST_GROWTH, max(1.0, count.units / _UNITS_PER_GROWTH)))
 
 
-def width(usual: int, inputs: int, growth: float) -> int:
-    """Noise grows with the number of weights, so a weak signal gets a narrow layer."""
-    found = usual * (inputs / _USUAL_INPUTS) ** 0.4 * growth**0.3
-    return min(_MOST_WIDTH, 16 * max(1, round(float(found) / 16)))
+def length(task: TaskFacts) -> float:
+    """h: the horizon over the usual one. One that is yet to be measured is taken to be 200 steps."""
+    return min(_MOST_LENGTH, (task.horizon or _UNKNOWN_HORIZON) / _USUAL_HORIZON)
 
 
-def rounds(usual: int, growth: float) -> int:
-    return 10 * round(usual * float(max(growth, 1.0) ** 0.5) / 10)
+def width(usual: int, task: TaskFacts, growth: float) -> int:
+    """Noise grows with the number of weights, so a weak signal gets a narrow layer, and so do few steps."""
+    found = usual * (task.step_inputs / _USUAL_INPUTS) ** 0.45 * (growth * length(task)) ** 0.15
+    return min(_MOST_WIDTH, 16 * max(2, round(float(found) / 16)))
+
+
+def rounds(usual: int, task: TaskFacts, growth: float) -> int:
+    found = usual * max(growth, 1.0) ** 0.15 * max(length(task), _UNKNOWN_HORIZON / _USUAL_HORIZON) ** 0.3
+    return 10 * round(float(found) / 10)
 
 
 def units_per_round(usual: int, growth: float) -> float:
     """Sampling amplifies privacy little once a round's noise is under its clip norm."""
-    return usual * float(max(growth, 1.0) ** 0.6)
+    return usual * float(max(growth, 1.0) ** 0.45)
 
 
-def step_size(usual: float, growth: float) -> float:
-    """More steps of one length would only wander further."""
-    return round(usual / float(max(growth, 1.0) ** 0.25), 3)
+def clone_share(least: float, task: TaskFacts, count: NoisedCount) -> float:
+    """A wide task with long episodes falls back on its clone under a weak signal, so that gets more."""
+    need = task.step_inputs * len(task.schema.actions) * length(task) / count.signal
+    return round(min(_MOST_CLONE_SHARE, least * (1 + need / _DOUBLING_NEED)), 2)
+
+
+def discount(task: TaskFacts) -> float:
+    """A long episode suggests short time steps. With more actions, the model's errors add up sooner."""
+    foresight = 110 * math.sqrt(length(task) / math.sqrt(len(task.schema.actions)))
+    return round(1 - 1 / max(foresight, 2.0), 3)
+
+
+def updates(usual: int, task: TaskFacts) -> int:
+    return 750 * round(usual * float((length(task) * task.schema.choice_dim) ** 0.15) / 750)
 
 
 def rows(most: int, widths: tuple[int, ...], gradients: float) -> int:

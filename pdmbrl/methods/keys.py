@@ -73,7 +73,7 @@ def warn_of_policy_keys(
         warn_unused(f"The learner {learner}", [f"policy.{name}" for name in names if name not in used])
     if "penalty_units" in names and recipe.penalty == "value":
         warn_unused("policy.penalty=value", ["policy.penalty_units"])
-    if "reach" in names and not recipe.anchor:
+    if "reach" in names and recipe.anchor == 0:
         warn_unused("A policy without an anchor", ["policy.reach"])
 
 

@@ -21,6 +21,7 @@ CLONE_SHARE, DYNAMICS_SHARE = 0.25, 0.35
 def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
     # Behaviours are told apart by their continuous actions, and ranked by their steps' rewards.
     ranks_behaviours = task.has_reward and not (task.schema.outcome or task.schema.action_groups)
+    clone_share = formulas.clone_share(CLONE_SHARE, task, count)
     return [
         shared.columns(task),
         Lengths(task.horizon, length_share=0.02, endings_share=0.01 * task.learns_endings),
@@ -34,7 +35,7 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
         ReturnQuantile(keep=1.0, share=0.01),
         shared.start(task, count),
         shared.ending(task, count),
-        Behaviour(clone(task, count, CLONE_SHARE), mixture_share=0.02 * ranks_behaviours),
+        Behaviour(clone(task, count, clone_share), mixture_share=0.02 * ranks_behaviours),
         Dynamics(
             dynamics(task, count), task.may_be_stochastic, holds_out=True, pretraining=pretraining(task)
         ),
@@ -47,26 +48,27 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
 def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
     growth = formulas.growth(count, share)
     # A clone must act, so it keeps its usual size under a weak signal.
-    hidden = (formulas.width(64, task.step_inputs, max(growth, 1.0)),) * 2
-    rounds, units = formulas.rounds(500, growth), formulas.units_per_round(150, growth)
+    hidden = (formulas.width(64, task, max(growth, 1.0)),) * 2
+    rounds, units = formulas.rounds(360, task, growth), formulas.units_per_round(150, growth)
     return NetworkRecipe(
         share=share,
         hidden=hidden,
         rounds=rounds,
         sampling_rate=count.sampling_rate(units),
-        # A unit's gradient is scaled to the clip norm, so more rows make it truer at no cost in epsilon.
+        # More rows make a unit's gradient truer, at no cost in epsilon.
         batch_size=formulas.rows(512, (task.state_inputs, *hidden, task.schema.choice_dim), rounds * units),
         optimiser="natural",
-        natural_rate=formulas.step_size(0.12, growth),
+        natural_rate=0.11,
+        row_norm=0.18,
     )
 
 
 def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
     growth = formulas.growth(count, DYNAMICS_SHARE)
-    hidden: tuple[int, ...] = (formulas.width(104, task.step_inputs, growth),) * 2
+    hidden: tuple[int, ...] = (formulas.width(88, task, growth),) * 2
     if task.has_public:  # Public steps pay for a deeper network, whatever the noise.
-        hidden = (formulas.width(128, task.step_inputs, max(growth, 1.0)),) * 3
-    rounds, units = formulas.rounds(400, growth), formulas.units_per_round(160, growth)
+        hidden = (formulas.width(128, task, max(growth, 1.0)),) * 3
+    rounds, units = formulas.rounds(420, task, growth), formulas.units_per_round(160, growth)
     # Natural steps and draws need to know the network's layers.
     is_dense = not task.own_dynamics
     return NetworkRecipe(
@@ -78,37 +80,42 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
         sampling_rate=count.sampling_rate(units),
         batch_size=formulas.rows(512, (task.step_inputs, *hidden, task.step_outputs), rounds * units),
         optimiser="natural" if is_dense else "adam",
-        curvature="gaussian",
-        # Where steps may be random, only their means add up to the right drift.
-        huber_width=3.0 if task.may_be_stochastic else 0.3,
+        row_norm=1.0,
         # Small steps keep what pre-training has learned.
-        natural_rate=formulas.step_size(0.05 if task.has_public else 0.12, growth),
+        natural_rate=0.05 if task.has_public else 0.12,
         weight_decay=0.0 if task.has_public else 0.02,
     )
 
 
 def policy(task: TaskFacts) -> PolicyRecipe:
+    discount = formulas.discount(task)
     return PolicyRecipe(
         algorithm="sac",
-        updates=formulas.scaled_by_inputs(10_000, 40_000, task),
-        hidden=(128, 128),
-        batch_size=64,
+        updates=formulas.updates(13_500, task),
+        candidates=3,
+        hidden=(64, 64),
+        batch_size=256,
         actor_learning_rate=1e-3,
-        critic_learning_rate=1e-3,
-        target_rate=0.01,
-        discount=0.99,
+        critic_learning_rate=2e-3,
+        target_rate=0.02,
+        temperature=0.1,
+        discount=discount,
         return_steps=3,
         penalty="deviation",
         penalty_units="relative",
-        penalty_weight=0.1,
-        anchor=0.1,
-        reach=2.0,
+        # Each action is one more direction in which a policy can leave the logs.
+        penalty_weight=round(min(1.5, 0.2 * len(task.schema.actions)), 1),
         halt=8.0,
+        anchor=None,
+        # From one bound of an action to the other.
+        reach=2.0,
+        exploration=0.15,
         # Without noise the policy balances on the model's errors, and fails on the real thing.
-        model_noise=1.0,
-        rollout_length=100,
-        rollouts=formulas.rollouts(1024, 20, task),
-        rollout_steps=20,
+        model_noise=0.5,
+        rollout_length=max(100, round(2 / (1 - discount))),
+        wandered_starts=True,
+        rollouts=formulas.rollouts(1024, 16, task),
+        rollout_steps=16,
         buffer_size=formulas.buffer_size(200_000, task),
     )
 
@@ -135,7 +142,7 @@ def pretraining(task: TaskFacts) -> PretrainingRecipe | None:
         rollout_length=100,
         rollouts=formulas.rollouts(1024, 32, task),
         rollout_steps=32,
-        wandered_starts=0.5,
+        wandered_starts=True,
     )
     explores = task.can_explore and task.is_rewarded and not task.schema.action_groups
     return PretrainingRecipe(
@@ -147,11 +154,10 @@ def pretraining(task: TaskFacts) -> PretrainingRecipe | None:
 
 
 CLONE_REASONS = {
-    "prior.hidden": "Grows as inputs^0.4, and as g^0.3 where g is above 1.",
-    "prior.rounds": "Grows as g^0.5 where g is above 1.",
-    "prior.sampling_rate": "A usual number of units a round, which grows as g^0.6 where g is above 1.",
+    "prior.hidden": "Grows as inputs^0.45, as h^0.15, and as g^0.15 where g is above 1.",
+    "prior.rounds": "Grows as h^0.3 where h is above 0.2, and as g^0.15 where g is above 1.",
+    "prior.sampling_rate": "A usual number of units a round, which grows as g^0.45 where g is above 1.",
     "prior.batch_size": "Fewer where the network would take over eight minutes.",
-    "prior.natural_rate": "Falls as g^0.25 where g is above 1.",
 }
 _OWN_DYNAMICS = "A network of your own takes neither natural steps nor draws, so it has several members."
 METHOD = Method(
@@ -163,17 +169,21 @@ METHOD = Method(
         **CLONE_REASONS,
         **{name.replace("prior", "model"): reason for name, reason in CLONE_REASONS.items()},
         **dict.fromkeys(("model.members", "model.draws", "model.optimiser"), _OWN_DYNAMICS),
+        "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4.",
         "behaviour.mixture_share": "Only for continuous actions with a reward at each step.",
-        "model.hidden": "Grows as inputs^0.4 and as g^0.3. Pre-training adds a layer.",
-        "model.natural_rate": "Falls as g^0.25 where g is above 1. It is smaller after pre-training.",
+        "model.hidden": "Grows as inputs^0.45 and as (g h)^0.15. Pre-training adds a layer.",
+        "model.natural_rate": "Smaller after pre-training.",
         "model.weight_decay": "None after pre-training, whose weights it would undo.",
-        "model.huber_width": "Wide where steps may be random, so that the model learns their means.",
         "public": "Only with a public simulator or public logs.",
         "public.updates": "Grows with the inputs, from 4 to 23.",
         "public.steps": "Grows with the inputs, from 4 to 23.",
         "public.explorations": "Only in a public simulator, for continuous actions and the model's reward.",
         "public.explorer": "Only where there are explorations.",
-        "policy.updates": "Grows with the inputs, from 4 to 23.",
+        "policy.updates": "Grows as h^0.15, and likewise with the actor's outputs.",
+        "policy.discount": "It sees 110 h^0.5 / actions^0.25 steps ahead.",
+        "policy.rollout_length": "Twice as far as the discount sees, and at least 100.",
+        "policy.penalty_weight": "0.2 for each action, and at most 1.5.",
+        "policy.anchor": "Where there is none, it follows the clone's spread and the model's measured error.",
     },
     takes=(*MODEL_BASED_KEYS, *OWN_PARTS, "prior.*", "public.*", "policy.anchor", "privacy.epsilon"),
     ignores=("task_size",),

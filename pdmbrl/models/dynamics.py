@@ -13,7 +13,11 @@ _LOG_VARIANCE_FLOOR, _LOG_VARIANCE_SPAN = -12.0, 14.0
 # Starts the variance near that of the standardised targets.
 _LOG_VARIANCE_SHIFT = 1.5
 # The variance is learned on the side: it should take little of a clipped update from the mean.
-_VARIANCE_WEIGHT = 0.02
+_VARIANCE_WEIGHT = 0.1
+# In spreads of a target. Below it, a target that is fitted well gives way to the others.
+_LEAST_DEVIATION = 0.1
+# In the model's own deviations. A return adds up the rewards' means, so rare large ones count nearly in full.
+_HUBER_WIDTH, _REWARD_HUBER_WIDTH = 2.5, 12.0
 
 
 class Dynamics(Whitened):
@@ -81,20 +85,21 @@ def likelihood_gradient(outputs: Tensor, targets: Tensor) -> Tensor:
     return outputs.div_(targets.shape[-1])
 
 
-def huber_gradient(outputs: Tensor, targets: Tensor, width: float = 1.0, last_width: float = 0.0) -> Tensor:
-    """As `likelihood_gradient`, of a Huber loss for the means. The variances follow by small bounded steps.
+def huber_gradient(outputs: Tensor, targets: Tensor, ends_in_reward: bool = False) -> Tensor:
+    """As `likelihood_gradient`, of a Huber loss on each error over the deviation that the model predicts.
 
-    Under clipping the likelihood fits means badly, since its easiest targets take most of the norm.
-    The last target has `last_width`, if that is given.
+    So the loss is narrow where steps are certain, and fits their mean where they are random. Under clipping
+    the likelihood fits means badly, since its easiest targets take most of the norm. Here all have about the
+    same part of a norm of one, but for a reward, which has more. The variances follow by small bounded steps.
     """
-    means, raw = outputs.chunk(2, -1)
-    errors = means.sub_(targets)
-    raw.add_(_LOG_VARIANCE_SHIFT).sigmoid_().mul_(-_LOG_VARIANCE_SPAN).sub_(_LOG_VARIANCE_FLOOR)
-    _exp(raw).mul_(errors).mul_(errors).clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT * min(width, 1.0))
-    errors[..., : -1 if last_width else None].clamp_(-width, width)
-    if last_width:
-        errors[..., -1].clamp_(-last_width, last_width)
-    return outputs
+    (means, raw), size = outputs.chunk(2, -1), targets.shape[-1]
+    errors, deviations = means.sub_(targets), _exp(0.5 * log_variance(raw))
+    torch.div(errors, deviations, out=raw).square_().clamp_(max=9.0).sub_(1).mul_(-_VARIANCE_WEIGHT)
+    errors.div_(deviations.clamp_(max=1.0).add_(_LEAST_DEVIATION))
+    errors[..., : size - ends_in_reward].clamp_(-_HUBER_WIDTH, _HUBER_WIDTH)
+    if ends_in_reward:
+        errors[..., -1].mul_(size**0.25).clamp_(-_REWARD_HUBER_WIDTH, _REWARD_HUBER_WIDTH)
+    return outputs.div_(math.sqrt(size))
 
 
 def _exp(values: Tensor) -> Tensor:

@@ -18,6 +18,5 @@ def learn_explorer(
     """In dynamics that have seen public steps alone."""
     world = release.simulator.with_formula(formula)
     release = shun_undefined_steps(replace(release, simulator=world), seed)
-    recipe = replace(recipe, rollout_length=min(recipe.rollout_length, world.horizon))
     learner, reward = learner_named(recipe.algorithm), reward_scale(release, seed)
-    return train_policy(release, learner, recipe, reward, compute, seed, journal, is_watched=False)
+    return train_policy(release, learner, recipe, reward, compute, seed, journal, is_watched=False)[-1]

@@ -81,4 +81,4 @@ class PolicyStage:
             records = Records(coded(self.records.data, release.simulator.observations))
             logged = logged_experience(release.simulator, records, reward, recipe.discount)
         learner = self.own_learner or learner_named(recipe.algorithm)
-        return train_policy(release, learner, recipe, reward, self.compute, self.seed, journal, logged)
+        return train_policy(release, learner, recipe, reward, self.compute, self.seed, journal, logged)[-1]

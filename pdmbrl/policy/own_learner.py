@@ -1,6 +1,7 @@
 """A user's own learner, held to the protocol."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -81,6 +82,8 @@ class OwnLearner(Learner):
 
     def try_out(self, setup: LearnerSetup) -> None:
         """Start, and learn once from made-up steps, so that a mistake shows before any budget is spent."""
+        if setup.recipe.anchor is None:  # It will follow a release, and there is none yet.
+            setup = replace(setup, recipe=replace(setup.recipe, anchor=1.0))
         steps, rollouts = setup.recipe.rollout_steps, setup.recipe.rollouts
         device, generator = setup.compute.device, setup.generator
 

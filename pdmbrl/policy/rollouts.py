@@ -8,20 +8,16 @@ from torch import Tensor
 
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
-from pdmbrl.models.release import Release
-from pdmbrl.models.uncertainty import UNCERTAINTIES
-from pdmbrl.models.wandering import action_noise, wander
-from pdmbrl.models.world import Step
+from pdmbrl.models.world import Simulator, Step
 from pdmbrl.policy.learner import Batch
+from pdmbrl.policy.penalty import Penalty
 from pdmbrl.policy.rewards import RewardScale
 
 Starts = Callable[[int, torch.Generator], Tensor]
-Decisions = Callable[[int, torch.Generator], tuple[Tensor, Tensor]]
 
 # MOBILE averages each member's value over this many next states.
 _VALUE_DRAWS = 10
-# An action counts as held over about ten steps.
-_HOLDING_RATE = 0.1
+_POOLED_STARTS = 16_384
 
 
 class Rollouts:
@@ -29,37 +25,30 @@ class Rollouts:
 
     def __init__(
         self,
-        release: Release,
+        world: Simulator,
         policy: Policy,
         recipe: PolicyRecipe,
         reward: RewardScale,
         starts: Starts,
+        usual: tuple[Tensor, Tensor],
         generator: torch.Generator,
         values: Callable[[Tensor], Tensor] | None = None,
-        logged: Decisions | None = None,
     ) -> None:
-        """`values` are the learner's, for the penalty of that name.
-
-        `logged` gives logged observations and actions, to a method that is not private.
-        """
-        self.release, world = release, release.simulator
+        """`usual`: observations and actions like the logs'. `values`: the learner's, for that penalty."""
         self.world, self.policy, self.recipe, self.reward = world, policy, recipe, reward
         self.starts, self.generator, self._values = starts, generator, values
+        self._penalty = Penalty(world, recipe, reward, usual, generator)
+        self._length = min(recipe.rollout_length, world.horizon)
         if recipe.wandered_starts:
-            self.starts = _with_wandered(release, starts, recipe.wandered_starts, generator)
+            self.starts = _with_wandered(starts, usual[0], 1 - self._length / world.horizon, generator)
         self.observations = self.starts(recipe.rollouts, generator)
-        self._held = torch.zeros(recipe.rollouts, world.schema.choice_dim, device=world.device)
-        self.steps_left = torch.full((recipe.rollouts,), recipe.rollout_length, device=world.device)
-        if recipe.rollout_length > recipe.rollout_steps:
+        self.steps_left = torch.full((recipe.rollouts,), self._length, device=world.device)
+        if self._length > recipe.rollout_steps:
             # Staggered, so that every batch of experience covers all ages of an episode.
-            self.steps_left.random_(1, recipe.rollout_length + 1, generator=generator)
-        is_relative = recipe.halt or recipe.penalty_units == "relative"
-        self._usual_uncertainty = self._measure_usual_uncertainty(logged) if is_relative else 1.0
-        self._halting_uncertainty = recipe.halt * self._usual_uncertainty if recipe.halt else math.inf
+            self.steps_left.random_(1, self._length + 1, generator=generator)
 
     def state(self) -> dict[str, Tensor]:
-        held = {"held": self._held} if self.recipe.persistence_weight else {}
-        return {"observations": self.observations, "steps_left": self.steps_left, **held}
+        return {"observations": self.observations, "steps_left": self.steps_left}
 
     @torch.no_grad()
     def collect(self) -> tuple[Batch, dict[str, Tensor]]:
@@ -75,29 +64,19 @@ class Rollouts:
             step = world.step(
                 self.observations, actions, self.generator, recipe.sampling, recipe.model_noise, draw=time
             )
-            uncertainty = self._uncertainty(step)
-            ended = (
-                step.terminated | (uncertainty > self._halting_uncertainty) | (self.steps_left.sub_(1) == 0)
-            )
-            record.append(
-                (
-                    states,
-                    actor_actions,
-                    step.rewards,
-                    uncertainty,
-                    self._penalty(step, uncertainty) + self._persistence(actor_actions, ended),
-                    step.terminated,
-                    ended,
-                    step.next_observations,
-                )
-            )
+            uncertainty = self._penalty.uncertainty(step)
+            halted = self._penalty.halts(step, uncertainty)
+            ended = step.terminated | halted | (self.steps_left.sub_(1) == 0)
+            cost = self._value_cost(step) if recipe.penalty == "value" else self._penalty.cost(uncertainty)
+            outcome = step.rewards, step.terminated, step.next_observations
+            record.append((states, actor_actions, uncertainty, cost, halted, ended, *outcome))
             fresh = self.starts(recipe.rollouts, self.generator)
             torch.where(ended[:, None], fresh, step.next_observations, out=self.observations)
-            self.steps_left.masked_fill_(ended, recipe.rollout_length)
-        states, actor_actions, rewards, uncertainty, penalties, terminated, ended, next_observations = map(
+            self.steps_left.masked_fill_(ended, self._length)
+        states, actor_actions, uncertainty, penalties, halted, ended, *outcomes = map(
             torch.stack, zip(*record, strict=True)
         )
-        halted = (uncertainty > self._halting_uncertainty) & ~terminated
+        rewards, terminated, next_observations = outcomes
         shortfall = self.reward.of_failure * recipe.discount / (1 - recipe.discount)
         ceiling = (
             math.inf if recipe.ceiling is None else self.reward.centre + recipe.ceiling * self.reward.scale
@@ -123,25 +102,8 @@ class Rollouts:
         }
         return batch, {name: values.float().mean() for name, values in means.items()}
 
-    def _penalty(self, step: Step, uncertainty: Tensor) -> Tensor:
-        """[rows], in the reward's units."""
-        recipe = self.recipe
-        if recipe.penalty == "value":
-            return recipe.penalty_weight * self.reward.scale * self._value_spread(step)
-        weight = recipe.penalty_weight * (1.0 if recipe.penalty_units == "task" else self.reward.scale)
-        weight /= self._usual_uncertainty if recipe.penalty_units == "relative" else 1.0
-        return weight * uncertainty.clamp(max=self._halting_uncertainty)
-
-    def _persistence(self, actor_actions: Tensor, ended: Tensor) -> Tensor | float:
-        """[rows], in the reward's units."""
-        if not self.recipe.persistence_weight:
-            return 0.0
-        squares = self._held.lerp_(actor_actions, _HOLDING_RATE).square().mean(1)
-        self._held.masked_fill_(ended[:, None], 0.0)
-        return self.recipe.persistence_weight * self.reward.scale * squares
-
-    def _value_spread(self, step: Step) -> Tensor:
-        """MOBILE's measure: the deviation, across members, of the next state's value."""
+    def _value_cost(self, step: Step) -> Tensor:
+        """MOBILE's penalty [rows], by the deviation across members of the next state's value."""
         assert self._values is not None
         world, size = self.world, self.world.observation_dim
         # One draw stands for the mean of several, which it equals where values are locally linear.
@@ -154,29 +116,16 @@ class Rollouts:
             reached[..., :size] += (outcomes - outcomes.mean(0))[..., :size]
         states = world.observations(reached)
         values = self._values(states.flatten(0, 1)).view(len(states), -1)
-        return (values - values.mean(0)).square_().sum(0).div_(max(1, len(values) - 1)).sqrt_()
-
-    def _uncertainty(self, step: Step) -> Tensor:
-        means, deviations = step.means, step.deviations
-        if self.recipe.penalty_units == "task":
-            means, deviations = means * self.world.targets.scale, deviations * self.world.targets.scale
-        measure = "deviation" if self.recipe.penalty == "value" else self.recipe.penalty
-        return UNCERTAINTIES[measure](means, deviations)
-
-    def _measure_usual_uncertainty(self, logged: Decisions | None) -> float:
-        """The uncertainty that nine steps in ten stay under: of the logs, or else of the noised prior."""
-        usual = (
-            logged(128 * 128, self.generator) if logged else wander(self.release, 128, 128, self.generator)
-        )
-        step = self.world.step(*usual, self.generator, draw=0)
-        return max(float(self._uncertainty(step).quantile(0.9)), 1e-9)
+        spreads = (values - values.mean(0)).square_().sum(0).div_(max(1, len(values) - 1)).sqrt_()
+        return self.recipe.penalty_weight * self.reward.scale * spreads
 
 
-def _with_wandered(release: Release, firsts: Starts, share: float, generator: torch.Generator) -> Starts:
-    """Starts among states like the data's, so that a policy learns for the states that it will meet."""
-    noise = action_noise(release, firsts(256, generator))
-    wandered = wander(release, 256, min(200, release.simulator.horizon), generator, 0.6 * noise)[0]
-    pool = torch.cat([wandered, firsts(round(len(wandered) * (1 - share) / share), generator)])
+def _with_wandered(firsts: Starts, wandered: Tensor, share: float, generator: torch.Generator) -> Starts:
+    """That `share` of the starts is among states like the data's, which the policy will meet later on."""
+    count, device = min(_POOLED_STARTS, len(wandered)), wandered.device
+    is_wandered = torch.rand(count, 1, generator=generator, device=device) < share
+    places = torch.randint(len(wandered), (count,), generator=generator, device=device)
+    pool = torch.where(is_wandered, wandered[places], firsts(count, generator))
     return lambda count, generator: pool[
         torch.randint(len(pool), (count,), generator=generator, device=pool.device)
     ]

@@ -94,14 +94,15 @@ class SacKernel:
             *(targets.network.weights.data_ptr(), mean_value.data_ptr()),
             *LOG_DEVIATION_RANGE,
             math.inf if recipe.reward_limit is None else recipe.reward_limit / (1 - recipe.discount),
-            *(least_value, recipe.anchor * recipe.reach**2, recipe.cloning_weight, recipe.target_rate),
+            *(least_value, 0.0, recipe.cloning_weight, recipe.target_rate),
         )
 
-    def update(self, batch: Tensor, noise: Tensor, pace: float) -> None:
-        """As `SacUpdate.update`."""
+    def update(self, batch: Tensor, noise: Tensor, pace: float, anchor: float) -> None:
+        """As `SacUpdate.update`, with the weight `anchor` on the actor's squared action."""
         if (batch.shape, noise.shape) != self._shapes:
             raise ValueError(f"a batch and its noise must have the shapes {self._shapes}")
         batch, noise = batch.float().contiguous(), noise.float().contiguous()
+        self._sac.anchor = anchor
         self._update(
             ctypes.byref(self._sac),
             c_void_p(batch.data_ptr()),

@@ -15,6 +15,8 @@ from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy import sac_kernel
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# In half-ranges. A residual action starts about as far from the prior's as logged ones lie.
+_FIRST_DEVIATION = 0.3
 
 
 class SacUpdate:
@@ -39,6 +41,9 @@ class SacUpdate:
         self.actor = EnsembleMLP(
             1, (observation_dim, *recipe.hidden, 2 * action_dim), "relu", initial, 0.01
         ).to(compute.device)
+        if recipe.anchor:
+            biases = self.actor.layers(self.actor.weights)[-1][1]
+            biases[..., action_dim:] = math.log(_FIRST_DEVIATION / recipe.reach)
         self.critics = EnsembleMLP(
             2, (observation_dim + action_dim, *recipe.hidden, 1), "relu", initial, 0.1
         ).to(compute.device)
@@ -72,16 +77,17 @@ class SacUpdate:
         actions = self._actor.run(states, taped=False).outputs[0, :, : self.action_dim].tanh()
         return self._targets.run(torch.cat([states, actions], 1), taped=False).outputs[..., 0].amin(0)
 
-    def update(self, batch: Tensor, noise: Tensor, pace: float = 1.0) -> None:
-        """One step of critics, actor and temperature, at `pace` times their learning rates.
+    def update(self, batch: Tensor, noise: Tensor, number: int = 0) -> None:
+        """One step of critics, actor and temperature, at the recipe's pace and anchor for update `number`.
 
         batch: [rows, columns], with the recipe's `batch_size` of rows.
         noise: standard normal [act, 2 * rows], for the states, then their successors.
         """
-        (self._kernel.update if self._kernel else self._portable_update)(batch, noise, pace)
+        pace, anchor = self.recipe.pace(number), self.recipe.anchor_at(number) * self.recipe.reach**2
+        (self._kernel.update if self._kernel else self._portable_update)(batch, noise, pace, anchor)
 
     @torch.inference_mode()
-    def _portable_update(self, batch: Tensor, noise: Tensor, pace: float) -> None:
+    def _portable_update(self, batch: Tensor, noise: Tensor, pace: float, anchor: float) -> None:
         recipe, rows, split = self.recipe, len(batch), self.observation_dim + self.action_dim
         temperature = self.log_temperature.exp()
         states = torch.cat([batch[:, : self.observation_dim], batch[:, split + 2 :]])
@@ -116,8 +122,7 @@ class SacUpdate:
         actions, slopes, spread, raw, log_deviations = (
             part[:, :rows] for part in (actions, slopes, spread, raw, log_deviations)
         )
-        if recipe.anchor:
-            by_action.add_(actions, alpha=2 * recipe.anchor * recipe.reach**2)
+        by_action.add_(actions, alpha=2 * anchor)
         if recipe.cloning_weight:
             departures = (actions - batch[:, self.observation_dim : split].T)[:, : recipe.logged_rows]
             by_action[:, : recipe.logged_rows].add_(departures, alpha=2 * recipe.cloning_weight)

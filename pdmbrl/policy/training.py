@@ -1,9 +1,13 @@
 """Learning a policy inside a world model."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import torch
+from torch import Tensor
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.console import track, warn
@@ -15,13 +19,18 @@ from pdmbrl.models.release import Release
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.policy.learner import Learner, LearnerSetup, LoggedSteps
+from pdmbrl.policy.learners import is_built_in
 from pdmbrl.policy.rewards import RewardScale
-from pdmbrl.policy.rollouts import Decisions, Rollouts, Starts
+from pdmbrl.policy.rollouts import Rollouts, Starts
+from pdmbrl.policy.support import support, usual_anchor
 from pdmbrl.runs.interrupts import raise_if_interrupted
 from pdmbrl.runs.journal import Journal
 
 # In spreads of the data's reward. Few real policies stay this far above the data's mean.
 _RUNAWAY_REWARD = 4.0
+_USUAL_DECISIONS = 16_384
+# PPO weighs its anchor against standardised advantages, where SAC weighs it against returns.
+_PPO_ANCHOR_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class LoggedExperience:
 
     starts: Starts
     steps: LoggedSteps
-    decisions: Decisions
+    decisions: Callable[[int, torch.Generator], tuple[Tensor, Tensor]]
 
 
 @torch.random.fork_rng(devices=[])
@@ -44,13 +53,23 @@ def train_policy(
     journal: Journal,
     logged: LoggedExperience | None = None,
     is_watched: bool = True,
-) -> Policy:
-    """The policy after the last update. None is ever picked by its score in a real environment.
+) -> list[Policy]:
+    """The candidates, with the nearest to the clone first. None is ever tried in a real environment.
 
     One that `is_watched` earns a warning if it seems to exploit the model.
     """
     torch.default_generator.manual_seed(seed)
     world, generator = release.simulator, compute.generator(seed)
+    if logged:
+        starts, usual = logged.starts, logged.decisions(_USUAL_DECISIONS, generator)
+    else:
+        observations, actions, spread = support(release, generator)
+        starts, usual = world.reset, (observations, actions)
+        if recipe.anchor is None:
+            share = _PPO_ANCHOR_SHARE if recipe.algorithm == "ppo" else 1.0
+            recipe = replace(recipe, anchor=share * usual_anchor(release, spread))
+    if not (recipe.anchor and is_built_in(learner)):
+        recipe = replace(recipe, candidates=1)
     sizes = world.schema.state_width, world.schema.choice_dim
     failure_reward = (reward.of_failure - reward.centre) / reward.scale
     actor = learner.start(
@@ -60,29 +79,36 @@ def train_policy(
     )
     assert isinstance(actor, EnsembleMLP | SequentialNetwork)
     prior = release.behaviour.clone if recipe.anchor else None
-    policy = Policy(world.observations, world.actions, actor, prior, recipe.reach, recipe.exploration)
-    starts, decisions = (logged.starts, logged.decisions) if logged else (world.reset, None)
-    rollouts = Rollouts(release, policy, recipe, reward, starts, generator, learner.values, decisions)
+    actors = [*(deepcopy(actor) for _ in range(recipe.candidates - 1)), actor]
+    policies = [
+        Policy(world.observations, world.actions, each, prior, recipe.reach, recipe.exploration)
+        for each in actors
+    ]
+    rollouts = Rollouts(world, policies[-1], recipe, reward, starts, usual, generator, learner.values)
     weights = {"actor": actor.weights} if isinstance(actor, EnsembleMLP) else actor.state_dict()
+    for place, earlier in enumerate(actors[:-1]):
+        weights |= prefixed(f"candidate_{place}", earlier.state_dict())
 
     done = 0
     if saved := journal.restore():
         done, tensors, meta = saved
         if done == recipe.updates:
             load_into(weights, tensors)
-            return policy
+            return policies
         load_into(weights | learner.state() | prefixed("rollouts", rollouts.state()), tensors)
         if meta["device"] == compute.device.type:
             generator.set_state(tensors["generator"])
     watch = _RunawayWatch(reward, recipe.discount)
-    for first in track(range(done, recipe.updates, learner.updates_per_batch), "policy"):
-        last = min(first + learner.updates_per_batch, recipe.updates)
+    for updates in track(_batches(recipe, learner.updates_per_batch, done), "policy"):
         batch, means = rollouts.collect()
-        reported = means | dict(learner.learn(batch, range(first, last)) or {})
+        reported, last = means | dict(learner.learn(batch, updates) or {}), updates.stop
         figures = {name: float(value) for name, value in reported.items()}
         if is_watched:
             watch.check(figures["model_reward"], figures.get("value", 0.0))
         journal.log(last, {f"policy/{name}": value for name, value in figures.items()})
+        for earlier, end in zip(actors[:-1], recipe.phase_ends, strict=False):
+            if last == end:
+                earlier.load_state_dict(actor.state_dict())
         if last == recipe.updates:
             journal.save(last, weights, {})
         elif journal.due() and not learner.state():
@@ -90,7 +116,16 @@ def train_policy(
         elif journal.due():
             state = weights | learner.state() | prefixed("rollouts", rollouts.state())
             journal.save(last, state | {"generator": generator.get_state()}, {"device": compute.device.type})
-    return policy
+    return policies
+
+
+def _batches(recipe: PolicyRecipe, size: int, done: int) -> list[range]:
+    """The updates that are left, for each batch of rollouts. None spans the end of a candidate's phase."""
+    return [
+        range(first, min(first + size, end))
+        for start, end in pairwise([0, *recipe.phase_ends])
+        for first in range(max(start, done), end, size)
+    ]
 
 
 class _RunawayWatch:

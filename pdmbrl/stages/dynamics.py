@@ -46,7 +46,7 @@ class Dynamics(Stage):
         objective = Objective(
             favouring_edges(records, keep),
             transitions(release.simulator, records.data),
-            dynamics_gradient(release.simulator, recipe.loss, recipe.huber_width),
+            dynamics_gradient(release.simulator, recipe.loss),
             probes=training_probes(release, explored) if recipe.curvature == "rollouts" else None,
         )
         train(dynamics, objective, gate, "dynamics", recipe, earlier)

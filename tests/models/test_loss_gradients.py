@@ -39,13 +39,25 @@ def test_likelihood() -> None:
 def test_huber_fits_means_and_moves_variances_the_way_the_likelihood_does() -> None:
     outputs, targets = example(8, 4)
     by_mean, by_variance = dynamics.huber_gradient(outputs.clone(), targets).chunk(2, -1)
+    scales = dynamics.gaussians(outputs.clone())[1].clamp(max=1) + 0.1
     expected = autograd(
-        lambda means: functional.huber_loss(means, targets.expand_as(means), reduction="none"),
+        lambda means: (
+            scales / 2 * functional.huber_loss(means / scales, targets / scales + 0 * means, "none", 2.5)
+        ),
         outputs[..., :4],
     )
     torch.testing.assert_close(by_mean, expected)
     assert torch.equal(by_variance.sign(), dynamics.likelihood_gradient(outputs, targets)[..., 4:].sign())
     assert by_variance.abs().max() < by_mean.abs().max()
+
+
+def test_a_rare_reward_is_fitted_at_its_mean() -> None:
+    rewards = (torch.arange(1000) < 30).float()[:, None]
+    targets, outputs = (rewards - rewards.mean()) / rewards.std(), torch.tensor([1.0, 0.0])
+    for _ in range(400):
+        outputs -= 0.2 * dynamics.huber_gradient(outputs.repeat(1000, 1), targets, True).mean(0)
+    # Their median is at -0.18.
+    assert abs(outputs[0]) < 0.12
 
 
 def test_cloning() -> None:

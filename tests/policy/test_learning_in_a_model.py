@@ -11,19 +11,23 @@ from torch import Tensor, nn
 from pdmbrl.common.compute import Compute
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.models.parts import Part
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
-from pdmbrl.models.release import BehaviourPolicy, Release
+from pdmbrl.models.release import BehaviourPolicy, Findings, Release
 from pdmbrl.models.scalers import Scaler
 from pdmbrl.models.uncertainty import UNCERTAINTIES
 from pdmbrl.models.world import Simulator, Spaces
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.policy.evaluation import model_returns
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.learners import learner_named
 from pdmbrl.policy.own_learner import OwnLearner
 from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.policy.rollouts import Rollouts
+from pdmbrl.policy.support import support, usual_anchor
 from pdmbrl.policy.training import _RunawayWatch, train_policy
+from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from tests.own_parts import Reinforce
 from tests.references import random_network, seeded
@@ -67,29 +71,27 @@ def line(uncertainty: float = 0.0, cliff: float = -np.inf) -> Release:
     return Release(world, BehaviourPolicy(world.observations, world.actions, clone))
 
 
+def candidates(world: Release, recipe: PolicyRecipe, reward=REWARD, journal=None) -> list[Policy]:
+    learner = learner_named(recipe.algorithm)
+    return train_policy(world, learner, recipe, reward, Compute(), 0, journal or Journal(None, "policy"))
+
+
 def learn(world: Release, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Policy:
-    return train_policy(
-        world, learner_named(recipe.algorithm), recipe, reward, Compute(), 0, Journal(None, "policy")
-    )
+    return candidates(world, recipe, reward)[-1]
 
 
-def test_rollouts_start_where_the_prior_goes_and_pay_for_held_actions() -> None:
-    world = line()
-    actor = EnsembleMLP(1, (1, 2))
-    actor.weights[-2:] = torch.tensor([np.arctanh(0.5), -5.0])
-    recipe = replace(SMALL, rollouts=2000, rollout_steps=3, rollout_length=3, wandered_starts=0.9)
+def rollouts(world: Release, recipe: PolicyRecipe, reward=REWARD, usual=None, values=None) -> Rollouts:
+    model, generator = world.simulator, seeded()
+    policy = Policy(model.observations, model.actions, EnsembleMLP(1, (1, 2)))
+    usual = usual or support(world, generator)[:2]
+    return Rollouts(model, policy, recipe, reward, model.reset, usual, generator, values)
 
-    def collected(**settings: float) -> Batch:
-        policy = Policy(world.simulator.observations, world.simulator.actions, actor)
-        return Rollouts(
-            world, policy, replace(recipe, **settings), REWARD, world.simulator.reset, seeded()
-        ).collect()[0]
 
-    # The prior drifts left by 0.15 a step, for 4.5 steps on average.
-    assert float(collected().observations[0].mean()) == pytest.approx(-0.9 * 0.15 * 4.5, abs=0.1)
-    paid = (collected().rewards - collected(persistence_weight=2.0).rewards).mean(1)
-    held = 0.5 * (1 - 0.9 ** torch.arange(1, 4))
-    torch.testing.assert_close(paid, 2.0 * held**2, rtol=0.02, atol=0)
+def test_rollouts_start_where_the_prior_goes_for_the_part_of_an_episode_that_they_cannot_reach() -> None:
+    recipe = replace(SMALL, rollouts=2000, rollout_steps=3, rollout_length=3, wandered_starts=True)
+    # The prior drifts left by 0.15 a step, for 4.5 of an episode's 10 steps on average.
+    starts = collect(line(), recipe).observations[0]
+    assert float(starts.mean()) == pytest.approx(-0.7 * 0.15 * 4.5, abs=0.07)
 
 
 def resting_places(world: Release, policy: Policy) -> Tensor:
@@ -100,22 +102,20 @@ def resting_places(world: Release, policy: Policy) -> Tensor:
 
 
 def collect(world: Release, recipe: PolicyRecipe, reward: RewardScale = REWARD) -> Batch:
-    policy = Policy(world.simulator.observations, world.simulator.actions, EnsembleMLP(1, (1, 2)))
-    return Rollouts(world, policy, recipe, reward, world.simulator.reset, seeded()).collect()[0]
+    return rollouts(world, recipe, reward).collect()[0]
 
 
 @pytest.mark.parametrize(("algorithm", "anchor"), list(product(AGENTS, [0.0, 0.01])))
 def test_an_agent_finds_the_goal(algorithm: str, anchor: float, capsys: pytest.CaptureFixture[str]) -> None:
-    policy = learn(line(), replace(AGENTS[algorithm], anchor=anchor))
+    policy = learn(line(), replace(AGENTS[algorithm], anchor=anchor, updates=1200))
     assert (resting_places(line(), policy) - GOAL).abs().max() < 0.15
     assert "Warning" not in capsys.readouterr().err
 
 
 def test_a_users_own_learner_finds_the_goal() -> None:
     recipe = replace(SMALL, updates=100 * 250, rollout_steps=10, exploration=0.4)
-    policy = train_policy(
-        line(), OwnLearner(Reinforce()), recipe, REWARD, Compute(), 0, Journal(None, "policy")
-    )
+    learner = OwnLearner(Reinforce())
+    (policy,) = train_policy(line(), learner, recipe, REWARD, Compute(), 0, Journal(None, "policy"))
     assert (resting_places(line(), policy) - GOAL).abs().max() < 0.15
 
 
@@ -131,6 +131,84 @@ def test_a_strong_anchor_keeps_the_priors_action(algorithm: str) -> None:
     world, observations = line(), torch.linspace(-1, 1, 21)[:, None]
     policy = learn(world, replace(AGENTS[algorithm], anchor=1000.0, updates=300))
     torch.testing.assert_close(policy(observations), world.behaviour.actions(observations), rtol=0, atol=0.15)
+
+
+@pytest.mark.parametrize("algorithm", AGENTS)
+def test_candidates_lie_at_growing_distances_from_the_clone(algorithm: str) -> None:
+    world, observations = line(), torch.linspace(-1, 1, 21)[:, None]
+    recipe = replace(AGENTS[algorithm], anchor=0.3, candidates=3, reach=2.0, updates=900)
+    usual = world.behaviour.actions(observations)
+    near, middle, far = ((each(observations) - usual).abs().mean() for each in candidates(world, recipe))
+    assert 0 < 1.2 * near < middle < far / 1.2
+
+
+def test_without_an_anchor_there_is_one_candidate() -> None:
+    assert len(candidates(line(), replace(SMALL, updates=5, candidates=3))) == 1
+
+
+@pytest.mark.parametrize("stop", [2, 4, 6])
+def test_a_resumed_training_gives_the_same_candidates(stop: int, tmp_path) -> None:
+    recipe = replace(SMALL, updates=6, anchor=None, candidates=3, rollout_steps=2, buffer_size=1000)
+
+    class Interrupted(Journal):
+        def due(self) -> bool:
+            return True
+
+        def save(self, step, *contents) -> None:
+            super().save(step, *contents)
+            if step == stop:
+                raise KeyboardInterrupt
+
+    folder = RunFolder(tmp_path, tmp_path / "release")
+    folder.sensitive.mkdir()
+    with pytest.raises(KeyboardInterrupt):
+        candidates(line(), recipe, journal=Interrupted(folder, "policy"))
+    resumed = candidates(line(), recipe, journal=Journal(folder, "policy"))
+    for found, expected in zip(resumed, candidates(line(), recipe), strict=True):
+        assert torch.equal(found.actor.weights, expected.actor.weights)
+
+
+def test_the_usual_anchor_is_firmer_for_a_worse_model_a_longer_episode_and_narrower_logs() -> None:
+    def anchor(error: float | None = 0.1, horizon: int = 100, spread: float = 0.5) -> float:
+        stated = {"columns": [error], "column_noise": 0, "action_gain": 1, "action_gain_noise": 0}
+        findings = Findings({"model_error": Part(values=stated)} if error else {})
+        return usual_anchor(replace(line().simulating(horizon=horizon), findings=findings), spread)
+
+    by_error = [anchor(error) for error in (0.001, 0.01, 0.1, 1.0, 100.0, None)]
+    assert by_error == sorted(set(by_error))
+    assert anchor(horizon=10) < anchor() < anchor(horizon=1000)
+    assert anchor(spread=0.25) == pytest.approx(4 * anchor())
+
+
+def constant_policy(world: Release, unit_action: float) -> Policy:
+    actor = EnsembleMLP(1, (1, 2))
+    actor.weights[-2] = np.arctanh(unit_action)
+    return Policy(world.simulator.observations, world.simulator.actions, actor)
+
+
+def test_returns_in_the_model_are_those_worked_out_by_hand() -> None:
+    world, starts = line(uncertainty=1.0, cliff=-1.5), np.linspace(-1, 1, 2001)[:, None]
+    recipe = replace(SMALL, penalty="deviation", penalty_weight=3.0)
+    pushes = (0.0, -0.5, 0.2, 0.0)
+    found = model_returns(world, [constant_policy(world, push) for push in pushes], recipe, REWARD, 0)
+    for push, result in zip(pushes, found, strict=True):
+        places = starts + 0.5 * push * np.arange(10)
+        plain = -(np.abs(places - GOAL) * (places >= -1.5)).sum(1).mean()
+        assert result.plain == pytest.approx(plain, abs=0.3)
+        assert result.plain - result.penalised == pytest.approx(1.5 * (places > 0).sum(1).mean(), abs=0.4)
+        assert result.gain == pytest.approx(result.penalised - found[0].penalised)
+    assert 0 < found[2].gain_error < 0.2
+
+
+def test_equal_policies_share_their_luck_and_a_halt_costs() -> None:
+    world = line(uncertainty=1.0)
+    left, right = constant_policy(world, -0.5), constant_policy(world, 0.5)
+    first, same, other = model_returns(
+        world, [left, left, right], replace(SMALL, model_noise=5.0, halt=0.5), REWARD, 0
+    )
+    assert (same.gain, same.gain_error) == (0, 0)
+    assert other.halts > first.halts > 0
+    assert other.plain - other.penalised > first.plain - first.penalised > 0
 
 
 def test_the_penalties_by_their_definitions() -> None:
@@ -160,16 +238,11 @@ def test_a_penalty_is_taken_off_the_reward_in_its_units(units: str, cost: float)
     )
 
 
-def test_a_baseline_takes_the_usual_uncertainty_from_its_logs() -> None:
-    world, recipe = line(uncertainty=1.0), replace(SMALL, halt=3.0)
-    policy = Policy(world.simulator.observations, world.simulator.actions, EnsembleMLP(1, (1, 2)))
-
+def test_the_usual_uncertainty_is_that_of_the_steps_given() -> None:
     def halting_rate(logged_at: float) -> float:
-        def logged(count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-            return torch.full((count, 1), logged_at), torch.full((count, 1), LOW)
-
-        rollouts = Rollouts(world, policy, recipe, REWARD, world.simulator.reset, seeded(), logged=logged)
-        return float(rollouts.collect()[1]["halting_rate"])
+        usual = torch.full((100, 1), logged_at), torch.full((100, 1), LOW)
+        means = rollouts(line(uncertainty=1.0), replace(SMALL, halt=3.0), usual=usual).collect()[1]
+        return float(means["halting_rate"])
 
     assert halting_rate(0.5) == 0
     assert halting_rate(-0.5) > 0.1
@@ -253,11 +326,7 @@ class Fork(nn.Module):
 def test_the_value_penalty_is_the_spread_of_the_next_states_value() -> None:
     world, recipe = line(), replace(SMALL, penalty="value", penalty_weight=2.0, rollout_steps=1)
     world = world.simulating(dynamics=Fork())
-    policy = Policy(world.simulator.observations, world.simulator.actions, EnsembleMLP(1, (1, 2)))
-    reward = RewardScale(0.0, 4.0)
-    batch, _ = Rollouts(
-        world, policy, recipe, reward, world.simulator.reset, seeded(), lambda s: s[:, 0] ** 2
-    ).collect()
+    batch, _ = rollouts(world, recipe, RewardScale(0.0, 4.0), values=lambda s: s[:, 0] ** 2).collect()
     places = batch.observations[0, :, 0].numpy()
     spreads = np.std([(places + 0.1) ** 2, (places - 0.1) ** 2], 0, ddof=1)
     np.testing.assert_allclose(batch.rewards[0], -2.0 * spreads, atol=1e-6)

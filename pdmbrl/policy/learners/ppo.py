@@ -1,8 +1,4 @@
-"""A residual action on top of the behaviour prior, by proximal policy optimisation in the model.
-
-Near the prior one action changes the return so little that SAC's critics cannot resolve it, and their
-gradient is mostly noise. Model steps are cheap enough to measure that gradient from returns directly.
-"""
+"""Proximal policy optimisation in the model. It needs no critic of actions, and many more model steps."""
 
 import math
 
@@ -19,10 +15,7 @@ _WARM_UP = 0.08
 
 
 class Ppo(Learner):
-    """Proximal policy optimisation, which suits a small correction to the behaviour prior.
-
-    The actor's deviation is fixed at `policy.exploration`, to keep actions as noisy as logged ones.
-    """
+    """The actor's deviation is fixed at `policy.exploration`, to keep actions as noisy as logged ones."""
 
     keys = ("hidden", "batch_size", "actor_learning_rate", "critic_learning_rate", "exploration")
 
@@ -87,13 +80,13 @@ class Ppo(Learner):
             if update >= _WARM_UP * recipe.updates:
                 acting = self._actor.run(states)
                 means, log_deviations = acting.outputs[0].chunk(2, 1)
-                means.copy_(self.actor_gradient(means, drawn, advantage, squared_noise))
+                means.copy_(self.actor_gradient(means, drawn, advantage, squared_noise, update))
                 log_deviations.zero_()
                 self._actor.descend(acting, acting.outputs, pace * recipe.actor_learning_rate)
         return {"value": values.mean()}
 
     def actor_gradient(
-        self, means: Tensor, drawn: Tensor, advantage: Tensor, squared_noise: Tensor
+        self, means: Tensor, drawn: Tensor, advantage: Tensor, squared_noise: Tensor, update: int = 0
     ) -> Tensor:
         """Of the clipped surrogate loss plus the anchor, by `means` [rows, act].
 
@@ -103,7 +96,7 @@ class Ppo(Learner):
         ratios = (0.5 * (squared_noise - errors.square().sum(1, keepdim=True))).clamp_(max=2.0).exp_()
         unclipped = torch.where(advantage > 0, ratios < 1 + _CLIP, ratios > 1 - _CLIP)
         pull = advantage * ratios * unclipped / self.recipe.exploration
-        return (2 * self.recipe.anchor * self.recipe.reach**2 * means - pull * errors) / len(means)
+        return (2 * self.recipe.anchor_at(update) * self.recipe.reach**2 * means - pull * errors) / len(means)
 
     @staticmethod
     def _output(network: Descent, states: Tensor) -> Tensor:

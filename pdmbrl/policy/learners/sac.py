@@ -10,7 +10,7 @@ from pdmbrl.policy.sac_update import SacUpdate
 
 
 class Sac(Learner):
-    """Soft actor-critic with returns over several steps. It can learn a policy from scratch."""
+    """Soft actor-critic with returns over several steps."""
 
     keys = (
         *("hidden", "batch_size", "actor_learning_rate", "critic_learning_rate"),
@@ -48,7 +48,7 @@ class Sac(Learner):
             len(updates), sac.action_dim, 2 * recipe.batch_size, generator=generator, device=device
         )
         for update, rows, noise in zip(updates, batches, noises, strict=True):
-            sac.update(rows, noise, recipe.pace(update))
+            sac.update(rows, noise, update)
         return {"value": sac.mean_value, "temperature": sac.log_temperature.exp()}
 
     def _add(self, rows: Tensor) -> int:

@@ -15,8 +15,6 @@ from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import LossGradient
 from pdmbrl.stages.shared.records import Gather, tabulated
 
-# A return adds up the rewards' means, so rare large ones must count in full where steps are random.
-_RANDOM_REWARD_WIDTH = 4.0
 _CHANCES_AT_ONCE = 250_000
 
 
@@ -102,10 +100,9 @@ def transitions(world: Simulator, data: Trajectories) -> Gather:
     return both
 
 
-def dynamics_gradient(world: Simulator, loss: str, huber_width: float = 1.0) -> LossGradient:
+def dynamics_gradient(world: Simulator, loss: str) -> LossGradient:
     """For the targets that `examples` gives. One that is NaN teaches nothing."""
-    last_width = _RANDOM_REWARD_WIDTH * (world.samples and world.spaces.has_reward)
-    huber = partial(huber_gradient, width=huber_width, last_width=last_width)
+    huber = partial(huber_gradient, ends_in_reward=world.spaces.has_reward)
     numbers: Callable[[Tensor, Tensor], Tensor] = likelihood_gradient if loss == "likelihood" else huber
     size = world.spaces.target_dim
 
@@ -119,7 +116,7 @@ def dynamics_gradient(world: Simulator, loss: str, huber_width: float = 1.0) -> 
             places, reached = targets[..., size:].chunk(2, -1)
             places = places.long()
             # So that a category counts about as much as a number does.
-            weight = 1 / size if loss == "likelihood" else min(huber_width, 1.0)
+            weight = 1 / size if loss == "likelihood" else size**-0.5
             # A few units at a time, so that the chances of thousands of values stay in the cache.
             step = max(1, _CHANCES_AT_ONCE // (others[:, 0, ..., 0].numel() * world.schema.category_slots))
             for first in range(0, others.shape[1], step):

@@ -73,7 +73,8 @@ class Mixture:
         """The clone's network, and whether the logs are mixed."""
         objective = Objective(self.cloning.units, self._coded_examples, self.cloning.gradient)
         journal = self.earlier.given.journal("prior")
-        trainer(self.gate, "prior", recipe, self.earlier).fit(self._network, objective, journal)
+        fitter = trainer(self.gate, "prior", recipe, self.earlier, self._network.weights.numel())
+        fitter.fit(self._network, objective, journal)
         is_mixed = self._once("mixture", "is_mixed", self._is_mixed)
         blend = self._once("behaviours", "blend", partial(self._blend, is_mixed))
         return _fixed_at(self._network, blend), is_mixed

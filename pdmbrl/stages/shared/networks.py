@@ -1,5 +1,6 @@
 """Making a stage's network, and training it by DP-FedAvg."""
 
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.stage import Parts
 
 NETWORK_MECHANISMS = ("dynamics", "prior", "start", "termination")
+# The noise of a unit's rows falls as their root, so this power leaves a long episode above the clip norm.
+_FALL_WITH_ROWS = 0.8
 
 
 def network_request(name: str, recipe: NetworkRecipe) -> Request:
@@ -48,13 +51,26 @@ def measured_whitening(earlier: Parts, name: str, otherwise: torch.Tensor) -> to
     return part.tensors.get(name, otherwise) if part else otherwise
 
 
-def trainer(gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Parts) -> FedAvg:
+def clipping(recipe: NetworkRecipe, weights: int, rows: int) -> Clipping:
+    """For a network of that many `weights`, and units of about that many different `rows`.
+
+    Scaling every update to the clip norm wastes none of it. But where a unit has few rows, that finds the
+    median of a reward or the likeliest action, and not their means. So there the norm is above most updates,
+    and with more rows it sinks below them all. A natural step has one length, whatever the norm.
+    """
+    is_layered = recipe.clipping == "per_layer"
+    if recipe.row_norm and recipe.normalise and recipe.optimiser == "natural":
+        return Clipping(recipe.row_norm * math.sqrt(weights) / rows**_FALL_WITH_ROWS, is_layered)
+    return Clipping(recipe.clip_norm, is_layered, recipe.normalise)
+
+
+def trainer(gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Parts, weights: int) -> FedAvg:
     """For those rounds of the mechanism `name` that no earlier stage has used."""
     rows = recipe.batch_size if recipe.local_epochs else earlier.rows(recipe.batch_size)
     return FedAvg(
         gate,
         name,
-        Clipping(recipe.clip_norm, recipe.clipping == "per_layer", recipe.normalise),
+        clipping(recipe, weights, min(rows, earlier.lengths.typical_length or rows)),
         LocalTraining(recipe.local_epochs, rows, recipe.local_learning_rate),
         Server(recipe.optimiser, recipe.rate, recipe.decay, recipe.weight_decay),
         earlier.given.compute.dtype,
@@ -65,5 +81,6 @@ def train(
     module: Any, objective: Objective, gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Parts
 ) -> None:
     """The `module`'s network, in place. It resumes from its last checkpoint."""
-    fitter, journal = trainer(gate, name, recipe, earlier), earlier.given.journal(name)
+    fitter = trainer(gate, name, recipe, earlier, module.network.weights.numel())
+    journal = earlier.given.journal(name)
     module.network = module.network.stacked(fitter.fit(module.network, objective, journal, recipe.snapshots))

@@ -24,7 +24,7 @@ from pdmbrl.stages.shared.examples import dynamics_gradient, examples, on_device
 from pdmbrl.stages.shared.simulating import noised_policy, noised_prior, simulate
 from pdmbrl.tasks.task import Task
 
-_UPDATES_PER_CHECK, _HUBER_WIDTH, _MOST_LOGGED_STEPS = 500, 0.2, 2_000_000
+_UPDATES_PER_CHECK, _MOST_LOGGED_STEPS = 500, 2_000_000
 # The share of the updates that comes before the last exploration, and of those over which the rate falls to
 # nothing before each, so that the driving policy learns in a model that has settled.
 _EXPLORING_SHARE, _SETTLING_SHARE = 0.54, 0.03
@@ -61,7 +61,7 @@ def pretrain(
         recipe = replace(recipe, explorations=0)
     found = _examples(world, coded(sources.logs, world.observations)) if sources.logs else []
     logged = sum(len(inputs) for inputs, _ in found)
-    loss_gradient = dynamics_gradient(world, "huber", _HUBER_WIDTH)
+    loss_gradient = dynamics_gradient(world, "huber")
     gradient = torch.zeros_like(network.weights)
     layers, gradient_layers = network.layers(network.weights), network.layers(gradient)
     for phase, (start, end) in enumerate(pairwise(_phase_edges(recipe))):

@@ -18,7 +18,7 @@ Gather = Callable[[Indices], tuple[Tensor, Tensor]]
 _BLOCK_ROWS, _BLOCK_VALUES = 65_536, 1 << 21
 # Up to this size, examples are encoded once; past it, as they are drawn, so that memory follows the data.
 _TABLE_BYTES = 200_000_000
-_FEWEST_ROWS = 16
+_FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,46 @@
+"""Where the logs have support, as the released parts show it, and how hard a policy is held there."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pdmbrl.models.release import Release
+from pdmbrl.models.wandering import action_noise, wander
+
+_EPISODES, _STEPS, _FEWEST_ROWS = 128, 128, 8192
+# In spreads of reward a step, for an action that is one of the clone's spreads from its own.
+_LEAST_ANCHOR = 0.0125
+# An error far past this, in spreads of what is predicted, is mostly the world's own chance.
+_ERROR_OF_CHANCE = 0.3
+# The drift at which the anchor has doubled.
+_BEARABLE_DRIFT = 75.0
+
+
+class Support(NamedTuple):
+    """Steps of the clone in the model, [rows, ...], with noise of its `spread` in half-ranges."""
+
+    observations: Tensor
+    actions: Tensor
+    spread: float
+
+
+@torch.no_grad()
+def support(release: Release, generator: torch.Generator) -> Support:
+    steps = min(_STEPS, release.simulator.horizon)
+    episodes = max(_EPISODES, _FEWEST_ROWS // steps)
+    spread = action_noise(release, wander(release, episodes, steps, generator)[0])
+    return Support(*wander(release, episodes, steps, generator, spread), spread)
+
+
+def usual_anchor(release: Release, spread: float) -> float:
+    """Firmer on narrow logs, and wherever a policy has more of the model's faults to exploit.
+
+    Those add up with the model's measured error, with the steps of an episode and with the actions of a step.
+    """
+    world, error = release.simulator, release.findings.error
+    steps = math.sqrt(world.horizon * ((error and error.logged_length) or world.horizon))
+    fault = _ERROR_OF_CHANCE * (error.mean / (error.mean + _ERROR_OF_CHANCE) if error else 1.0)
+    drift = fault * steps * len(world.schema.actions)
+    return _LEAST_ANCHOR * (1 + (drift / _BEARABLE_DRIFT) ** 2) / spread**2
