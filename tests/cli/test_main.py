@@ -72,7 +72,7 @@ def test_a_command_shown_for_copying_quotes_the_users_text(cli_error: Callable[.
 def test_running_out_of_memory_gets_one_message(monkeypatch: pytest.MonkeyPatch, capsys: Any) -> None:
     import torch
 
-    monkeypatch.setattr("pdmbrl.pipeline.training.check_settings", lambda _: torch.empty(2**58))
+    monkeypatch.setattr("pdmbrl.pipeline.preparing.check_settings", lambda _: torch.empty(2**58))
     assert main(["train"]) == 2
     assert "ran out of memory" in capsys.readouterr().err
 

@@ -15,7 +15,7 @@ def test_an_extreme_rate_of_a_reward_costs_nothing(tmp_path, pdmbrl_home):
 
 def test_a_stored_run_goes_on_outside_the_ranges(tmp_path, monkeypatch):
     with monkeypatch.context() as unchecked:
-        unchecked.setattr("pdmbrl.pipeline.training.refuse_extremes", lambda config: None)
+        unchecked.setattr("pdmbrl.pipeline.preparing.refuse_extremes", lambda config: None)
         begun = train_tiny(tmp_path, "model.clip_norm=1e7", "stage=model")
     assert pdmbrl.saved_config(tmp_path).model.clip_norm == 1e7
     assert train_tiny(tmp_path, "model.clip_norm=1e7", "resume=true").guarantee == begun.guarantee

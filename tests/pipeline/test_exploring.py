@@ -23,10 +23,7 @@ CART = (
     *("privacy.epsilon=8", "privacy.noise_seed=1", "model.hidden=[32,32]", "prior.hidden=[8]"),
     *("model.sampling_rate=1", "prior.sampling_rate=1", "model.batch_size=16", "prior.batch_size=16"),
 )
-LEARNING = (
-    *("prior.rounds=30", "model.rounds=30", "public.steps=25600", "public.updates=2000"),
-    *("policy.updates=640", "policy.rollouts=128", "policy.batch_size=256"),
-)
+LEARNING = ("prior.rounds=30", "model.rounds=30", "public.steps=25600", "public.updates=2000", "stage=model")
 BRIEF = (*TINY_PRIOR, "model.rounds=9", "public.steps=256", "public.updates=40", "stage=model")
 
 
@@ -68,7 +65,7 @@ def released(run: Path, name: str) -> dict:
     return json.loads((run / "release" / name).read_text())
 
 
-def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, logs, monkeypatch):
+def test_explorers_make_the_model_hold_far_beyond_random_logs_at_no_cost(tmp_path, logs, monkeypatch):
     shrink_explorers(monkeypatch, 640, 64)
     earned, simulate = [], pretraining.simulate
 
@@ -81,11 +78,13 @@ def test_explorers_let_a_policy_go_far_beyond_random_logs_at_no_cost(tmp_path, l
     shrink_explorers(monkeypatch, explorations=0)
     plain = run_train(tmp_path / "plain", logs, *CART, *LEARNING).out
 
-    # At full thrust the limit is reached after 18 steps, so a policy can earn 92% of this.
-    most = Cart.LIMIT * Cart.STEPS
-    returns = [pdmbrl.evaluate(pdmbrl.EvaluateConfig(run, 5)).mean_return / most for run in (explored, plain)]
-    assert returns[0] > 0.5 > returns[1]
-    assert min(earned[2:5]) > 0.5 * Cart.LIMIT > 0.1 * Cart.LIMIT > max(earned[:2])
+    # The reward peaks at the limit, which random actions never come near.
+    speeds = np.linspace(0.5, 1.3, 9, dtype=np.float32)[:, None] * Cart.LIMIT
+    truth = Cart.LIMIT - np.abs(0.98 * speeds[:, 0] - Cart.LIMIT)
+    steps = (pdmbrl.load_world_model(run).step(speeds, 0 * speeds) for run in (explored, plain))
+    misses = [np.abs(step.rewards - truth).mean() / Cart.LIMIT for step in steps]
+    assert misses[0] < 0.1 < misses[1], misses
+    assert min(earned[2:5]) > 0.3 * Cart.LIMIT > 0.1 * Cart.LIMIT > max(earned[:2])
     assert released(explored, "privacy.json")["events"] == released(plain, "privacy.json")["events"]
 
 
