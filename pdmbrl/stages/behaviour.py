@@ -48,7 +48,7 @@ class Behaviour(Stage):
         # Behaviours are told apart by the distances of continuous actions, and ranked by their returns.
         can_sort = world.spaces.has_reward and not (world.schema.action_groups or self.network.local_epochs)
         mixture, is_mixed = Mixture(gate, earlier, clone.network, objective), False
-        if self.mixture_share and can_sort and keep is None and mixture.states_overlap():
+        if self.mixture_share and can_sort and keep is None and mixture.is_called_for():
             clone.network, is_mixed = mixture.fit(self.network)
         else:
             train(clone, objective, gate, "prior", self.network, earlier)

@@ -99,7 +99,7 @@ def test_examples_are_those_of_the_rows_that_are_drawn(total) -> None:
 
 def cloned(logs):
     clone = Behaviour(replace(NATURAL, rounds=200, sampling_rate=0.15, batch_size=32), mixture_share=1.0)
-    stages = [Lengths(40, 0), Scales(1), Whitening(1, False), clone]
+    stages = [Lengths(), Scales(1), Whitening(1, False), clone]
     return fit(stages, pdmbrl.load_trajectories(logs), Spaces(3, (-2.0,), (2.0,))).release.behaviour
 
 
@@ -122,6 +122,15 @@ def test_mixed_logs_give_a_clone_of_one_good_behaviour(behaviours, slope) -> Non
     behaviour, seen = cloned(habits(*behaviours)), 2 * torch.rand(200, 3, generator=seeded()) - 1
     assert (behaviour.actions(seen)[:, 0] - slope * seen[:, 0]).abs().mean() < 0.15
     assert behaviour.is_mixed == (len(behaviours[0]) > 1)
+
+
+@pytest.mark.parametrize("length", [6, 30])
+def test_the_chance_of_random_actions_is_not_taken_for_behaviours(length) -> None:
+    rng = np.random.default_rng(0)
+    seen, actions = rng.normal(size=(2000, length + 1, 3)), rng.uniform(-2, 2, (2000, length, 1))
+    behaviour = cloned({"observations": seen, "actions": actions, "rewards": actions[..., 0]})
+    assert not behaviour.is_mixed
+    assert abs(float(behaviour.actions(torch.tensor(seen[:, 0]).float()).mean())) < 0.25
 
 
 def test_units_that_keep_to_their_own_states_are_not_taken_for_behaviours() -> None:

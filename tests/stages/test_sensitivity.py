@@ -68,8 +68,9 @@ class Listening(Gate):
     def noised_sum(self, name, question):
         total = self.clipped_sum(question, np.arange(question.population or 0), SameForEveryUnit())
         self.heard.append((self.plans[name].name, question.sensitivity, total))
-        # These walks keep to states of their own, which would leave the mixture's other questions unasked.
-        return (self.told or self.heard)[len(self.heard) - 1][2] * (name != "overlap")
+        answer = (self.told or self.heard)[len(self.heard) - 1][2]
+        # The walks are taken for a mixture of behaviours, so that all of its questions are asked.
+        return answer * (name != "overlap") + OWNERS * (name == "mixture")
 
 
 def heard_and_released(stages, data, told=None):
@@ -103,7 +104,7 @@ def with_owner(data, own):
 @pytest.mark.parametrize("keys", KEYS.values(), ids=KEYS)
 def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(keys):
     stages = plan(method_named("private"), TASK, NoisedCount(OWNERS, 8.0), NETWORKS | keys).stages
-    data = replace(logs(3 * OWNERS), owners=np.arange(3 * OWNERS) % OWNERS)
+    data = replace(logs(3 * OWNERS, horizon=40), owners=np.arange(3 * OWNERS) % OWNERS)
     before, (tensors, values) = heard_and_released(stages, data)
     for size in (1.0, 1e6, np.nan):
         larger = with_owner(data, logs(500, size, level=4.0, horizon=12, seed=1))
@@ -113,8 +114,8 @@ def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(ke
             assert asked == [name, bound]
             moves[name] = max(moves[name], float(np.linalg.norm(np.asarray(new - old))) / bound)
         assert max(moves.values()) <= 1 + 1e-6, moves
-        if size == 1:  # So the test would notice. This owner's numbers are of no special kind.
-            assert {name for name, move in moves.items() if move < 0.01} <= {"column_kinds"}
+        if size == 1:  # So the test would notice. This owner is of no special kind or behaviour.
+            assert {name for name, move in moves.items() if move < 0.01} <= {"column_kinds", "mixture"}
         # Given the same answers the release is the same, so the data reaches it by no other way.
         assert larger_values == values
         torch.testing.assert_close(larger_tensors, tensors, rtol=0, atol=0)

@@ -2,7 +2,8 @@
 
 One clone of several behaviours does none of them well. So the clone learns with a further input, a code, and
 each unit teaches the code under which the network already fits it best. That is hard EM for a mixture of
-experts, with the layers shared. In the end the input is fixed: at one code, if they prove to differ.
+experts, with the layers shared. Every other row is taught with no code, which gives the clone of all units.
+In the end the input is fixed: at one code if they prove to differ, and otherwise at none.
 """
 
 import math
@@ -37,8 +38,8 @@ _CODES, _CODE_SIZE = 8, 2.0
 # To make the codes differ, this much of a miss is forgiven the one that a unit's mean state points to.
 _HEAD_START = 0.007
 _ROWS_TO_ASSIGN, _ROWS_TO_JUDGE = 32, 128
-# The logs are mixed unless one code fits this share of the units nearly as well as their own.
-_LEAST_COMMON_SHARE, _NEARLY, _NEGLIGIBLE_MISS = 0.85, 1.1, 0.02
+# The logs are mixed if every code fits this share of the units clearly worse than their own does.
+_LEAST_MISFIT_SHARE, _NEARLY, _NEGLIGIBLE_MISS = 0.15, 1.1, 0.02
 # The shares of units that count as closely cloned, and of episodes that count as good.
 _CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.2, 0.3, (-9.0, 1.0)
 # What a unit counts for if it is not closely cloned, and the lead of a return that is only just good.
@@ -65,9 +66,9 @@ class Mixture:
     initial: EnsembleMLP
     cloning: Objective
 
-    def states_overlap(self) -> bool:
-        """Whether the units pass through much the same states."""
-        return bool(self._once("overlap", "is_called_for", self._overlap))
+    def is_called_for(self) -> bool:
+        """Whether episodes have the steps to tell a behaviour by, and pass through much the same states."""
+        return bool(self._once("overlap", "is_called_for", self._is_called_for))
 
     def fit(self, recipe: NetworkRecipe) -> tuple[EnsembleMLP, bool]:
         """The clone's network, and whether the logs are mixed."""
@@ -98,64 +99,72 @@ class Mixture:
         directions = torch.randn(self._world.schema.state_width, _CODES, generator=generator)
         return torch.nn.functional.normalize(directions, dim=0).to(self._world.device)
 
-    def _misses(self, states: Tensor, actions: Tensor) -> Tensor:
-        """[units, rows, ...] -> [units, codes]: the mean distance of each code's actions from the logged."""
+    def _distances(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[units, rows, ...] -> [units, codes, rows]: of each code's actions from the logged ones."""
         codes = torch.arange(_CODES, device=states.device).expand(len(states), -1)
         inputs = _with_codes(states[:, None].expand(-1, _CODES, -1, -1), codes)
         outputs = self._network(inputs.flatten(0, 2), torch.float32)[0].unflatten(0, inputs.shape[:3])
-        return torch.mean((outputs.tanh() - actions[:, None]).abs(), (2, 3))
+        return torch.mean((outputs.tanh() - actions[:, None]).abs(), 3)
 
     def _coded_examples(self, rows: Indices) -> tuple[Tensor, Tensor]:
         states, actions = self.cloning.gather(rows)
         some = slice(None, None, max(1, rows.shape[1] // _ROWS_TO_ASSIGN))
         pointed_to = torch.nn.functional.one_hot((states.mean(1) @ self._directions).argmax(1), _CODES)
-        misses = self._misses(states[:, some], actions[:, some]) - _HEAD_START * pointed_to
-        return _with_codes(states, misses.argmin(1)), actions
+        misses = self._distances(states[:, some], actions[:, some]).mean(2) - _HEAD_START * pointed_to
+        inputs = _with_codes(states, misses.argmin(1))
+        inputs[:, 1::2, -_CODES:] = 0.0
+        return inputs, actions
 
-    def _judged_examples(self, stage: str) -> Iterator[tuple[Tensor, Tensor]]:
-        """Every unit's states and actions, in blocks [units, rows, ...]."""
-        rng = self.gate.randomness.generator(f"{stage}_rows")
-        return map(
-            self.cloning.gather,
-            drawn_rows(
-                self.gate.records.steps(), self.earlier.rows(_ROWS_TO_JUDGE), rng, self._world.step_width
-            ),
-        )
+    def _judged_rows(self, mechanism: str) -> Iterator[Indices]:
+        """Of every unit, in their order, in blocks [units, rows]."""
+        rng, count = self.gate.randomness.generator(f"{mechanism}_rows"), self.earlier.rows(_ROWS_TO_JUDGE)
+        return drawn_rows(self.gate.records.steps(), count, rng, self._world.step_width)
 
-    def _unit_misses(self, stage: str) -> Floats:
-        """[count, codes]. Sensitive."""
-        misses = torch.cat([self._misses(*examples) for examples in self._judged_examples(stage)])
-        found: Floats = misses.nan_to_num(2.0).clamp(min=1e-6).double().cpu().numpy()
-        return found
-
-    def _overlap(self) -> bool:
+    def _is_called_for(self) -> bool:
+        if self.earlier.rows(_ROWS_TO_ASSIGN) < _ROWS_TO_ASSIGN:  # The codes would learn each unit's chance.
+            return False
         shares = [
             states.mean(1).square().sum(1) / states.square().sum(2).mean(1)
-            for states, _ in self._judged_examples("overlap")
+            for states, _ in map(self.cloning.gather, self._judged_rows("overlap"))
         ]
         votes = torch.cat(shares)[:, None].double().cpu().numpy()
         return bool(self.gate.mean("overlap", [votes], 1.0)[0] < _MOST_SPREAD_BETWEEN)
 
     def _is_mixed(self) -> bool:
-        misses, gate = self._unit_misses("mixture"), self.gate
-        fits = misses <= _NEARLY * misses.min(1, keepdims=True) + _NEGLIGIBLE_MISS
-        shares = gate.mean("mixture", [fits.astype(np.float64)], bound := math.sqrt(_CODES))
-        return bool(shares.max() + 2 * gate.mean_noise("mixture", bound) < _LEAST_COMMON_SHARE)
+        bound = math.sqrt(_CODES)
+        misfits = self.gate.mean("mixture", map(self._misfits, self._judged_rows("mixture")), bound)
+        return bool(misfits.min() - 2 * self.gate.mean_noise("mixture", bound) > _LEAST_MISFIT_SHARE)
+
+    def _misfits(self, rows: Indices) -> Floats:
+        """[units, codes]: 1 where a code fits a unit clearly worse than its own does, and -1 where better.
+
+        Its earlier steps choose its own code, and its later ones judge. On the same steps, the chance of a
+        short episode would pass for a behaviour.
+        """
+        distances, half = self._distances(*self.cloning.gather(rows)), rows.shape[1] // 2
+        is_later = torch.from_numpy(rows > rows[:, half - 1, None]).to(distances.device)
+        misses = distances.masked_fill(~is_later[:, None], torch.nan).nanmean(2)
+        own = misses.gather(1, distances[..., :half].mean(2).argmin(1, keepdim=True))
+        worse, better = (
+            one > _NEARLY * other + _NEGLIGIBLE_MISS for one, other in ((misses, own), (own, misses))
+        )
+        votes: Floats = (worse.double() - better.double()).cpu().numpy()
+        return votes
 
     def _blend(self, is_mixed: bool) -> list[float]:
-        """Each code's weight: by its use, or in mixed logs all on the one with the most `_merits`."""
-        misses, gate = self._unit_misses("behaviours"), self.gate
+        """Each code's weight. In mixed logs it is all on the one with the most `_merits`."""
+        if not is_mixed:
+            return [0.0] * _CODES
+        examples, gate = map(self.cloning.gather, self._judged_rows("behaviours")), self.gate
+        found = torch.cat([self._distances(*block).mean(2) for block in examples])
+        misses = found.nan_to_num(2.0).clamp(min=1e-6).double().cpu().numpy()
         units, bound = np.arange(len(misses)), math.hypot(_COUNT_WEIGHT, 1)
         votes = np.column_stack([np.full(len(units), _COUNT_WEIGHT), self._merits(misses.min(1))])
         counts, merits = gate.tally("behaviours", units, misses.argmin(1), votes, _CODES, bound).T
         is_used = (counts > _CLEAR_OF_NOISE * gate.tally_noise("behaviours", bound)) | (
             counts == counts.max()
         )
-        if is_mixed:
-            weights = np.eye(_CODES)[np.where(is_used, merits, -np.inf).argmax()]
-        else:
-            weights = is_used * np.maximum(counts, 1.0)
-        blend: list[float] = (weights / weights.sum()).round(3).tolist()
+        blend: list[float] = np.eye(_CODES)[np.where(is_used, merits, -np.inf).argmax()].tolist()
         return blend
 
     def _merits(self, misses: Floats) -> Floats:
