@@ -93,9 +93,9 @@ def test_a_policy_drives_its_world_model() -> None:
     assert env.action_space.contains(action)
     np.testing.assert_allclose(policy(torch.from_numpy(observation)[None])[0].detach(), action, atol=1e-6)
     drawn, _ = policy.predict(
-        observation=[observation] * 2, state=None, episode_start=None, deterministic=False
+        observation=[observation] * 50, state=None, episode_start=None, deterministic=False
     )
-    assert drawn[0] != drawn[1]
+    assert len(np.unique(drawn)) > 1
     following, reward, terminated, truncated, info = env.step(action)
     assert env.observation_space.contains(following)
     assert [type(value) for value in (reward, terminated, truncated, info)] == [float, bool, bool, dict]

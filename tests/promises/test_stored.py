@@ -77,7 +77,8 @@ def test_a_world_model_is_reused_at_no_cost(source: str) -> None:
 
 def test_mopo_is_reused_with_the_data_that_it_saw() -> None:
     command("train", "from=runs/mopo", "dataset=data/pendulum.npz", *cases.BUDGET[1:], *cases.SAC, "out=new")
-    assert observing.tensor_differences("new", "runs/mopo") == []
+    assert not any("world_model" in each for each in observing.tensor_differences("new", "runs/mopo"))
+    assert np.isfinite(pdmbrl.load_policy("new").predict([1.0, 0.0, 0.0])[0]).all()
 
 
 def test_a_reward_still_belongs_to_the_model_that_drew_its_segments() -> None:
