@@ -143,7 +143,7 @@ def test_nothing_is_written_into_a_release(name, run, logs, capsys):
 def test_units_set_aside_fit_in_the_one_epsilon(method, logs, tmp_path, capsys, monkeypatch):
     counts, judge, plan = [], judging.judge, WorldStage.plan
     monkeypatch.setattr(judging, "judge", lambda *a: counts.append(a[1].count) or judge(*a))
-    monkeypatch.setattr(WorldStage, "plan", lambda *a: counts.append(a[1].count) or plan(*a))
+    monkeypatch.setattr(WorldStage, "plan", lambda *a: counts.append(a[1].records.count) or plan(*a))
     keys = (f"dataset={logs / 'few-0.csv'}", *CUSTOMER_KEYS, *SIZES[method], f"out={tmp_path / 'run'}")
     found = command(capsys, "train", *keys, f"method={method}", "estimate=true")
     assert found["estimate"].keys() >= FIELDS

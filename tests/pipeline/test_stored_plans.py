@@ -49,8 +49,9 @@ def test_a_plan_for_some_units_needs_no_data_but_an_environment(capsys):
 
 
 def test_a_run_does_what_was_shown_and_publishes_it(tmp_path, capsys):
-    preview, result = shown(capsys, *TINY), train_tiny(tmp_path / "run")
-    # The run has a noised count, which at this size moves no other value.
+    result = train_tiny(tmp_path / "run")
+    noised_count = RunFolder.open(result.out).load_checkpoint("plan")[1]["noised_count"]
+    preview = shown(capsys, *TINY, f"privacy.units={noised_count:.0f}")
     assert published(result.out)["plan"] == preview["plan"]
     events = [(event.name, event.rounds) for event in result.guarantee.events if event.rounds]
     assert events == [(noise["name"], noise["rounds"]) for noise in preview["noise"]]
