@@ -18,14 +18,14 @@ from pdmbrl.estimates.drift import drifted_share
 from pdmbrl.estimates.features import Decisions, Features, measure_features
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import EFFECT_ROUNDS, VALUE_ROUNDS, Queries
-from pdmbrl.estimates.regression import Inputs, cell_means, row_means, usual_sizes
-from pdmbrl.estimates.steps import Steps, Table
 from pdmbrl.estimates.support import outside_share
 from pdmbrl.estimates.thresholds import missed_values
 from pdmbrl.estimates.weights import LARGEST_VARIANCE, Weights, measure_weights
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.privacy.statistics import Floats
+from pdmbrl.stages.shared.regression import Inputs, cell_means, row_means, usual_sizes
+from pdmbrl.stages.shared.steps import Steps, Table
 
 # The other scores are in the reward's units.
 UNITLESS = ("shortfall", "distance", "cutting")

@@ -10,10 +10,10 @@ import torch
 
 from pdmbrl.estimates.features import Decisions, Features, action_features, state_features
 from pdmbrl.estimates.queries import DRIFT_ROUNDS, Queries
-from pdmbrl.estimates.regression import Inputs, usual_sizes, with_ones
-from pdmbrl.estimates.steps import Steps, Table
 from pdmbrl.estimates.support import tail_share
 from pdmbrl.models.policy import Policy
+from pdmbrl.stages.shared.regression import Inputs, usual_sizes, with_ones
+from pdmbrl.stages.shared.steps import Steps, Table
 
 # The states' histograms reach this many spreads from their centres.
 _RANGE = 4.0

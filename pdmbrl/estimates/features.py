@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
-from pdmbrl.estimates.queries import Queries, largest_category
-from pdmbrl.estimates.regression import Covariance, Inputs, row_means, with_ones
-from pdmbrl.estimates.steps import Steps, Table
+from pdmbrl.estimates.queries import Queries
 from pdmbrl.models.actions import MixedActions
+from pdmbrl.models.improvement import cell_column
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.privacy.units import Indices
+from pdmbrl.stages.shared.regression import Covariance, Inputs, row_means, with_ones
+from pdmbrl.stages.shared.steps import Steps, Table
 
 # More columns than these are mixed down, by fixed random directions.
 _MOST_STATES, _MOST_OTHERS, _MOST_CROSSED = 56, 16, 3
@@ -49,7 +50,7 @@ class Decisions:
     @torch.no_grad()
     def of(cls, data: Trajectories, policy: Policy, prior: BehaviourPrior | None) -> "Decisions":
         schema, coder, found = policy.schema, policy.actions, []
-        largest = largest_category(schema)
+        largest = cell_column(schema)
         for rows in row_blocks(data.steps, 8 * (schema.state_width + schema.choice_dim)):
             states = torch.from_numpy(data.observations[rows])
             encoded = policy.observations(states)

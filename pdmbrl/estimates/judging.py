@@ -13,14 +13,14 @@ from pdmbrl.estimates.findings import Finding
 from pdmbrl.estimates.logged import Logged, ReturnRange, measure_logs
 from pdmbrl.estimates.queries import Queries
 from pdmbrl.estimates.replay import Replay
-from pdmbrl.estimates.steps import Table
-from pdmbrl.estimates.tails import measure_tails
 from pdmbrl.models.judgement import Judgement
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.returns import step_rewards
+from pdmbrl.stages.shared.steps import Table
+from pdmbrl.stages.shared.tails import measure_tails
 from pdmbrl.tasks.step_functions import CheckedFunction
 
 # Each score's part of the last two queries, beside 0.25 for a check.

@@ -8,10 +8,10 @@ import numpy as np
 from pdmbrl.estimates.horizon import Horizon, measure_horizon
 from pdmbrl.estimates.means import Episodes, Mean
 from pdmbrl.estimates.queries import Queries
-from pdmbrl.estimates.steps import Steps
-from pdmbrl.estimates.tails import measure_tails
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.steps import Steps
+from pdmbrl.stages.shared.tails import measure_tails
 
 ReturnRange = tuple[float, float]
 

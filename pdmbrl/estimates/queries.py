@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from pdmbrl.models.improvement import cell_column
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
+from pdmbrl.tasks.schema import Schema
 
 Queries = Gate[Records]
 """A gate `within` a prefix, such as "estimate_", so that each mechanism goes by its short name."""
@@ -49,12 +50,6 @@ def requests(schemas: Sequence[Schema], units: float, epsilon: float) -> list[Re
         for times in [len(schemas) if is_own else 1]
     ]
     # These are tables with an entry for each value of a large category.
-    if tables := sum(largest_category(schema) is not None for schema in schemas):
+    if tables := sum(cell_column(schema) is not None for schema in schemas):
         asked.append(Request("estimate_cells", 0.4 * tables, rounds=2 * tables))
     return asked
-
-
-def largest_category(schema: Schema) -> int | None:
-    """Its place, if it has too many values to be one-hot."""
-    sizes = {index: len(column.codes) for index, column in schema.categories.items()}
-    return max(sizes, key=sizes.__getitem__) if max(sizes.values(), default=0) > MOST_ONE_HOT else None

@@ -16,7 +16,6 @@ from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.estimates.drift import share_outside
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import Queries
-from pdmbrl.estimates.steps import Table
 from pdmbrl.models.chance import Disturbance, uniform
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
@@ -26,6 +25,7 @@ from pdmbrl.models.world import Simulator
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.examples import standardised_targets
 from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.steps import Table
 
 # A model that is at least this many times worse without the action knows what the action does.
 _CLEAR_ACTION_GAIN = 1.3

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from pdmbrl.estimates.queries import Queries
-from pdmbrl.estimates.steps import Steps, Table
 from pdmbrl.privacy.statistics import Floats
+from pdmbrl.stages.shared.steps import Steps, Table
 
 _BINS = 32
 # Between two bins that the logs show, a value is outside if both are further than this.

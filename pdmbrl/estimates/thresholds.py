@@ -11,9 +11,9 @@ import numpy as np
 
 from pdmbrl.estimates.features import Decisions
 from pdmbrl.estimates.queries import PAIRS, Queries
-from pdmbrl.estimates.regression import Inputs, cell_means, usual_sizes
-from pdmbrl.estimates.steps import Steps, Table
 from pdmbrl.estimates.weights import Weights
+from pdmbrl.stages.shared.regression import Inputs, cell_means, usual_sizes
+from pdmbrl.stages.shared.steps import Steps, Table
 
 _MOST_COLUMNS, _FINEST = 14, 64
 # In spreads.

@@ -14,8 +14,8 @@ import numpy as np
 
 from pdmbrl.estimates.features import Decisions, Features
 from pdmbrl.estimates.queries import BEHAVIOUR_ROUNDS, SPREAD_ROUNDS, Queries
-from pdmbrl.estimates.regression import Covariance, cell_means, usual_sizes
-from pdmbrl.estimates.steps import Steps, Table
+from pdmbrl.stages.shared.regression import Covariance, cell_means, usual_sizes
+from pdmbrl.stages.shared.steps import Steps, Table
 from pdmbrl.tasks.schema import Schema
 
 # A step whose weights have a larger variance lies beyond the logs. That is an action with a chance under 1%,

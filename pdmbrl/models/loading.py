@@ -1,5 +1,6 @@
 """Opening the models in a release, which may be damaged or a stranger's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from pdmbrl.models.descriptions import (
     WorldDescription,
     check_columns,
 )
+from pdmbrl.models.improvement import Improvement
 from pdmbrl.models.named_env import trusted_env, without_module
 from pdmbrl.models.parts import Part, unflattened
 from pdmbrl.models.policy import POLICY_FILE, Policy
@@ -93,11 +95,15 @@ def load_policy(run: str | Path) -> Policy:
         observations, actions = (_size(tensors, name) for name in ("observations.centre", "actions.low"))
         check_columns(description.columns, observations, actions)
         schema = description.columns or Schema.of_numbers(observations, actions)
-        check_tensors(tensors, lambda: blank_policy(description, schema, blank_advice))
-    policy = blank_policy(description, schema, blank_advice)
+        check_tensors(tensors, lambda: blank_policy(description, schema, _blank_advice))
+    policy = blank_policy(description, schema, _blank_advice)
     policy.load_state_dict(tensors)
     _check_unchecksummed(folder, POLICY_FILE, policy)
     return policy.eval()
+
+
+def _blank_advice(stated: Mapping[str, Any], schema: Schema) -> nn.Module:
+    return Improvement(schema) if stated == Improvement.DESCRIPTION else blank_advice(stated, schema)
 
 
 def open_release(

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pdmbrl.estimates.queries import Queries
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
+from pdmbrl.stages.shared.records import Records
 
 _EDGES = np.exp2(np.arange(-28, 44, dtype=np.float64))
 # In deviations of the noise. Of so many empty octaves, noise would fill one now and then, so each octave
@@ -30,13 +31,21 @@ class Tails:
     """The number of units that a further octave may hold unseen."""
     is_seen: NDArray[np.bool_]
     """Whether any octave stands out, but that of zero. If not, the edge is a guess."""
+    counts: Floats
+    """[columns, octaves], with 0 past the edge."""
+
+    def passed_by(self, units: float) -> float:
+        """About the size that so many `units` pass in the first column, or half of all, if that is fewer."""
+        beyond = np.maximum.accumulate(np.append(0.0, self.counts[0, :0:-1].cumsum()))
+        octave = np.interp(min(units, beyond[-1] / 2), beyond, np.log2(_EDGES[::-1]))
+        return float(2**octave if self.is_seen[0] else self.edges[0])
 
 
 def measure_tails(
     values: Floats,
     weights: Floats,
     guesses: Floats,
-    queries: Queries,
+    gate: Gate[Records],
     name: str,
     per_octave: float = 0.12,
     bound: float | None = None,
@@ -50,9 +59,9 @@ def measure_tails(
     places = np.searchsorted(_EDGES, np.nan_to_num(np.abs(values))).clip(max=len(_EDGES) - 1)
     bins, bound = (places + len(_EDGES) * np.arange(columns)).ravel(), bound or float(np.linalg.norm(weights))
     voters, votes = np.repeat(np.arange(units), columns), (weights * (places > 0)).reshape(-1, 1)
-    tally = queries.tally(name, voters, bins, votes, columns * len(_EDGES), bound)
+    tally = gate.tally(name, voters, bins, votes, columns * len(_EDGES), bound)
     counts = tally.reshape(columns, -1) / weights[:, None]
-    noise = queries.tally_noise(name, bound) / weights[:, None]
+    noise = gate.tally_noise(name, bound) / weights[:, None]
     counts[:, 0] = 0.0
     # A thin tail may lie across an edge, so two octaves together count too.
     pairs = counts + np.roll(counts, 1, 1)
@@ -62,7 +71,8 @@ def measure_tails(
     is_filled = (counts > needed) | ((pairs > math.sqrt(2) * needed) & (counts > 1.5 * noise))
     is_seen = np.asarray(is_filled.any(1))
     furthest = np.where(is_seen, (is_filled * octaves).max(1), fullest)
-    squares = (counts * (octaves <= furthest[:, None]) * (_MIDDLE * _EDGES) ** 2).sum(1)
+    counts *= octaves <= furthest[:, None]
+    squares = (counts * (_MIDDLE * _EDGES) ** 2).sum(1)
     edges = _EDGES[furthest]
-    sizes = np.sqrt(np.maximum(squares, edges**2) / queries.count)
-    return Tails(edges, sizes, _CLEAR_OF_NOISE * noise[:, 0] + 1, is_seen)
+    sizes = np.sqrt(np.maximum(squares, edges**2) / gate.count)
+    return Tails(edges, sizes, _CLEAR_OF_NOISE * noise[:, 0] + 1, is_seen, counts)

@@ -1,7 +1,7 @@
 """Private regressions over logged steps. A unit's rows are summed, and then that sum is clipped.
 
-These fits only ever lower an estimate's variance or correct it, so their clipping needs to be about right,
-and their bounds follow the residuals.
+`moments` and `descend` clip where most units lie, and suit targets of bounded size. `whole_moments` finds how
+far the units reach first, so that rare and heavy rewards count in full.
 """
 
 import math
@@ -11,10 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from pdmbrl.estimates.queries import Queries
-from pdmbrl.estimates.steps import Steps, Table
+from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.units import Indices
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.steps import Steps, Table
+from pdmbrl.stages.shared.tails import measure_tails
 
 _VALUES_AT_ONCE = 500_000
 # Each answer also tells how much of its bound a unit fills on average, at this weight. The next bound is set
@@ -32,6 +34,23 @@ class Moments:
 
 
 @dataclass(frozen=True)
+class WholeMoments:
+    """Noised: the mean over rows [a, b], and the noise on each entry."""
+
+    mean: Floats
+    noise: float
+    scatter: float
+    """At least the sampling variance of all the entries together."""
+    is_seen: bool
+    """Whether any units stood out from the noise. If not, they were clipped at a guess."""
+
+    @property
+    def variance(self) -> float:
+        """Of an average entry's error."""
+        return self.noise**2 + self.scatter / self.mean.size
+
+
+@dataclass(frozen=True)
 class Inputs:
     """Sensitive `features` [rows, a] of the `steps`."""
 
@@ -42,29 +61,56 @@ class Inputs:
     def _grouped(self) -> list[Table]:
         return [self.features[rows].swapaxes(1, 2) for rows in self.steps.unit_groups]
 
-    def moments(self, others: Table, bound: float, queries: Queries, name: str) -> Moments:
+    def moments(self, others: Table, bound: float, gate: Gate[Records], name: str) -> Moments:
         """Of its products with `others` [rows, b]. `bound` is a unit's, over an average unit's rows."""
-        rows = self.steps.rows
-        norm = bound * rows * math.hypot(1, _GAUGE)
-        answer, noise = (
-            queries.mean(name, self._products(others, bound * rows), norm),
-            queries.mean_noise(name, norm),
-        )
-        filled = (answer[-1] + noise) / (_GAUGE * bound * rows)
-        mean = answer[:-1].reshape(self.features.shape[1], -1) / rows
-        return Moments(mean, noise / rows, bound * float(np.clip(filled / _FILLED, 0.4, 2.0)))
+        mean, noise, filled = self._gauged(others, bound, 1, gate, name)
+        return Moments(mean, noise, bound * float(np.clip(filled / _FILLED, 0.4, 2.0)))
 
-    def _products(self, others: Table, bound: float) -> Iterator[Floats]:
+    def whole_moments(
+        self, others: Table | Floats, gate: Gate[Records], name: str, row: float = 0.0
+    ) -> WholeMoments:
+        """As `moments`, with a bound that few units pass. It takes a round of the mechanism "tail" too.
+
+        The bound leaves room for one `row` of that norm, however rare such rows are.
+        """
+        norms = np.concatenate([norms for _, norms in self._unit_sums(others)], dtype=np.float64)
+        least = row / self.steps.rows
+        tail = measure_tails(
+            norms[:, None] / self.steps.rows, np.ones(1), np.array([least or 1.0]), gate, "tail"
+        )
+        # Clipping one more unit saves as much noise as it may add bias, at about this many.
+        clipped = gate.tally_noise(name, 1.0) * math.sqrt(self.features.shape[1] * others.shape[1])
+        bound = max(tail.passed_by(1e-3 + clipped), least)
+        mean, noise, filled = self._gauged(others, bound, 2, gate, name)
+        scatter = bound**2 * max(filled, 1 / gate.count) / gate.count
+        return WholeMoments(mean, noise, scatter, tail.is_seen.item() or row > 0)
+
+    def _gauged(
+        self, others: Table | Floats, bound: float, power: int, gate: Gate[Records], name: str
+    ) -> tuple[Floats, float, float]:
+        """The mean, its noise, and at least the mean `power` of the part of the `bound` that a unit fills."""
+        rows = self.steps.rows
+        limit, norm = bound * rows, bound * rows * math.hypot(1, _GAUGE)
+
+        def blocks() -> Iterator[Floats]:
+            for sums, norms in self._unit_sums(others):
+                block = np.empty((len(sums), sums.shape[1] + 1))
+                np.multiply(sums, (limit / np.maximum(norms, limit))[:, None], out=block[:, :-1])
+                block[:, -1] = _GAUGE * limit * np.minimum(norms / limit, 1) ** power
+                yield block
+
+        answer, noise = gate.mean(name, blocks(), norm), gate.mean_noise(name, norm)
+        mean = answer[:-1].reshape(self.features.shape[1], -1) / rows
+        return mean, noise / rows, (answer[-1] + noise) / (_GAUGE * limit)
+
+    def _unit_sums(self, others: Table | Floats) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """In blocks: each unit's sums of the products [units, a * b], and their norms."""
         at_once = max(1, _VALUES_AT_ONCE // (self.features.shape[1] * others.shape[1]))
         for features, rows in zip(self._grouped, self.steps.unit_groups, strict=True):
             for first in range(0, len(rows), at_once):
                 left, right = features[first : first + at_once], others[rows[first : first + at_once]]
                 sums = (left * right if rows.shape[1] == 1 else left @ right).reshape(len(left), -1)
-                norms = np.sqrt(np.einsum("ij,ij->i", sums, sums))
-                block = np.empty((len(sums), sums.shape[1] + 1))
-                np.multiply(sums, (bound / np.maximum(norms, bound))[:, None], out=block[:, :-1])
-                block[:, -1] = _GAUGE * np.minimum(norms, bound)
-                yield block
+                yield sums, np.sqrt(np.einsum("ij,ij->i", sums, sums))
 
     def descend(
         self,
@@ -73,22 +119,24 @@ class Inputs:
         momentum: float,
         rounds: int,
         bound: float,
-        queries: Queries,
+        gate: Gate[Records],
         name: str,
         least: float = 0.0,
+        row: float = 0.0,
     ) -> Table:
         """Noised coefficients [a, outputs], for features that are about white, by gradient descent.
 
         residuals: from the outputs [rows, outputs]. rates: [outputs]. bound: the first, as in `moments`.
         least: in deviations of the noise. A smaller coefficient is taken as 0.
+        row: as in `whole_moments`.
         """
         coefficients = velocity = np.zeros((self.features.shape[1], len(rates)), np.float32)
         path = []
         for _ in range(rounds):
             ahead = self.features @ (coefficients + np.float32(momentum) * velocity)
-            gradient = self.moments(residuals(ahead), bound, queries, name)
+            gradient = self.moments(residuals(ahead), bound, gate, name)
             velocity = (momentum * velocity + rates * gradient.mean).astype(np.float32)
-            coefficients, bound = coefficients + velocity, gradient.next_bound
+            coefficients, bound = coefficients + velocity, max(gradient.next_bound, row / self.steps.rows)
             path.append(coefficients)
         averaged: Table = np.mean(path[math.floor(0.6 * rounds) :], 0)
         return np.where(np.abs(averaged) > least * gradient.noise, averaged, np.float32(0))
@@ -103,12 +151,14 @@ class Covariance:
     noise: float
 
     @classmethod
-    def measure(cls, steps: Steps, columns: Table, size: float, queries: Queries, name: str) -> "Covariance":
+    def measure(
+        cls, steps: Steps, columns: Table, size: float, gate: Gate[Records], name: str
+    ) -> "Covariance":
         """`size` is about the mean squared norm of a row of `columns` [rows, columns]."""
         inputs = with_ones(columns)
         # The rows of a long unit point in many directions, so their squares add up to less.
         bound = (size + 1) * (1 + 1 / math.sqrt(steps.rows)) * steps.large_rows / steps.rows
-        found = Inputs(steps, inputs).moments(inputs, bound, queries, name)
+        found = Inputs(steps, inputs).moments(inputs, bound, gate, name)
         count = max(found.mean[0, 0], 4 * found.noise, 1e-9)
         moments = (found.mean + found.mean.T) / (2 * count)
         centre = moments[0, 1:]
@@ -130,12 +180,19 @@ def with_ones(columns: Table) -> Table:
     return np.hstack([np.ones((len(columns), 1), np.float32), columns], dtype=np.float32)
 
 
+def whole_mean(
+    steps: Steps, values: Table | Floats, gate: Gate[Records], name: str, row: float = 0.0
+) -> WholeMoments:
+    """Of `values` [rows, columns], as [1, columns]."""
+    return Inputs(steps, np.ones((len(values), 1), np.float32)).whole_moments(values, gate, name, row)
+
+
 def cell_means(
     steps: Steps,
     cells: Indices,
     values: Table,
     size: int,
-    queries: Queries,
+    gate: Gate[Records],
     name: str = "calibration",
     must_stand_out: bool = False,
 ) -> Table:
@@ -149,8 +206,8 @@ def cell_means(
     # A unit's values mostly cancel, and its count does not, so that is scaled down to match.
     items[:, 0] = one = 1 / math.sqrt(steps.large_rows)
     bound = math.sqrt(slots) * (math.sqrt(steps.large_rows * (1 + columns)) + 2)
-    table = queries.tally(name, np.repeat(steps.records.row_units, slots), cells.ravel(), items, size, bound)
-    noise = queries.tally_noise(name, bound)
+    table = gate.tally(name, np.repeat(steps.records.row_units, slots), cells.ravel(), items, size, bound)
+    noise = gate.tally_noise(name, bound)
     counts = np.maximum(table[:, :1], noise + 1e-9) / one
     if must_stand_out:
         by_chance = (noise**2 + counts).sum() * (1 + 2 * math.sqrt(2 / size))
@@ -160,19 +217,19 @@ def cell_means(
 
 
 def row_means(
-    steps: Steps, values: Table, queries: Queries, name: str = "calibration"
+    steps: Steps, values: Table, gate: Gate[Records], name: str = "calibration"
 ) -> tuple[Floats, float]:
     """[rows, columns] of at most about 1 -> their noised means [columns], and the noise on each."""
     units, bound = steps.records.row_units, steps.large_rows * math.sqrt(1 + 0.3 * min(values.shape[1], 6))
-    count, *sums = queries.tally(name, units, np.zeros_like(units), with_ones(values), 1, bound)[0]
-    noise = queries.tally_noise(name, bound)
+    count, *sums = gate.tally(name, units, np.zeros_like(units), with_ones(values), 1, bound)[0]
+    noise = gate.tally_noise(name, bound)
     count = max(count, 4 * noise, 1e-9)
     return np.divide(sums, count), noise / count
 
 
-def usual_sizes(steps: Steps, values: Table, queries: Queries, name: str = "calibration") -> Table:
+def usual_sizes(steps: Steps, values: Table, gate: Gate[Records], name: str = "calibration") -> Table:
     """[rows, columns] of sizes from 2^-14 to 4 -> [columns]: the deviation of a Gaussian like each."""
-    octaves = row_means(steps, (np.log2(np.abs(values) + 1e-9) / 8 + 0.75).clip(-1, 1), queries, name)[0]
+    octaves = row_means(steps, (np.log2(np.abs(values) + 1e-9) / 8 + 0.75).clip(-1, 1), gate, name)[0]
     # A Gaussian's deviation is 1.9 times its geometric mean size.
     sizes: Table = (1.9 * 2 ** (8 * octaves.clip(-1, 1) - 6)).astype(np.float32)
     return sizes

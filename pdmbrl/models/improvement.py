@@ -1,0 +1,109 @@
+"""The clone, moved towards the actions that gained most in the logs."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from pdmbrl.models.encoder import Encoder
+from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
+
+# In spreads: of a state from its centre, and of an action from the clone's.
+FURTHEST_STATE, FURTHEST_ACTION = 4.0, 4.0
+# The clone's log-odds against an even chance, as regressors. A clone is often too sure of its zeros.
+LOG_ODDS_SCALE, _LEAST_LOG_ODDS = 0.2, -4.0
+# In a cell, the clone's chances count for this many logged steps.
+_CLONE_STEPS = 2.0
+MEANS = True
+
+
+def cell_column(schema: Schema) -> int | None:
+    """The place of the largest category, if it has too many values to be one-hot. Each value is a cell."""
+    sizes = {index: len(column.codes) for index, column in schema.categories.items()}
+    return max(sizes, key=sizes.__getitem__) if max(sizes.values(), default=0) > MOST_ONE_HOT else None
+
+
+def by_block(choices: Tensor, schema: Schema) -> list[Tensor]:
+    """[..., choice_dim] -> the continuous actions, which may be none, and then each discrete group."""
+    return list(choices.split([len(schema.continuous_actions), *schema.group_sizes], -1))
+
+
+def regressors(encoded: Tensor, clone: Tensor, schema: Schema) -> Tensor:
+    """[rows, 1 + state_width + choice_dim]: a one, the `encoded` states, and the `clone`'s choices there."""
+    amounts, *groups = by_block(clone, schema)
+    odds = [
+        LOG_ODDS_SCALE * (scores + math.log(scores.shape[-1])).clamp(min=_LEAST_LOG_ODDS) for scores in groups
+    ]
+    columns = torch.cat([torch.ones_like(clone[:, :1]), encoded, amounts, *odds], -1)
+    return columns.clamp(-FURTHEST_STATE, FURTHEST_STATE)
+
+
+class Improvement(nn.Module):
+    """Two linear maps from the `regressors` to [choice_dim], and perhaps a table for each cell.
+
+    Attributes:
+        calibration: The logged amounts' means less the clone's, and the logged log-odds of discrete actions.
+        effects: What an action gains, in the reward's units: a discrete one, or one spread of an amount.
+        rates: [choice_dim]. The spreads, or the log-odds, by which one unit of effect moves an action.
+        spreads: [continuous]. Of the logged amounts around their means, in half-ranges.
+        cell_effects: [cells, choice_dim], added to the effects.
+        cell_steps: [cells, discrete choices]: how often each action was taken there.
+    """
+
+    DESCRIPTION: ClassVar = {"kind": "advantages"}
+
+    calibration: Tensor
+    effects: Tensor
+    rates: Tensor
+    spreads: Tensor
+    cell_effects: Tensor
+    cell_steps: Tensor
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self.schema, self.column = schema, cell_column(schema)
+        size, continuous = schema.choice_dim, len(schema.continuous_actions)
+        maps = (1 + schema.state_width + size, size)
+        shapes = {"calibration": maps, "effects": maps, "rates": (size,), "spreads": (continuous,)}
+        if self.column is not None:
+            cells = len(schema.categories[self.column].codes) + 1
+            shapes |= {"cell_effects": (cells, size), "cell_steps": (cells, size - continuous)}
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+
+    def forward(self, encoder: Encoder, states: Tensor, clone: Tensor) -> Tensor:
+        """The `clone`'s choices [rows, choice_dim] at `states`, improved."""
+        means, chances, effects = self._fitted(encoder, states, clone)
+        steps, *leads = by_block(effects * self.rates, self.schema)
+        # The rarer an action was, the more it must gain.
+        parts = [lead + (own + 1e-30).log() for lead, own in zip(leads, chances, strict=True)]
+        if len(self.spreads):
+            steps = steps / (steps.square().sum(-1, keepdim=True).sqrt() / FURTHEST_ACTION).clamp(min=1)
+            parts.insert(0, (means if MEANS else by_block(clone, self.schema)[0]) + steps * self.spreads)
+        return torch.cat(parts, -1)
+
+    def gains(self, encoder: Encoder, states: Tensor, clone: Tensor, taken: Tensor) -> Tensor:
+        """[rows]: to first order, what the `taken` choices gain over the logged behaviour."""
+        means, chances, effects = self._fitted(encoder, states, clone)
+        amounts, *scores = by_block(taken, self.schema)
+        departures = [((amounts - means) / self.spreads).clamp(-FURTHEST_ACTION, FURTHEST_ACTION)]
+        departures += [(own > 0).float() - usual for own, usual in zip(scores, chances, strict=True)]
+        return (torch.cat(departures, -1) * effects).sum(-1)
+
+    def _fitted(self, encoder: Encoder, states: Tensor, clone: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The logged amounts' means, the chances in each discrete group, and the effects."""
+        inputs = regressors(encoder(states), clone, self.schema)
+        shifts, *scores = by_block(inputs @ self.calibration, self.schema)
+        means = by_block(clone, self.schema)[0] + shifts
+        chances, effects = [own.softmax(-1) for own in scores], inputs @ self.effects
+        if self.column is not None:
+            cells = encoder.places(states, self.column)
+            effects = effects + self.cell_effects[cells]
+            seen = self.cell_steps[cells].split(self.schema.group_sizes, -1) if chances else ()
+            counts = [steps + _CLONE_STEPS * own for steps, own in zip(seen, chances, strict=True)]
+            chances = [own / own.sum(-1, keepdim=True) for own in counts]
+        return means, chances, effects
+
+    def description(self) -> dict[str, Any]:
+        return self.DESCRIPTION

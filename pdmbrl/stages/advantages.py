@@ -1,0 +1,126 @@
+"""What actions gained in the logs themselves, by one regression for discrete, continuous and mixed actions.
+
+Each step's advantage is regressed on its features times its action's departure from the usual. A departure
+has a mean of 0 in any state, so a poor value function adds variance and little bias.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pdmbrl.models.improvement import Improvement
+from pdmbrl.models.parts import Part
+from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.stages.shared.cells import measure_cells
+from pdmbrl.stages.shared.departures import CALIBRATION_ROUNDS, measure_departures
+from pdmbrl.stages.shared.effects import measure_curvature, measure_effects
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.regression import whole_mean
+from pdmbrl.stages.shared.returns import step_rewards
+from pdmbrl.stages.shared.steps import Steps
+from pdmbrl.stages.shared.values import CELL_VALUE_QUESTIONS, VALUE_QUESTIONS, fit_values, with_cell_values
+from pdmbrl.stages.stage import Parts, Stage
+
+# For each mechanism, its part of a share and its rounds.
+_GROUNDWORK = {
+    "rows": (0.02, 1),
+    "features": (0.1, 1),
+    "calibration": (0.14, CALIBRATION_ROUNDS),
+    "habits": (0.04, 2),
+    "values": (0.33, VALUE_QUESTIONS),
+    "checks": (0.06, 2),
+    "surprises": (0.14, 1),
+    "tail": (0.17, 6 + VALUE_QUESTIONS),
+}
+_FOR_CELLS = {"trend": (0.35, 1), "cell_values": (0.55, CELL_VALUE_QUESTIONS), "cell_scatter": (0.1, 1)}
+# A linear fit is taken to be off by this part of its size, however exactly it is measured.
+_MISFIT = 0.1
+
+
+@dataclass(frozen=True)
+class Advantages(Stage):
+    share: float
+    """For the groundwork: the features, the calibration of the clone, and the values of states."""
+    effects_share: float
+    """For the regression itself or, where a category has many values, for its table by value."""
+    cells_share: float = 0.0
+    """For that table's groundwork."""
+    trace: float = 0.8
+    """The lambda of the advantages. With a table it is 0, since each cell has a value of its own."""
+    step: float = 0.5
+    """In half-ranges: how far an amount moves where its effect is sure, in an episode of one step."""
+    compounding_steps: float = 150.0
+    """The length of an episode at which that is halved, since a policy's departures add up."""
+
+    def requests(self) -> list[Request]:
+        shares = (
+            (_GROUNDWORK, self.share),
+            ({"effects": (1.0, 1)}, self.effects_share),
+            (_FOR_CELLS, self.cells_share),
+        )
+        return [
+            Request(f"advantages_{name}", part * share, rounds=rounds)
+            for mechanisms, share in shares
+            for name, (part, rounds) in mechanisms.items()
+        ]
+
+    # One unit's overflow stays in its own rows, and the gate counts those as zero.
+    @np.errstate(all="ignore")
+    def fit(self, gate: Gate[Records], earlier: Parts) -> Part:
+        gate, schema = gate.within("advantages_"), earlier.spaces.schema
+        length = max(earlier.lengths.typical_length or earlier.lengths.horizon, 1)
+        if (steps := _steps(gate, length)) is None:
+            return Part()
+        improvement, departures = (
+            Improvement(schema),
+            measure_departures(earlier.release.behaviour, steps, gate),
+        )
+        discount = 1.0 if schema.outcome else 1 - 1 / (1.5 * math.sqrt(length) - 0.5)
+        rewards = step_rewards(gate.records.data, earlier.formula)
+        values = fit_values(departures.features.inputs, rewards, discount, gate)
+        if self.cells_share and departures.cells is not None:
+            values = with_cell_values(values, departures.cells, len(improvement.cell_effects), gate)
+            effects = measure_effects(departures, values, 0.0, gate, "trend")
+            table = effects and measure_cells(
+                departures, effects, len(improvement.cell_effects), values.spread, gate
+            )
+        else:
+            effects, table = measure_effects(departures, values, self.trace, gate, "effects"), None
+        if effects is None:
+            return Part()
+
+        projection, sizes, errors = departures.features.projection, effects.sizes, effects.errors
+        found = {
+            "calibration": projection @ departures.calibration,
+            "effects": projection @ effects.coefficients,
+            "spreads": departures.spreads,
+        }
+        if table:
+            found |= {"cell_effects": table.effects, "cell_steps": table.steps}
+            sizes, errors = np.hypot(sizes, table.size), np.hypot(errors, table.error)
+        widths = [block.stop - block.start for block in departures.blocks]
+        found["rates"] = np.repeat(1 / np.hypot(errors, _MISFIT * sizes), widths)
+        if amounts := widths[0]:
+            slope = math.hypot(sizes[0], errors[0]) / math.sqrt(amounts)
+            assumed = slope * departures.spreads * (1 + length / self.compounding_steps) / (2 * self.step)
+            found["rates"][:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
+        tensors = {name: torch.from_numpy(part).float() for name, part in found.items()}
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            return Part()
+        summary = {"size": math.hypot(*sizes), "error": math.hypot(*errors)}
+        evidence = effects.evidence + (table.evidence if table else 0.0)
+        return Part(improvement.state_dict() | tensors, summary | {"evidence": evidence})
+
+
+def _steps(gate: Gate[Records], length: int) -> Steps | None:
+    """None where the units do not stand out from the noise."""
+    records = gate.records
+    found = whole_mean(
+        Steps(records, 1.0, 1.0, length, length), np.ones((records.data.steps, 1)), gate, "rows"
+    )
+    rows = max(found.mean.item(), 1.0)
+    large_rows = max(math.sqrt(found.scatter * gate.count), rows)
+    return Steps(records, rows, large_rows, length, length) if found.is_seen else None

@@ -1,0 +1,184 @@
+"""What was known at each logged step, and how its action departed from what was usual there."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.linalg import block_diag
+from scipy.special import softmax
+
+from pdmbrl.data.trajectories.dataset import row_blocks
+from pdmbrl.models.improvement import FURTHEST_ACTION, LOG_ODDS_SCALE, cell_column, regressors
+from pdmbrl.models.release import BehaviourPolicy
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats
+from pdmbrl.privacy.units import Indices
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.regression import Covariance, Inputs, whole_mean, with_ones
+from pdmbrl.stages.shared.steps import Steps, Table
+
+CALIBRATION_ROUNDS = 12
+_OF_THE_CLONE = 0.6
+# More columns than these are mixed down, by fixed random directions.
+_MOST_STATES, _MOST_CHOICES = 64, 32
+_MOST_COEFFICIENTS, _LEAST_VARIANCE, _MADE_UP_STATES = 640, 0.02, 3000
+_FAINTEST, _LARGEST_WEIGHT, _LEAST_SPREAD = 0.004, 20.0, 1e-3
+
+
+@dataclass(frozen=True)
+class Features:
+    """`inputs` are sensitive: about white, with a one first. The rest is noised."""
+
+    inputs: Inputs
+    projection: Floats
+    """[regressors, features]"""
+    variances: Floats
+    """[features], with 1 for the one."""
+    clone_slopes: Floats
+    """[features, choice_dim]: the linear fit of the clone's regressors."""
+
+
+@dataclass(frozen=True)
+class Departures:
+    """The `terms` [rows, choice_dim] are sensitive, and have a mean of 0 in any state.
+
+    An amount's is in spreads from its mean. A discrete action's is 1 if it was taken, less its chance.
+    """
+
+    features: Features
+    terms: Table
+    taken: Table
+    weights: Table
+    """[rows]: the fitted chance over the logged propensity, which undoes whatever else drove the action."""
+    cells: Indices | None
+    blocks: list[slice]
+    """Of the choices: the amounts, which may be none, and then each discrete group."""
+    calibration: Floats
+    spreads: Floats
+
+    def gram(self, block: slice) -> Floats:
+        """The second moments of the features times this block's terms, as if the features were Gaussian.
+
+        It says where the logs have support: a discrete action teaches nothing where it is always or never taken.
+        """
+        variances, size = self.features.variances, block.stop - block.start
+        if block is self.blocks[0]:
+            return np.diag(np.repeat(variances, size))
+        states = np.random.default_rng(0).normal(size=(_MADE_UP_STATES, len(variances))) * np.sqrt(variances)
+        states[:, 0] = 1.0
+        chances = softmax(states @ self.calibration[:, block], 1)
+        products = (states[:, :, None] * chances[:, None]).reshape(len(states), -1)
+        gram = -products.T @ products
+        for action in range(size):
+            gram[action::size, action::size] += states.T @ products[:, action::size]
+        return gram / len(states)
+
+
+def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Records]) -> Departures:
+    schema, data = behaviour.encoder.schema, steps.records.data
+    sizes = [len(schema.continuous_actions), *schema.group_sizes]
+    blocks = [slice(stop - size, stop) for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)]
+    amounts, groups = blocks[0], blocks[1:]
+    mixings = _mixing(schema.state_width, _MOST_STATES), _mixing(schema.choice_dim, _MOST_CHOICES)
+    columns, clone, taken, cells = _encoded(behaviour, steps.records, block_diag(*mixings))
+    features = _features(columns, mixings, max(1, _MOST_COEFFICIENTS // max(sizes)), steps, gate)
+    taken[:, amounts.stop :] = taken[:, amounts.stop :] > 0
+
+    # The fit of discrete actions only starts at the clone, since it must be able to leave all of it behind.
+    first = (
+        _OF_THE_CLONE / LOG_ODDS_SCALE * features.clone_slopes * (np.arange(schema.choice_dim) >= sizes[0])
+    )
+    clone[:, sizes[0] :] = features.inputs.features @ first[:, sizes[0] :].astype(np.float32)
+
+    def residuals(corrections: Table) -> Table:
+        usual = clone + corrections
+        for group in groups:
+            usual[:, group] = softmax(usual[:, group], 1)
+        return np.subtract(taken, usual, out=usual)
+
+    inputs = features.inputs
+    rates = np.concatenate(
+        [np.full(sizes[0], 0.7), *(np.full(size, math.sqrt(2 * size)) for size in sizes[1:])]
+    )
+    norm = math.sqrt(features.variances.sum())
+    bound = norm * (0.2 + 1 / math.sqrt(steps.rows))
+    calibration = inputs.descend(
+        residuals, rates, 0.55, CALIBRATION_ROUNDS, bound, gate, "calibration", row=1.2 * norm
+    )
+    terms, weights = residuals(inputs.features @ calibration), np.ones(data.steps, np.float32)
+    if data.propensities is not None and not sizes[0]:
+        chances = np.prod([((taken - terms) * taken)[:, group].sum(1) for group in groups], 0)
+        weights = np.minimum(chances / data.propensities, _LARGEST_WEIGHT, dtype=np.float32)
+    else:
+        terms -= _habits(terms, steps, gate)
+    spreads = np.ones(0)
+    if sizes[0]:
+        squares = whole_mean(steps, np.square(terms[:, amounts]), gate, "habits")
+        spreads = np.sqrt(np.maximum(squares.mean[0], squares.noise + _LEAST_SPREAD**2))
+        terms[:, amounts] = (terms[:, amounts] / spreads).clip(-FURTHEST_ACTION, FURTHEST_ACTION)
+    return Departures(features, terms, taken, weights, cells, blocks, first + calibration, spreads)
+
+
+def _mixing(width: int, most: int) -> Floats:
+    """[width, at most `most`], with orthonormal columns."""
+    return (
+        np.eye(width)
+        if width <= most
+        else np.linalg.qr(np.random.default_rng(0).normal(size=(width, most))).Q
+    )
+
+
+@torch.no_grad()
+def _encoded(
+    behaviour: BehaviourPolicy, records: Records, mixing: Floats
+) -> tuple[Table, Table, Table, Indices | None]:
+    """Each [rows, ...]: the mixed regressors, the clone's choices, the logged ones, and the cells."""
+    assert behaviour.clone is not None
+    encoder, data, found = behaviour.encoder, records.data, []
+    schema, column = encoder.schema, cell_column(encoder.schema)
+    matrix = encoder.centre.new_tensor(mixing)
+    for rows in row_blocks(data.steps, 8 * (schema.state_width + schema.choice_dim)):
+        states, actions = (matrix.new_tensor(part[rows]) for part in (data.observations, data.actions))
+        clone = behaviour.clone(encoded := encoder(states), torch.float32)
+        columns = regressors(encoded, clone, schema)[:, 1:] @ matrix
+        cells = states[:, 0].long() if column is None else encoder.places(states, column)
+        found.append([part.cpu() for part in (columns, clone, behaviour.coder.choices(actions), cells)])
+    *parts, places = (torch.cat(part).numpy() for part in zip(*found, strict=True))
+    return parts[0], parts[1], parts[2], None if column is None else places
+
+
+def _features(
+    columns: Table, mixings: tuple[Floats, Floats], most: int, steps: Steps, gate: Gate[Records]
+) -> Features:
+    """The `most` largest principal components, of those that stand out from the noise."""
+    covariance = Covariance.measure(steps, columns, 1.5 * mixings[0].shape[1] + 2, gate, "features")
+    noise = math.sqrt(2 * columns.shape[1]) * covariance.noise
+    variances, directions = (part[..., ::-1] for part in np.linalg.eigh(covariance.matrix))
+    count = min(most - 1, max(int((variances > _FAINTEST + noise / 2).sum()), 1))
+    # Too small a variance would blow up its effect, where too large a one only shrinks it.
+    variances, directions = variances[:count].clip(min=0) + noise / 2, directions[:, :count]
+    sizes = np.sqrt(variances + _LEAST_VARIANCE + noise / 2)
+    whitening = directions / sizes
+    features = with_ones((columns - covariance.centre.astype(np.float32)) @ whitening.astype(np.float32))
+    projection = block_diag(1.0, block_diag(*mixings) @ whitening)
+    projection[0, 1:] = -covariance.centre @ whitening
+    slopes = np.vstack([covariance.centre, (directions * sizes).T])[:, mixings[0].shape[1] :] @ mixings[1].T
+    return Features(
+        Inputs(steps, features), projection, np.append(1.0, variances / sizes**2).clip(min=1e-3), slopes
+    )
+
+
+def _habits(terms: Table, steps: Steps, gate: Gate[Records]) -> Table:
+    """[rows, choice_dim]: the part of the `terms` that the episode's earlier ones foretell.
+
+    Units differ in ways that no column shows, and their actions follow. That must not pass for an effect.
+    """
+    before = steps.means_before(terms)
+    products = np.column_stack([np.einsum("ij,ij->i", before, part) for part in (terms, before)])
+    found = whole_mean(steps, products, gate, "habits")
+    along, square = found.mean[0]
+    habits: Table = before * np.float32(
+        np.clip(along * square / (square**2 + 4 * found.noise**2 + 1e-30), 0, 1)
+    )
+    return habits

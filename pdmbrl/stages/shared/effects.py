@@ -1,0 +1,79 @@
+"""The regression of the steps' advantages on their departures, and the checks of it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.statistics import Floats
+from pdmbrl.stages.shared.departures import Departures
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.regression import whole_mean
+from pdmbrl.stages.shared.shrinkage import posterior
+from pdmbrl.stages.shared.steps import Table
+from pdmbrl.stages.shared.values import Values
+
+# The prior deviations: of the values' bias, in effects, and of the curvature, in the one that is assumed.
+_BIAS, _CURVATURE = 0.5, 0.7
+
+
+@dataclass(frozen=True)
+class Effects:
+    """`left` [rows] is sensitive: the advantages less their fit. The rest is noised, as in a `Posterior`."""
+
+    coefficients: Floats
+    """[features, choice_dim]"""
+    sizes: Floats
+    errors: Floats
+    """Each [blocks]."""
+    evidence: float
+    left: Table
+
+
+def measure_effects(
+    departures: Departures, values: Values, trace: float, gate: Gate[Records], name: str
+) -> Effects | None:
+    """None where the units' advantages do not stand out from the noise."""
+    inputs, blocks, weights = departures.features.inputs, departures.blocks, departures.weights
+    advantages = values.advantages(trace)
+    grams = {place: departures.gram(block) for place, block in enumerate(blocks) if block.stop}
+    total = sum(np.trace(gram) for gram in grams.values())
+    products = departures.terms * (weights * advantages)[:, None]
+    found = inputs.whole_moments(products, gate, name, values.surprise * math.sqrt(total))
+    if not found.is_seen:
+        return None
+    scatter = found.scatter / total
+    coefficients, (sizes, errors), evidence = np.zeros_like(found.mean), np.zeros((2, len(blocks))), 0.0
+    for place, gram in grams.items():
+        fit = posterior(found.mean[:, blocks[place]], gram, scatter, found.noise)
+        coefficients[:, blocks[place]], sizes[place], errors[place] = fit.coefficients, fit.size, fit.error
+        evidence += fit.evidence
+    fitted = np.einsum("ij,ij->i", inputs.features @ coefficients.astype(np.float32), departures.terms)
+
+    # A state may only be a sign of what it is worth, as last week's sales are. Moving it then gains nothing,
+    # which the rewards past the trace show.
+    size = math.hypot(*sizes, 1e-18)
+    later = weights * (values.advantages(1.0) - advantages)
+    check = whole_mean(
+        inputs.steps, (fitted / size * later / size)[:, None], gate, "checks", values.surprise / size
+    )
+    bias = check.is_seen * check.mean.item() * _BIAS**2 / (_BIAS**2 + check.variance)
+    kept = float(np.clip(1 + bias, 0.0, 1.0))
+    return Effects(kept * coefficients, kept * sizes, errors, kept**2 * evidence, advantages - kept * fitted)
+
+
+def measure_curvature(
+    assumed: Floats, departures: Departures, effects: Effects, gate: Gate[Records]
+) -> Floats:
+    """[continuous]: the loss at one spread from the best amount. It is `assumed`, unless the logs show more."""
+    inputs, amounts = departures.features.inputs, departures.blocks[0]
+    direction = inputs.features @ (effects.coefficients[:, amounts] / max(effects.sizes[0], 1e-18)).astype(
+        np.float32
+    )
+    bends = np.einsum("ij,ij->i", direction, departures.terms[:, amounts]) ** 2 - np.square(direction).sum(1)
+    found = whole_mean(inputs.steps, (bends * effects.left)[:, None], gate, "checks")
+    prior = (_CURVATURE * assumed) ** 2
+    weight = found.is_seen * prior / (prior + found.variance / 4)
+    curvature: Floats = assumed + weight * np.maximum(-found.mean.item() / 2 - assumed, 0)
+    return curvature
