@@ -80,6 +80,11 @@ def scales_share(task: TaskFacts, count: NoisedCount) -> float:
     return round(min(0.3, max(0.03, 25_000 * columns / count.signal**2)), 2)
 
 
+def effects_share(count: NoisedCount) -> float:
+    """The networks need only so much, so a strong signal goes mostly to what the logs show directly."""
+    return min(1.5, max(0.15, 0.25 * float((count.signal / _USUAL_SIGNAL) ** 0.5)))
+
+
 def rollouts(most: int, steps: int, task: TaskFacts) -> int:
     """Side by side, for that many `steps` at once. The wider a step is, the fewer fit in memory."""
     return max(1, min(most, _ROLLOUT_VALUES // (task.step_inputs * steps)))

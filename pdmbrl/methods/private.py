@@ -4,6 +4,7 @@ from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe
 from pdmbrl.methods import formulas, shared
 from pdmbrl.methods.facts import NoisedCount, TaskFacts
 from pdmbrl.methods.method import MODEL_BASED_KEYS, OWN_PARTS, Method
+from pdmbrl.stages.advantages import Advantages
 from pdmbrl.stages.behaviour import Behaviour
 from pdmbrl.stages.dynamics import Dynamics
 from pdmbrl.stages.episode_totals import EpisodeTotals
@@ -14,8 +15,11 @@ from pdmbrl.stages.return_quantile import ReturnQuantile
 from pdmbrl.stages.scales import Scales
 from pdmbrl.stages.stage import Stage
 from pdmbrl.stages.whitening import Whitening
+from pdmbrl.tasks.schema import MOST_ONE_HOT
 
 CLONE_SHARE, DYNAMICS_SHARE = 0.25, 0.35
+# The regression holds a table of every logged step by every choice.
+_MOST_CHOICES = 256
 
 
 def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
@@ -36,6 +40,7 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
         shared.start(task, count),
         shared.ending(task, count),
         Behaviour(clone(task, count, clone_share), mixture_share=0.02 * ranks_behaviours),
+        advantages(task, count),
         Dynamics(
             dynamics(task, count), task.may_be_stochastic, holds_out=True, pretraining=pretraining(task)
         ),
@@ -43,6 +48,18 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
         ErrorCorrelation(share=0.01) if task.may_be_stochastic else None,
         EpisodeTotals(share=0.01) if task.learns_endings else None,
     ]
+
+
+def advantages(task: TaskFacts, count: NoisedCount) -> Advantages | None:
+    if not task.is_rewarded or task.schema.choice_dim > _MOST_CHOICES:
+        return None
+    # Over a long episode one action changes little that the logs could show, and the model needs the budget.
+    worth = min(1.0, 0.2 / formulas.length(task))
+    effects_share = round(worth * formulas.effects_share(count), 2)
+    may_have_cells = any(
+        c.values is None or len(c.codes) > MOST_ONE_HOT for c in task.schema.categories.values()
+    )
+    return Advantages(round(0.25 * worth, 2), effects_share, round(0.2 * effects_share * may_have_cells, 3))
 
 
 def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
@@ -170,6 +187,9 @@ METHOD = Method(
         **{name.replace("prior", "model"): reason for name, reason in CLONE_REASONS.items()},
         **dict.fromkeys(("model.members", "model.draws", "model.optimiser"), _OWN_DYNAMICS),
         "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4.",
+        "advantages.share": "Falls as 1/h past 200 steps.",
+        "advantages.effects_share": "Grows as the root of the signal, and falls as 1/h past 200 steps.",
+        "advantages.cells_share": "Only where a category may have more than 16 values.",
         "behaviour.mixture_share": "Only for continuous actions with a reward at each step.",
         "model.hidden": "Grows as inputs^0.45 and as (g h)^0.15. Pre-training adds a layer.",
         "model.natural_rate": "Smaller after pre-training.",

@@ -15,7 +15,6 @@ FURTHEST_STATE, FURTHEST_ACTION = 4.0, 4.0
 LOG_ODDS_SCALE, _LEAST_LOG_ODDS = 0.2, -4.0
 # In a cell, the clone's chances count for this many logged steps.
 _CLONE_STEPS = 2.0
-MEANS = True
 
 
 def cell_column(schema: Schema) -> int | None:
@@ -80,7 +79,7 @@ class Improvement(nn.Module):
         parts = [lead + (own + 1e-30).log() for lead, own in zip(leads, chances, strict=True)]
         if len(self.spreads):
             steps = steps / (steps.square().sum(-1, keepdim=True).sqrt() / FURTHEST_ACTION).clamp(min=1)
-            parts.insert(0, (means if MEANS else by_block(clone, self.schema)[0]) + steps * self.spreads)
+            parts.insert(0, means + steps * self.spreads)
         return torch.cat(parts, -1)
 
     def gains(self, encoder: Encoder, states: Tensor, clone: Tensor, taken: Tensor) -> Tensor:

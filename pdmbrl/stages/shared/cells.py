@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdmbrl.privacy.contributions import Entries
 from pdmbrl.privacy.gate import Gate, clipping_scales
 from pdmbrl.privacy.statistics import Floats
+from pdmbrl.privacy.units import Indices
 from pdmbrl.stages.shared.departures import Departures
 from pdmbrl.stages.shared.effects import Effects
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.privacy.contributions import Entries
-from pdmbrl.privacy.units import Indices
 from pdmbrl.stages.shared.shrinkage import likeliest_variance
 from pdmbrl.stages.shared.steps import Table
 

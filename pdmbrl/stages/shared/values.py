@@ -12,8 +12,8 @@ from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.regression import Inputs, cell_means, whole_mean
 from pdmbrl.stages.shared.returns import returns_to_go
 from pdmbrl.stages.shared.shrinkage import denoised, shrunk_together
-from pdmbrl.stages.shared.tails import measure_tails
 from pdmbrl.stages.shared.steps import Steps, Table
+from pdmbrl.stages.shared.tails import measure_tails
 
 VALUE_QUESTIONS, CELL_VALUE_QUESTIONS = 5, 3
 _SHORT_TRACE, _OF_THE_EDGE = 0.5, 0.5
