@@ -60,7 +60,7 @@ class Departures:
     def gram(self, block: slice) -> Floats:
         """The second moments of the features times this block's terms, as if the features were Gaussian.
 
-        It says where the logs have support: a discrete action teaches nothing where it is always or never taken.
+        They hold the logs' support: a discrete action teaches nothing where it is always or never taken.
         """
         variances, size = self.features.variances, block.stop - block.start
         if block is self.blocks[0]:

@@ -66,7 +66,7 @@ def measure_effects(
 def measure_curvature(
     assumed: Floats, departures: Departures, effects: Effects, gate: Gate[Records]
 ) -> Floats:
-    """[continuous]: the loss at one spread from the best amount. It is `assumed`, unless the logs show more."""
+    """[continuous]: the loss at one spread from the best amount. As `assumed`, unless the logs show more."""
     inputs, amounts = departures.features.inputs, departures.blocks[0]
     direction = inputs.features @ (effects.coefficients[:, amounts] / max(effects.sizes[0], 1e-18)).astype(
         np.float32

@@ -29,7 +29,7 @@ def posterior(moments: Floats, gram: Floats, scatter: float, noise: float) -> Po
 
     gram: the regressors' second moments, over both axes flattened.
     scatter: times that, the `moments`' sampling covariance. noise: the deviation of the noise on each.
-    The prior has a variance for each feature, and a covariance between actions, since similar ones gain alike.
+    The prior has a variance for each feature, and a covariance between actions, as similar ones gain alike.
     """
     (features, actions), (sizes, directions) = moments.shape, np.linalg.eigh(gram)
     sizes = sizes.clip(min=1e-9)
