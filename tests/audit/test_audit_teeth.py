@@ -154,7 +154,7 @@ def test_it_flags_a_low_threshold_for_item_names(run_audit: Audit, monkeypatch: 
 
 def test_the_bound_reaches_half_of_a_large_epsilon(run_audit: Audit) -> None:
     result = run_audit(
-        *SMALL, "prior.rounds=1", "privacy.epsilon=8", "model.share=9", "repeats=15", "horizon=12"
+        *SMALL, "prior.rounds=1", "privacy.epsilon=8", "model.share=99", "repeats=15", "horizon=12"
     )
     assert 4 < result.epsilon_lower_bound < 8
     assert result.mu_found == pytest.approx(result.mu_claimed, rel=0.05)
