@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pdmbrl.models.encoder import Encoder
+from pdmbrl.models.parts import Part
 from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
 
 # In spreads: of a state from its centre, and of an action from the clone's.
@@ -45,6 +46,7 @@ class Improvement(nn.Module):
         calibration: The logged amounts' means less the clone's, and the logged log-odds of discrete actions.
         effects: What an action gains, in the reward's units: a discrete one, or one spread of an amount.
         rates: [choice_dim]. The spreads, or the log-odds, by which one unit of effect moves an action.
+        centring: The part of the way from the clone's amounts to those means at which an amount starts.
         spreads: [continuous]. Of the logged amounts around their means, in half-ranges.
         cell_effects: [cells, choice_dim], added to the effects.
         cell_steps: [cells, discrete choices]: how often each action was taken there.
@@ -55,6 +57,7 @@ class Improvement(nn.Module):
     calibration: Tensor
     effects: Tensor
     rates: Tensor
+    centring: Tensor
     spreads: Tensor
     cell_effects: Tensor
     cell_steps: Tensor
@@ -64,12 +67,27 @@ class Improvement(nn.Module):
         self.schema, self.column = schema, cell_column(schema)
         size, continuous = schema.choice_dim, len(schema.continuous_actions)
         maps = (1 + schema.state_width + size, size)
-        shapes = {"calibration": maps, "effects": maps, "rates": (size,), "spreads": (continuous,)}
+        shapes = {
+            "calibration": maps,
+            "effects": maps,
+            "rates": (size,),
+            "centring": (),
+            "spreads": (continuous,),
+        }
         if self.column is not None:
             cells = len(schema.categories[self.column].codes) + 1
             shapes |= {"cell_effects": (cells, size), "cell_steps": (cells, size - continuous)}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
+
+    @classmethod
+    def of(cls, schema: Schema, part: Part, strength: float = 1.0) -> "Improvement":
+        """From the part of the stage `advantages`. At a `strength` of 0 it only calibrates the clone."""
+        improvement = cls(schema)
+        for name, buffer in improvement.named_buffers():
+            buffer.copy_(part.tensor(name, *buffer.shape))
+        improvement.rates *= strength
+        return improvement
 
     def forward(self, encoder: Encoder, states: Tensor, clone: Tensor) -> Tensor:
         """The `clone`'s choices [rows, choice_dim] at `states`, improved."""
@@ -79,7 +97,8 @@ class Improvement(nn.Module):
         parts = [lead + (own + 1e-30).log() for lead, own in zip(leads, chances, strict=True)]
         if len(self.spreads):
             steps = steps / (steps.square().sum(-1, keepdim=True).sqrt() / FURTHEST_ACTION).clamp(min=1)
-            parts.insert(0, means + steps * self.spreads)
+            usual = by_block(clone, self.schema)[0]
+            parts.insert(0, usual + self.centring * (means - usual) + steps * self.spreads)
         return torch.cat(parts, -1)
 
     def gains(self, encoder: Encoder, states: Tensor, clone: Tensor, taken: Tensor) -> Tensor:

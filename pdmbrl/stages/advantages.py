@@ -96,6 +96,7 @@ class Advantages(Stage):
         found = {
             "calibration": projection @ departures.calibration,
             "effects": projection @ effects.coefficients,
+            "centring": np.array(licence := 1 / (1 + length / self.compounding_steps)),
             "spreads": departures.spreads,
         }
         if table:
@@ -105,7 +106,7 @@ class Advantages(Stage):
         found["rates"] = np.repeat(1 / np.hypot(errors, _MISFIT * sizes), widths)
         if amounts := widths[0]:
             slope = math.hypot(sizes[0], errors[0]) / math.sqrt(amounts)
-            assumed = slope * departures.spreads * (1 + length / self.compounding_steps) / (2 * self.step)
+            assumed = slope * departures.spreads / (2 * self.step * licence)
             found["rates"][:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
         tensors = {name: torch.from_numpy(part).float() for name, part in found.items()}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):

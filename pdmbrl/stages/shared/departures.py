@@ -22,7 +22,7 @@ CALIBRATION_ROUNDS = 12
 _OF_THE_CLONE = 0.6
 # More columns than these are mixed down, by fixed random directions.
 _MOST_STATES, _MOST_CHOICES = 64, 32
-_MOST_COEFFICIENTS, _LEAST_VARIANCE, _MADE_UP_STATES = 640, 0.02, 3000
+_LEAST_VARIANCE, _MADE_UP_STATES = 0.02, 3000
 _FAINTEST, _LARGEST_WEIGHT, _LEAST_SPREAD = 0.004, 20.0, 1e-3
 
 
@@ -57,17 +57,18 @@ class Departures:
     calibration: Floats
     spreads: Floats
 
-    def gram(self, block: slice) -> Floats:
-        """The second moments of the features times this block's terms, as if the features were Gaussian.
+    def gram(self, block: slice, leading: int) -> Floats:
+        """The second moments of the `leading` features times this block's terms, were the features Gaussian.
 
         They hold the logs' support: a discrete action teaches nothing where it is always or never taken.
         """
         variances, size = self.features.variances, block.stop - block.start
         if block is self.blocks[0]:
-            return np.diag(np.repeat(variances, size))
+            return np.diag(np.repeat(variances[:leading], size))
         states = np.random.default_rng(0).normal(size=(_MADE_UP_STATES, len(variances))) * np.sqrt(variances)
         states[:, 0] = 1.0
         chances = softmax(states @ self.calibration[:, block], 1)
+        states = states[:, :leading]
         products = (states[:, :, None] * chances[:, None]).reshape(len(states), -1)
         gram = -products.T @ products
         for action in range(size):
@@ -82,7 +83,7 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
     amounts, groups = blocks[0], blocks[1:]
     mixings = _mixing(schema.state_width, _MOST_STATES), _mixing(schema.choice_dim, _MOST_CHOICES)
     columns, clone, taken, cells = _encoded(behaviour, steps.records, block_diag(*mixings))
-    features = _features(columns, mixings, max(1, _MOST_COEFFICIENTS // max(sizes)), steps, gate)
+    features = _features(columns, mixings, steps, gate)
     taken[:, amounts.stop :] = taken[:, amounts.stop :] > 0
 
     # The fit of discrete actions only starts at the clone, since it must be able to leave all of it behind.
@@ -148,14 +149,12 @@ def _encoded(
     return parts[0], parts[1], parts[2], None if column is None else places
 
 
-def _features(
-    columns: Table, mixings: tuple[Floats, Floats], most: int, steps: Steps, gate: Gate[Records]
-) -> Features:
-    """The `most` largest principal components, of those that stand out from the noise."""
+def _features(columns: Table, mixings: tuple[Floats, Floats], steps: Steps, gate: Gate[Records]) -> Features:
+    """The principal components that stand out from the noise, the largest first."""
     covariance = Covariance.measure(steps, columns, 1.5 * mixings[0].shape[1] + 2, gate, "features")
     noise = math.sqrt(2 * columns.shape[1]) * covariance.noise
     variances, directions = (part[..., ::-1] for part in np.linalg.eigh(covariance.matrix))
-    count = min(most - 1, max(int((variances > _FAINTEST + noise / 2).sum()), 1))
+    count = max(int((variances > _FAINTEST + noise / 2).sum()), 1)
     # Too small a variance would blow up its effect, where too large a one only shrinks it.
     variances, directions = variances[:count].clip(min=0) + noise / 2, directions[:, :count]
     sizes = np.sqrt(variances + _LEAST_VARIANCE + noise / 2)

@@ -9,13 +9,15 @@ from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.departures import Departures
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.stages.shared.regression import whole_mean
+from pdmbrl.stages.shared.regression import Inputs, whole_mean
 from pdmbrl.stages.shared.shrinkage import posterior
 from pdmbrl.stages.shared.steps import Table
 from pdmbrl.stages.shared.values import Values
 
 # The prior deviations: of the values' bias, in effects, and of the curvature, in the one that is assumed.
 _BIAS, _CURVATURE = 0.5, 0.7
+# Of one block. Their covariance is inverted.
+_MOST_COEFFICIENTS = 640
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,11 @@ def measure_effects(
     departures: Departures, values: Values, trace: float, gate: Gate[Records], name: str
 ) -> Effects | None:
     """None where the units' advantages do not stand out from the noise."""
-    inputs, blocks, weights = departures.features.inputs, departures.blocks, departures.weights
+    every, blocks, weights = departures.features.inputs, departures.blocks, departures.weights
+    leading = max(1, _MOST_COEFFICIENTS // max(block.stop - block.start for block in blocks))
+    inputs = every if every.features.shape[1] <= leading else Inputs(every.steps, every.features[:, :leading])
     advantages = values.advantages(trace)
-    grams = {place: departures.gram(block) for place, block in enumerate(blocks) if block.stop}
+    grams = {place: departures.gram(block, leading) for place, block in enumerate(blocks) if block.stop}
     total = sum(np.trace(gram) for gram in grams.values())
     products = departures.terms * (weights * advantages)[:, None]
     found = inputs.whole_moments(products, gate, name, values.surprise * math.sqrt(total))
@@ -60,6 +64,7 @@ def measure_effects(
     )
     bias = check.is_seen * check.mean.item() * _BIAS**2 / (_BIAS**2 + check.variance)
     kept = float(np.clip(1 + bias, 0.0, 1.0))
+    coefficients = np.pad(coefficients, ((0, every.features.shape[1] - len(coefficients)), (0, 0)))
     return Effects(kept * coefficients, kept * sizes, errors, kept**2 * evidence, advantages - kept * fitted)
 
 
