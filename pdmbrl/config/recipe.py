@@ -91,6 +91,8 @@ class PolicyRecipe:
     """In SAC's actor loss, of the squared distance from the logged action, on a batch's logged rows."""
     wandered_starts: bool = False
     """Whether the part of an episode that a rollout cannot reach is started from where the prior has gone."""
+    sees_one_episode: bool = False
+    """Whether the discount is at most 1 - 1 / horizon. A table's horizon is measured after planning."""
     reward_limit: float | None = None
     """SAC values no next state further from the mean than this many spreads of reward, earned for ever."""
 

@@ -193,7 +193,7 @@ class PolicyConfig(Checked):
     critic_learning_rate: Positive | None = None
     """Adam's rate for the critics and the temperature."""
     discount: BelowOne | None = None
-    """The discount, gamma."""
+    """The discount, gamma. The default method holds it to at most 1 - 1 / horizon."""
     target_rate: Share | None = None
     """sac: how fast the target critics follow, tau."""
     return_steps: Steps | None = None
@@ -221,7 +221,7 @@ class PolicyConfig(Checked):
     sampling: Literal["mean", "member"] | None = None
     """Step with the ensemble's mean, or draw from a random member's Gaussian."""
     rollout_length: Steps | None = None
-    """Steps after which an episode in the model starts afresh."""
+    """Steps after which an episode in the model starts afresh, unless its horizon comes first."""
     rollouts: Annotated[Whole, between(1, limits.MAX_ROLLOUTS)] | None = None
     """Episodes that run in the model side by side."""
     rollout_steps: Steps | None = None

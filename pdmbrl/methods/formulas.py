@@ -59,7 +59,7 @@ def discount(task: TaskFacts) -> float:
 
 
 def updates(usual: int, task: TaskFacts) -> int:
-    return 750 * round(usual * float((length(task) * task.schema.choice_dim) ** 0.15) / 750)
+    return 750 * round(usual * float((length(task) * len(task.schema.actions)) ** 0.15) / 750)
 
 
 def rows(most: int, widths: tuple[int, ...], gradients: float) -> int:

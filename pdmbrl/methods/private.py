@@ -108,7 +108,7 @@ def policy(task: TaskFacts) -> PolicyRecipe:
     discount = formulas.discount(task)
     return PolicyRecipe(
         algorithm="sac",
-        updates=formulas.updates(13_500, task),
+        updates=formulas.updates(15_000, task),
         candidates=3,
         hidden=(64, 64),
         batch_size=256,
@@ -117,11 +117,12 @@ def policy(task: TaskFacts) -> PolicyRecipe:
         target_rate=0.02,
         temperature=0.1,
         discount=discount,
+        sees_one_episode=True,
         return_steps=3,
         penalty="deviation",
         penalty_units="relative",
         # Each action is one more direction in which a policy can leave the logs.
-        penalty_weight=round(min(1.5, 0.2 * len(task.schema.actions)), 1),
+        penalty_weight=round(min(1.5, 0.15 * len(task.schema.actions) ** 1.2), 2),
         halt=8.0,
         anchor=None,
         # From one bound of an action to the other.
@@ -199,10 +200,10 @@ METHOD = Method(
         "public.steps": "Grows with the inputs, from 4 to 23.",
         "public.explorations": "Only in a public simulator, for continuous actions and the model's reward.",
         "public.explorer": "Only where there are explorations.",
-        "policy.updates": "Grows as h^0.15, and likewise with the actor's outputs.",
+        "policy.updates": "Grows as h^0.15, and as actions^0.15.",
         "policy.discount": "It sees 110 h^0.5 / actions^0.25 steps ahead.",
         "policy.rollout_length": "Twice as far as the discount sees, and at least 100.",
-        "policy.penalty_weight": "0.2 for each action, and at most 1.5.",
+        "policy.penalty_weight": "0.15 actions^1.2, and at most 1.5.",
         "policy.anchor": "Where there is none, it follows the clone's spread and the model's measured error.",
     },
     takes=(*MODEL_BASED_KEYS, *OWN_PARTS, "prior.*", "public.*", "policy.anchor", "privacy.epsilon"),

@@ -15,7 +15,7 @@ REASONS = {
     "columns.kinds_share": "Only where numbers may prove to be categories or clocks.",
     "columns.finds_new_kinds": "Only without an environment, whose start states would have to fit them.",
     "lengths.horizon": "The environment's or your own. Without either it is measured.",
-    "lengths.length_share": "For the typical length of an episode. The baselines measure it only without a horizon.",
+    "lengths.length_share": "For an episode's usual length. The baselines skip it with a horizon.",
     "lengths.endings_share": "Only where no rule says how episodes end.",
     "scales.share": "25,000 (2 observations + 1) / signal^2, from 0.03 to 0.3.",
     "scales.with_targets": "Wherever there are dynamics or rewards.",

@@ -14,7 +14,7 @@ from pdmbrl.models.scalers import ActionBox
 from pdmbrl.tasks.schema import Schema
 
 # The log-odds by which a full residual action moves a discrete choice.
-_REACH_IN_LOG_ODDS = 5.0
+REACH_IN_LOG_ODDS = 5.0
 # An action that the prior finds this many times rarer than its favourite is as good as never taken.
 _RAREST = 40.0
 _RULED_OUT = -1e4
@@ -74,7 +74,7 @@ class MixedActions(ActionBox):
         parts = [units + shift]
         for log_chances, scores in zip(groups, shifts, strict=True):
             is_rare = (log_chances.amax(-1, keepdim=True) - log_chances).exp() > _RAREST
-            parts.append(torch.where(is_rare, _RULED_OUT, log_chances + _REACH_IN_LOG_ODDS * scores))
+            parts.append(torch.where(is_rare, _RULED_OUT, log_chances + REACH_IN_LOG_ODDS * scores))
         return torch.cat(parts, -1)
 
     def noised(self, prior: Tensor, levels: Tensor, generator: torch.Generator | None) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.policy.discrete import NO_CHOICES, DiscreteChoices
 
 
 class Batch(NamedTuple):
@@ -52,6 +53,7 @@ class LearnerSetup:
         generator: The rollouts' generator, on that device. Checkpoints hold its state.
         logged: Real steps. Only a method that is not private has any.
         failure_reward: The standardised reward of every step that a halted rollout cuts off.
+        discrete: How the last of the actor's outputs shift the clone's discrete actions, if any do.
     """
 
     observation_dim: int
@@ -62,6 +64,7 @@ class LearnerSetup:
     generator: torch.Generator
     logged: LoggedSteps | None = None
     failure_reward: float = -math.inf
+    discrete: DiscreteChoices = NO_CHOICES
 
 
 class Learner(Protocol):

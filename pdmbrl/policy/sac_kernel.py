@@ -16,6 +16,7 @@ from pdmbrl.nets.adam import Adam
 from pdmbrl.nets.dense import build
 from pdmbrl.nets.dense.native import NativePass
 from pdmbrl.nets.descent import Descent
+from pdmbrl.policy.discrete import DiscreteChoices
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -35,13 +36,14 @@ class _Descent(ctypes.Structure):
 class _Sac(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "forward backward"),
-        *_fields(c_int64, "rows logged_rows observation_dim action_dim threads"),
+        *_fields(c_int64, "rows logged_rows observation_dim action_dim threads choices choice_groups"),
+        *_fields(c_void_p, "group_sizes"),
         *_fields(_Pass, "acting next_valuing taken_valuing own_valuing"),
         *_fields(_Descent, "actor critics temperature"),
-        *_fields(c_void_p, "taken_pairs own_pairs by_input by_output spreads entropies"),
+        *_fields(c_void_p, "taken_pairs own_pairs by_input by_output actions spreads entropies"),
         *_fields(c_void_p, "target_weights mean_value"),
         *_fields(c_float, "lowest_log_deviation highest_log_deviation value_limit least_value"),
-        *_fields(c_float, "anchor cloning_weight target_rate"),
+        *_fields(c_float, "anchor cloning_weight target_rate choice_gain"),
     )
 
 
@@ -66,6 +68,7 @@ class SacKernel:
         mean_value: Tensor,
         recipe: PolicyRecipe,
         least_value: float,
+        discrete: DiscreteChoices,
     ) -> None:
         dense, own = build.library(), _library()
         assert dense is not None and own is not None
@@ -75,13 +78,15 @@ class SacKernel:
         rows, threads = recipe.batch_size, torch.get_num_threads()
         observation_dim, width = actor.network.sizes[0], critics.network.sizes[0]
         action_dim = width - observation_dim
-        self._shapes = (rows, width + 2 + observation_dim), (action_dim, 2 * rows)
+        self._shapes = (rows, width + 2 + observation_dim + 2 * discrete.width), (action_dim, 2 * rows)
         taken_pairs, own_pairs = torch.zeros(rows, width), torch.zeros(2 * rows, width)
         # The actor is one network, which would leave a second thread idle.
         actor_groups = 2 if threads > 1 and rows % 2 == 0 else 1
+        self._kept.append(group_sizes := (c_int64 * len(discrete.sizes))(*discrete.sizes))
         self._sac = _Sac(
             *(ctypes.cast(function, c_void_p) for function in (dense.forward, dense.backward)),
             *(rows, recipe.logged_rows, observation_dim, action_dim, threads),
+            *(discrete.width, len(discrete.sizes), ctypes.addressof(group_sizes)),
             self._pass(actor, own_pairs[:, :observation_dim]),
             self._pass(targets, own_pairs[rows:], taped=False),
             self._pass(critics, taken_pairs),
@@ -90,11 +95,11 @@ class SacKernel:
             self._descent(critics.adam, critics.network.lengths),
             self._descent(temperature, [1]),
             *(taken_pairs.data_ptr(), own_pairs.data_ptr()),
-            *(self._floats(2 * rows * each) for each in (width, action_dim, action_dim, 1)),
+            *(self._floats(2 * rows * each) for each in (width, action_dim, action_dim, action_dim, 1)),
             *(targets.network.weights.data_ptr(), mean_value.data_ptr()),
             *LOG_DEVIATION_RANGE,
             math.inf if recipe.reward_limit is None else recipe.reward_limit / (1 - recipe.discount),
-            *(least_value, 0.0, recipe.cloning_weight, recipe.target_rate),
+            *(least_value, 0.0, recipe.cloning_weight, recipe.target_rate, discrete.gain),
         )
 
     def update(self, batch: Tensor, noise: Tensor, pace: float, anchor: float) -> None:

@@ -13,6 +13,7 @@ from pdmbrl.nets.adam import Adam
 from pdmbrl.nets.descent import Descent
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy import sac_kernel
+from pdmbrl.policy.discrete import NO_CHOICES, DiscreteChoices
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # In half-ranges. A residual action starts about as far from the prior's as logged ones lie.
@@ -23,6 +24,7 @@ class SacUpdate:
     """Twin critics as one ensemble, a tanh-Gaussian actor and a tuned temperature.
 
     A batch row is [state, action, reward, discount, next state]. The discount is 0 after a termination.
+    With `discrete` choices, the action is as critics see it, and the row ends in both states' odds.
     The actor's loss has `anchor` times its squared action, which holds a residual action near zero.
     """
 
@@ -34,8 +36,9 @@ class SacUpdate:
         compute: Compute,
         seed: int,
         least_value: float = -math.inf,
+        discrete: DiscreteChoices = NO_CHOICES,
     ) -> None:
-        self._least_value = least_value
+        self._least_value, self.discrete = least_value, discrete
         self.recipe, self.observation_dim, self.action_dim = recipe, observation_dim, action_dim
         initial = torch.Generator().manual_seed(seed)
         self.actor = EnsembleMLP(
@@ -57,7 +60,7 @@ class SacUpdate:
         self._temperature_adam = Adam(self.log_temperature)
         learned = (self._actor, self._critics, self._targets, self._temperature_adam, self.mean_value)
         has_kernel = sac_kernel.is_available(compute.device)
-        self._kernel = sac_kernel.SacKernel(*learned, recipe, least_value) if has_kernel else None
+        self._kernel = sac_kernel.SacKernel(*learned, recipe, least_value, discrete) if has_kernel else None
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors."""
@@ -75,6 +78,7 @@ class SacUpdate:
     def values(self, states: Tensor) -> Tensor:
         """[rows, obs] -> the lower target critic's value [rows] of the most likely action."""
         actions = self._actor.run(states, taped=False).outputs[0, :, : self.action_dim].tanh()
+        actions = self.discrete.for_critics(actions, self.discrete.odds(states))
         return self._targets.run(torch.cat([states, actions], 1), taped=False).outputs[..., 0].amin(0)
 
     def update(self, batch: Tensor, noise: Tensor, number: int = 0) -> None:
@@ -90,7 +94,8 @@ class SacUpdate:
     def _portable_update(self, batch: Tensor, noise: Tensor, pace: float, anchor: float) -> None:
         recipe, rows, split = self.recipe, len(batch), self.observation_dim + self.action_dim
         temperature = self.log_temperature.exp()
-        states = torch.cat([batch[:, : self.observation_dim], batch[:, split + 2 :]])
+        reached, *odds = batch[:, split + 2 :].split([self.observation_dim, *[self.discrete.width] * 2], 1)
+        states = torch.cat([batch[:, : self.observation_dim], reached])
         acting = self._actor.run(states)
         # From here on, whatever is per action is [act, rows].
         means, raw = acting.outputs[0].T.chunk(2)
@@ -101,7 +106,7 @@ class SacUpdate:
         slopes = 1 - actions * actions
         entropy_terms = (slopes + 1e-6).log_().add_(log_deviations).addcmul_(noise, noise, value=0.5)
         entropies = entropy_terms.sum(0).add_(self.action_dim * _HALF_LOG_TWO_PI)
-        pairs = torch.cat([states, actions.T], 1)
+        pairs = torch.cat([states, self.discrete.for_critics(actions.T, torch.cat(odds))], 1)
 
         next_values = self._targets.run(pairs[rows:], taped=False).outputs[..., 0].amin(0)
         if recipe.reward_limit is not None:
@@ -118,7 +123,8 @@ class SacUpdate:
         valuing = self._critics.run(pairs[:rows])
         first_is_lower = torch.le(*valuing.outputs).float()
         by_input = valuing.input_gradient(torch.stack([-first_is_lower, first_is_lower - 1]))
-        by_action = torch.add(*by_input[..., self.observation_dim :].mT)
+        by_seen = torch.add(*by_input[..., self.observation_dim :])
+        by_action = self.discrete.by_actions(pairs[:rows, self.observation_dim :], by_seen).T
         actions, slopes, spread, raw, log_deviations = (
             part[:, :rows] for part in (actions, slopes, spread, raw, log_deviations)
         )

@@ -11,11 +11,11 @@ from pdmbrl.models.wandering import action_noise, wander
 
 _EPISODES, _STEPS, _FEWEST_ROWS = 128, 128, 8192
 # In spreads of reward a step, for an action that is one of the clone's spreads from its own.
-_LEAST_ANCHOR = 0.0125
+_LEAST_ANCHOR = 0.006
 # An error far past this, in spreads of what is predicted, is mostly the world's own chance.
 _ERROR_OF_CHANCE = 0.3
 # The drift at which the anchor has doubled.
-_BEARABLE_DRIFT = 75.0
+_BEARABLE_DRIFT = 90.0
 
 
 class Support(NamedTuple):
@@ -34,13 +34,15 @@ def support(release: Release, generator: torch.Generator) -> Support:
     return Support(*wander(release, episodes, steps, generator, spread), spread)
 
 
-def usual_anchor(release: Release, spread: float) -> float:
-    """Firmer on narrow logs, and wherever a policy has more of the model's faults to exploit.
-
-    Those add up with the model's measured error, with the steps of an episode and with the actions of a step.
-    """
+def drift(release: Release) -> float:
+    """How much of the model's faults a policy can exploit: its error, over all the actions of an episode."""
     world, error = release.simulator, release.findings.error
+    # A policy may outlast the logs, up to the horizon.
     steps = math.sqrt(world.horizon * ((error and error.logged_length) or world.horizon))
     fault = _ERROR_OF_CHANCE * (error.mean / (error.mean + _ERROR_OF_CHANCE) if error else 1.0)
-    drift = fault * steps * len(world.schema.actions)
-    return _LEAST_ANCHOR * (1 + (drift / _BEARABLE_DRIFT) ** 2) / spread**2
+    return fault * steps * len(world.schema.actions)
+
+
+def usual_anchor(release: Release, spread: float) -> float:
+    """Firmer on narrow logs, and with the model's `drift`."""
+    return _LEAST_ANCHOR * (1 + (drift(release) / _BEARABLE_DRIFT) ** 3) / spread**2

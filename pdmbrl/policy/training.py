@@ -18,6 +18,7 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.sequential import SequentialNetwork
+from pdmbrl.policy.discrete import NO_CHOICES, DiscreteChoices
 from pdmbrl.policy.learner import Learner, LearnerSetup, LoggedSteps
 from pdmbrl.policy.learners import is_built_in
 from pdmbrl.policy.rewards import RewardScale
@@ -68,17 +69,17 @@ def train_policy(
         if recipe.anchor is None:
             share = _PPO_ANCHOR_SHARE if recipe.algorithm == "ppo" else 1.0
             recipe = replace(recipe, anchor=share * usual_anchor(release, spread))
+    if recipe.sees_one_episode:
+        recipe = replace(recipe, discount=min(recipe.discount, 1 - 1 / max(world.horizon, 2)))
     if not (recipe.anchor and is_built_in(learner)):
         recipe = replace(recipe, candidates=1)
     sizes = world.schema.state_width, world.schema.choice_dim
     failure_reward = (reward.of_failure - reward.centre) / reward.scale
-    actor = learner.start(
-        LearnerSetup(
-            *sizes, recipe, compute, seed, generator, logged.steps if logged else None, failure_reward
-        )
-    )
+    prior, steps = release.behaviour.clone if recipe.anchor else None, logged.steps if logged else None
+    discrete = DiscreteChoices.of(world, prior, recipe.reach) if prior else NO_CHOICES
+    setup = LearnerSetup(*sizes, recipe, compute, seed, generator, steps, failure_reward, discrete)
+    actor = learner.start(setup)
     assert isinstance(actor, EnsembleMLP | SequentialNetwork)
-    prior = release.behaviour.clone if recipe.anchor else None
     actors = [*(deepcopy(actor) for _ in range(recipe.candidates - 1)), actor]
     policies = [
         Policy(world.observations, world.actions, each, prior, recipe.reach, recipe.exploration)

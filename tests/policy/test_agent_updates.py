@@ -12,13 +12,14 @@ from torch.distributions import Normal
 from pdmbrl.common.compute import Compute
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
+from pdmbrl.policy.discrete import DiscreteChoices
 from pdmbrl.policy.learner import Batch, LearnerSetup
 from pdmbrl.policy.learners.ppo import Ppo, advantages
 from pdmbrl.policy.learners.sac import several_step_returns
 from pdmbrl.policy.sac_update import SacUpdate
 from tests.references import PATHS, plain_forward, relative_error, seeded, use_path
 
-STATES, ACTIONS, ROWS = 3, 2, 24
+STATES, ACTIONS, ROWS = 3, 6, 24
 
 
 class PlainSac:
@@ -39,7 +40,10 @@ class PlainSac:
         drawn = means + normal.scale * noise.T
         return drawn.tanh(), (normal.log_prob(drawn) - (1 - drawn.tanh() ** 2 + 1e-6).log()).sum(1)
 
-    def values(self, weights: Tensor, states: Tensor, actions: Tensor) -> Tensor:
+    def values(self, weights: Tensor, states: Tensor, actions: Tensor, odds=None) -> Tensor:
+        if odds is not None and odds.numel():
+            scores = odds + self.sac.discrete.gain * actions[:, 1:]
+            actions = torch.cat([actions[:, :1], scores[:, :2].softmax(1), scores[:, 2:].softmax(1)], 1)
         return plain_forward(self.sac.critics.layers(weights), torch.cat([states, actions], 1), "relu")[
             ..., 0
         ]
@@ -50,29 +54,34 @@ class PlainSac:
 
     def update(self, batch: Tensor, noise: Tensor) -> None:
         recipe, (_, critics, log_temperature) = self.sac.recipe, self.learned
-        states, taken, rewards, discounts, next_states = batch.split([STATES, ACTIONS, 1, 1, STATES], 1)
+        states, taken, rewards, discounts, next_states, odds, next_odds = batch.split(
+            [STATES, ACTIONS, 1, 1, STATES, *[self.sac.discrete.width] * 2], 1
+        )
         with torch.no_grad():
             temperature = log_temperature.exp()
             actions, log_chances = self.choose(next_states, noise[:, len(batch) :])
-            soft = self.values(self.targets, next_states, actions).amin(0) - temperature * log_chances
+            soft = (
+                self.values(self.targets, next_states, actions, next_odds).amin(0) - temperature * log_chances
+            )
             goals = rewards[:, 0] + discounts[:, 0] * soft
         self.descend(1, 0.5 * (self.values(critics, states, taken) - goals).square().mean(1).sum())
         actions, log_chances = self.choose(states, noise[:, : len(batch)])
         anchoring = recipe.anchor * (recipe.reach * actions).square().sum(1)
         is_logged = torch.arange(len(batch)) < round(recipe.logged_share * len(batch))
         anchoring = anchoring + recipe.cloning_weight * is_logged * (actions - taken).square().sum(1)
-        loss = temperature * log_chances - self.values(critics, states, actions).amin(0) + anchoring
+        loss = temperature * log_chances - self.values(critics, states, actions, odds).amin(0) + anchoring
         self.descend(0, loss.mean())
         self.descend(2, -(log_temperature * (log_chances.detach() - ACTIONS)).mean())
         self.targets.lerp_(critics.detach(), recipe.target_rate)
 
 
 @pytest.mark.parametrize(
-    ("anchor", "cloning", "rows", "threads"), [(0.0, 0.0, ROWS, 1), (1.5, 0.0, ROWS, 2), (0.0, 2.0, 131, 3)]
+    ("anchor", "cloning", "rows", "threads", "groups"),
+    [(0.0, 0.0, ROWS, 1, ()), (1.5, 0.0, ROWS, 2, ()), (0.0, 2.0, 131, 3, ()), (0.01, 0.0, ROWS, 2, (2, 3))],
 )
 @pytest.mark.parametrize("path", PATHS)
 def test_sac_updates_equal_autograds(
-    monkeypatch: pytest.MonkeyPatch, path: str, anchor: float, cloning: float, rows: int, threads: int
+    monkeypatch: pytest.MonkeyPatch, path: str, anchor: float, cloning: float, rows: int, threads: int, groups
 ) -> None:
     use_path(monkeypatch, path)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
@@ -86,14 +95,17 @@ def test_sac_updates_equal_autograds(
         reach=0.6,
     )
     recipe = replace(recipe, logged_share=0.25, cloning_weight=cloning)
-    sac, generator = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0), seeded()
+    sac, generator = (
+        SacUpdate(STATES, ACTIONS, recipe, Compute(), 0, discrete=DiscreteChoices(groups, 3.0)),
+        seeded(),
+    )
     weight, bias = sac.actor.layers(sac.actor.weights)[-1]
-    weight *= 50
+    weight *= 30
     bias[..., -1] = LOG_DEVIATION_RANGE[0]  # So that some deviations are clamped.
     plain, live = PlainSac(sac), (sac.actor.weights, sac.critics.weights, sac.log_temperature)
     first = [tensor.clone() for tensor in live]
     for _ in range(recipe.updates):
-        batch = torch.randn(rows, 2 * STATES + ACTIONS + 2, generator=generator)
+        batch = torch.randn(rows, 2 * (STATES + sum(groups)) + ACTIONS + 2, generator=generator)
         batch[:, STATES + ACTIONS + 1] = 0.9 * (torch.arange(rows) % 3 > 0)
         noise = torch.randn(ACTIONS, 2 * rows, generator=generator)
         plain.update(batch.double(), noise.double())

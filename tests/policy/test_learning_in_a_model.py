@@ -29,6 +29,7 @@ from pdmbrl.policy.support import support, usual_anchor
 from pdmbrl.policy.training import _RunawayWatch, train_policy
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
+from pdmbrl.tasks.schema import Column, Schema
 from tests.own_parts import Reinforce
 from tests.references import random_network, seeded
 
@@ -140,6 +141,29 @@ def test_candidates_lie_at_growing_distances_from_the_clone(algorithm: str) -> N
     usual = world.behaviour.actions(observations)
     near, middle, far = ((each(observations) - usual).abs().mean() for each in candidates(world, recipe))
     assert 0 < 1.2 * near < middle < far / 1.2
+
+
+class Lamps(nn.Module):
+    """The point stays, and earns 1 for action 0 left of zero, and for action 3 right of it."""
+
+    def outputs(self, states: Tensor, features: Tensor, *_: object) -> Tensor:
+        is_best = features.argmax(1, keepdim=True) == 3 * (states > 0)
+        means = torch.cat([0 * states, is_best.float()], 1).repeat(2, 1, 1)
+        return torch.cat([means, torch.full_like(means, -5.0)], -1)
+
+
+def test_sac_finds_the_best_discrete_action_among_those_that_the_clone_takes() -> None:
+    plain = Schema.of_numbers(1, 1)
+    choice = Column(name="choice", kind="category", values=(0, 1, 2, 3))
+    spaces = Spaces(1, (0.0,), (3.0,), columns=plain.model_copy(update={"actions": (choice,)}))
+    world = replace(Line.unfitted(spaces, 10), dynamics=Lamps())
+    clone = BehaviourPrior(EnsembleMLP(1, (1, 4)), [4])
+    release = Release(world, BehaviourPolicy(world.observations, world.actions, clone))
+    clone.network.weights[-4:] = torch.tensor([0.1, 0.6, 0.295, 0.005]).log()
+    policy = learn(release, replace(SMALL, anchor=0.05, reach=2.0), RewardScale(0.2, 0.4))
+    taken = policy(torch.linspace(-1, 1, 21)[:, None])[:, 0]
+    assert (taken[:8] == 0).all()
+    assert (taken != 3).all()
 
 
 def test_without_an_anchor_there_is_one_candidate() -> None:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from pdmbrl.policy.discrete import DiscreteChoices
 from pdmbrl.policy.learner import Batch, Learner, LearnerSetup
 from pdmbrl.policy.sac_update import SacUpdate
 
@@ -21,10 +22,9 @@ class Sac(Learner):
         self._setup, recipe = setup, setup.recipe
         # A penalty that grows with the critics' slopes can drive their values down without end.
         least_value = setup.failure_reward / (1 - recipe.discount) if recipe.penalty == "value" else -math.inf
-        self._sac = SacUpdate(
-            setup.observation_dim, setup.action_dim, recipe, setup.compute, setup.seed, least_value
-        )
-        width = 2 * setup.observation_dim + setup.action_dim + 2
+        sizes = setup.observation_dim, setup.action_dim
+        self._sac = SacUpdate(*sizes, recipe, setup.compute, setup.seed, least_value, setup.discrete)
+        width = 2 * (setup.observation_dim + setup.discrete.width) + setup.action_dim + 2
         self._rows = torch.zeros(setup.recipe.buffer_size, width, device=setup.compute.device)
         self._added = torch.zeros((), dtype=torch.int64)
         return self._sac.actor
@@ -38,11 +38,11 @@ class Sac(Learner):
     def learn(self, batch: Batch, updates: range) -> dict[str, Tensor]:
         sac, recipe, logged = self._sac, self._setup.recipe, self._setup.logged
         generator, device = self._setup.generator, self._rows.device
-        filled = self._add(as_rows(several_step_returns(batch, recipe.return_steps)))
+        filled = self._add(as_rows(several_step_returns(batch, recipe.return_steps), sac.discrete))
         places = torch.randint(filled, (len(updates), recipe.batch_size), generator=generator, device=device)
         batches = self._rows.index_select(0, places.flatten()).unflatten(0, places.shape)
         if logged and (from_log := recipe.logged_rows):
-            rows = as_rows(logged(len(updates) * from_log, generator))
+            rows = as_rows(logged(len(updates) * from_log, generator), sac.discrete)
             batches[:, :from_log] = rows.unflatten(0, (-1, from_log))
         noises = torch.randn(
             len(updates), sac.action_dim, 2 * recipe.batch_size, generator=generator, device=device
@@ -60,10 +60,12 @@ class Sac(Learner):
         return min(int(self._added), len(self._rows))
 
 
-def as_rows(batch: Batch) -> Tensor:
+def as_rows(batch: Batch, discrete: DiscreteChoices) -> Tensor:
     """[time * rollouts, columns], as `SacUpdate` takes them."""
     rewards, discounts = batch.rewards[..., None], batch.discounts[..., None]
-    columns = [batch.observations, batch.actions, rewards, discounts, batch.next_observations]
+    odds, next_odds = discrete.odds(batch.observations), discrete.odds(batch.next_observations)
+    actions = discrete.for_critics(batch.actions, odds)
+    columns = [batch.observations, actions, rewards, discounts, batch.next_observations, odds, next_odds]
     return torch.cat(columns, -1).flatten(0, 1)
 
 
