@@ -31,7 +31,7 @@ def planned(method: str, task: TaskFacts, units: int, epsilon: float) -> Plan:
 
 
 def cell(value: Any) -> str:
-    return "" if value is None else json.dumps(value, separators=(",", ":")).strip('"')
+    return json.dumps(value, separators=(",", ":")).strip('"')
 
 
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
@@ -52,7 +52,7 @@ def formulas() -> str:
 
 def presets() -> str:
     values = [planned(method, WIDE, 1000, 8).values() for method in get_args(MethodName)]
-    rows = ([f"`{key}`", *(cell(each.get(key)) for each in values)] for key in KEYS)
+    rows = ([f"`{key}`", *(cell(each[key]) if key in each else "" for each in values)] for key in KEYS)
     return table(
         ["Key", *(f"`{name}`" for name in get_args(MethodName))], (row for row in rows if any(row[1:]))
     )

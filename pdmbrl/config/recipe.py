@@ -7,6 +7,11 @@ from dataclasses import dataclass
 _RELAXATION = 4.0
 
 
+def usual_members(draws: int) -> int:
+    """Without draws, it takes several members to disagree."""
+    return 1 if draws else 3
+
+
 @dataclass(frozen=True)
 class NetworkRecipe:
     """One privately trained network."""
@@ -20,14 +25,16 @@ class NetworkRecipe:
     """None leaves it to the optimiser: see `rate`."""
     natural_rate: float = 0.1
     weight_decay: float = 0.0
-    members: int = 1
+    members: int | None = 1
+    """None leaves it to the draws: see `trained_members`."""
     snapshots: int = 1
     clipping: str = "flat"
     clip_norm: float = 1.0
     normalise: bool = True
     local_epochs: int = 0
     local_learning_rate: float = 1e-3
-    optimiser: str = "adam"
+    optimiser: str | None = "adam"
+    """None leaves it to the local epochs: see `server_optimiser`."""
     decay: bool = True
     loss: str = "huber"
     keep: float = 1.0
@@ -40,9 +47,19 @@ class NetworkRecipe:
     """The made-up inputs on which natural steps find their coordinates: "gaussian" or "rollouts"."""
 
     @property
+    def trained_members(self) -> int:
+        return self.members or usual_members(self.draws)
+
+    @property
+    def server_optimiser(self) -> str:
+        """Natural steps take one gradient from each unit, so they cannot follow local epochs."""
+        return self.optimiser or ("adam" if self.local_epochs else "natural")
+
+    @property
     def rate(self) -> float:
         """The server's learning rate. A rate suits only its own optimiser, so each has one."""
-        return self.learning_rate or {"natural": self.natural_rate, "adam": 0.02, "sgd": 1.0}[self.optimiser]
+        rates = {"natural": self.natural_rate, "adam": 0.02, "sgd": 1.0}
+        return self.learning_rate or rates[self.server_optimiser]
 
 
 @dataclass(frozen=True)

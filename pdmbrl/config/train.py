@@ -83,7 +83,7 @@ class NetworkConfig(Checked):
     batch_size: BatchSize | None = None
     """Steps drawn from a sampled unit for its gradient; with local epochs, the local batch size."""
     local_epochs: Annotated[Whole, between(0, limits.MAX_LOCAL_EPOCHS)] | None = None
-    """Epochs of local SGD for a sampled unit, which need the optimiser adam or sgd. 0 takes one gradient."""
+    """Epochs of local SGD for a sampled unit, which rule out natural steps. 0 takes one gradient."""
     local_learning_rate: Positive | None = None
     """The rate of local SGD."""
     optimiser: Literal["natural", "adam", "sgd"] | None = None

@@ -6,6 +6,7 @@ from typing import Any
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_ACTIVATIONS
+from pdmbrl.config.recipe import usual_members
 from pdmbrl.config.sizes import check_network, check_size
 from pdmbrl.methods.facts import TaskFacts
 from pdmbrl.methods.keys import KEYS_OF_DENSE_DYNAMICS, warn_unused
@@ -49,8 +50,9 @@ def check_sizes(plan: Plan, task: TaskFacts) -> None:
 
 
 def _networks(values: Mapping[str, Any]) -> int:
-    copies: int = values.get("model.snapshots", 1) * max(1, 2 * values.get("model.draws", 0))
-    return int(values["model.members"]) * copies
+    draws: int = values.get("model.draws", 0)
+    members: int = values["model.members"] or usual_members(draws)
+    return members * int(values.get("model.snapshots", 1)) * max(1, 2 * draws)
 
 
 def _check_optimiser(group: str, values: Mapping[str, Any], keys: Collection[str]) -> None:

@@ -74,7 +74,7 @@ def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
         sampling_rate=count.sampling_rate(units),
         # More rows make a unit's gradient truer, at no cost in epsilon.
         batch_size=formulas.rows(512, (task.state_inputs, *hidden, task.schema.choice_dim), rounds * units),
-        optimiser="natural",
+        optimiser=None,
         natural_rate=0.11,
         row_norm=0.18,
     )
@@ -91,12 +91,12 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
     return NetworkRecipe(
         share=DYNAMICS_SHARE,
         hidden=hidden if is_dense else (),
-        members=1 if is_dense else 3,
+        members=None,
         draws=4 if is_dense else 0,
         rounds=rounds,
         sampling_rate=count.sampling_rate(units),
         batch_size=formulas.rows(512, (task.step_inputs, *hidden, task.step_outputs), rounds * units),
-        optimiser="natural" if is_dense else "adam",
+        optimiser=None if is_dense else "adam",
         row_norm=1.0,
         # Small steps keep what pre-training has learned.
         natural_rate=0.05 if task.has_public else 0.12,
@@ -171,13 +171,15 @@ def pretraining(task: TaskFacts) -> PretrainingRecipe | None:
     )
 
 
+_OPTIMISER = "Where there is none: natural steps, or adam with local epochs."
 CLONE_REASONS = {
+    "prior.optimiser": _OPTIMISER,
     "prior.hidden": "Grows as inputs^0.45, as h^0.15, and as g^0.15 where g is above 1.",
     "prior.rounds": "Grows as h^0.3 where h is above 0.2, and as g^0.15 where g is above 1.",
     "prior.sampling_rate": "A usual number of units a round, which grows as g^0.45 where g is above 1.",
     "prior.batch_size": "Fewer where the network would take over eight minutes.",
 }
-_OWN_DYNAMICS = "A network of your own takes neither natural steps nor draws, so it has several members."
+
 METHOD = Method(
     name="private",
     stages=stages,
@@ -186,7 +188,9 @@ METHOD = Method(
         **shared.REASONS,
         **CLONE_REASONS,
         **{name.replace("prior", "model"): reason for name, reason in CLONE_REASONS.items()},
-        **dict.fromkeys(("model.members", "model.draws", "model.optimiser"), _OWN_DYNAMICS),
+        "model.optimiser": f"{_OPTIMISER} A network of your own takes adam.",
+        "model.members": "Where there is none: 1 with draws, and else 3.",
+        "model.draws": "A network of your own takes none.",
         "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4.",
         "advantages.share": "Falls as 1/h past 200 steps.",
         "advantages.effects_share": "Grows as the root of the signal, and falls as 1/h past 200 steps.",

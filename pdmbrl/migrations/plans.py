@@ -61,7 +61,8 @@ def fitted_stages(
                 **stage["network"],
                 **_schedule(paid[mechanism], paid),
                 **_sizes(survey.get("parts", {}).get(mechanism), keys),
-                **_optimiser(stage["network"], keys),
+                # A key that asked for natural steps turned a preset's local epochs off.
+                **({"local_epochs": 0} if keys.get("optimiser") == "natural" else {}),
             }
         if name == "dynamics":
             stage["holds_out"] = "model_error" in paid
@@ -101,10 +102,3 @@ def _sizes(part: Mapping[str, Any] | None, keys: Mapping[str, Any]) -> dict[str,
     # Members that disagree of themselves took the place of draws.
     networks = (sizes.get("members") or keys.get("members") or 1) * (keys.get("snapshots") or 1)
     return sizes if networks == 1 else sizes | {"draws": keys.get("draws") or 0}
-
-
-def _optimiser(network: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Of natural steps and local epochs, the one that a key asked for turned the other off."""
-    if network["optimiser"] != "natural" or not network["local_epochs"]:
-        return {}
-    return {"local_epochs": 0} if keys.get("optimiser") else {"optimiser": "adam"}

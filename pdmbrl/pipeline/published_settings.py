@@ -63,5 +63,6 @@ def policy_settings(plan: Plan, world: dict[str, Any]) -> dict[str, Any]:
 def _network(stage: dict[str, Any]) -> dict[str, Any] | None:
     recipe = stage.get("network") or stage.get("ensemble")
     if isinstance(recipe, NetworkRecipe):
-        return asdict(recipe) | {"learning_rate": recipe.rate}
+        settled = {"members": recipe.trained_members, "optimiser": recipe.server_optimiser}
+        return asdict(recipe) | settled | {"learning_rate": recipe.rate}
     return asdict(recipe) if recipe else None

@@ -36,7 +36,7 @@ class Dynamics(Stage):
 
     def fit(self, gate: Gate[Records], earlier: Parts) -> Part:
         recipe, records, given, explored = self.network, gate.records, earlier.given, None
-        dynamics = initial_dynamics(recipe.members, recipe.hidden, output_gain(recipe), earlier)
+        dynamics = initial_dynamics(recipe.trained_members, recipe.hidden, output_gain(recipe), earlier)
         release = earlier.release.simulating(dynamics=dynamics, samples=self.stochastic)
         if self.pretraining:
             explored = pretrain(release, given.public, self.pretraining, given.folder, given.seed)
@@ -59,4 +59,4 @@ class Dynamics(Stage):
         return network_part(dynamics, draws=draws, samples=self.stochastic, is_explored=is_explored)
 
     def untrained(self, earlier: Parts) -> Part:
-        return network_part(initial_dynamics(self.network.members, self.network.hidden, 1.0, earlier))
+        return network_part(initial_dynamics(self.network.trained_members, self.network.hidden, 1.0, earlier))

@@ -95,7 +95,7 @@ def test_a_plan_of_a_later_version_is_refused(tmp_path):
     [
         ("privacy.units=100", "plan=true"),
         ("plan=true", "plan_training"),
-        ("model.local_epochs=1", "model.optimiser=adam"),
+        ("model.local_epochs=1 model.optimiser=natural", "model.optimiser=adam"),
         ("method=primorl model.optimiser=natural", "model.local_epochs=0"),
     ],
 )
@@ -103,3 +103,16 @@ def test_keys_that_do_not_go_together_are_refused_before_any_charge(tmp_path, ke
     with pytest.raises(pdmbrl.UserError, match=remedy):
         run_train(tmp_path / "run", "dataset=demo-50", *keys.split())
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "group", "settled"),
+    [
+        ("model.local_epochs=1 model.draws=0", "model", {"optimiser": "adam", "members": 3}),
+        ("prior.local_epochs=1", "prior", {"optimiser": "adam", "learning_rate": 0.02}),
+        ("prior.local_epochs=0", "model", {"optimiser": "natural", "members": 1}),
+    ],
+)
+def test_values_that_the_preset_leaves_open_suit_the_keys(tmp_path, keys, group, settled):
+    folder = RunFolder.open(train_tiny(tmp_path / "run", "stage=model", "~model.members", *keys.split()).out)
+    assert {key: folder.read_json("config.json")[group][key] for key in settled} == settled

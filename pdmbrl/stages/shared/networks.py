@@ -27,12 +27,12 @@ def network_request(name: str, recipe: NetworkRecipe) -> Request:
 
 def output_gain(recipe: NetworkRecipe) -> float:
     # Natural steps below a faint last layer would be huge.
-    return 1.0 if recipe.optimiser == "natural" else 0.1
+    return 1.0 if recipe.server_optimiser == "natural" else 0.1
 
 
 def initial_network(recipe: NetworkRecipe, inputs: int, outputs: int, earlier: Parts) -> EnsembleMLP:
     generator, sizes = torch.Generator().manual_seed(earlier.given.seed), (inputs, *recipe.hidden, outputs)
-    return EnsembleMLP(recipe.members, sizes, "silu", generator, output_gain(recipe))
+    return EnsembleMLP(recipe.trained_members, sizes, "silu", generator, output_gain(recipe))
 
 
 def initial_dynamics(members: int, hidden: tuple[int, ...], gain: float, earlier: Parts) -> Dynamics:
@@ -59,7 +59,7 @@ def clipping(recipe: NetworkRecipe, weights: int, rows: int) -> Clipping:
     and with more rows it sinks below them all. A natural step has one length, whatever the norm.
     """
     is_layered = recipe.clipping == "per_layer"
-    if recipe.row_norm and recipe.normalise and recipe.optimiser == "natural":
+    if recipe.row_norm and recipe.normalise and recipe.server_optimiser == "natural":
         return Clipping(recipe.row_norm * math.sqrt(weights) / rows**_FALL_WITH_ROWS, is_layered)
     return Clipping(recipe.clip_norm, is_layered, recipe.normalise)
 
@@ -72,7 +72,7 @@ def trainer(gate: Gate[Records], name: str, recipe: NetworkRecipe, earlier: Part
         name,
         clipping(recipe, weights, min(rows, earlier.lengths.typical_length or rows)),
         LocalTraining(recipe.local_epochs, rows, recipe.local_learning_rate),
-        Server(recipe.optimiser, recipe.rate, recipe.decay, recipe.weight_decay),
+        Server(recipe.server_optimiser, recipe.rate, recipe.decay, recipe.weight_decay),
         earlier.given.compute.dtype,
     )
 
