@@ -10,7 +10,7 @@ from experiments.benchmark.random_problem import RandomProblem
 from experiments.benchmark.task import Keys
 from experiments.estimates import machines
 from experiments.estimates.scripted import Script, script_of
-from pdmbrl.config.schema import reading_keys
+from pdmbrl.config.schema_keys import reading_keys
 
 NAMES = ["clinic", "homes", "homes-by-names", "pendulum", "machines", "pricing", "trial"]
 NAMES += catalogue.expanded(["random-200..259"])

@@ -20,7 +20,7 @@ from pdmbrl.cli.main import main as pdmbrl
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.trajectories.demo import pendulum_demo
-from pdmbrl.models.loading import load_reward_model
+from pdmbrl.loading.releases import load_reward_model
 from pdmbrl.models.reward import RewardModel
 
 METHODS = ("mle", "rr", "group", "user_dp_sgd", "aup", "user_adaptive")

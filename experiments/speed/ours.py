@@ -13,7 +13,7 @@ from pdmbrl.policy.learner import Batch, LearnerSetup
 from pdmbrl.policy.learners.sac import Sac
 from pdmbrl.privacy.fedavg import Clipping, FedAvg
 from pdmbrl.privacy.gate import Gate
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.servers import ServerAdam
 from pdmbrl.privacy.units import Indices, Units
 from pdmbrl.privacy.updates import LocalTraining, Objective

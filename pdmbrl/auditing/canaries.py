@@ -12,7 +12,7 @@ from pdmbrl.auditing.noise import Test
 from pdmbrl.common.console import track
 from pdmbrl.privacy.contributions import Entries, Floats
 from pdmbrl.privacy.gate import Gate, Question
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices
 

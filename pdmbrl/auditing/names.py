@@ -11,7 +11,7 @@ from pdmbrl.auditing.taps import noiseless
 from pdmbrl.privacy.accounting import epsilon_spent
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import NamesPlan
+from pdmbrl.privacy.mechanisms import NamesPlan
 from pdmbrl.privacy.randomness import Randomness
 
 _TRIALS, _MOST_VOTERS = 2000, 5000

@@ -10,7 +10,7 @@ from pdmbrl.auditing.noise import Test
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.data.preferences.pairs import FeaturePairs
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import NamesPlan, gaussian_plans
+from pdmbrl.privacy.mechanisms import NamesPlan, gaussian_plans
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.fit import fit_reward
 from pdmbrl.rewards.methods import UNITS, Method

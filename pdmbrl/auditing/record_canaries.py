@@ -11,8 +11,8 @@ from pdmbrl.common.console import console
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.trajectories.dataset import Floats
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
+from pdmbrl.stages.shared.category_values import Spellings, distinct, spellings_of
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.stages.shared.spellings import Spellings, distinct, spellings_of
 
 _UNITS, _STEPS, _LOUD_STEPS, _COPIES, _LOUDNESS = 4, 12, 40, 8, 1000.0
 # A short episode's rows are repeated, so a mask says that they are no padding.

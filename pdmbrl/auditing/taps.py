@@ -17,7 +17,7 @@ from pdmbrl.auditing.noise import Draws, Test, joint_tests
 from pdmbrl.privacy.contributions import Array, Floats
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate, Held, Name, Question
-from pdmbrl.privacy.plans import NamesPlan
+from pdmbrl.privacy.mechanisms import NamesPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices
 

@@ -7,7 +7,7 @@ from pdmbrl.config.budget import BudgetConfig
 
 
 def run(config: BudgetConfig) -> Outcome:
-    from pdmbrl.reports.noise import budget
+    from pdmbrl.reports.budget import budget
 
     result = budget(config)
     return Outcome(

@@ -5,8 +5,8 @@ import typing
 from dataclasses import MISSING
 from typing import Any, Literal
 
+from pdmbrl.cli.keys import Key, keys_of, meaning
 from pdmbrl.cli.registry import SUMMARIES, load_command
-from pdmbrl.cli.schema import Key, keys_of, meaning
 from pdmbrl.config.checking import alternatives
 
 _WIDTH = 110

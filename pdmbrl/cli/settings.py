@@ -7,8 +7,8 @@ from dataclasses import MISSING
 from typing import Any
 
 from pdmbrl.cli.command import Command, Config
+from pdmbrl.cli.keys import Key, keys_of
 from pdmbrl.cli.references import References
-from pdmbrl.cli.schema import Key, keys_of
 from pdmbrl.cli.values import Typed, convert, takes_text
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import without_references

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from pdmbrl.cli.command import Command, Outcome
+from pdmbrl.cli.keys import keys_of
 from pdmbrl.cli.launching import RECORDS, first_line, launch
 from pdmbrl.cli.registry import load_command, run_command
-from pdmbrl.cli.schema import keys_of
 from pdmbrl.cli.settings import Settings, annotation_of, build_config
 from pdmbrl.cli.values import Typed, check_job_count, sweep_values
 from pdmbrl.common.console import note

@@ -6,8 +6,8 @@ from typing import Any
 
 from pdmbrl.cli.command import Command
 from pdmbrl.cli.config_files import ConfigFile
+from pdmbrl.cli.keys import Key, keys_of
 from pdmbrl.cli.references import References
-from pdmbrl.cli.schema import Key, keys_of
 from pdmbrl.cli.settings import Settings, annotation_of
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig

@@ -16,7 +16,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.config import checking
 from pdmbrl.config.checking import alternatives, describe, shown
 from pdmbrl.config.limits import MAX_SWEEP_JOBS, MAX_YAML_NESTING
-from pdmbrl.config.schema import Values
+from pdmbrl.config.schema_keys import Values
 
 _QUOTES = ("'", '"')
 _SWEEP_SYNTAX = re.compile(r"""['"[{]|(choice|range|sort|shuffle|tag|glob|interval)\(""")

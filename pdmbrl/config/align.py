@@ -6,8 +6,17 @@ from typing import Annotated, Literal
 from pdmbrl.common.errors import UserError
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Device, NotNegative, Positive, Precision, Updates, Whole, between, seed_bits
 from pdmbrl.config.sizes import check_size
+from pdmbrl.config.value_types import (
+    Device,
+    NotNegative,
+    Positive,
+    Precision,
+    Updates,
+    Whole,
+    between,
+    seed_bits,
+)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from pdmbrl.config import limits
-from pdmbrl.config.kinds import Whole, between
 from pdmbrl.config.train import TrainConfig
+from pdmbrl.config.value_types import Whole, between
 
 
 @dataclass(frozen=True)

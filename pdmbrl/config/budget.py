@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Accountant, BelowOne, Count, Epsilon, NotNegative, Share
+from pdmbrl.config.value_types import Accountant, BelowOne, Count, Epsilon, NotNegative, Share
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import (
+from pdmbrl.config.value_types import (
     Episodes,
     NotNegative,
     Number,

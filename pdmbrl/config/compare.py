@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Episodes, Seed
+from pdmbrl.config.value_types import Episodes, Seed
 
 
 @dataclass(frozen=True)

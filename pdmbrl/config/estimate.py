@@ -8,9 +8,9 @@ from pydantic import Field
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Columns, Number, Range
-from pdmbrl.config.schema import Population
+from pdmbrl.config.schema_keys import Population
 from pdmbrl.config.train import TrainPrivacyConfig
+from pdmbrl.config.value_types import Columns, Number, Range
 
 MOST_RUNS = 20
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Episodes, Seed, Steps
+from pdmbrl.config.value_types import Episodes, Seed, Steps
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Accountant, BelowOne, Columns, TrainingEpsilon
-from pdmbrl.config.schema import SchemaKeys
+from pdmbrl.config.schema_keys import SchemaKeys
+from pdmbrl.config.value_types import Accountant, BelowOne, Columns, TrainingEpsilon
 
 
 @dataclass(frozen=True)

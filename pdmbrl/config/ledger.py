@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.kinds import BelowOne, Columns, Number
-from pdmbrl.config.schema import SchemaKeys
+from pdmbrl.config.schema_keys import SchemaKeys
+from pdmbrl.config.value_types import BelowOne, Columns, Number
 
 
 @dataclass(frozen=True)

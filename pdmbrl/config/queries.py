@@ -7,8 +7,8 @@ from pydantic import Field
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Chance, Count, Positive, Seed, Steps, Whole, between
 from pdmbrl.config.sizes import check_size
+from pdmbrl.config.value_types import Chance, Count, Positive, Seed, Steps, Whole, between
 
 
 @dataclass(frozen=True)

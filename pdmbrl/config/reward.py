@@ -8,7 +8,11 @@ from pydantic import Field
 from pdmbrl.common.errors import UserError
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import (
+from pdmbrl.config.schema_keys import Population
+from pdmbrl.config.sizes import check_network
+from pdmbrl.config.text import TextConfig
+from pdmbrl.config.train import PrivacyConfig
+from pdmbrl.config.value_types import (
     BatchSize,
     Columns,
     Count,
@@ -22,10 +26,6 @@ from pdmbrl.config.kinds import (
     Whole,
     Width,
 )
-from pdmbrl.config.schema import Population
-from pdmbrl.config.sizes import check_network
-from pdmbrl.config.text import TextConfig
-from pdmbrl.config.train import PrivacyConfig
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Device, Precision
+from pdmbrl.config.value_types import Device, Precision
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Device, Precision, Whole, between
+from pdmbrl.config.value_types import Device, Precision, Whole, between
 
 
 @dataclass(frozen=True)

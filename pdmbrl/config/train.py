@@ -7,7 +7,9 @@ from pydantic import Field
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import (
+from pdmbrl.config.schema_keys import SchemaKeys
+from pdmbrl.config.sizes import check_network, check_size
+from pdmbrl.config.value_types import (
     Accountant,
     BatchSize,
     BelowOne,
@@ -31,8 +33,6 @@ from pdmbrl.config.kinds import (
     between,
     seed_bits,
 )
-from pdmbrl.config.schema import SchemaKeys
-from pdmbrl.config.sizes import check_network, check_size
 
 # The two registries. Each name is a module: in `pdmbrl.methods`, and in `pdmbrl.policy.learners`.
 MethodName = Literal["private", "primorl", "mopo", "mobile", "bc"]

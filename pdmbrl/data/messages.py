@@ -5,7 +5,7 @@ from typing import Any
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_characters
-from pdmbrl.data.tables.records import embedded_json
+from pdmbrl.data.tables.json_records import embedded_json
 
 Message = dict[str, str]
 Text = str | list[Message]

@@ -18,7 +18,7 @@ from pdmbrl.estimates.drift import drifted_share
 from pdmbrl.estimates.features import Decisions, Features, measure_features
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import EFFECT_ROUNDS, VALUE_ROUNDS, Queries
-from pdmbrl.estimates.support import outside_share
+from pdmbrl.estimates.rare_values import outside_share
 from pdmbrl.estimates.thresholds import missed_values
 from pdmbrl.estimates.weights import LARGEST_VARIANCE, Weights, measure_weights
 from pdmbrl.models.policy import Policy

@@ -10,7 +10,7 @@ import torch
 
 from pdmbrl.estimates.features import Decisions, Features, action_features, state_features
 from pdmbrl.estimates.queries import DRIFT_ROUNDS, Queries
-from pdmbrl.estimates.support import tail_share
+from pdmbrl.estimates.rare_values import tail_share
 from pdmbrl.models.policy import Policy
 from pdmbrl.stages.shared.regression import Inputs, usual_sizes, with_ones
 from pdmbrl.stages.shared.steps import Steps, Table

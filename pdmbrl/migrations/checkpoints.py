@@ -10,6 +10,7 @@ import torch
 
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.state import section
+from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.migrations.releases import scaler_parts
 from pdmbrl.models.parts import Part, flattened
 from pdmbrl.models.policy import LOG_DEVIATION_RANGE
@@ -42,6 +43,9 @@ def upgrade_checkpoints(folder: RunFolder) -> None:
         # The clone went on learning there.
         weights = further[0]["weights"]
         folder.save_checkpoint("prior", prior[0] | {"weights": weights}, prior[1])
+    for name in ("prior", "dynamics"):
+        if (saved := _checkpoint(folder, name)) and (diagonals := _diagonals(saved[0])):
+            folder.save_checkpoint(name, saved[0] | diagonals, saved[1])
     tensors, values = flattened(parts)
     meta = {"parts": values, "answered": {"dynamics": _borrowed_rounds(folder)}}
     Journal(folder, PARTS_CHECKPOINT).save(len(values), tensors, meta)
@@ -58,6 +62,15 @@ def _checkpoint(folder: RunFolder, name: str) -> tuple[Tensors, Meta] | None:
 def _saved(folder: RunFolder, name: str) -> tuple[Tensors, Meta] | None:
     checkpoint = _checkpoint(folder, name)
     return checkpoint and (checkpoint[0], checkpoint[1]["meta"])
+
+
+def _diagonals(tensors: Tensors) -> Tensors:
+    """Of each root of natural steps that is too wide to be kept whole: a column on the left, else a row."""
+    return {
+        name: root.diagonal(0, 1, 2).unsqueeze(1 if int(name.removeprefix("root.")) % 2 else 2)
+        for name, root in tensors.items()
+        if name.startswith("root.") and min(root.shape[1:]) > MOST_CORRELATED + 1
+    }
 
 
 def _borrowed_rounds(folder: RunFolder) -> int:

@@ -28,7 +28,7 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.release import BehaviourPolicy, Findings, Release
 from pdmbrl.models.state_space import StateSpace
-from pdmbrl.models.weights import check_tensors, check_values
+from pdmbrl.models.tensor_checks import check_tensors, check_values
 from pdmbrl.models.world import Simulator, Spaces
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.nets.module_checks import build_ensemble

@@ -13,19 +13,19 @@ from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.estimates.aside import Coins
-from pdmbrl.pipeline.aside import split_digest
-from pdmbrl.pipeline.columns import refuse_unlisted_actions
+from pdmbrl.pipeline.declared_schema import refuse_unlisted_actions
 from pdmbrl.pipeline.estimate_reading import read_for_estimate
 from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.recognition import READING_KEYS, trajectory_sheets
 from pdmbrl.pipeline.resets import without_resets
+from pdmbrl.pipeline.setting_aside import split_digest
 from pdmbrl.pipeline.structures import with_parts_as_in
 from pdmbrl.pipeline.training_units import refuse_training_units
 from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.runs.lifecycle import Start
+from pdmbrl.stages.shared.category_values import spellings_of
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.stages.shared.spellings import spellings_of
 from pdmbrl.tasks.schema import Column, Schema
 
 

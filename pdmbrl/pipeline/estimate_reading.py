@@ -9,8 +9,8 @@ from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.memory import rereadable
 from pdmbrl.migrations.readings import reads_leniently, with_original_reading
-from pdmbrl.pipeline.aside import split_digest
 from pdmbrl.pipeline.reading import read_data
+from pdmbrl.pipeline.setting_aside import split_digest
 from pdmbrl.runs.lifecycle import Start
 
 

@@ -16,10 +16,10 @@ from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.estimates import judging
 from pdmbrl.estimates.judging import Case, Yardstick
 from pdmbrl.estimates.queries import requests
+from pdmbrl.loading.releases import STATEMENT_FILE, read_guarantee
 from pdmbrl.migrations.deltas import with_original_delta
 from pdmbrl.migrations.estimates import is_earlier_plan, noise_multipliers, todays_judgements
 from pdmbrl.models.judgement import ESTIMATE_FILE, Basis, Judgement, StatedEstimate, surest_gain
-from pdmbrl.models.loading import STATEMENT_FILE, read_guarantee
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.budgeting import plan_budget, warn_if_drowned
 from pdmbrl.pipeline.estimate_data import EstimateData
@@ -35,7 +35,7 @@ from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import Charge, charged
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.found_estimates import ESTIMATES_FOLDER, note_estimate, read_estimate
 from pdmbrl.reports.statement import rounded_up, statement, with_caveats

@@ -14,10 +14,10 @@ from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.methods import method_named
+from pdmbrl.migrations.categories import earlier_schema
 from pdmbrl.migrations.readings import takes_episodes_whole, with_original_episodes
-from pdmbrl.migrations.spellings import earlier_schema
 from pdmbrl.models.world import Spaces
-from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
+from pdmbrl.pipeline.declared_schema import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.pipeline.structures import fitted_to, task_for

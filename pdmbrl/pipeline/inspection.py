@@ -12,7 +12,7 @@ from pdmbrl.data.trajectories.memory import rereadable
 from pdmbrl.data.trajectories.summary import Summary, summarise
 from pdmbrl.models.spaces import Spaces
 from pdmbrl.pipeline.budgeting import Noise, noise_of
-from pdmbrl.pipeline.columns import check_categories, declared_schema, refuse_unlisted_actions
+from pdmbrl.pipeline.declared_schema import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.planning import planned, task_facts
 from pdmbrl.pipeline.reading import read_data

@@ -9,7 +9,7 @@ from typing import Any
 from pdmbrl.common.errors import UserError
 from pdmbrl.estimates.judging import Case
 from pdmbrl.estimates.replay import Replay, foresees_steps
-from pdmbrl.models.loading import load_policy, open_world, read_guarantee, read_training_settings
+from pdmbrl.loading.releases import load_policy, open_world, read_guarantee, read_training_settings
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import Simulator

@@ -9,7 +9,7 @@ from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_learner, warn_of_policy_keys
-from pdmbrl.methods.logged import logged_experience
+from pdmbrl.methods.logged_experience import logged_experience
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.reward import RewardModel

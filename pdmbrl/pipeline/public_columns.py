@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.kinds import Columns
+from pdmbrl.config.value_types import Columns
 from pdmbrl.data.roles import listed
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.tasks.column_names import places_by_name

@@ -7,14 +7,14 @@ import numpy as np
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.text import one_line
-from pdmbrl.config.schema import reading_keys
+from pdmbrl.config.schema_keys import reading_keys
 from pdmbrl.config.train import PublicConfig, TrainConfig
 from pdmbrl.data.tables.reading import EARLIER, LENIENT, reads_as_earlier
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import load_trajectories
 from pdmbrl.methods import method_named
-from pdmbrl.migrations.spellings import with_earlier_stand_ins
-from pdmbrl.pipeline.columns import refuse_unlisted_actions
+from pdmbrl.migrations.categories import with_earlier_stand_ins
+from pdmbrl.pipeline.declared_schema import refuse_unlisted_actions
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.public_columns import categories_of, in_order_of
 from pdmbrl.pipeline.recognition import share_records

@@ -3,12 +3,12 @@
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.ledger import LedgerConfig
-from pdmbrl.config.schema import reading_keys
+from pdmbrl.config.schema_keys import reading_keys
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.tables.reading import reads_as_earlier
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource, load_trajectories
-from pdmbrl.migrations.spellings import with_earlier_stand_ins
+from pdmbrl.migrations.categories import with_earlier_stand_ins
 
 
 def read_data(

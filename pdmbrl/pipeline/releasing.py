@@ -5,6 +5,7 @@ from typing import Any
 
 from pdmbrl.common.console import note
 from pdmbrl.config.train import TrainConfig
+from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.methods.plan import Plan
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
@@ -22,7 +23,6 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import History, Journal
 from pdmbrl.runs.lifecycle import publish
 from pdmbrl.stages.shared.networks import NETWORK_MECHANISMS
-from pdmbrl.stages.shared.released import ReleasedWorld
 
 
 def release(

@@ -9,7 +9,7 @@ from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import ReportConfig
 from pdmbrl.config.ledger import LedgerConfig
-from pdmbrl.models.loading import read_guarantee
+from pdmbrl.loading.releases import read_guarantee
 from pdmbrl.pipeline.ledger import read_ledger
 from pdmbrl.reports.found_estimates import find_estimates
 from pdmbrl.reports.page.rendering import DatasetTotal, render

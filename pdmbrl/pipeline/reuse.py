@@ -8,20 +8,20 @@ from typing import get_args
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import MethodName, TrainConfig, TrainPrivacyConfig
+from pdmbrl.loading.released_world import ReleasedWorld
+from pdmbrl.loading.releases import check_same_env, load_reward_model, provenance_problem
 from pdmbrl.methods import method_named
-from pdmbrl.models.loading import check_same_env, load_reward_model, provenance_problem
 from pdmbrl.models.named_env import without_module
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline import resuming
-from pdmbrl.pipeline.aside import training_part
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts, ask_for_again
+from pdmbrl.pipeline.setting_aside import training_part
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.origins import is_demo, own_origin, started_with
 from pdmbrl.runs.ownership import record_env
-from pdmbrl.stages.shared.released import ReleasedWorld
 
 
 def digest(content: bytes) -> str:

@@ -27,9 +27,9 @@ from pdmbrl.data.preferences.pairs import (
     content_digests,
 )
 from pdmbrl.data.preferences.query_labels import label_files
+from pdmbrl.loading.releases import load_reward_model
 from pdmbrl.migrations.deltas import with_original_delta
 from pdmbrl.migrations.readings import with_original_reading
-from pdmbrl.models.loading import load_reward_model
 from pdmbrl.models.reward import REWARD_FILE, RewardModel
 from pdmbrl.pipeline.recognition import ledger_of, other_sheets, trajectory_sheets
 from pdmbrl.pipeline.sheets import preference_sheet

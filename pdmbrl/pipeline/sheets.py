@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pdmbrl.data.owner_spellings import plain_spelling
 from pdmbrl.data.preferences import pairs as preferences
 from pdmbrl.data.preferences.pairs import TIE, FeaturePairs, ItemPairs, Preferences, SegmentPairs, TextPairs
 from pdmbrl.data.roles import normalise
-from pdmbrl.data.spellings import plain_spelling
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.fingerprint import fingerprint, partitions
-from pdmbrl.data.trajectories.labels import as_text
+from pdmbrl.data.trajectories.name_codes import as_text
 from pdmbrl.data.trajectories.steps import codes_by_appearance
 from pdmbrl.privacy.roster_making import Names, Sheet
 from pdmbrl.tasks.spelling import canonical

@@ -12,7 +12,7 @@ from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.pipeline.overrides import overrides
 from pdmbrl.pipeline.reading import read_data
-from pdmbrl.stages.shared.spellings import spellings_of
+from pdmbrl.stages.shared.category_values import spellings_of
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.spelling import LARGEST_EXACT, measurement, shown, spelling
 from pdmbrl.tasks.task import Task

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
+from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_method_keys, optional_keys
 from pdmbrl.methods.method import OWN_PARTS
@@ -18,9 +19,8 @@ from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
 from pdmbrl.pipeline.widths import check_widths
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import Start
+from pdmbrl.stages.shared.category_values import distinct, spellings_of
 from pdmbrl.stages.shared.pretraining import PublicSources
-from pdmbrl.stages.shared.released import ReleasedWorld
-from pdmbrl.stages.shared.spellings import distinct, spellings_of
 from pdmbrl.tasks.codec import listed_values
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Column, Schema

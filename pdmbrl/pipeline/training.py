@@ -12,7 +12,6 @@ from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.methods import method_named
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.nets.modules import ModuleFactory
-from pdmbrl.pipeline.aside import training_part, units_aside
 from pdmbrl.pipeline.estimating import EstimateResult, estimate_aside
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import OwnParts
@@ -22,6 +21,7 @@ from pdmbrl.pipeline.recognition import trajectory_sheets
 from pdmbrl.pipeline.releasing import release
 from pdmbrl.pipeline.resuming import TRAINING
 from pdmbrl.pipeline.reuse import digest
+from pdmbrl.pipeline.setting_aside import training_part, units_aside
 from pdmbrl.policy.learner import Learner
 from pdmbrl.privacy.delta import delta_for
 from pdmbrl.privacy.guarantee import Guarantee

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.loading import read_guarantee
+from pdmbrl.loading.releases import read_guarantee
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.recognition import keep_people_of

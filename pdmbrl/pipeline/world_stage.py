@@ -7,11 +7,12 @@ from functools import cache, cached_property, partial
 from pdmbrl.common.compute import choose_compute
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
+from pdmbrl.loading.released_world import ReleasedWorld
+from pdmbrl.loading.releases import StoredWorld
 from pdmbrl.methods import method_named
 from pdmbrl.methods.facts import TaskFacts
 from pdmbrl.methods.plan import Plan
 from pdmbrl.migrations.checkpoints import upgrade_checkpoints
-from pdmbrl.models.loading import StoredWorld
 from pdmbrl.pipeline.budgeting import plan_budget, warn_if_drowned
 from pdmbrl.pipeline.exploring import learn_explorer
 from pdmbrl.pipeline.inputs import Dataset
@@ -24,7 +25,7 @@ from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
-from pdmbrl.privacy.plans import allowed_log_failure, threshold_details
+from pdmbrl.privacy.mechanisms import allowed_log_failure, threshold_details
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.runs.folder import RunFolder
@@ -32,7 +33,6 @@ from pdmbrl.runs.stored import cause_of
 from pdmbrl.stages.runner import encoded, run_stages, untrained
 from pdmbrl.stages.shared.pretraining import PublicSources
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.stages.shared.released import ReleasedWorld
 from pdmbrl.stages.stage import Given, Parts, requests_of
 
 _THRESHOLD_DELTA_SHARE = 0.1

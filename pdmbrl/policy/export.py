@@ -18,7 +18,7 @@ from pdmbrl.common.console import warn
 from pdmbrl.common.destinations import PRIVACY_FILE, refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.export import ExportConfig
-from pdmbrl.models.loading import load_policy, read_guarantee
+from pdmbrl.loading.releases import load_policy, read_guarantee
 from pdmbrl.models.policy import Policy
 from pdmbrl.policy.own_values import in_own_values
 from pdmbrl.runs.files import refuse_links, write_atomically

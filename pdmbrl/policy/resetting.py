@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.loading.batched import BatchedWorldModel
 from pdmbrl.models.arguments import whole_number
-from pdmbrl.models.batched import BatchedWorldModel
 from pdmbrl.models.env_spaces import Array, Observations
 
 Seeds: TypeAlias = int | Sequence[int | None] | None

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_HORIZON, MAX_ROLLOUTS
+from pdmbrl.loading.batched import BatchedWorldModel
+from pdmbrl.loading.releases import open_release
 from pdmbrl.models.arguments import not_negative, whole_number
-from pdmbrl.models.batched import BatchedWorldModel
 from pdmbrl.models.env_spaces import Observations, actions_of
-from pdmbrl.models.loading import open_release
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.policy.resetting import Options, Seeds, Starts, requested_starts, seeds_of
 from pdmbrl.policy.rewards import reward_scale

@@ -10,7 +10,7 @@ from pdmbrl.privacy.draws import report_draw
 from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import GaussianPlan, gaussian_plans
+from pdmbrl.privacy.mechanisms import GaussianPlan, gaussian_plans
 from pdmbrl.privacy.randomness import Randomness
 
 COUNT_SHARE = 0.02

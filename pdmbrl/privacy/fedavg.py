@@ -12,7 +12,6 @@ from torch import Tensor
 from pdmbrl.common.console import track
 from pdmbrl.common.errors import UserError, begun_by_another_version
 from pdmbrl.common.state import load_into
-from pdmbrl.migrations.curvature import with_diagonal_roots
 from pdmbrl.privacy.gate import Gate, Question
 from pdmbrl.privacy.servers import OPTIMISERS
 from pdmbrl.privacy.servers import Server as Server
@@ -89,7 +88,7 @@ class FedAvg:
             if saved[2] and saved[2] != span:
                 raise begun_by_another_version()
             done = saved[0]
-            load_into(state, with_diagonal_roots(saved[1], state))
+            load_into(state, saved[1])
             self._refuse_divergence(network, done)
         self.gate.resume({name: own.start + done})
         if done == len(own):

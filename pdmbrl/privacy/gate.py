@@ -9,7 +9,7 @@ import numpy as np
 
 from pdmbrl.privacy.contributions import DOUBLE_ROUNDING, Array, Contributions, Entries, Floats, Moments, Rows
 from pdmbrl.privacy.events import Event
-from pdmbrl.privacy.plans import GaussianPlan, NamesPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan, NamesPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices, capped_rows
 

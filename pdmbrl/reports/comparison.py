@@ -14,7 +14,7 @@ from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.compare import CompareConfig
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.models.loading import load_policy, read_training_settings, read_world
+from pdmbrl.loading.releases import load_policy, read_training_settings, read_world
 from pdmbrl.models.named_env import trusted_env
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.models.world import WORLD_MODEL_FILE

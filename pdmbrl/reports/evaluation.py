@@ -17,7 +17,7 @@ from pdmbrl.common.console import track, warn
 from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.config.evaluate import EvaluateConfig
-from pdmbrl.models.loading import SETTINGS_FILE, load_policy, open_release, read_training_settings
+from pdmbrl.loading.releases import SETTINGS_FILE, load_policy, open_release, read_training_settings
 from pdmbrl.models.named_env import trusted_env, without_module
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import Simulator

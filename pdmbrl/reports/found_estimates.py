@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.folders import home
+from pdmbrl.loading.releases import read_guarantee
 from pdmbrl.migrations.estimates import todays_judgements
 from pdmbrl.models.judgement import ESTIMATE_FILE, Judgement, StatedEstimate
-from pdmbrl.models.loading import read_guarantee
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.models.stated_privacy import StatedGuarantee
 from pdmbrl.runs import files

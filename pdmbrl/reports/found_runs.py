@@ -10,9 +10,9 @@ from typing import Any
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
-from pdmbrl.config.kinds import Columns
-from pdmbrl.config.schema import reading_keys
-from pdmbrl.models.loading import read_guarantee, read_training_settings
+from pdmbrl.config.schema_keys import reading_keys
+from pdmbrl.config.value_types import Columns
+from pdmbrl.loading.releases import read_guarantee, read_training_settings
 from pdmbrl.models.named_env import without_module
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.runs.folder import RunFolder

@@ -16,7 +16,7 @@ from pdmbrl.privacy.events import REPLACE, Event
 from pdmbrl.privacy.fedavg import Clipping, FedAvg, Server
 from pdmbrl.privacy.gate import Gate, fidelity
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.privacy.units import Indices, capped_rows
 from pdmbrl.privacy.updates import LocalTraining

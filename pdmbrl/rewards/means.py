@@ -8,7 +8,7 @@ import numpy as np
 
 from pdmbrl.privacy.contributions import Floats, Rows
 from pdmbrl.privacy.gate import Gate, Question, clipping_scales
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.units import Indices
 
 Sample = Callable[[Indices, np.random.Generator], Rows]

@@ -13,7 +13,7 @@ from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.plans import (
+from pdmbrl.privacy.mechanisms import (
     GaussianPlan,
     NamesPlan,
     allowed_log_failure,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pdmbrl.models.parts import Part
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
+from pdmbrl.stages.shared.column_votes import with_kinds, with_values
 from pdmbrl.stages.shared.constants import with_constants
-from pdmbrl.stages.shared.kinds import with_kinds, with_values
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.stage import Parts, Stage
 

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from pydantic import TypeAdapter
 
 from pdmbrl.common.compute import Compute
+from pdmbrl.loading.released_world import explained_failure
 from pdmbrl.models.descriptions import LengthsDescription, PartsDescription
 from pdmbrl.models.parts import Part
 from pdmbrl.models.rebuilding import assembled, with_own_dynamics
@@ -26,7 +27,6 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.stages.shared.pretraining import PublicSources
 from pdmbrl.stages.shared.records import Records, rows_worth_drawing
-from pdmbrl.stages.shared.released import explained_failure
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.task import Task

@@ -12,7 +12,7 @@ from torch import Tensor
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.text import TextConfig
 from pdmbrl.data.messages import Text, checked_text, plain_text
-from pdmbrl.models.loading import load_reward_model
+from pdmbrl.loading.releases import load_reward_model
 from pdmbrl.models.reward import RewardModel
 from pdmbrl.runs.files import check_plain_file, read_json
 from pdmbrl.runs.folder import RunFolder

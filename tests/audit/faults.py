@@ -7,7 +7,7 @@ import numpy as np
 
 from pdmbrl.privacy import gate
 from pdmbrl.privacy.gate import Gate
-from pdmbrl.privacy.plans import NamesPlan
+from pdmbrl.privacy.mechanisms import NamesPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.stages.shared.records import Records
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
+from pdmbrl.cli.keys import keys_of, meaning
 from pdmbrl.cli.main import main
 from pdmbrl.cli.registry import SUMMARIES, load_command
-from pdmbrl.cli.schema import keys_of, meaning
 from tests.tiny_runs import TINY
 
 EVERY_HELP = """

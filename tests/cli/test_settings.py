@@ -5,7 +5,7 @@ from typing import Any, Literal
 import pytest
 
 from pdmbrl.cli.command import Command, Outcome
-from pdmbrl.cli.schema import keys_of, meaning
+from pdmbrl.cli.keys import keys_of, meaning
 from pdmbrl.cli.settings import build_config, parse_arguments
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.checking import Checked

@@ -20,8 +20,8 @@ from pdmbrl import (
     TrainConfig,
     TrainPrivacyConfig,
 )
+from pdmbrl.cli.keys import keys_of
 from pdmbrl.cli.registry import SUMMARIES, load_command
-from pdmbrl.cli.schema import keys_of
 from pdmbrl.common.errors import UserError
 
 REQUIRED = {

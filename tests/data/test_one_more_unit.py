@@ -10,7 +10,7 @@ import pytest
 from pdmbrl import RewardConfig, UserError, load_trajectories
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.tables.typed_cells import text_column
-from pdmbrl.stages.shared.spellings import distinct, spellings_of
+from pdmbrl.stages.shared.category_values import distinct, spellings_of
 
 
 def decisions(count):

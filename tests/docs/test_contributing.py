@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.stages.shared.released import ReleasedWorld
 from tests.tiny_runs import TINY
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pdmbrl.data.trajectories.demo import pendulum_demo
-from pdmbrl.methods.logged import logged_experience
+from pdmbrl.methods.logged_experience import logged_experience
 from pdmbrl.models.world import Simulator, Spaces
 from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.stages.shared.records import Records

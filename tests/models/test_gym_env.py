@@ -6,7 +6,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from pdmbrl import WorldModelEnv
-from pdmbrl.models.loading import open_release
+from pdmbrl.loading.releases import open_release
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:gymnasium")  # advice on unbounded and unscaled spaces

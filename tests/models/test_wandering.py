@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import pdmbrl
+from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.models.wandering import explains_little
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.stages.shared.released import ReleasedWorld
 
 
 @pytest.mark.parametrize(("purpose", "is_random"), [((0, 0, 0), True), ((0.8, 0, 0), False)])

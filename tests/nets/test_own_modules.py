@@ -12,7 +12,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.nets.module_checks import build_ensemble, check_factory
 from pdmbrl.nets.modules import EnsembleModule
 from pdmbrl.privacy.fedavg import Clipping
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import LocalTraining, Objective
 from tests import references

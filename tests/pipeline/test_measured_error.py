@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import pdmbrl
+from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.stages.shared.released import ReleasedWorld
 from tests.tiny_runs import TINY_POLICY, TINY_PRIOR, UNSAMPLED, run_train, train_tiny
 
 DATA = ("dataset=demo-400", "privacy.epsilon=8", *TINY_PRIOR, *UNSAMPLED)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import pdmbrl
-from pdmbrl.pipeline.aside import split_digest
 from pdmbrl.pipeline.estimate_data import EstimateData
 from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
+from pdmbrl.pipeline.setting_aside import split_digest
 from pdmbrl.runs.lifecycle import Start
 
 CONFIG = pdmbrl.TrainConfig(env="CartPole-v1")

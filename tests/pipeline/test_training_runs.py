@@ -15,7 +15,7 @@ from pdmbrl.config.evaluate import EvaluateConfig
 from pdmbrl.data.collecting.write import write_dataset
 from pdmbrl.data.trajectories.demo import pendulum_demo
 from pdmbrl.data.trajectories.fingerprint import fingerprint
-from pdmbrl.models.loading import load_policy, open_release
+from pdmbrl.loading.releases import load_policy, open_release
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.evaluation import evaluate

@@ -5,8 +5,8 @@ import torch
 
 import pdmbrl
 from pdmbrl.common.folders import home
+from pdmbrl.loading.releases import open_release
 from pdmbrl.models.known_rewards import check_formula
-from pdmbrl.models.loading import open_release
 from pdmbrl.models.spaces import Spaces
 from pdmbrl.policy.rewards import shun_undefined_steps
 from pdmbrl.tasks.schema import Column, Schema

@@ -6,11 +6,12 @@ import torch
 
 import pdmbrl
 from pdmbrl.common.folders import home
+from pdmbrl.migrations.checkpoints import upgrade_checkpoints
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.curvature import inverse_roots
 from pdmbrl.privacy.fedavg import Server
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import Objective
 from pdmbrl.runs.folder import RunFolder
@@ -90,6 +91,8 @@ def test_a_checkpoint_with_whole_wide_roots_resumes(tmp_path):
     roots = {"root.0": torch.eye(801)[None], "root.1": torch.eye(2)[None]}
     saved = {"weights": weights, "snapshots": weights[None], "momentum": 0 * weights, **roots}
     Journal(folder, "prior").save(1, saved, {})
+    Journal(folder, "schema").save(0, {}, {"observations": []})
+    upgrade_checkpoints(folder)
     objective = Objective(
         Units.from_owners(np.arange(4), 4), lambda rows: (inputs[rows],) * 2, lambda found, _: found
     )

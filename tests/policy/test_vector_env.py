@@ -7,7 +7,7 @@ import torch
 
 import pdmbrl
 from pdmbrl import UserError, WorldModelVecEnv
-from pdmbrl.models.loading import open_release
+from pdmbrl.loading.releases import open_release
 
 STARTS = np.float32([[1, 0, 0], [0, 1, 2], [-1, 0, -3]])
 ACTIONS = np.float32([[0.5], [-2], [1]])

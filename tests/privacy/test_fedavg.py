@@ -14,7 +14,7 @@ from pdmbrl.models.dynamics import huber_gradient, likelihood_gradient
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.curvature import inverse_roots
 from pdmbrl.privacy.fedavg import Clipping
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.servers import Server
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import LocalTraining, LossGradient, Objective, gradient_of

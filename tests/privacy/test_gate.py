@@ -8,7 +8,7 @@ import pytest
 from pdmbrl.privacy.contributions import Rows
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Question
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from tests.references import gate_of
 
 EXACT, NOISY = GaussianPlan("exact", "user", 0.0, rounds=2), GaussianPlan("a_noisy", "user", 3.0, rounds=3)

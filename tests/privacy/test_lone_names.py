@@ -5,7 +5,7 @@ from scipy.stats import norm
 
 import pdmbrl
 from pdmbrl.privacy.gate import Gate
-from pdmbrl.privacy.plans import NamesPlan, gaussian_plans
+from pdmbrl.privacy.mechanisms import NamesPlan, gaussian_plans
 from pdmbrl.rewards.methods import Method
 from pdmbrl.rewards.recipe import DescentRecipe
 from pdmbrl.rewards.spending import Needs, divide_budget, names_limits

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.servers import Server
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import LocalTraining, Objective, Probes

@@ -10,7 +10,7 @@ from pdmbrl.pipeline.inputs import load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.world_stage import WorldStage
 from pdmbrl.privacy.budget import Budget
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.statistics import MOMENT_ROUNDS, SEARCH_ROUNDS, centres_and_scales, correlation, quantile
 from pdmbrl.stages.stage import requests_of
 from tests.references import gate_of

@@ -13,7 +13,7 @@ from scipy.stats import norm
 from pdmbrl.privacy.contributions import Rows
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate, fidelity
-from pdmbrl.privacy.plans import GaussianPlan, NamesPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan, NamesPlan
 from pdmbrl.privacy.units import capped_rows
 from pdmbrl.rewards.concentration import (
     SCORE_SENSITIVITY,

@@ -10,7 +10,7 @@ from pdmbrl.nets.dense import build
 from pdmbrl.nets.dense.sums import add_scaled_rows
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.gate import clipping_scales
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.units import Units
 from pdmbrl.privacy.updates import LocalTraining, Objective, Updates
 from pdmbrl.rewards.gradients import linear_gradients

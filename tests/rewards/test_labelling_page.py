@@ -12,8 +12,8 @@ import pytest
 import pdmbrl
 from pdmbrl import UserError
 from pdmbrl.cli.main import main
+from pdmbrl.data.owner_spellings import plain_spelling
 from pdmbrl.data.preferences.query_file import read_queries
-from pdmbrl.data.spellings import plain_spelling
 from pdmbrl.rewards.labelling import pages
 from pdmbrl.rewards.labelling.scenes import scene_of
 from pdmbrl.tasks.schema import Schema

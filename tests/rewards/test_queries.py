@@ -17,7 +17,7 @@ from pdmbrl.config.reward import RewardConfig
 from pdmbrl.config.train import PolicyConfig, TrainConfig
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.query_file import read_queries
-from pdmbrl.models.loading import load_reward_model, open_release, provenance_problem
+from pdmbrl.loading.releases import load_reward_model, open_release, provenance_problem
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.pipeline.training import train
 from pdmbrl.rewards.labelling.labellers import environment_reward

@@ -17,7 +17,7 @@ from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.data.preferences.load import load_preferences
 from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Segments
 from pdmbrl.models.reward import RewardModel, RewardShape
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.gradients import linear_gradients, network_gradients, network_objective
 from pdmbrl.rewards.means import ClippedMean

@@ -10,7 +10,7 @@ from pdmbrl.cli.main import main
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.data.preferences.pairs import FeaturePairs, fingerprint
-from pdmbrl.models.loading import load_reward_model
+from pdmbrl.loading.releases import load_reward_model
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.rewards.synthetic import sign_pairs

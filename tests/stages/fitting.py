@@ -2,7 +2,7 @@
 
 from pdmbrl.models.world import Spaces
 from pdmbrl.privacy.gate import Gate
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.stages.runner import run_stages
 from pdmbrl.stages.shared.records import Records

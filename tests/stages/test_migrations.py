@@ -11,13 +11,13 @@ import torch
 
 import pdmbrl
 from pdmbrl.config.recipe import NetworkRecipe
+from pdmbrl.loading.releases import open_release
 from pdmbrl.migrations.checkpoints import upgrade_checkpoints
 from pdmbrl.migrations.improvements import stored_improvement
-from pdmbrl.models.loading import open_release
 from pdmbrl.models.parts import flattened
 from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.stages.behaviour import Behaviour
 from pdmbrl.stages.dynamics import Dynamics

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pdmbrl.config.recipe import NetworkRecipe, PretrainingRecipe
-from pdmbrl.models.loading import StoredWorld
+from pdmbrl.loading.releases import StoredWorld
 from pdmbrl.models.parts import Part, flattened
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.guarantee import Guarantee

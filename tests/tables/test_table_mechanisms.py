@@ -11,9 +11,9 @@ import torch
 import pdmbrl
 from pdmbrl.models.actions import MixedActions
 from pdmbrl.privacy.gate import Gate
-from pdmbrl.privacy.plans import GaussianPlan
+from pdmbrl.privacy.mechanisms import GaussianPlan
+from pdmbrl.stages.shared.column_votes import with_values
 from pdmbrl.stages.shared.constants import with_constants
-from pdmbrl.stages.shared.kinds import with_values
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.returns import returns_to_go
 from pdmbrl.tasks.schema import Column, Schema

@@ -9,9 +9,9 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.messages import Text, checked_text, parsed_cell
 from pdmbrl.data.roles import normalise
 from pdmbrl.data.tables.decoding import explained, text_file
+from pdmbrl.data.tables.json_records import certain_text, holds_json, json_records
 from pdmbrl.data.tables.kinds import kind_of
 from pdmbrl.data.tables.reading import Reading
-from pdmbrl.data.tables.records import certain_text, holds_json, json_records
 from pdmbrl.data.tables.table import open_table
 
 _SPELLINGS = {"prompt": ("prompt",), "response": ("response", "completion")}

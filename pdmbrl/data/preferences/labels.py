@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.owner_spellings import refuse_two_spellings
 from pdmbrl.data.preferences.columns import Roles
 from pdmbrl.data.preferences.pairs import TIE, Names
 from pdmbrl.data.preferences.sources import Source
 from pdmbrl.data.roles import listed, normalise
-from pdmbrl.data.spellings import refuse_two_spellings
 from pdmbrl.tasks.spelling import MISSING_WORDS
 
 BY_NAME = "items"

@@ -10,6 +10,7 @@ from pdmbrl.common.console import note, warn
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
 from pdmbrl.data.messages import parsed_cell
+from pdmbrl.data.owner_spellings import two_spellings
 from pdmbrl.data.preferences.columns import Roles, layout_of
 from pdmbrl.data.preferences.labels import Votes, users_of, votes_of
 from pdmbrl.data.preferences.pairs import FeaturePairs, ItemPairs, Preferences, SegmentPairs, TextPairs
@@ -24,7 +25,6 @@ from pdmbrl.data.preferences.segments import (
 from pdmbrl.data.preferences.sources import Source, open_source
 from pdmbrl.data.preferences.texts import text_pairs
 from pdmbrl.data.roles import listed
-from pdmbrl.data.spellings import two_spellings
 from pdmbrl.data.tables.reading import LENIENT, Reading
 from pdmbrl.data.trajectories.load import load_trajectories
 

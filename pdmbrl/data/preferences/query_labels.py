@@ -9,13 +9,13 @@ import numpy as np
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig
+from pdmbrl.data.owner_spellings import plain_spelling, refuse_two_spellings
 from pdmbrl.data.preferences.columns import Roles
 from pdmbrl.data.preferences.labels import labels_in, user_name, votes_of
 from pdmbrl.data.preferences.pairs import SegmentPairs
 from pdmbrl.data.preferences.query_file import Queries
 from pdmbrl.data.preferences.segments import find_queries, whole_numbers
 from pdmbrl.data.preferences.sources import Source, open_source
-from pdmbrl.data.spellings import plain_spelling, refuse_two_spellings
 from pdmbrl.data.tables.reading import Reading
 
 _LABEL_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")

@@ -22,9 +22,9 @@ from pdmbrl.data.preferences.pairs import Floats, Names
 from pdmbrl.data.roles import ColumnMapping, Roles, assign_roles, header_test
 from pdmbrl.data.tables.cells import Cells
 from pdmbrl.data.tables.decoding import TextFile, explained, text_file
+from pdmbrl.data.tables.json_records import embedded_json, holds_json, json_records
 from pdmbrl.data.tables.kinds import kind_of
 from pdmbrl.data.tables.reading import READING_KEYS, Reading
-from pdmbrl.data.tables.records import embedded_json, holds_json, json_records
 from pdmbrl.data.tables.table import open_table
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.npz import archive_field

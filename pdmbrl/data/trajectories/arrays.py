@@ -14,8 +14,8 @@ from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episodes
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.group_owners import with_inherited_owner
-from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.name_codes import Labels
 from pdmbrl.data.trajectories.nested import stored_structure
 from pdmbrl.data.trajectories.numbering import order_by_episode, stated_ends
 from pdmbrl.data.trajectories.steps import (

@@ -11,8 +11,8 @@ from pdmbrl.data.roles import NO_OBSERVATION, Roles, listed, natural_key
 from pdmbrl.data.trajectories.array_roles import array_roles, plain_role
 from pdmbrl.data.trajectories.dataset import Integers
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
-from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.name_codes import Labels
 from pdmbrl.data.trajectories.nested import stored_structure
 from pdmbrl.data.trajectories.steps import (
     BOOLEAN_ROLES,

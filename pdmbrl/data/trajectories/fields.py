@@ -14,7 +14,7 @@ from pdmbrl.data.limits import check_bytes, check_shape, check_unpacked
 from pdmbrl.data.tables.cells import Cells
 from pdmbrl.data.tables.step_forms import Form, Forms, step_forms
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
-from pdmbrl.data.trajectories.labels import Labels, as_text
+from pdmbrl.data.trajectories.name_codes import Labels, as_text
 from pdmbrl.data.trajectories.steps import last_of_runs
 
 MAX_VALUE_BYTES = 1 << 20

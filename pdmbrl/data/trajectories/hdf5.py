@@ -15,8 +15,8 @@ from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episod
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.group_owners import with_inherited_owner
 from pdmbrl.data.trajectories.hdf5_files import field_at, leaf_paths, open_hdf5
-from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.name_codes import as_text
 from pdmbrl.data.trajectories.steps import Steps
 
 BOUND_KEYS = ("action_low", "action_high")

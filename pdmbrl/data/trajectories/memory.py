@@ -16,10 +16,10 @@ from pdmbrl.data.trajectories.arrays import ENV_KEYS, read_fields
 from pdmbrl.data.trajectories.episode_lists import Episode, read_episodes
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.hdf5_files import MAX_DEPTH
-from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.memory_columns import SparseColumn, arrow_column, as_table, record_columns
 from pdmbrl.data.trajectories.minari import read_minari
+from pdmbrl.data.trajectories.name_codes import as_text
 from pdmbrl.data.trajectories.nested import in_parts, stored_structure
 from pdmbrl.data.trajectories.step_table import read_table
 from pdmbrl.data.trajectories.steps import Steps

@@ -21,9 +21,9 @@ from pdmbrl.data.trajectories.dataset import Floats
 from pdmbrl.data.trajectories.episode_lists import Episode, join_episodes
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.hdf5_files import MAX_DEPTH, field_at, leaf_paths, open_hdf5
-from pdmbrl.data.trajectories.labels import as_text
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.minari_infos import annotation_roles, arrow_info, arrow_info_paths
+from pdmbrl.data.trajectories.name_codes import as_text
 from pdmbrl.data.trajectories.nested import minari_structure
 from pdmbrl.data.trajectories.steps import Steps
 from pdmbrl.tasks.env_spec import own_settings, reference_returns

@@ -18,8 +18,8 @@ from pdmbrl.data.tables.step_forms import step_forms
 from pdmbrl.data.tables.table import Table, open_table
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers
 from pdmbrl.data.trajectories.decisions import refuse_repeated_identifiers
-from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.layout import Layout
+from pdmbrl.data.trajectories.name_codes import Labels
 from pdmbrl.data.trajectories.named_values import NamedValues
 from pdmbrl.data.trajectories.numbering import order_by_episode
 from pdmbrl.data.trajectories.steps import BOOLEAN_ROLES, NUMBER_ROLES, SCALAR_ROLES, Steps, Values

@@ -10,8 +10,8 @@ from pdmbrl.data.limits import check_shape
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, Trajectories, row_blocks
 from pdmbrl.data.trajectories.fields import Field, not_finite
 from pdmbrl.data.trajectories.identifiers import Identifiers
-from pdmbrl.data.trajectories.labels import Labels
 from pdmbrl.data.trajectories.memory import as_array
+from pdmbrl.data.trajectories.name_codes import Labels
 from pdmbrl.data.trajectories.steps import NOT_A_PROPENSITY, codes_by_appearance
 from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
 

@@ -8,8 +8,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
+from pdmbrl.loading.releases import (
+    load_policy,
+    open_world,
+    read_guarantee,
+    read_training_settings,
+    read_world,
+)
 from pdmbrl.models.descriptions import TrainingSettings, WorldDescription
-from pdmbrl.models.loading import load_policy, open_world, read_guarantee, read_training_settings, read_world
 from pdmbrl.models.policy import POLICY_FILE
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.privacy.guarantee import Guarantee

@@ -18,7 +18,7 @@ from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.limits import check_bytes
 from pdmbrl.data.preferences.pairs import Segments
 from pdmbrl.data.preferences.query_file import QUERY_FILE, Queries
-from pdmbrl.models.loading import open_release, read_world
+from pdmbrl.loading.releases import open_release, read_world
 from pdmbrl.models.release import Release
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward

@@ -8,7 +8,7 @@ import torch
 
 from pdmbrl.data.trajectories.dataset import Floats, Trajectories
 from pdmbrl.models.encoder import Encoder
-from pdmbrl.stages.shared.spellings import Spellings, codes, spellings_of
+from pdmbrl.stages.shared.category_values import Spellings, codes, spellings_of
 from pdmbrl.tasks.schema import Column
 
 

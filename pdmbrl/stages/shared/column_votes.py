@@ -8,8 +8,8 @@ from pdmbrl.common.text import one_line
 from pdmbrl.config.limits import MAX_VALUES
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
+from pdmbrl.stages.shared.category_values import distinct, spellings_of
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.stages.shared.spellings import distinct, spellings_of
 from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import MISSING_VALUES, unpadded
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.spellings import plain_spelling
+from pdmbrl.data.owner_spellings import plain_spelling
 from pdmbrl.data.trajectories.dataset import Integers
 
 NUL = "\0"

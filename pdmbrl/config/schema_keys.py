@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.kinds import Columns, Name, Positive, Whole, between
+from pdmbrl.config.value_types import Columns, Name, Positive, Whole, between
 
 Values = Annotated[list[Name], Field(min_length=1, max_length=limits.MAX_VALUES)]
 Population = Annotated[str, Field(min_length=1)]

@@ -28,7 +28,7 @@ from pdmbrl.models.rebuilding import assembled, blank_policy, with_own_dynamics
 from pdmbrl.models.release import Release
 from pdmbrl.models.reward import REWARD_FILE, RewardModel, RewardShape
 from pdmbrl.models.stated_privacy import StatedGuarantee
-from pdmbrl.models.weights import check_not_zeroed, check_tensors
+from pdmbrl.models.tensor_checks import check_not_zeroed, check_tensors
 from pdmbrl.models.world import WORLD_MODEL_FILE, Simulator, Spaces
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.runs.folder import RunFolder

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pdmbrl.common.errors import as_user_error
-from pdmbrl.models.loading import StoredWorld, open_world
+from pdmbrl.loading.releases import StoredWorld, open_world
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import Simulator
 from pdmbrl.nets.modules import ModuleFactory

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from pdmbrl.models.batched import load_world_model
+from pdmbrl.loading.batched import load_world_model
 from pdmbrl.models.env_spaces import Observations, actions_of
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.tasks.step_functions import StepFunction

@@ -15,7 +15,7 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import listed, named_among
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.pipeline.structures import observed_values, released_spaces
-from pdmbrl.stages.shared.spellings import by_float32, codes, distinct, spellings_of
+from pdmbrl.stages.shared.category_values import by_float32, codes, distinct, spellings_of
 from pdmbrl.tasks.codec import amount
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Column, Schema

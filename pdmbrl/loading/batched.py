@@ -12,9 +12,9 @@ from torch import Tensor
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.limits import MAX_ROLLOUTS
+from pdmbrl.loading.releases import open_release
 from pdmbrl.models.arguments import as_rows, not_negative, whole_number
 from pdmbrl.models.env_spaces import ColumnActions, Observations
-from pdmbrl.models.loading import open_release
 from pdmbrl.models.uncertainty import UNCERTAINTIES
 from pdmbrl.models.world import Simulator
 from pdmbrl.nets.modules import ModuleFactory

@@ -1,0 +1,1 @@
+"""Opening a release of any version, and its world model for other programs."""
