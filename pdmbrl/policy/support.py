@@ -14,7 +14,7 @@ _EPISODES, _STEPS, _FEWEST_ROWS = 128, 128, 8192
 _LEAST_ANCHOR = 0.006
 # An error far past this, in spreads of what is predicted, is mostly the world's own chance.
 _ERROR_OF_CHANCE = 0.3
-# The drift at which the anchor has doubled.
+# The drift at which the anchor of a single action has doubled.
 _BEARABLE_DRIFT = 90.0
 
 
@@ -44,5 +44,6 @@ def drift(release: Release) -> float:
 
 
 def usual_anchor(release: Release, spread: float) -> float:
-    """Firmer on narrow logs, and with the model's `drift`."""
-    return _LEAST_ANCHOR * (1 + (drift(release) / _BEARABLE_DRIFT) ** 3) / spread**2
+    """Firmer on narrow logs, with the model's `drift`, and with more actions, which critics resolve worse."""
+    actions = len(release.simulator.schema.actions)
+    return _LEAST_ANCHOR * (actions + (drift(release) / _BEARABLE_DRIFT) ** 3) / spread**2
