@@ -34,6 +34,8 @@ class PolicyGradient(pdmbrl.Learner):
                 adam.step()
 
 
-config = pdmbrl.TrainConfig(device="cpu", policy=pdmbrl.PolicyConfig(exploration=1.0, discount=0.97))
+# With no anchor, the actor's actions are its own, and not corrections to the clone's.
+policy = pdmbrl.PolicyConfig(anchor=0, exploration=1.0, discount=0.97)
+config = pdmbrl.TrainConfig(device="cpu", policy=policy)
 run = pdmbrl.train(config, learner=PolicyGradient()).out
 print("Return:", pdmbrl.evaluate(pdmbrl.EvaluateConfig(run)).mean_return)

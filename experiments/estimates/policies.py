@@ -19,7 +19,7 @@ from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.folder import RunFolder
 
 TRAINING_SEED = 300
-# No penalty, no halting and no anchor, in a model that is coarse.
+# No penalty, no halting and no anchor, in a model with large errors.
 RECKLESS = pdmbrl.PolicyConfig(
     algorithm="ppo", updates=1600, penalty_weight=0, halt=0, anchor=0, model_noise=0, actor_learning_rate=3e-3
 )
@@ -63,13 +63,10 @@ def fitted_to(script: Script, rule: str, template: Policy) -> Policy:
 def spoil(source: Path, out: Path, share: float, seed: int) -> Path:
     """A copy whose policy is a `share` of the way to a random one."""
     policy, generator = pdmbrl.load_policy(source), torch.Generator().manual_seed(seed)
-    if policy.advice is not None:
-        scores = policy.advice.scores
-        is_spoiled = torch.rand(len(scores), 1, generator=generator) < share
-        scores.copy_(torch.where(is_spoiled, 1000 * torch.rand(scores.shape, generator=generator), scores))
-    else:
-        weights = (policy.actor or policy.prior.network).weights
-        weights.lerp_(weights.std() * torch.randn(weights.shape, generator=generator), share)
+    weights = (policy.actor or policy.prior.network).weights
+    spoiled = [weights, policy.advice.calibration, policy.advice.effects] if policy.advice else [weights]
+    for values in spoiled:
+        values.lerp_(values.std() * torch.randn(values.shape, generator=generator), share)
     return with_policy(source, out, policy)
 
 

@@ -3,7 +3,7 @@
     python experiments/speed/assembled.py DEMO_RUN
 
 It takes the sizes and the numbers of steps from that run. To the peer's advantage, its scalers are exact and
-it fits no prior. It prints the seconds that scoring the policy took, and the policy's return.
+it fits no clone. It prints the seconds that scoring the policy took, and the policy's return.
 """
 
 import json

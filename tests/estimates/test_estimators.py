@@ -13,6 +13,8 @@ from pdmbrl.estimates.logged import measure_logs
 from pdmbrl.estimates.means import Mean
 from pdmbrl.estimates.queries import requests
 from pdmbrl.migrations.estimates import noise_multipliers
+from pdmbrl.models.policy import Policy
+from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.randomness import Randomness
@@ -32,15 +34,16 @@ def judged(runs, dataset, out, **keys):
     return pdmbrl.estimate(pdmbrl.EstimateConfig(runs, str(dataset), PRIVACY, out=out, **keys))
 
 
-def changed(run, out, change):
+def always(offer, run, out):
+    """A copy of the release, whose policy makes this offer to everyone."""
+    template = pdmbrl.load_policy(run)
+    scores = torch.nn.Linear(template.schema.state_width, len(OFFERS)).requires_grad_(False)
+    scores.weight.zero_()
+    scores.bias.copy_(torch.eye(len(OFFERS))[OFFERS.index(offer)])
+    policy = Policy(template.observations, template.actions, SequentialNetwork(torch.nn.Sequential(scores)))
     shutil.copytree(run / "release", out / "release")
-    change(policy := pdmbrl.load_policy(run))
     RunFolder.open(out).publish_tensors("policy.safetensors", policy.state_dict(), policy.description())
     return out
-
-
-def always(offer):
-    return lambda policy: policy.advice.scores.copy_(1000 * torch.eye(4)[OFFERS.index(offer)])
 
 
 def renewals(run):
@@ -53,7 +56,7 @@ def renewals(run):
 
 
 def test_discrete_policies_are_judged_together(customers_run, logs, tmp_path):
-    others = [changed(customers_run, tmp_path / offer, always(offer)) for offer in ("call", "gift")]
+    others = [always(offer, customers_run, tmp_path / offer) for offer in ("call", "gift")]
     runs, logged = (customers_run, *others), 0.3 + 0.4 * sum(LOGGED_CHANCES[:3]) / 3 + 0.7 * LOGGED_CHANCES[3]
     keys = {"episode": "customer", "step": "month"}
     result = judged(runs, logs / "customers-1.csv", tmp_path / "out", columns=keys)
