@@ -12,6 +12,7 @@ from pdmbrl.nets.dense.portable import Layer
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.privacy.gate import Gate
+from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.randomness import Randomness
 
 PATHS = ("pytorch", *build.instruction_sets())
@@ -75,3 +76,10 @@ class SameForEveryUnit:
 
     def random(self, shape: tuple[int, int]) -> np.ndarray:
         return np.broadcast_to((0.5 + 0.618034 * np.arange(shape[1])) % 1, shape)
+
+
+def reserve(ledger, run_id, *claim):
+    """Claim budget by a label, epsilon, delta and unit, as a job would that holds no lock."""
+    with ledger.editing() as account:
+        entry = Entry.reservation(*claim)
+        account.reserve(run_id, Entry(**vars(entry) | {"dataset": ledger.fingerprint}))

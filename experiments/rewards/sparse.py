@@ -7,12 +7,12 @@ from functools import lru_cache
 from itertools import product
 
 import numpy as np
+from made_pairs import sign_pairs
 from matplotlib.figure import Figure
 from study import FIGURES, Results, fit, print_table, relative_error
 
 from pdmbrl.data.preferences.pairs import FeaturePairs
 from pdmbrl.reports.figures import png_bytes
-from pdmbrl.rewards.synthetic import sign_pairs
 
 SPARSITY, SEEDS = 10, 3
 STYLES = {"rr": "C0o--", "rr_iht": "C0o-", "dp_sgd": "C1s--", "dp_iht": "C1s-"}

@@ -8,10 +8,10 @@ from functools import lru_cache
 from itertools import product
 
 import numpy as np
+from made_pairs import sign_pairs
 from study import Results, fit, print_table, relative_error
 
 from pdmbrl.data.preferences.pairs import FeaturePairs
-from pdmbrl.rewards.synthetic import sign_pairs
 
 USERS, FEATURES, EPSILONS = 2000, 20, (3, 8)
 # A user's gradient shrinks with the root of their labels, and so does the range of clips worth trying.

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pdmbrl.common.errors import UserError
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.sizes import check_size
+from pdmbrl.config.limits import check_size
 from pdmbrl.config.value_types import (
     Device,
     NotNegative,

@@ -6,6 +6,8 @@ Each lies well above real use, and is there to refuse a slip or a hostile file b
 from collections.abc import Sequence
 from itertools import pairwise
 
+from pdmbrl.common.errors import UserError
+
 MAX_WIDTH = 16_384
 """Units in one hidden layer."""
 MAX_DEPTH = 64
@@ -80,3 +82,16 @@ MAX_JSON_NESTING = 64
 def count_weights(widths: Sequence[int], networks: int = 1) -> int:
     """Weights and biases of dense networks with these `widths`, from the inputs to the outputs."""
     return networks * sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+
+
+def check_size(size: int, limit: int, what: str, keys: str) -> None:
+    """Refuse `size` of `what`, which follows from the settings `keys`, if it is past `limit`."""
+    if size > limit:
+        raise UserError(f"{keys} would make {size:,} {what}, and the limit is {limit:,}. Lower one of them.")
+
+
+def check_network(keys: str, widths: Sequence[int], networks: int = 1, rows: int = 1) -> None:
+    """Refuse `networks` with these layer `widths`, which take `rows` at once, if they are too large."""
+    check_size(networks, MAX_NETWORKS, "networks", keys)
+    check_size(count_weights(widths, networks), MAX_WEIGHTS, "weights", keys)
+    check_size(rows * networks * sum(widths), MAX_ACTIVATIONS, "hidden values in one pass", keys)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
-from pdmbrl.config.sizes import check_size
+from pdmbrl.config.limits import check_size
 from pdmbrl.config.value_types import Chance, Count, Positive, Seed, Steps, Whole, between
 
 

@@ -43,8 +43,6 @@ class NetworkRecipe:
     row_norm: float = 0.0
     """Natural steps scale up no update that is shorter than the noise of its rows. This is the length that
     one row gives it, over the root of the number of weights. See `stages.shared.networks.clipping`."""
-    curvature: str = "gaussian"
-    """The made-up inputs on which natural steps find their coordinates: "gaussian" or "rollouts"."""
 
     @property
     def trained_members(self) -> int:
@@ -106,12 +104,10 @@ class PolicyRecipe:
     logged_share: float = 0.0
     cloning_weight: float = 0.0
     """In SAC's actor loss, of the squared distance from the logged action, on a batch's logged rows."""
-    wandered_starts: bool = False
-    """Whether the part of an episode that a rollout cannot reach is started from where the prior has gone."""
+    clone_starts: bool = False
+    """Whether the part of an episode that a rollout cannot reach is started from where the clone has gone."""
     sees_one_episode: bool = False
     """Whether the discount is at most 1 - 1 / horizon. A table's horizon is measured after planning."""
-    reward_limit: float | None = None
-    """SAC values no next state further from the mean than this many spreads of reward, earned for ever."""
 
     @property
     def logged_rows(self) -> int:
@@ -142,4 +138,4 @@ class PretrainingRecipe:
     learning_rate: float = 4e-3
     explorations: int = 0
     """On random logs, times that a policy is learned in the model so far, and then drives the simulator."""
-    explorer: PolicyRecipe | None = None
+    policy: PolicyRecipe | None = None

@@ -8,8 +8,8 @@ from pydantic import Field
 from pdmbrl.common.errors import UserError
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
+from pdmbrl.config.limits import check_network
 from pdmbrl.config.schema_keys import Population
-from pdmbrl.config.sizes import check_network
 from pdmbrl.config.text import TextConfig
 from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.config.value_types import (

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
+from pdmbrl.config.limits import check_network, check_size
 from pdmbrl.config.schema_keys import SchemaKeys
-from pdmbrl.config.sizes import check_network, check_size
 from pdmbrl.config.value_types import (
     Accountant,
     BatchSize,
@@ -207,13 +207,13 @@ class PolicyConfig(Checked):
     penalty_units: Literal["standardised", "task", "relative"] | None = None
     """Uncertainty and reward in the data's spreads or the task's units; relative: over the usual one."""
     anchor: NotNegative | None = None
-    """The weight of the squared distance from the clone, for the boldest candidate. 0 learns without it."""
+    """The weight of the squared distance from the clone, for the last candidate. 0 learns without it."""
     reach: Positive | None = None
-    """With an anchor, the furthest that an action may be from the prior's, in half-ranges."""
+    """With an anchor, the furthest that an action may be from the clone's, in half-ranges."""
     exploration: Positive | None = None
     """ppo, or an actor of your own that gives means alone: the deviation of the noise on its actions."""
     halt: NotNegative | None = None
-    """End a rollout, as a failure, at this many times the prior's or the logs' uncertainty. 0 never does."""
+    """End a rollout, as a failure, at this many times the clone's or the logs' uncertainty. 0 never does."""
     ceiling: Ceiling | None = None
     """Credit no step with more than this many spreads above the data's mean reward. inf sets no ceiling."""
     model_noise: NotNegative | None = None

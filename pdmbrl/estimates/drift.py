@@ -2,7 +2,7 @@
 
 Each action may be an ordinary one while the stock, the wear or the dose that they build is not. So each
 logged episode is played again under the policy, with a linear fit of what a change of state and of action
-does to the next step. That is too coarse for a return, but it shows where the numbers go.
+does to the next step. That is too rough for a return, but it shows where the numbers go.
 """
 
 import numpy as np

@@ -17,10 +17,10 @@ from pdmbrl.estimates.drift import share_outside
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import Queries
 from pdmbrl.models.chance import Disturbance, uniform
+from pdmbrl.models.clone_rollouts import length_ratio
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.uncertainty import deviation
-from pdmbrl.models.wandering import length_ratio
 from pdmbrl.models.world import Simulator
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.examples import standardised_targets
@@ -202,7 +202,7 @@ class _Scorecard:
 
 def _strangeness(release: Release, states: Tensor, actions: Tensor, means: Tensor) -> Tensor:
     """[rows, 3]: the spreads by which the furthest column lies from its centre, how far the members' `means`
-    disagree, and how far the `actions` lie from the prior's.
+    disagree, and how far the `actions` lie from the clone's.
     """
     world = release.simulator
     size, steered = world.observation_dim, means * ~world.external_targets

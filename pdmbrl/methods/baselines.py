@@ -1,6 +1,7 @@
 """What the baselines go by. Each has a recipe for small tasks, and one for large ones."""
 
 from pdmbrl.methods.facts import TaskFacts
+from pdmbrl.stages.lengths import Lengths
 
 _SMALL_TASK_VALUES, _USUAL_HORIZON, _SHORT_HORIZON = 10, 1000, 300
 
@@ -13,6 +14,10 @@ def is_small(task: TaskFacts) -> bool:
 
 def horizon(task: TaskFacts) -> int:
     return task.horizon or _USUAL_HORIZON
+
+
+def lengths(task: TaskFacts) -> Lengths:
+    return Lengths(task.horizon, 0.02 * (not task.horizon), endings_share=0.01 * task.learns_endings)
 
 
 def sac_updates(task: TaskFacts) -> int:

@@ -5,9 +5,8 @@ from typing import Any
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.limits import MAX_ACTIVATIONS
+from pdmbrl.config.limits import MAX_ACTIVATIONS, check_network, check_size
 from pdmbrl.config.recipe import usual_members
-from pdmbrl.config.sizes import check_network, check_size
 from pdmbrl.methods.facts import TaskFacts
 from pdmbrl.methods.keys import KEYS_OF_DENSE_DYNAMICS, warn_unused
 from pdmbrl.methods.plan import Plan

@@ -54,8 +54,8 @@ def clone_share(least: float, task: TaskFacts, count: NoisedCount) -> float:
 
 def discount(task: TaskFacts) -> float:
     """A long episode suggests short time steps. With more actions, the model's errors add up sooner."""
-    foresight = 110 * math.sqrt(length(task) / math.sqrt(len(task.schema.actions)))
-    return round(1 - 1 / max(foresight, 2.0), 3)
+    effective_horizon = 110 * math.sqrt(length(task) / math.sqrt(len(task.schema.actions)))
+    return round(1 - 1 / max(effective_horizon, 2.0), 3)
 
 
 def updates(usual: int, task: TaskFacts) -> int:

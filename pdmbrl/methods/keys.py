@@ -17,7 +17,7 @@ KEYS_OF_EVERY_LEARNER = (
     *("halt", "ceiling", "model_noise", "sampling", "rollout_length", "rollouts", "rollout_steps"),
 )
 KEYS_OF_DENSE_DYNAMICS = ("model.hidden", "model.draws")
-# An anchor needs a behaviour prior, so "policy.*" does not cover it.
+# An anchor needs a clone, so "policy.*" does not cover it.
 _NAMED_ALONE = ("policy.anchor",)
 
 

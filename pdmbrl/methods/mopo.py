@@ -8,7 +8,6 @@ from pdmbrl.methods import baselines, formulas, shared
 from pdmbrl.methods.facts import NoisedCount, TaskFacts
 from pdmbrl.methods.method import OWN_PARTS, Method
 from pdmbrl.stages.exact_dynamics import ExactDynamics
-from pdmbrl.stages.lengths import Lengths
 from pdmbrl.stages.scales import Scales
 from pdmbrl.stages.stage import Stage
 
@@ -25,9 +24,7 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
     )
     return [
         shared.columns(task),
-        Lengths(
-            task.horizon, length_share=0.02 * (not task.horizon), endings_share=0.01 * task.learns_endings
-        ),
+        baselines.lengths(task),
         Scales(share=0.0, with_targets=True, exact=True),
         shared.category_codes(task),
         shared.start(task, count),

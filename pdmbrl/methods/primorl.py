@@ -9,7 +9,6 @@ from pdmbrl.privacy.accounting import epsilon_spent, gaussian_event
 from pdmbrl.privacy.budget import COUNT_SHARE
 from pdmbrl.privacy.delta import DEFAULT_DELTA
 from pdmbrl.stages.dynamics import Dynamics
-from pdmbrl.stages.lengths import Lengths
 from pdmbrl.stages.scales import Scales
 from pdmbrl.stages.stage import Stage
 
@@ -21,9 +20,7 @@ _ROOM_BESIDE_GIVEN_NOISE = 1.02
 def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
     return [
         shared.columns(task),
-        Lengths(
-            task.horizon, length_share=0.02 * (not task.horizon), endings_share=0.01 * task.learns_endings
-        ),
+        baselines.lengths(task),
         Scales(
             share=formulas.scales_share(task, count),
             with_targets=True,

@@ -131,7 +131,7 @@ def policy(task: TaskFacts) -> PolicyRecipe:
         # Without noise the policy balances on the model's errors, and fails on the real thing.
         model_noise=0.5,
         rollout_length=max(100, round(2 / (1 - discount))),
-        wandered_starts=True,
+        clone_starts=True,
         rollouts=formulas.rollouts(1024, 16, task),
         rollout_steps=16,
         buffer_size=formulas.buffer_size(200_000, task),
@@ -141,8 +141,8 @@ def policy(task: TaskFacts) -> PolicyRecipe:
 def pretraining(task: TaskFacts) -> PretrainingRecipe | None:
     if not task.has_public:
         return None
-    # Bolder than the final policy will be, since the simulator corrects whatever fault it finds.
-    explorer = PolicyRecipe(
+    # Less cautious than the final policy, since the simulator corrects whatever fault it finds.
+    exploration = PolicyRecipe(
         algorithm="ppo",
         updates=3200,
         hidden=(64, 64),
@@ -160,14 +160,14 @@ def pretraining(task: TaskFacts) -> PretrainingRecipe | None:
         rollout_length=100,
         rollouts=formulas.rollouts(1024, 32, task),
         rollout_steps=32,
-        wandered_starts=True,
+        clone_starts=True,
     )
     explores = task.can_explore and task.is_rewarded and not task.schema.action_groups
     return PretrainingRecipe(
         updates=formulas.scaled_by_inputs(12_000, 50_000, task),
         simulator_steps=formulas.scaled_by_inputs(200_000, 400_000, task),
         explorations=3 * explores,
-        explorer=explorer if explores else None,
+        policy=exploration if explores else None,
     )
 
 
@@ -203,7 +203,7 @@ METHOD = Method(
         "public.updates": "Grows with the inputs, from 4 to 23.",
         "public.steps": "Grows with the inputs, from 4 to 23.",
         "public.explorations": "Only in a public simulator, for continuous actions and the model's reward.",
-        "public.explorer": "Only where there are explorations.",
+        "public.policy": "Only where there are explorations.",
         "policy.updates": "Grows as h^0.15, and as actions^0.15.",
         "policy.discount": "It sees 110 h^0.5 / actions^0.25 steps ahead.",
         "policy.rollout_length": "Twice as far as the discount sees, and at least 100.",

@@ -66,9 +66,6 @@ def fitted_stages(
             }
         if name == "dynamics":
             stage["holds_out"] = "model_error" in paid
-            if begun := folder.load_checkpoint("dynamics"):
-                curvature = "rollouts" if "watched" in begun[0] else "gaussian"
-                stage["network"] = stage["network"] | {"curvature": curvature}
         if "stochastic" in stage and survey:
             stage["stochastic"] = survey.get("samples", False)
         yield stage

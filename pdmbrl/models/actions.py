@@ -15,7 +15,7 @@ from pdmbrl.tasks.schema import Schema
 
 # The log-odds by which a full residual action moves a discrete choice.
 REACH_IN_LOG_ODDS = 5.0
-# An action that the prior finds this many times rarer than its favourite is as good as never taken.
+# An action that the clone finds this many times rarer than its favourite is as good as never taken.
 _RAREST = 40.0
 _RULED_OUT = -1e4
 
@@ -69,7 +69,7 @@ class MixedActions(ActionBox):
         return torch.cat(parts, -1)[..., self._order]
 
     def corrected(self, prior: Tensor, residual: Tensor) -> Tensor:
-        """No residual action can reach a discrete one that the prior as good as never takes."""
+        """No residual action can reach a discrete one that the clone as good as never takes."""
         (units, *groups), (shift, *shifts) = (part.split(self._sizes, -1) for part in (prior, residual))
         parts = [units + shift]
         for log_chances, scores in zip(groups, shifts, strict=True):
@@ -78,7 +78,7 @@ class MixedActions(ActionBox):
         return torch.cat(parts, -1)
 
     def noised(self, prior: Tensor, levels: Tensor, generator: torch.Generator | None) -> Tensor:
-        """Discrete actions are drawn with the prior's own chances."""
+        """Discrete actions are drawn with the clone's own chances."""
         uniform = torch.rand(prior.shape, generator=generator, device=prior.device).clamp_(min=1e-12)
         drawn, size = prior - uniform.log_().neg_().log_(), len(self.continuous)
         return torch.cat([super().noised(prior[..., :size], levels, generator), drawn[..., size:]], -1)

@@ -19,7 +19,7 @@ class ModelError(Stored):
         columns: Of the change in each observation, and then of the reward, if the data has one.
         column_noise: The deviation of the privacy noise in each of those.
         action_gain: How many times larger the error is when the model is not told the logged action, but
-            the behaviour prior's. At 1, the model knows nothing of what another action would do.
+            the clone's. At 1, the model knows nothing of what another action would do.
         action_gain_noise: The deviation of the privacy noise in its logarithm to base 2.
         logged_length: The steps of a typical logged episode, where episodes may end by themselves.
     """

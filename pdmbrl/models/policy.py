@@ -25,7 +25,7 @@ LOG_DEVIATION_RANGE = (-5.0, 1.0)
 class Policy(nn.Module):
     """A released policy: a torch module from observations to actions, both in the task's units.
 
-    It is the prior's action plus the actor's residual action, of at most `reach` half-ranges. Either may be
+    It is the clone's action plus the actor's residual action, of at most `reach` half-ranges. Either may be
     absent. The actor's outputs are the means, then the log-deviations, of a Gaussian that tanh squashes. An
     actor that gives the means alone has the deviation `exploration`. For discrete actions both give scores,
     and the highest is taken.

@@ -1,4 +1,4 @@
-"""The behaviour prior: a clone of the policy that made the data."""
+"""The clone of the policy that made the data."""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.limits import MAX_NAME_LENGTH, MAX_VALUES
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import listed, named_among
-from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.dataset import Trajectories, plain_schema
 from pdmbrl.pipeline.structures import observed_values, released_spaces
 from pdmbrl.stages.shared.category_values import by_float32, codes, distinct, spellings_of
 from pdmbrl.tasks.codec import amount
@@ -27,9 +27,7 @@ Setting = TypeVar("Setting")
 
 
 def declared_schema(config: TrainConfig | InspectConfig, data: Trajectories, task: Task | None) -> Schema:
-    plain = Schema.of_numbers(
-        data.observation_names or data.observation_dim, data.action_names or data.action_dim
-    )
+    plain = plain_schema(data)
     observation_space, action_space = released_spaces(data, task)
     observations, actions = (
         _observations(config, data, plain, task),

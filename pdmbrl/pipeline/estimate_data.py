@@ -1,5 +1,6 @@
 """The data of an estimate: read as the run read its own, and free of the units that it was trained on."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +10,16 @@ from pdmbrl.config.estimate import EstimateConfig
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.data.roles import listed
 from pdmbrl.data.trajectories.checks import check_for_training
-from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.dataset import Trajectories, plain_schema, reordered
 from pdmbrl.data.trajectories.load import DataSource
+from pdmbrl.data.trajectories.memory import rereadable
 from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.estimates.aside import Coins
+from pdmbrl.migrations.readings import reads_leniently, with_original_reading
 from pdmbrl.pipeline.declared_schema import refuse_unlisted_actions
-from pdmbrl.pipeline.estimate_reading import read_for_estimate
 from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.pipeline.judged_runs import JudgedRun
+from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.recognition import READING_KEYS, trajectory_sheets
 from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.pipeline.setting_aside import split_digest
@@ -51,7 +54,7 @@ class EstimateData:
         given = with_tuples_in_parts(
             given, schema.observation_space, schema.action_space, reading.columns or {}
         )
-        data = read_for_estimate(reading, given, resumed, first.start)
+        data = _with_stored_digests(reading, given, resumed, first.start)
         sheets = trajectory_sheets(data, reading)
         coins = {_aside_by(run, data, sheets) for run in runs}
         if len(coins) > 1:
@@ -128,19 +131,10 @@ def _aside_by(run: JudgedRun, data: Trajectories, sheets: list[Sheet]) -> Coins 
 
 def _in_order(data: Trajectories, schema: Schema) -> Trajectories:
     """With its columns in the policy's order."""
-    own = Schema.of_numbers(
-        data.observation_names or data.observation_dim, data.action_names or data.action_dim
-    )
+    own = plain_schema(data)
     seen = _places(data, "observations", own.observations, schema.observations)
     taken = _places(data, "actions", own.actions, schema.actions)
-    if seen != sorted(seen):
-        names = tuple(data.observation_names[place] for place in seen)
-        observations, following = data.observations[:, seen], data.next_observations[:, seen]
-        data = replace(data, observations=observations, next_observations=following, observation_names=names)
-    if taken != sorted(taken):
-        names = tuple(data.action_names[place] for place in taken)
-        data = replace(data, actions=data.actions[:, taken], action_names=names)
-    return data
+    return reordered(data, seen, taken)
 
 
 def _places(data: Trajectories, kind: str, own: tuple[Column, ...], wanted: tuple[Column, ...]) -> list[int]:
@@ -155,3 +149,19 @@ def _places(data: Trajectories, kind: str, own: tuple[Column, ...], wanted: tupl
         f"{listed([column.name for column in wanted])}. Rename the columns, or choose them with "
         f"columns.{role}."
     )
+
+
+def _with_stored_digests(
+    reading: InspectConfig, given: DataSource | None, resumed: Start | None, judged: Start | None
+) -> Trajectories:
+    """To have the digests stored at the start of this estimate, if `resumed`, or of the `judged` run."""
+    if reads_leniently(resumed):
+        return read_data(with_original_reading(reading, resumed), given)
+    if judged and reads_leniently(judged) and (aside := judged.facts.get("aside")):
+        given = rereadable(given)
+        # The coins follow that run's units. Final observations have no part in them.
+        own = replace(reading, columns={"final_obs": "drop"} | (reading.columns or {}))
+        with suppress(UserError):
+            if split_digest(data := read_data(with_original_reading(own, judged), given)) == aside["digest"]:
+                return data
+    return read_data(reading, given)

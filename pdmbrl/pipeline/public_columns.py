@@ -1,11 +1,9 @@
 """The columns of public logs, matched with those of the private data."""
 
-from dataclasses import replace
-
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.value_types import Columns
 from pdmbrl.data.roles import listed
-from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.dataset import Trajectories, reordered
 from pdmbrl.tasks.column_names import places_by_name
 
 
@@ -24,35 +22,26 @@ def categories_of(private: Trajectories, stated: Columns) -> list[str]:
 def in_order_of(logs: Trajectories, private: Trajectories, stated: Columns, by_place: bool) -> Trajectories:
     """In the private data's order. `by_place` leaves columns where they are unless all names are the same."""
 
-    def places(role: str, own: tuple[str, ...], wanted: tuple[str, ...]) -> list[int] | None:
-        return (
-            None
-            if by_place and sorted(own) != sorted(wanted)
-            else _places(logs, role, own, wanted, role in stated)
+    seen, taken = (
+        None if by_place and sorted(own) != sorted(wanted) else _places(logs, role, own, wanted, stated)
+        for role, own, wanted in (
+            ("obs", logs.observation_names, private.observation_names),
+            ("action", logs.action_names, private.action_names),
         )
-
-    seen = places("obs", logs.observation_names, private.observation_names)
-    taken = places("action", logs.action_names, private.action_names)
-    if seen is not None:
-        names = tuple(logs.observation_names[place] for place in seen)
-        observations, following = logs.observations[:, seen], logs.next_observations[:, seen]
-        logs = replace(logs, observations=observations, next_observations=following, observation_names=names)
-    if taken is not None:
-        names = tuple(logs.action_names[place] for place in taken)
-        logs = replace(logs, actions=logs.actions[:, taken], action_names=names)
-    return logs
+    )
+    return reordered(logs, seen, taken)
 
 
 def _places(
-    logs: Trajectories, role: str, own: tuple[str, ...], wanted: tuple[str, ...], is_stated: bool
+    logs: Trajectories, role: str, own: tuple[str, ...], wanted: tuple[str, ...], stated: Columns
 ) -> list[int] | None:
-    """None where the columns keep their order: it is the same, or they have no names to go by."""
+    """None where the columns keep their order, since they have no names to go by."""
     found = places_by_name(wanted, own)
     places = [place for place in found if place is not None]
     if len(places) == len(wanted):
-        return None if places == sorted(places) else places
+        return places
     is_in_place = all(place in (None, index) for index, place in enumerate(found))
-    if is_in_place and (is_stated or _are_nameless(own) or _are_nameless(wanted)):
+    if is_in_place and (role in stated or _are_nameless(own) or _are_nameless(wanted)):
         return None
     raise UserError(
         f"{logs.source} has the columns {listed(own)}, but the private data has {listed(wanted)}. Rename "

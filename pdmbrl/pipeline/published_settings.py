@@ -55,7 +55,7 @@ def policy_settings(plan: Plan, world: dict[str, Any]) -> dict[str, Any]:
     """Those that a `plan` for a policy adds to the settings of its `world` model."""
     stated = world.get("plan")
     return {
-        "policy": plan.policy and asdict(plan.policy),
+        "policy": plan.policy and asdict(plan.policy) | {"reward_limit": None},
         "plan": (stated if isinstance(stated, dict) else {}) | replace(plan, stages=()).explained(),
     }
 

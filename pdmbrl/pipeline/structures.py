@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.dataset import Trajectories, reordered
 from pdmbrl.tasks.matching import MismatchError, Side, order_of
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.structure import Part, Structure
@@ -52,11 +52,10 @@ def with_parts_as_in(data: Trajectories, schema: Schema) -> Trajectories:
     """Where both have parts with names, the data's columns go by those into the schema's order."""
     seen, taken = _sides(data)
     if (order := _order(data, "observations", seen, schema.observation_space)) is not None:
-        observations, following = data.observations[:, order], data.next_observations[:, order]
-        data = replace(data, observations=observations, next_observations=following)
+        data = reordered(data, order, None)
         data = replace(data, observation_names=(), observation_space=schema.observation_space)
     if (order := _order(data, "actions", taken, schema.action_space)) is not None:
-        data = replace(data, actions=data.actions[:, order], action_bounds=None)
+        data = replace(reordered(data, None, order), action_bounds=None)
         data = replace(data, action_names=(), action_space=schema.action_space)
     return data
 

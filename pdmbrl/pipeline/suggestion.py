@@ -8,7 +8,7 @@ import numpy as np
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import named_among, natural_key
-from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.dataset import Trajectories, plain_schema
 from pdmbrl.data.trajectories.load import DataSource
 from pdmbrl.pipeline.overrides import overrides
 from pdmbrl.pipeline.reading import read_data
@@ -26,9 +26,7 @@ def with_discrete_actions(
     """Lists the values of each action that holds names or a few whole numbers, if no key does so yet."""
     if (stated := data.action_space) and stated.is_declared and stated.is_bounded and not stated.is_vector:
         return config, data
-    plain = Schema.of_numbers(
-        data.observation_names or data.observation_dim, data.action_names or data.action_dim
-    )
+    plain = plain_schema(data)
     seen = data.observation_names or [column.name for column in plain.observations]
     names = data.action_names or [column.name for column in plain.actions]
     given, patterns = config.action_values or {}, (config.columns or {}).get("categorical") or ()

@@ -10,7 +10,7 @@ from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_method_keys, optional_keys
 from pdmbrl.methods.method import OWN_PARTS
 from pdmbrl.migrations.readings import reads_leniently, with_original_reading
-from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
+from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.pipeline.inputs import Dataset, content_digest, load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.public_inputs import read_public
@@ -35,7 +35,6 @@ class TrainInputs:
     world: ReleasedWorld | None
     reward: LearnedReward | None
     public: PublicSources | None
-    spaces: Spaces
     digests: dict[str, str]
     """Of each input by name, for a resumed run to compare."""
 
@@ -74,7 +73,7 @@ class TrainInputs:
         )
         if public and public.logs:
             digests["public.dataset"] = content_digest(public.logs)
-        return cls(dataset, world, reward, public, spaces, digests)
+        return cls(dataset, world, reward, public, digests)
 
 
 def _check_against_records(config: TrainConfig, own: OwnParts, dataset: Dataset) -> None:

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 
-from pdmbrl.common.compute import choose_compute
+from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.train import TrainConfig, TrainPrivacyConfig
 from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.loading.releases import StoredWorld
@@ -13,13 +14,17 @@ from pdmbrl.methods import method_named
 from pdmbrl.methods.facts import TaskFacts
 from pdmbrl.methods.plan import Plan
 from pdmbrl.migrations.checkpoints import upgrade_checkpoints
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.release import Release
 from pdmbrl.pipeline.budgeting import plan_budget, warn_if_drowned
-from pdmbrl.pipeline.exploring import learn_explorer
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.own_parts import WORLD_PARTS, OwnParts
 from pdmbrl.pipeline.planning import planned, store_plan, task_facts
 from pdmbrl.pipeline.public_inputs import public_caveats
 from pdmbrl.pipeline.published_settings import world_settings
+from pdmbrl.policy.learners import learner_named
+from pdmbrl.policy.rewards import reward_scale, shun_undefined_steps
+from pdmbrl.policy.training import train_policy
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.gate import Gate
@@ -29,6 +34,7 @@ from pdmbrl.privacy.mechanisms import allowed_log_failure, threshold_details
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.journal import Journal
 from pdmbrl.runs.stored import cause_of
 from pdmbrl.stages.runner import encoded, run_stages, untrained
 from pdmbrl.stages.shared.pretraining import PublicSources
@@ -145,7 +151,7 @@ class WorldStage:
             compute,
             formula=self.formula,
             dynamics=self.own.dynamics,
-            public=replace(public, explore=partial(learn_explorer, compute, self.formula)),
+            public=replace(public, explore=partial(_exploration_policy, compute, self.formula)),
             has_termination_fn=self.own.termination_fn is not None,
         )
 
@@ -155,3 +161,13 @@ class WorldStage:
 
     def _encoded(self, parts: Parts, guarantee: Guarantee, plan: Plan) -> bytes:
         return encoded(parts, guarantee, world_settings(self.config, self.own, plan, parts, guarantee))
+
+
+def _exploration_policy(
+    compute: Compute, formula: str | None, release: Release, recipe: PolicyRecipe, journal: Journal, seed: int
+) -> Policy:
+    """It shows pre-training where a learned policy will go. The dynamics have seen public steps alone."""
+    world = release.simulator.with_formula(formula)
+    release = shun_undefined_steps(replace(release, simulator=world), seed)
+    learner, reward = learner_named(recipe.algorithm), reward_scale(release, seed)
+    return train_policy(release, learner, recipe, reward, compute, seed, journal, is_watched=False)[-1]

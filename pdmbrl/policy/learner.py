@@ -20,7 +20,7 @@ class Batch(NamedTuple):
         observations: Standardised, as the actor takes them.
         noise: The standard normal draws behind `actions`.
         actions: The actor's own, in [-1, 1]: tanh(mean + deviation * noise). With an anchor they are
-            residual actions, which were added to the behaviour prior's.
+            residual actions, which were added to the clone's.
         rewards: Standardised, with the uncertainty penalty taken off.
         discounts: The discount, or 0 at a termination.
         ended: True where the rollout starts afresh after this step, for any reason.

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
+from pdmbrl.models.clone_rollouts import clone_rollouts
 from pdmbrl.models.known_rewards import FormulaReward
 from pdmbrl.models.release import Release
-from pdmbrl.models.wandering import wander
 
 # Preferences between segments of one length leave a reward's zero open. It is set this many spreads under
 # the mean, so that staying alive is worth something.
@@ -45,7 +45,7 @@ def shun_undefined_steps(release: Release, seed: int) -> Release:
     if not isinstance(reward := world.formula, FormulaReward):
         return release
     generator, size = torch.Generator(world.device).manual_seed(seed), world.observation_dim
-    states, taken = wander(release, 256, 32, generator)
+    states, taken = clone_rollouts(release, 256, 32, generator)
     reached = world.step(states, taken, generator).next_observations
     rewards = reward.formula(states[:, :size], taken, reached[:, :size])
     finite = rewards[rewards.isfinite()]
@@ -61,14 +61,14 @@ def shun_undefined_steps(release: Release, seed: int) -> Release:
 
 @exact_float32()
 def reward_scale(release: Release, seed: int) -> RewardScale:
-    """That of the data's rewards or, where those are not all there is, of rollouts of the noised prior."""
+    """That of the data's rewards or, where those are not all there is, of rollouts of the noised clone."""
     world = release.simulator
     if world.reward_fn is None and world.formula is None and world.ending is None:
         centre, scale = float(world.targets.centre[-1]), float(world.targets.scale[-1])
         # Discrete tasks often pay the same for every step, and noise then gives any small spread.
         return RewardScale(centre, max(scale, abs(centre)) if world.schema.action_groups else scale)
     generator = torch.Generator(world.device).manual_seed(seed)
-    seen = _scale_of(world.step(*wander(release, 256, 200, generator), generator).rewards)
+    seen = _scale_of(world.step(*clone_rollouts(release, 256, 200, generator), generator).rewards)
     return RewardScale(seen.centre, max(seen.scale, 0.1 * abs(seen.centre))) if world.ending else seen
 
 
@@ -79,7 +79,7 @@ def with_learned_reward(
     """With `reward` in the model's place. Preferences fix it only up to scale, so it gets unit spread."""
     world = release.simulator
     generator = torch.Generator(world.device).manual_seed(seed)
-    states, taken = wander(release, 256, 200, generator)
+    states, taken = clone_rollouts(release, 256, 200, generator)
     seen = _scale_of(reward(states[:, : world.observation_dim], taken))
 
     def rescaled(observations: Tensor, actions: Tensor, _: Tensor) -> Tensor:

@@ -39,8 +39,8 @@ class Rollouts:
         self.starts, self.generator, self._values = starts, generator, values
         self._penalty = Penalty(world, recipe, reward, usual, generator)
         self._length = min(recipe.rollout_length, world.horizon)
-        if recipe.wandered_starts:
-            self.starts = _with_wandered(starts, usual[0], 1 - self._length / world.horizon, generator)
+        if recipe.clone_starts:
+            self.starts = _with_visited(starts, usual[0], 1 - self._length / world.horizon, generator)
         self.observations = self.starts(recipe.rollouts, generator)
         self.steps_left = torch.full((recipe.rollouts,), self._length, device=world.device)
         if self._length > recipe.rollout_steps:
@@ -120,12 +120,12 @@ class Rollouts:
         return self.recipe.penalty_weight * self.reward.scale * spreads
 
 
-def _with_wandered(firsts: Starts, wandered: Tensor, share: float, generator: torch.Generator) -> Starts:
+def _with_visited(firsts: Starts, visited: Tensor, share: float, generator: torch.Generator) -> Starts:
     """That `share` of the starts is among states like the data's, which the policy will meet later on."""
-    count, device = min(_POOLED_STARTS, len(wandered)), wandered.device
-    is_wandered = torch.rand(count, 1, generator=generator, device=device) < share
-    places = torch.randint(len(wandered), (count,), generator=generator, device=device)
-    pool = torch.where(is_wandered, wandered[places], firsts(count, generator))
+    count, device = min(_POOLED_STARTS, len(visited)), visited.device
+    is_visited = torch.rand(count, 1, generator=generator, device=device) < share
+    places = torch.randint(len(visited), (count,), generator=generator, device=device)
+    pool = torch.where(is_visited, visited[places], firsts(count, generator))
     return lambda count, generator: pool[
         torch.randint(len(pool), (count,), generator=generator, device=pool.device)
     ]

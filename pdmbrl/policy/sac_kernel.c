@@ -37,7 +37,7 @@ typedef struct {
     float *spreads;      /* [act, 2 * rows] */
     float *entropies;    /* [2 * rows] */
     float *target_weights, *mean_value;
-    float lowest_log_deviation, highest_log_deviation, value_limit, least_value, anchor, cloning_weight, target_rate;
+    float lowest_log_deviation, highest_log_deviation, least_value, anchor, cloning_weight, target_rate;
     float choice_gain;
 } sac;
 
@@ -124,7 +124,7 @@ static void update_critics(const sac *s, const float *batch, float temperature, 
     for (size row = 0; row < rows; row++) {
         const float reward = batch[row * columns + width], discount = batch[row * columns + width + 1];
         const float lower = next[row] < next[rows + row] || isnan(next[row]) ? next[row] : next[rows + row];
-        const float soft = within(lower, -s->value_limit, s->value_limit) + temperature * s->entropies[rows + row];
+        const float soft = lower + temperature * s->entropies[rows + row];
         const float target = at_least(reward + discount * soft, s->least_value);
         errors[row] = (errors[row] - target) / rows;
         errors[rows + row] = (errors[rows + row] - target) / rows;

@@ -1,7 +1,6 @@
 """SAC's update as one call into C. On small networks, PyTorch's calls would take a third of its time."""
 
 import ctypes
-import math
 from ctypes import c_float, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -42,7 +41,7 @@ class _Sac(ctypes.Structure):
         *_fields(_Descent, "actor critics temperature"),
         *_fields(c_void_p, "taken_pairs own_pairs by_input by_output actions spreads entropies"),
         *_fields(c_void_p, "target_weights mean_value"),
-        *_fields(c_float, "lowest_log_deviation highest_log_deviation value_limit least_value"),
+        *_fields(c_float, "lowest_log_deviation highest_log_deviation least_value"),
         *_fields(c_float, "anchor cloning_weight target_rate choice_gain"),
     )
 
@@ -98,7 +97,6 @@ class SacKernel:
             *(self._floats(2 * rows * each) for each in (width, action_dim, action_dim, action_dim, 1)),
             *(targets.network.weights.data_ptr(), mean_value.data_ptr()),
             *LOG_DEVIATION_RANGE,
-            math.inf if recipe.reward_limit is None else recipe.reward_limit / (1 - recipe.discount),
             *(least_value, 0.0, recipe.cloning_weight, recipe.target_rate, discrete.gain),
         )
 

@@ -16,7 +16,7 @@ from pdmbrl.policy import sac_kernel
 from pdmbrl.policy.discrete import NO_CHOICES, DiscreteChoices
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-# In half-ranges. A residual action starts about as far from the prior's as logged ones lie.
+# In half-ranges. A residual action starts about as far from the clone's as logged ones lie.
 _FIRST_DEVIATION = 0.3
 
 
@@ -109,9 +109,6 @@ class SacUpdate:
         pairs = torch.cat([states, self.discrete.for_critics(actions.T, torch.cat(odds))], 1)
 
         next_values = self._targets.run(pairs[rows:], taped=False).outputs[..., 0].amin(0)
-        if recipe.reward_limit is not None:
-            limit = recipe.reward_limit / (1 - recipe.discount)
-            next_values.clamp_(-limit, limit)
         targets = torch.addcmul(
             batch[:, split], batch[:, split + 1], next_values.addcmul_(entropies[rows:], temperature)
         )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pdmbrl.models.clone_rollouts import action_noise, clone_rollouts
 from pdmbrl.models.release import Release
-from pdmbrl.models.wandering import action_noise, wander
 
 _EPISODES, _STEPS, _FEWEST_ROWS = 128, 128, 8192
 # In spreads of reward a step, for an action that is one of the clone's spreads from its own.
@@ -30,8 +30,8 @@ class Support(NamedTuple):
 def support(release: Release, generator: torch.Generator) -> Support:
     steps = min(_STEPS, release.simulator.horizon)
     episodes = max(_EPISODES, _FEWEST_ROWS // steps)
-    spread = action_noise(release, wander(release, episodes, steps, generator)[0])
-    return Support(*wander(release, episodes, steps, generator, spread), spread)
+    spread = action_noise(release, clone_rollouts(release, episodes, steps, generator)[0])
+    return Support(*clone_rollouts(release, episodes, steps, generator, spread), spread)
 
 
 def drift(release: Release) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pdmbrl.common.errors import UserError
 from pdmbrl.privacy.accounting import calibrate, check_target, epsilon_spent, multiplier_for_mu
 from pdmbrl.privacy.draws import report_draw
-from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
+from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.mechanisms import GaussianPlan, gaussian_plans
@@ -39,7 +39,6 @@ class Budget:
     unit: str
     accountant: str = "pld"
     randomness: Randomness = field(default_factory=Randomness)
-    neighbouring: str = ADD_OR_REMOVE
     events: list[Event] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -88,9 +87,7 @@ class Budget:
         multiplier = request.noise_multiplier
         if multiplier is None:
             multiplier = multiplier_for_mu(mu, request.sampling_rate, request.rounds)
-        return GaussianPlan(
-            request.name, self.unit, multiplier, request.sampling_rate, request.rounds, self.neighbouring
-        )
+        return GaussianPlan(request.name, self.unit, multiplier, request.sampling_rate, request.rounds)
 
     def plans(self) -> dict[str, GaussianPlan]:
         """The plans of the Gaussian events charged so far."""

@@ -5,41 +5,51 @@ the whole norm and noise drowns the rest. The Kronecker factors used here (K-FAC
 weights and from made-up inputs, never from records, so they cost no privacy.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from pdmbrl.config.limits import MOST_CORRELATED
 from pdmbrl.nets.dense.portable import between_roots, is_diagonal
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.privacy.updates import Layer, Network, Probes
+from pdmbrl.privacy.updates import Layer, Network
 
 _PROBES = 1024
 # Added to the eigenvalues of the input and the output factor, relative to their mean.
 _GAUSSIAN_DAMPINGS = (0.03, 0.5)
-# Probes that resemble the records show which directions are truly faint, so those can be lifted further.
-_CLOSE_DAMPINGS = (0.003, 0.1)
 # Below a layer that has fallen silent, as where there is nothing to learn, steps would grow without end.
 _LEAST_EIGENVALUE = 1e-6
 _DRAW_DAMPINGS, _DRAW_DISTANCE = (1e-4, 0.1), 0.05
 _LARGEST_BIAS, _MOST_SHRINKS = 0.01, 20
 
 
-def inverse_roots(network: Network, seed: int, probes: Probes | None = None) -> list[Layer]:
+@dataclass(frozen=True)
+class Probes:
+    """What stands in for the records when networks are drawn around a fitted one.
+
+    inputs: a count and a seed -> [count, in], made from public and noised values alone.
+    outputs: the loss hardly depends on any but the first so many outputs.
+    """
+
+    inputs: Callable[[int, int], Tensor]
+    outputs: int
+
+
+def inverse_roots(network: Network, seed: int) -> list[Layer]:
     """Per layer, symmetric [members, in + 1, in + 1] and [members, out, out] that whiten a gradient.
 
-    They go to its left and right, with the bias as the last row. Without `probes`, the inputs are Gaussian.
+    They go to its left and right, with the bias as the last row, and are found on Gaussian inputs.
     A very wide one is diagonal, and is held as a column on the left and as a row on the right.
     """
-    if probes is None:
-        return _inverse_roots(network, seed, None, _PROBES, _GAUSSIAN_DAMPINGS)
-    return _inverse_roots(network, seed, probes, _PROBES, _CLOSE_DAMPINGS)
-
-
-def made_up_inputs(network: Network, seed: int, probes: Probes | None, count: int) -> Tensor:
-    """[count, in], on the network's device: the `probes`, or else Gaussian."""
-    if probes:
-        return probes.inputs(count, seed).to(network.weights.device)
     generator = torch.Generator().manual_seed(seed)
+    inputs = gaussian_inputs(network, _PROBES, generator)
+    return _inverse_roots(network, inputs, network.sizes[-1], generator, _GAUSSIAN_DAMPINGS)
+
+
+def gaussian_inputs(network: Network, count: int, generator: torch.Generator) -> Tensor:
+    """[count, in], on the network's device."""
     return torch.randn(count, network.sizes[0], generator=generator).to(network.weights.device)
 
 
@@ -48,8 +58,9 @@ def draws_around(network: EnsembleMLP, probes: Probes, pairs: int, seed: int) ->
 
     They all predict alike near the probes, and drift apart away from them.
     """
-    roots = _inverse_roots(network, seed, probes, 8 * _PROBES, _DRAW_DAMPINGS)
-    generator = torch.Generator().manual_seed(seed)
+    inputs, generator = probes.inputs(8 * _PROBES, seed), torch.Generator().manual_seed(seed)
+    roots = _inverse_roots(network, inputs, probes.outputs, generator, _DRAW_DAMPINGS)
+    generator.manual_seed(seed)
     offsets = torch.randn(pairs, network.weights.numel(), generator=generator).to(network.weights.device)
     for offset in offsets:
         offset.mul_(_DRAW_DISTANCE * network.members**0.5 / offset.norm())
@@ -66,14 +77,10 @@ def draws_around(network: EnsembleMLP, probes: Probes, pairs: int, seed: int) ->
 
 
 def _inverse_roots(
-    network: Network, seed: int, probes: Probes | None, count: int, dampings: tuple[float, float]
+    network: Network, inputs: Tensor, outputs: int, generator: torch.Generator, dampings: tuple[float, float]
 ) -> list[Layer]:
-    generator, device = torch.Generator().manual_seed(seed), network.weights.device
-    inputs = (
-        probes.inputs(count, seed) if probes else torch.randn(count, network.sizes[0], generator=generator)
-    )
-    outputs = probes.outputs if probes else network.sizes[-1]
-    errors = torch.randn(network.members, count, network.sizes[-1], generator=generator)
+    device = network.weights.device
+    errors = torch.randn(network.members, len(inputs), network.sizes[-1], generator=generator)
     errors[..., outputs:] = 0.0
     roots: list[Layer] = []
     for below, above in network.signals(inputs.to(device), errors.to(device) / outputs**0.5):

@@ -78,7 +78,7 @@ class FedAvg:
             raise ValueError(f"the plan covers {plan.rounds} rounds of {name}, and all are answered")
         journal = journal or Journal(None, name)
         span = {"rounds": [own.start, own.stop]}
-        optimiser = OPTIMISERS[self.server.optimiser](network, objective.probes)
+        optimiser = OPTIMISERS[self.server.optimiser](network)
         objective = replace(objective, roots=optimiser.roots)
         kept = network.weights.repeat(snapshots, 1)
         kept_after = [len(own) * (1 - _SNAPSHOT_SPAN * place / snapshots) for place in range(snapshots)]

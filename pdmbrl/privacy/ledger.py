@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -107,13 +107,6 @@ class Ledger:
                 stack.callback(path.unlink, missing_ok=True)
                 stack.enter_context(home_lock(path))
             yield holder
-
-    def reserve(self, run_id: str, label: str, epsilon: float, delta: float, unit: str) -> None:
-        """Claim budget until it is recorded, or refuse if that would pass the cap."""
-        with self.editing() as account:
-            account.reserve(
-                run_id, replace(Entry.reservation(label, epsilon, delta, unit), dataset=self.fingerprint)
-            )
 
     def record(self, run_id: str, guarantee: Guarantee) -> None:
         """Give a run its real events. If they pass the cap, its reservation is returned."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from pdmbrl.common.state import prefixed
 from pdmbrl.nets.adam import Adam
 from pdmbrl.privacy import curvature
-from pdmbrl.privacy.updates import Layer, Network, Probes
+from pdmbrl.privacy.updates import Layer, Network
 
 _ROUNDS_PER_CURVATURE = 8
 # A step may move the outputs by this many times its rate. Past that it is cut, again and again.
@@ -32,7 +32,7 @@ class Server:
 class Sgd:
     roots: list[Layer] | None = None
 
-    def __init__(self, network: Network, probes: Probes | None = None) -> None:
+    def __init__(self, network: Network) -> None:
         self.network = network
 
     def state(self) -> dict[str, Tensor]:
@@ -43,7 +43,7 @@ class Sgd:
 
 
 class ServerAdam(Sgd):
-    def __init__(self, network: Network, probes: Probes | None = None) -> None:
+    def __init__(self, network: Network) -> None:
         self._adam = Adam(network.weights, betas=(0.9, 0.99))
 
     def state(self) -> dict[str, Tensor]:
@@ -56,17 +56,15 @@ class ServerAdam(Sgd):
 class Natural(Sgd):
     roots: list[Layer]
 
-    def __init__(self, network: Network, probes: Probes | None = None) -> None:
-        self.network, self._probes = network, probes
-        self.roots = curvature.inverse_roots(network, 0, probes)
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.roots = curvature.inverse_roots(network, 0)
         self._momentum = torch.zeros_like(network.weights)
-        self._watched = curvature.made_up_inputs(network, 0, probes, _WATCHED_INPUTS)
+        self._watched = curvature.gaussian_inputs(network, _WATCHED_INPUTS, torch.Generator().manual_seed(0))
 
     def state(self) -> dict[str, Tensor]:
         roots = [root for pair in self.roots for root in pair]
-        state = {"momentum": self._momentum, **{f"root.{index}": root for index, root in enumerate(roots)}}
-        # Gaussian inputs never change.
-        return state | {"watched": self._watched} if self._probes else state
+        return {"momentum": self._momentum, **{f"root.{index}": root for index, root in enumerate(roots)}}
 
     def step(self, update: Tensor, rate: float, index: int) -> None:
         # A step of fixed length is stable however much of the update is noise.
@@ -75,12 +73,10 @@ class Natural(Sgd):
         self._momentum.lerp_(update, 0.5)
         self._trusted_step(rate)
         if (index + 1) % _ROUNDS_PER_CURVATURE == 0:
-            latest = curvature.inverse_roots(self.network, index + 1, self._probes)
+            latest = curvature.inverse_roots(self.network, index + 1)
             for pair, fresh in zip(self.roots, latest, strict=True):
                 for root, value in zip(pair, fresh, strict=True):
                     root.copy_(value)
-            if self._probes:
-                self._watched.copy_(self._probes.inputs(_WATCHED_INPUTS, index + 1))
 
     def _trusted_step(self, rate: float) -> None:
         """The curvature holds near the weights alone. With little noise, the layers' steps pull together and
@@ -95,8 +91,7 @@ class Natural(Sgd):
 
     def _watched_outputs(self) -> Tensor:
         network = self.network
-        outputs = network.run(network.layers(network.weights), self._watched, torch.float32).outputs
-        return outputs[..., : self._probes.outputs if self._probes else None].clone()
+        return network.run(network.layers(network.weights), self._watched, torch.float32).outputs.clone()
 
 
 OPTIMISERS = {"sgd": Sgd, "adam": ServerAdam, "natural": Natural}

@@ -49,18 +49,6 @@ class Network(Protocol):
 
 
 @dataclass(frozen=True)
-class Probes:
-    """What stands in for the records when a network's curvature is sought.
-
-    inputs: a count and a seed -> [count, in], made from public and noised values alone.
-    outputs: the loss hardly depends on any but the first so many outputs.
-    """
-
-    inputs: Callable[[int, int], Tensor]
-    outputs: int
-
-
-@dataclass(frozen=True)
 class Objective:
     """What to learn from the records. Both functions must treat every unit on its own.
 
@@ -69,14 +57,12 @@ class Objective:
     gradient: outputs [members, units, examples * k, out] and targets -> each example's loss gradient,
         shaped as the outputs, which it may overwrite.
     roots: public matrices from `curvature`, by which a unit's gradient is multiplied before it is clipped.
-    probes: the inputs on which those are found.
     """
 
     units: Units
     gather: Callable[[Indices], tuple[Tensor, Tensor]]
     gradient: LossGradient
     roots: list[Layer] | None = None
-    probes: Probes | None = None
 
 
 def gradient_of(loss: Callable[[Tensor, Tensor], Tensor]) -> LossGradient:

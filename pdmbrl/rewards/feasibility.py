@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.config.sizes import check_network
+from pdmbrl.config.limits import check_network
 from pdmbrl.config.train import PrivacyConfig
 from pdmbrl.data.preferences.pairs import ItemPairs, Preferences
 from pdmbrl.privacy.gate import Gate

@@ -81,7 +81,7 @@ class CentredMean(ClippedMean):
         noised = self._ask(offsets_and_votes, 1.0)
         mean: Floats = centre + noised[:-1] * self._sum_scale()
         centre[:] = denoised(mean, self.deviation)
-        # A noisy vote earns a short step, or the radius would wander.
+        # A noisy vote earns a short step, or the radius would drift.
         vote_noise = self.gate.mean_noise(self.name, 1 / self._vote_scale) / self.plan.sampling_rate
         surplus = np.clip(noised[-1] / self._vote_scale / (1 + (4 * vote_noise) ** 2), -0.3, 0.3)
         radius[...] = np.clip(radius * np.exp(-surplus), self.clip * 1e-3, self.clip * 8)

@@ -13,7 +13,7 @@ from pdmbrl.privacy.updates import Objective
 from pdmbrl.stages.shared.examples import dynamics_gradient, transitions
 from pdmbrl.stages.shared.networks import initial_dynamics, network_request, output_gain, train
 from pdmbrl.stages.shared.pretraining import pretrain
-from pdmbrl.stages.shared.probes import fitted_probes, training_probes
+from pdmbrl.stages.shared.probes import fitted_probes
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.rows import favouring_edges, held_out_rows
 from pdmbrl.stages.stage import Parts, Stage
@@ -47,7 +47,6 @@ class Dynamics(Stage):
             favouring_edges(records, keep),
             transitions(release.simulator, records.data),
             dynamics_gradient(release.simulator, recipe.loss),
-            probes=training_probes(release, explored) if recipe.curvature == "rollouts" else None,
         )
         train(dynamics, objective, gate, "dynamics", recipe, earlier)
         if recipe.draws:

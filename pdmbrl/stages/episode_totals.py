@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from pdmbrl.models.clone_rollouts import action_noise, noised_clone_actions
 from pdmbrl.models.parts import Part
 from pdmbrl.models.release import Release
-from pdmbrl.models.wandering import action_noise, noised_prior_actions
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.stages.shared.records import Records
@@ -69,7 +69,7 @@ def _simulated(release: Release, span: int, seed: int) -> tuple[float, float, fl
     states, steps, rewards = world.reset(_EPISODES, generator), 0, []
     noise = action_noise(release, states)
     for _ in range(span):
-        step = world.step(states, noised_prior_actions(release, states, noise, generator), generator)
+        step = world.step(states, noised_clone_actions(release, states, noise, generator), generator)
         rewards.append(world.ending.reward(step.rewards[step.terminated]))
         steps, states = steps + len(states), step.next_observations[~step.terminated]
         if not len(states):

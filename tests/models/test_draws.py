@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from pdmbrl.models.dynamics import Dynamics
-from pdmbrl.privacy.curvature import draws_around
-from pdmbrl.privacy.updates import Probes
+from pdmbrl.privacy.curvature import Probes, draws_around
 from tests.references import random_network, seeded
 
 

@@ -47,26 +47,26 @@ def logs(tmp_path_factory):
     return write_logs(tmp_path_factory.mktemp("cart") / "random.npz", -1)
 
 
-def shrink_explorers(monkeypatch, updates=64, rollouts=8, explorations=3):
+def shrink_explorations(monkeypatch, updates=64, rollouts=8, explorations=3):
     def smaller(task):
         recipe = PRETRAINING(task)
-        explorer = replace(recipe.explorer, updates=updates, rollouts=rollouts, batch_size=2 * rollouts)
-        return replace(recipe, explorer=explorer, explorations=explorations)
+        exploration = replace(recipe.policy, updates=updates, rollouts=rollouts, batch_size=2 * rollouts)
+        return replace(recipe, policy=exploration, explorations=explorations)
 
     monkeypatch.setattr(private, "pretraining", smaller)
 
 
 @pytest.fixture(autouse=True)
-def tiny_explorers(monkeypatch):
-    shrink_explorers(monkeypatch)
+def tiny_explorations(monkeypatch):
+    shrink_explorations(monkeypatch)
 
 
 def released(run: Path, name: str) -> dict:
     return json.loads((run / "release" / name).read_text())
 
 
-def test_explorers_make_the_model_hold_far_beyond_random_logs_at_no_cost(tmp_path, logs, monkeypatch):
-    shrink_explorers(monkeypatch, 640, 64)
+def test_explorations_make_the_model_hold_far_beyond_random_logs_at_no_cost(tmp_path, logs, monkeypatch):
+    shrink_explorations(monkeypatch, 640, 64)
     earned, simulate = [], pretraining.simulate
 
     def watched(*given):
@@ -75,7 +75,7 @@ def test_explorers_make_the_model_hold_far_beyond_random_logs_at_no_cost(tmp_pat
 
     monkeypatch.setattr(pretraining, "simulate", watched)
     explored = run_train(tmp_path / "explored", logs, *CART, *LEARNING).out
-    shrink_explorers(monkeypatch, explorations=0)
+    shrink_explorations(monkeypatch, explorations=0)
     plain = run_train(tmp_path / "plain", logs, *CART, *LEARNING).out
 
     # The reward peaks at the limit, which random actions never come near.
@@ -88,8 +88,8 @@ def test_explorers_make_the_model_hold_far_beyond_random_logs_at_no_cost(tmp_pat
     assert released(explored, "privacy.json")["events"] == released(plain, "privacy.json")["events"]
 
 
-def test_explorers_follow_a_reward_formula(tmp_path, logs, monkeypatch):
-    shrink_explorers(monkeypatch, 640, 64)
+def test_explorations_follow_a_reward_formula(tmp_path, logs, monkeypatch):
+    shrink_explorations(monkeypatch, 640, 64)
     speeds, simulate = [], pretraining.simulate
 
     def watched(*given):
@@ -124,7 +124,7 @@ def test_a_stopped_run_resumes_to_the_same_model(tmp_path, logs, monkeypatch, st
 
 def test_logs_of_a_policy_are_not_explored_beyond(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        pretraining, "noised_policy", lambda *_: pytest.fail("An explorer drove the simulator.")
+        pretraining, "noised_policy", lambda *_: pytest.fail("A learned policy drove the simulator.")
     )
     driven = write_logs(tmp_path / "driven.npz", 0.5)
     run = run_train(tmp_path / "run", driven, *CART, *BRIEF, "prior.rounds=30").out
@@ -137,7 +137,7 @@ def test_the_least_pretraining_still_runs(tmp_path, logs):
 
 
 @pytest.mark.parametrize(("explorations", "rate"), [(0, 0.05), (3, 0.01)])
-def test_fine_tuning_takes_smaller_steps_after_explorers(tmp_path, logs, monkeypatch, explorations, rate):
+def test_fine_tuning_takes_smaller_steps_after_explorations(tmp_path, logs, monkeypatch, explorations, rate):
     rates, fit = [], FedAvg.fit
 
     def watched(trainer, *given):
@@ -145,6 +145,6 @@ def test_fine_tuning_takes_smaller_steps_after_explorers(tmp_path, logs, monkeyp
         return fit(trainer, *given)
 
     monkeypatch.setattr(FedAvg, "fit", watched)
-    shrink_explorers(monkeypatch, explorations=explorations)
+    shrink_explorations(monkeypatch, explorations=explorations)
     run_train(tmp_path / "run", logs, *CART, *BRIEF, "model.learning_rate=0.05")
     assert rates[-1] == pytest.approx(rate)

@@ -19,6 +19,7 @@ from pdmbrl.pipeline.recognition import ledger_of
 from pdmbrl.pipeline.sheets import trajectory_sheet
 from pdmbrl.stages.shared.records import Records
 from tests.made_people import WARD_COLUMNS, wards
+from tests.references import reserve
 from tests.tiny_runs import TINY_POLICY, run_train, train_tiny
 
 KEYS = {"columns": WARD_COLUMNS, "action_values": {"dose": [0, 0.5, 1]}}
@@ -86,7 +87,7 @@ def test_other_units_in_overlapping_data_have_no_total():
 def spend(table, name):
     sheet = trajectory_sheet(pdmbrl.load_trajectories(table, WARD_COLUMNS))
     try:
-        ledger_of([sheet]).reserve(name, name, 1.0, 0.0, "trajectory")
+        reserve(ledger_of([sheet]), name, name, 1.0, 0.0, "trajectory")
     except UserError:
         return False
     return True

@@ -119,11 +119,9 @@ def test_sac_updates_equal_autograds(
     assert relative_error(sac.targets.weights - first[1], plain.targets - first[1]) < 2e-3
 
 
-def mean_target(claimed: float, reward_limit: float | None = None, least_value: float = -math.inf) -> float:
+def mean_target(claimed: float, least_value: float = -math.inf) -> float:
     """After one update with no reward, where the target critics give every state the value `claimed`."""
-    recipe = PolicyRecipe(
-        1, hidden=(4,), batch_size=ROWS, discount=0.9, temperature=1e-9, reward_limit=reward_limit
-    )
+    recipe = PolicyRecipe(1, hidden=(4,), batch_size=ROWS, discount=0.9, temperature=1e-9)
     sac = SacUpdate(STATES, ACTIONS, recipe, Compute(), 0, least_value)
     sac.targets.weights.zero_()
     sac.targets.layers(sac.targets.weights)[-1][1].fill_(claimed)
@@ -136,15 +134,14 @@ def mean_target(claimed: float, reward_limit: float | None = None, least_value: 
 @pytest.mark.parametrize("path", PATHS)
 def test_sacs_limits_bound_the_values_that_it_builds_on(monkeypatch: pytest.MonkeyPatch, path: str) -> None:
     use_path(monkeypatch, path)
-    found = [mean_target(claimed, reward_limit=3.0) for claimed in (-1e4, 12.0, 1e4)]
-    assert found == pytest.approx([-27.0, 10.8, 27.0], rel=1e-4)
+    assert mean_target(12.0, least_value=-5.0) == pytest.approx(10.8, rel=1e-4)
     assert mean_target(-1e4, least_value=-5.0) == pytest.approx(-5.0)
 
 
 @pytest.mark.parametrize("path", PATHS)
 def test_sacs_limits_hide_no_divergence(monkeypatch: pytest.MonkeyPatch, path: str) -> None:
     use_path(monkeypatch, path)
-    assert math.isnan(mean_target(math.nan, reward_limit=3.0, least_value=-5.0))
+    assert math.isnan(mean_target(math.nan, least_value=-5.0))
 
 
 def test_ppos_actor_gradient_is_that_of_the_clipped_surrogate() -> None:

@@ -89,7 +89,7 @@ def rollouts(world: Release, recipe: PolicyRecipe, reward=REWARD, usual=None, va
 
 
 def test_rollouts_start_where_the_prior_goes_for_the_part_of_an_episode_that_they_cannot_reach() -> None:
-    recipe = replace(SMALL, rollouts=2000, rollout_steps=3, rollout_length=3, wandered_starts=True)
+    recipe = replace(SMALL, rollouts=2000, rollout_steps=3, rollout_length=3, clone_starts=True)
     # The prior drifts left by 0.15 a step, for 4.5 of an episode's 10 steps on average.
     starts = collect(line(), recipe).observations[0]
     assert float(starts.mean()) == pytest.approx(-0.7 * 0.15 * 4.5, abs=0.07)

@@ -17,6 +17,7 @@ from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import charged
 from pdmbrl.privacy.ledger_total import compose_runs
+from tests.references import reserve
 
 DELTA = 1e-5
 
@@ -33,7 +34,7 @@ def responses(epsilon: float, unit: str) -> Guarantee:
 def spend(run_id: str, guarantee: Guarantee) -> bool:
     ledger = Ledger("data")
     try:
-        ledger.reserve(run_id, f"runs/{run_id}", guarantee.epsilon, guarantee.delta, guarantee.unit)
+        reserve(ledger, run_id, f"runs/{run_id}", guarantee.epsilon, guarantee.delta, guarantee.unit)
         ledger.record(run_id, guarantee)
     except UserError:
         return False
@@ -105,7 +106,7 @@ def test_a_cap_refuses_before_the_run_and_leaves_no_trace() -> None:
     ledger.set_cap(1.6)
     assert [spend(name, gaussian(4.0)) for name in "abc"] == [True, True, False]
     with pytest.raises(UserError, match="adds no noise"):
-        ledger.reserve("mopo", "runs/mopo", math.inf, DELTA, "trajectory")
+        reserve(ledger, "mopo", "runs/mopo", math.inf, DELTA, "trajectory")
     assert list(ledger.read().entries) == ["a", "b"]
     ledger.set_cap(0.5)
     assert spend("b", gaussian(4.0)), "a run that was admitted may still be resumed"
@@ -116,7 +117,7 @@ def test_a_cap_refuses_before_the_run_and_leaves_no_trace() -> None:
 def test_real_events_that_pass_the_cap_are_refused_and_the_reservation_returned() -> None:
     ledger = Ledger("data")
     ledger.set_cap(2.0)
-    ledger.reserve("a", "runs/a", 1.0, DELTA, "trajectory")
+    reserve(ledger, "a", "runs/a", 1.0, DELTA, "trajectory")
     with pytest.raises(UserError, match="past its cap"):
         ledger.record("a", gaussian(1.0))
     assert not ledger.read().entries
@@ -150,7 +151,7 @@ def test_a_damaged_ledger_is_never_taken_for_an_empty_one(content: str) -> None:
     ledger.set_cap(1.0)
     ledger.path.write_text(content)
     with pytest.raises(UserError, match="damaged"):
-        ledger.reserve("a", "runs/a", 1.0, DELTA, "trajectory")
+        reserve(ledger, "a", "runs/a", 1.0, DELTA, "trajectory")
     assert ledger.path.read_text() == content
 
 

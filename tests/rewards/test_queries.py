@@ -20,9 +20,8 @@ from pdmbrl.data.preferences.query_file import read_queries
 from pdmbrl.loading.releases import load_reward_model, open_release, provenance_problem
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.pipeline.training import train
-from pdmbrl.rewards.labelling.labellers import environment_reward
+from pdmbrl.rewards.labelling.labellers import bradley_terry_labels, environment_reward
 from pdmbrl.rewards.labelling.queries import draw_segments, make_queries
-from pdmbrl.rewards.synthetic import bradley_terry_labels
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from experiments.rewards.made_pairs import sign_pairs
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
@@ -24,7 +25,6 @@ from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.rewards.features import take
 from pdmbrl.rewards.fit import fit_reward
 from pdmbrl.rewards.labelling.queries import make_queries
-from pdmbrl.rewards.synthetic import sign_pairs
 from pdmbrl.runs.folder import RunFolder
 from tests.tiny_runs import train_tiny
 

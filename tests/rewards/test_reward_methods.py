@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn.linear_model import LogisticRegression
 
+from experiments.rewards.made_pairs import sign_pairs
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
 from pdmbrl.data.preferences.load import load_preferences
@@ -20,10 +21,10 @@ from pdmbrl.models.reward import RewardModel, RewardShape
 from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.rewards.fit import FittedReward, fit_reward
 from pdmbrl.rewards.gradients import linear_gradients, network_gradients, network_objective
+from pdmbrl.rewards.labelling.labellers import bradley_terry_labels
 from pdmbrl.rewards.means import ClippedMean
 from pdmbrl.rewards.methods import UNITS
 from pdmbrl.rewards.private_fits import selection_scores
-from pdmbrl.rewards.synthetic import bradley_terry_labels, sign_pairs
 from tests.references import gate_of
 
 VOTES = Path(__file__).parents[3] / "shared/data/preferences/mt_bench_votes.jsonl"

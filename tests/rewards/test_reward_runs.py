@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from experiments.rewards.made_pairs import sign_pairs
 from pdmbrl.cli.main import main
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.reward import RewardConfig, RewardPrivacy
@@ -13,7 +14,6 @@ from pdmbrl.data.preferences.pairs import FeaturePairs, fingerprint
 from pdmbrl.loading.releases import load_reward_model
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.privacy.ledger import Ledger
-from pdmbrl.rewards.synthetic import sign_pairs
 from pdmbrl.runs.journal import Journal
 
 TRUTH = np.array([1.0, -1.0, 0.0])

@@ -41,7 +41,7 @@ LOCAL = {
     "model.loss": "likelihood",
 }
 KEYS = {
-    "one gradient": {"model.members": 2, "model.curvature": "rollouts", "model.draws": 2},
+    "one gradient": {"model.members": 2, "model.draws": 2},
     "local epochs": LOCAL
     | {
         "model.rounds": 1,

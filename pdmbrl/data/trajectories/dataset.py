@@ -1,13 +1,14 @@
 """The one type that every reader returns."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pdmbrl.data.trajectories.identifiers import Identifiers
+from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.structure import Structure
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -119,6 +120,24 @@ class Trajectories:
         if self.rewards is None:
             return None
         return np.add.reduceat(self.rewards, self.offsets[:-1], dtype=np.float64)
+
+
+def plain_schema(data: Trajectories) -> Schema:
+    """Every column as a number, under its own name or a numbered one."""
+    observations, actions = data.observation_names, data.action_names
+    return Schema.of_numbers(observations or data.observation_dim, actions or data.action_dim)
+
+
+def reordered(data: Trajectories, seen: list[int] | None, taken: list[int] | None) -> Trajectories:
+    """With its observations in the order `seen`, and its actions in the order `taken`, where given."""
+    if seen and seen != sorted(seen):
+        names = data.observation_names and tuple(data.observation_names[place] for place in seen)
+        observations, following = data.observations[:, seen], data.next_observations[:, seen]
+        data = replace(data, observations=observations, next_observations=following, observation_names=names)
+    if taken and taken != sorted(taken):
+        names = data.action_names and tuple(data.action_names[place] for place in taken)
+        data = replace(data, actions=data.actions[:, taken], action_names=names)
+    return data
 
 
 def row_blocks(rows: int, width: int) -> Iterator[slice]:

@@ -1,6 +1,5 @@
 """Names among observations or actions, as numbers that stand in for them until a schema codes them."""
 
-import hashlib
 import math
 
 import numpy as np
@@ -8,10 +7,9 @@ import numpy as np
 from pdmbrl.config.limits import MAX_NAME_LENGTH
 from pdmbrl.data.tables.cells import Cells
 from pdmbrl.data.trajectories.dataset import Floats
+from pdmbrl.data.trajectories.stand_ins import hashed
 from pdmbrl.tasks.codec import amount
 from pdmbrl.tasks.spelling import LARGEST_EXACT, spelling, text_of
-
-_SMALLEST_EXPONENT, _EXPONENTS = 127 - 8, 32
 
 
 class NamedValues:
@@ -41,15 +39,8 @@ class NamedValues:
     def _stand_in(self, key: str, text: str) -> float:
         if key not in self._stand_ins:
             number = amount(key)
-            value = _hashed(key) if number is None or abs(number) > LARGEST_EXACT else np.float32(number)
+            value = hashed(key) if number is None or abs(number) > LARGEST_EXACT else np.float32(number)
             while float(value) in self.spellings:
                 value = np.nextafter(value, np.float32(np.inf))
             self._stand_ins[key], self.spellings[float(value)] = float(value), text
         return self._stand_ins[key]
-
-
-def _hashed(text: str) -> np.float32:
-    """Of moderate size and never zero, so that the reader takes it for an ordinary value."""
-    bits = int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4])
-    exponent = _SMALLEST_EXPONENT + (bits >> 23) % _EXPONENTS
-    return np.uint32(bits & 0x807FFFFF | exponent << 23).view(np.float32)

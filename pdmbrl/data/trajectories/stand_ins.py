@@ -38,5 +38,10 @@ def number_in(text: str) -> float | None:
 def stand_in(text: str) -> np.float32:
     if (number := number_in(text)) is not None:
         return np.float32(number)
+    return hashed(text)
+
+
+def hashed(text: str) -> np.float32:
+    """Of moderate size and never zero, so that the reader takes it for an ordinary value."""
     bits = int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:4])
     return np.uint32(bits & 0x807FFFFF | (119 + (bits >> 23) % 32) << 23).view(np.float32)

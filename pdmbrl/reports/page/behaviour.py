@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdmbrl.models.clone_rollouts import action_noise, clone_rollouts
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
-from pdmbrl.models.wandering import action_noise, wander
 from pdmbrl.tasks.schema import Column
 
 MOST_ACTIONS = 12
@@ -36,7 +36,7 @@ def compare_actions(release: Release, policy: Policy) -> list[ActionComparison]:
     world, behaviour = release.simulator, release.behaviour
     generator = torch.Generator().manual_seed(0)
     noise = action_noise(release, world.reset(256, generator))
-    states = wander(release, 128, min(world.horizon, 100), generator, noise)[0]
+    states = clone_rollouts(release, 128, min(world.horizon, 100), generator, noise)[0]
     own, usual = policy(states), behaviour.actions(states)
     comparisons = []
     for index, column in enumerate(world.schema.actions[:MOST_ACTIONS]):

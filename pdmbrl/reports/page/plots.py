@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from pdmbrl.models.judgement import Judgement
 
 
@@ -28,10 +26,8 @@ def gain_plot(judgement: Judgement) -> GainPlot | None:
 
 def attack_limit(epsilon: float, delta: float) -> str:
     """SVG points in a square of 100: the most members that a test can find, against its false alarms."""
-    factor = math.exp(min(epsilon, 50))
-    alarms = np.array([0.0, (1 - delta) / (1 + factor), 1 - delta, 1.0])
-    found = np.minimum(factor * alarms + delta, 1 - (1 - alarms - delta) / factor).clip(max=1)
-    return " ".join(f"{100 * x:.2f},{100 - 100 * y:.2f}" for x, y in zip(alarms, found, strict=True))
+    alarms = (0.0, (1 - delta) / (1 + math.exp(min(epsilon, 50))), 1 - delta, 1.0)
+    return " ".join(f"{100 * x:.2f},{100 - 100 * members_found(epsilon, delta, x):.2f}" for x in alarms)
 
 
 def members_found(epsilon: float, delta: float, alarms: float) -> float:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.imports import import_named
 from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.data.preferences.pairs import TIE, Floats, Segments
 from pdmbrl.models.world import Simulator
-from pdmbrl.rewards.synthetic import bradley_terry_labels
+from pdmbrl.rewards.features import Vector
 from pdmbrl.tasks.envs import make_env
 
 TrueReward = Callable[[Floats, Floats], Any]
@@ -94,3 +95,11 @@ def simulated_labels(segments: Segments, reward: TrueReward, config: QueriesConf
         {"pair": pair, "label": label if label == TIE else int(label), "user": f"simulated_{row // each}"}
         for row, (pair, label) in enumerate(zip(pairs.tolist(), labels.tolist(), strict=True))
     ]
+
+
+def bradley_terry_labels(logits: Vector, rng: np.random.Generator, tie_rate: float = 0.0) -> Vector:
+    """1 with chance sigmoid(`logits`), else 0. Ties take up to `tie_rate`, evenly from both."""
+    chance = expit(logits)
+    half_tie = np.minimum(tie_rate / 2, np.minimum(chance, 1 - chance))
+    draws = rng.random(len(logits))
+    return np.where(draws < chance - half_tie, 1.0, np.where(draws < chance + half_tie, TIE, 0.0))

@@ -150,7 +150,7 @@ def draw_segments(release: Release, pairs: int, length: int, lead_in: int, seed:
 def _with_discrete(
     release: Release, observations: Tensor, actions: Tensor, randomness: Tensor, generator: torch.Generator
 ) -> Tensor:
-    """`actions`, with discrete ones drawn from the prior's chances, flattened as far as `randomness` says."""
+    """`actions`, with discrete ones drawn from the clone's chances, flattened as far as `randomness` says."""
     world, usual = release.simulator, release.behaviour.choices(observations)
     drawn = world.actions.noised(usual * (1 - randomness), randomness, generator)
     places, mixed = world.schema.continuous_actions, world.actions.restore(drawn)

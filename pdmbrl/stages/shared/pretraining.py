@@ -12,16 +12,16 @@ from pdmbrl.common.console import track
 from pdmbrl.common.state import load_into, prefixed
 from pdmbrl.config.recipe import PolicyRecipe, PretrainingRecipe
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.models.clone_rollouts import explains_little
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
-from pdmbrl.models.wandering import explains_little
 from pdmbrl.models.world import Simulator
 from pdmbrl.nets.adam import Adam
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.examples import dynamics_gradient, examples, on_device
-from pdmbrl.stages.shared.simulating import noised_policy, noised_prior, simulate
+from pdmbrl.stages.shared.simulating import noised_clone, noised_policy, simulate
 from pdmbrl.tasks.task import Task
 
 _UPDATES_PER_CHECK, _MOST_LOGGED_STEPS = 500, 2_000_000
@@ -57,7 +57,7 @@ def pretrain(
         if done == recipe.updates:
             return saved[1]["explored"].to(world.device) if "explored" in saved[1] else None
     if recipe.explorations and not _logs_are_random(release, sources, recipe, seed):
-        # The policy will stay near the prior, and so near the prior's steps.
+        # The policy will stay near the clone, and so near the clone's steps.
         recipe = replace(recipe, explorations=0)
     found = _examples(world, coded(sources.logs, world.observations)) if sources.logs else []
     logged = sum(len(inputs) for inputs, _ in found)
@@ -86,16 +86,16 @@ def pretrain(
 
 
 def _logs_are_random(release: Release, sources: PublicSources, recipe: PretrainingRecipe, seed: int) -> bool:
-    """By the prior alone, which pre-training leaves as it is, so that a resumed run finds the same."""
+    """By the clone alone, which pre-training leaves as it is, so that a resumed run finds the same."""
     assert sources.simulator is not None
     world = release.simulator
     count = min(_TRIAL_STEPS, recipe.simulator_steps)
-    steps = simulate(world, sources.simulator, noised_prior(release, seed), count, seed)
+    steps = simulate(world, sources.simulator, noised_clone(release, seed), count, seed)
     return explains_little(release, on_device(steps.observations, world))
 
 
 def _phase_edges(recipe: PretrainingRecipe) -> list[int]:
-    """In updates. The first phase has the prior's steps, and each of the others adds a policy's."""
+    """In updates. The first phase has the clone's steps, and each of the others adds a policy's."""
     edges = np.linspace(0, _EXPLORING_SHARE * recipe.updates, recipe.explorations + 1)
     return [*map(int, edges), recipe.updates]
 
@@ -118,12 +118,14 @@ def _simulated(
     assert sources.simulator is not None
     world = release.simulator
     if phase:
-        assert sources.explore and recipe.explorer
+        assert sources.explore and recipe.policy
         drive = noised_policy(
-            world, sources.explore(release, recipe.explorer, Journal(folder, f"explorer_{phase}"), seed), seed
+            world,
+            sources.explore(release, recipe.policy, Journal(folder, f"exploration_{phase}"), seed),
+            seed,
         )
     else:
-        drive = noised_prior(release, seed, holds_noise=bool(recipe.explorations))
+        drive = noised_clone(release, seed, holds_noise=bool(recipe.explorations))
     return simulate(
         world, sources.simulator, drive, recipe.simulator_steps // (recipe.explorations + 1), seed
     )

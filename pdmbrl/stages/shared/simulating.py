@@ -10,9 +10,9 @@ from torch import Tensor
 from pdmbrl.common.console import track
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.models.clone_rollouts import action_noise
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
-from pdmbrl.models.wandering import action_noise
 from pdmbrl.models.world import Simulator
 from pdmbrl.runs.interrupts import raise_if_interrupted
 from pdmbrl.stages.shared.examples import on_device
@@ -29,7 +29,7 @@ _NOISE_FACTORS, _POLICY_NOISE = (0.4, 2.4), 0.25
 _NOISE_CORRELATIONS = (0.0, 0.0, 0.5, 0.8, 0.9)
 
 
-def noised_prior(release: Release, seed: int, holds_noise: bool = False) -> Driver:
+def noised_clone(release: Release, seed: int, holds_noise: bool = False) -> Driver:
     """It covers the states that the data does."""
     world, choices = release.simulator, release.behaviour.choices
     generator = torch.Generator(world.device).manual_seed(seed)

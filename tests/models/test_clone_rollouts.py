@@ -6,7 +6,7 @@ import torch
 
 import pdmbrl
 from pdmbrl.loading.released_world import ReleasedWorld
-from pdmbrl.models.wandering import explains_little
+from pdmbrl.models.clone_rollouts import explains_little
 from pdmbrl.runs.folder import RunFolder
 
 

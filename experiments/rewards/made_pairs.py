@@ -1,18 +1,10 @@
-"""Simulated Bradley-Terry labellers, for experiments."""
+"""Made-up comparisons with a known reward."""
 
 import numpy as np
-from scipy.special import expit
 
-from pdmbrl.data.preferences.pairs import TIE, FeaturePairs
+from pdmbrl.data.preferences.pairs import FeaturePairs
 from pdmbrl.rewards.features import Vector
-
-
-def bradley_terry_labels(logits: Vector, rng: np.random.Generator, tie_rate: float = 0.0) -> Vector:
-    """1 with chance sigmoid(`logits`), else 0. Ties take up to `tie_rate`, evenly from both."""
-    chance = expit(logits)
-    half_tie = np.minimum(tie_rate / 2, np.minimum(chance, 1 - chance))
-    draws = rng.random(len(logits))
-    return np.where(draws < chance - half_tie, 1.0, np.where(draws < chance + half_tie, TIE, 0.0))
+from pdmbrl.rewards.labelling.labellers import bradley_terry_labels
 
 
 def sign_pairs(

@@ -1,4 +1,4 @@
-"""A world model's own idea of the data: episodes of its prior, with noise on the actions."""
+"""A world model's own idea of the data: episodes of its clone, with noise on the actions."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from pdmbrl.models.scalers import LIMIT
 _MOST_VALUES, _FEWEST_EPISODES = 6_000_000, 16
 
 
-def noised_prior_actions(
+def noised_clone_actions(
     release: Release, observations: Tensor, noise: float, generator: torch.Generator
 ) -> Tensor:
     """[rows, act]. The noise grows from row to row, and is `noise` half-ranges on average."""
@@ -18,7 +18,7 @@ def noised_prior_actions(
     return world.actions.restore(world.actions.noised(usual, levels, generator))
 
 
-def wander(
+def clone_rollouts(
     release: Release, count: int, steps: int, generator: torch.Generator, noise: float = 0.25
 ) -> tuple[Tensor, Tensor]:
     """As `noised_episodes`, but with fewer than `count` where a step is so wide that they would not fit."""
@@ -29,7 +29,7 @@ def wander(
 def noised_episodes(
     release: Release, count: int, steps: int, generator: torch.Generator, noise: float
 ) -> tuple[Tensor, Tensor]:
-    """Observations [steps * count, obs] and actions of the noised prior."""
+    """Observations [steps * count, obs] and actions of the noised clone."""
     world = release.simulator
     observations = world.reset(count, generator)
     # Filled in place, since small tensors that are kept between large ones fragment the heap.
@@ -38,7 +38,7 @@ def noised_episodes(
         for size in (observations.shape[1], world.spaces.action_dim)
     )
     for step in range(steps):
-        actions = noised_prior_actions(release, observations, noise, generator)
+        actions = noised_clone_actions(release, observations, noise, generator)
         seen[step], taken[step] = observations, actions
         outcome = world.step(observations, actions, generator, draw=step)
         lost = world.observations(outcome.next_observations).abs().amax(1) > LIMIT / 2
@@ -48,21 +48,21 @@ def noised_episodes(
 
 
 def action_noise(release: Release, observations: Tensor) -> float:
-    """Roughly how far logged actions lie from the prior's, in half-ranges, judged at `observations`."""
+    """Roughly how far logged actions lie from the clone's, in half-ranges, judged at `observations`."""
     behaviour = release.behaviour
     explained = float(behaviour.coder(behaviour.actions(observations)).square().mean())
     return max(0.25, max(0.0, min(behaviour.action_power, 1.0) - explained) ** 0.5)
 
 
 def explains_little(release: Release, observations: Tensor) -> bool:
-    """Whether the prior accounts for hardly any of the logged actions, judged at `observations`."""
+    """Whether the clone accounts for hardly any of the logged actions, judged at `observations`."""
     behaviour = release.behaviour
     explained = float(behaviour.coder(behaviour.actions(observations)).square().mean(1).median())
     return explained < 0.1 * behaviour.action_power
 
 
 def length_ratio(release: Release) -> float:
-    """How long the noised prior's episodes last in the model, over the logged ones. 1 if that is unknown."""
+    """How long the noised clone's episodes last in the model, over the logged ones. 1 if that is unknown."""
     if (error := release.findings.error) is None or not (logged := error.logged_length):
         return 1.0
     world = release.simulator
@@ -70,7 +70,7 @@ def length_ratio(release: Release) -> float:
     observations, lengths = world.reset(128, generator), torch.zeros(128, device=world.device)
     noise, is_running = action_noise(release, observations), lengths == 0
     for step in range(min(world.horizon, round(2 * logged))):
-        actions = noised_prior_actions(release, observations, noise, generator)
+        actions = noised_clone_actions(release, observations, noise, generator)
         outcome = world.step(observations, actions, generator, draw=step)
         lengths += is_running
         observations, is_running = outcome.next_observations, is_running & ~outcome.terminated
