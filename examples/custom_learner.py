@@ -34,8 +34,6 @@ class PolicyGradient(pdmbrl.Learner):
                 adam.step()
 
 
-# With no anchor, the actor's actions are its own, and not corrections to the clone's.
-policy = pdmbrl.PolicyConfig(anchor=0, exploration=1.0, discount=0.97)
-config = pdmbrl.TrainConfig(device="cpu", policy=policy)
-run = pdmbrl.train(config, learner=PolicyGradient()).out
+policy = pdmbrl.PolicyConfig(anchor=0, exploration=1.0, discount=0.97)  # No anchor: it learns from scratch.
+run = pdmbrl.train(pdmbrl.TrainConfig(device="cpu", policy=policy), learner=PolicyGradient()).out
 print("Return:", pdmbrl.evaluate(pdmbrl.EvaluateConfig(run)).mean_return)

@@ -81,10 +81,8 @@ def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> F
     moved = Mean(
         distance.value * tilt.value, math.hypot(distance.value * tilt.error, distance.error * tilt.value)
     )
-    by_rows, memory = (
-        found.get("interplay", _NONE).plus(moved, 1),
-        Mean(memory.value - moved.value, memory.error),
-    )
+    by_rows = found.get("interplay", _NONE).plus(moved, 1)
+    memory = Mean(memory.value - moved.value, memory.error)
     # The check on memory counts as far as its error leaves it anything to say.
     likely = (_OF_A_CORRECTION * first.clear_size) ** 2
     second = by_rows.plus(memory, likely / max(likely + 2 * memory.error**2, 1e-300))

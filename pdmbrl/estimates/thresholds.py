@@ -31,10 +31,8 @@ def missed_values(
     left, missed = (advantages / np.float32(size)).clip(-4, 4), np.zeros_like(advantages)
     # As many cells as leave a usual one far more rows than noise.
     noise = queries.mean_noise("thresholds", 2 + math.sqrt(2 * steps.large_rows)) / steps.rows
-    cell_count, pairs = (
-        int(np.clip(1 / (10 * noise + 1e-3), 16, 256)),
-        _worst_pairs(states, weights, steps, queries),
-    )
+    cell_count = int(np.clip(1 / (10 * noise + 1e-3), 16, 256))
+    pairs = _worst_pairs(states, weights, steps, queries)
     # A threshold on one column is placed far more finely than a pair's grid could.
     for columns in (*(pairs[0][:1], pairs[0][1:]), *pairs):
         side = min(round(cell_count ** (1 / len(columns))), _FINEST)

@@ -157,10 +157,8 @@ def _of_amounts(decisions: Decisions, usual: Table, features: Features, queries:
     taken, own = (covariance.whitened(part, 0.001) for part in (taken, terms(decisions.own.amounts, 1e3)))
     variances = np.square(own).sum(1)
     own *= np.sqrt(LARGEST_VARIANCE / np.maximum(variances, LARGEST_VARIANCE))[:, None]
-    beyond, variances = (
-        (variances > LARGEST_VARIANCE).astype(np.float32),
-        np.minimum(variances, LARGEST_VARIANCE),
-    )
+    beyond = (variances > LARGEST_VARIANCE).astype(np.float32)
+    variances = np.minimum(variances, LARGEST_VARIANCE)
     return Weights(1 + (taken * own).sum(1), variances, 1 + 2 * np.sqrt(variances), beyond, taken, own, usual)
 
 

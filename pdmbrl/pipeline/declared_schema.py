@@ -29,10 +29,8 @@ Setting = TypeVar("Setting")
 def declared_schema(config: TrainConfig | InspectConfig, data: Trajectories, task: Task | None) -> Schema:
     plain = plain_schema(data)
     observation_space, action_space = released_spaces(data, task)
-    observations, actions = (
-        _observations(config, data, plain, task),
-        _actions(config, plain, task, action_space),
-    )
+    observations = _observations(config, data, plain, task)
+    actions = _actions(config, plain, task, action_space)
     for column, shown in zip(actions, data.action_names, strict=False):
         if not column.is_category and (shown in data.spellings or _is_categorical(config, plain, column)):
             raise UserError(
@@ -134,10 +132,8 @@ def _with_declared(column: Column, key: str, values: Sequence[object]) -> Column
 def check_categories(config: TrainConfig | InspectConfig, data: Trajectories, schema: Schema) -> None:
     """Refuse a category that cannot be coded, or that its list or the reward's formula does not suit."""
     (books, action_books), names = spellings_of(data), [column.name for column in schema.observations]
-    given, held = (
-        _by_column("categories", config.categories, names, "observations"),
-        list(schema.observations),
-    )
+    given = _by_column("categories", config.categories, names, "observations")
+    held = list(schema.observations)
     for column, values, book in zip(schema.actions, data.actions.T, action_books, strict=True):
         if column.is_category and book is None and not by_float32(column):
             _refuse_rounded(data, column, values)

@@ -190,10 +190,8 @@ def _judged(
     folder: RunFolder,
     charge: Charge,
 ) -> tuple[Guarantee, list[Judgement]]:
-    guarded, asked = (
-        charge.guarding(folder),
-        partial(requests, [case.policy.schema for case in cases], epsilon=privacy.epsilon),
-    )
+    guarded = charge.guarding(folder)
+    asked = partial(requests, [case.policy.schema for case in cases], epsilon=privacy.epsilon)
     budget = Budget(
         privacy.epsilon, DEFAULT_DELTA, records.unit, privacy.accountant, Randomness(privacy.noise_seed)
     )

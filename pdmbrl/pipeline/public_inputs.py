@@ -85,11 +85,9 @@ def _simulator(env_id: str, private: Trajectories, schema: Schema) -> Task:
 
 
 def _logs(name: str, config: TrainConfig, private: Trajectories, schema: Schema) -> Trajectories:
-    columns, stated, is_earlier = (
-        config.public.columns,
-        config.public.columns or {},
-        reads_as_earlier(config.columns),
-    )
+    columns = config.public.columns
+    stated = config.public.columns or {}
+    is_earlier = reads_as_earlier(config.columns)
     if columns is None:
         columns = {role: names for role, names in reading_keys(config).items() if role != "user"}
     elif not (is_earlier or "categorical" in stated):

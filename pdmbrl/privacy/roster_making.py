@@ -169,10 +169,8 @@ class _Making:
                 if length not in _MARKED_LENGTHS:
                     continue
                 rows, columns = np.nonzero((windows[:size] <= limit) & (bits >= _FEWEST_BITS))
-                parts, is_whole = (
-                    (windows[rows, columns], start + rows, bits[columns]),
-                    columns == len(bits) - 1,
-                )
+                parts = (windows[rows, columns], start + rows, bits[columns])
+                is_whole = columns == len(bits) - 1
                 for name, own in ((f"{length} of a column", ~is_whole), (f"{length} rows", is_whole)):
                     found.setdefault(name, []).append(tuple(part[own] for part in parts))
             hashes = hashes[:size]

@@ -259,10 +259,8 @@ def _regrouped(large: Roster, small: Roster, rows: Rows) -> tuple[str, ...]:
             own if unit == "trajectory" else each.owners[own].astype(np.int64)
             for each, own in zip(rosters, episodes, strict=True)
         )
-        pairs, fewest = (
-            _distinct(first << 32 | second),
-            min(_distinct(first), _distinct(second)),
-        )
+        pairs = _distinct(first << 32 | second)
+        fewest = min(_distinct(first), _distinct(second))
         if _NEARLY_ALL**2 * pairs > fewest + 1:
             regrouped.append(unit)
     return tuple(regrouped)

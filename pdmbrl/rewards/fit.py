@@ -94,10 +94,8 @@ class _Fit:
         journal = Journal(self.folder, "survey")
         if saved := journal.restore():
             _, tensors, meta = saved
-            model, scales = (
-                RewardModel.from_stored(section("model", tensors), meta["model"]),
-                tensors["scales"].numpy(),
-            )
+            model = RewardModel.from_stored(section("model", tensors), meta["model"])
+            scales = tensors["scales"].numpy()
         else:
             model, scales = blank_model(pairs, owners, self.model, spending, self.folder), np.zeros(0)
         x = None if model.shape.hidden else differences(pairs, model)

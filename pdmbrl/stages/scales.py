@@ -140,10 +140,8 @@ def _widened(columns: list[Floats], scales: list[Scale], gate: Gate[Records]) ->
         parts = []
         for values, centre, spread in zip(columns, centres, spreads, strict=True):
             known = np.isfinite(values)
-            units, places = (
-                records.row_units[known],
-                np.clip((values[known] - centre) / (_FURTHEST * spread), -1, 1),
-            )
+            units = records.row_units[known]
+            places = np.clip((values[known] - centre) / (_FURTHEST * spread), -1, 1)
             sums = np.stack([np.bincount(units, places**power, records.count) for power in range(3)], 1)
             parts.append(sums / np.maximum(sums[:, :1], 1))
         voters, firsts, seconds = gate.mean("reward_spreads", [np.hstack(parts)], bound).reshape(-1, 3).T

@@ -26,11 +26,9 @@ def score(config: ScoreConfig) -> list[float]:
         if config.texts
         else Exchanges("the command", [{"prompt": config.prompt, "response": config.response}])
     )
-    rows, prompts, responses = (
-        exchanges.rows,
-        exchanges.texts("prompt", optional=True),
-        exchanges.texts("response"),
-    )
+    rows = exchanges.rows
+    prompts = exchanges.texts("prompt", optional=True)
+    responses = exchanges.texts("response")
     scores = load_text_reward(config.reward, config.encoder, config.device, config.precision)(
         prompts, responses
     )

@@ -63,10 +63,8 @@ def _pendulum(observations: Floats) -> Floats:
 
 
 def _cart_pole(observations: Floats) -> Floats:
-    carts, angles = (
-        np.column_stack([observations[:, 0], np.full(len(observations), 0.15)]),
-        observations[:, 2],
-    )
+    carts = np.column_stack([observations[:, 0], np.full(len(observations), 0.15)])
+    angles = observations[:, 2]
     tips, half = carts + np.column_stack([np.sin(angles), np.cos(angles)]), np.array([0.15, 0])
     return np.stack([np.stack([carts - half, carts + half], 1), np.stack([carts, tips], 1)], 1)
 

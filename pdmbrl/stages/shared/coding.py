@@ -50,10 +50,8 @@ def _with_history(frames: Floats, actions: Floats, data: Trajectories, encoder: 
     begins[data.offsets[:-1]] = True
     firsts, size = np.maximum.accumulate(np.where(begins, rows, 0)), frames.shape[1]
     opening = encoder.first_states(torch.zeros(1, size, device=encoder.centre.device))
-    idle, states = (
-        opening[:, -data.action_dim :].cpu().numpy(),
-        np.empty((data.steps, opening.shape[1]), np.float32),
-    )
+    idle = opening[:, -data.action_dim :].cpu().numpy()
+    states = np.empty((data.steps, opening.shape[1]), np.float32)
     states[:, :size] = frames
     for lag, first in enumerate(range(size, states.shape[1], size + data.action_dim), 1):
         earlier, step = np.maximum(rows - lag, firsts), states[:, first : first + size + data.action_dim]

@@ -41,10 +41,8 @@ def noised_clone(release: Release, seed: int, holds_noise: bool = False) -> Driv
 
 def noised_policy(world: Simulator, policy: Policy, seed: int) -> Driver:
     """It covers the states that a learned policy goes to."""
-    levels, generator = (
-        _POLICY_NOISE * _noise_factors(world),
-        torch.Generator(world.device).manual_seed(seed),
-    )
+    levels = _POLICY_NOISE * _noise_factors(world)
+    generator = torch.Generator(world.device).manual_seed(seed)
     return _with_held_noise(world, lambda states: world.actions(policy(states)), levels, generator)
 
 
