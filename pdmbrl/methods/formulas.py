@@ -3,7 +3,6 @@
 Each formula is continuous and monotone, but for its rounding.
 """
 
-import math
 from itertools import pairwise
 
 from pdmbrl.methods.facts import NoisedCount, TaskFacts
@@ -54,12 +53,17 @@ def clone_share(least: float, task: TaskFacts, count: NoisedCount) -> float:
 
 def discount(task: TaskFacts) -> float:
     """A long episode suggests short time steps. With more actions, the model's errors add up sooner."""
-    effective_horizon = 110 * math.sqrt(length(task) / math.sqrt(len(task.schema.actions)))
+    effective_horizon = 200 * float(length(task) ** 0.75 / len(task.schema.actions) ** 0.25)
     return round(1 - 1 / max(effective_horizon, 2.0), 3)
 
 
+def patience(task: TaskFacts) -> float:
+    """From a half to one: over short time steps, an action takes longer to show its worth."""
+    return min(1.0, max(0.5, float(length(task) ** 0.43)))
+
+
 def updates(usual: int, task: TaskFacts) -> int:
-    return 750 * round(usual * float((length(task) * len(task.schema.actions)) ** 0.15) / 750)
+    return 750 * round(usual * patience(task) * float(len(task.schema.actions) ** 0.1) / 750)
 
 
 def rows(most: int, widths: tuple[int, ...], gradients: float) -> int:

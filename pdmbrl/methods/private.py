@@ -105,10 +105,10 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
 
 
 def policy(task: TaskFacts) -> PolicyRecipe:
-    discount = formulas.discount(task)
+    discount, patience = formulas.discount(task), formulas.patience(task)
     return PolicyRecipe(
         algorithm="sac",
-        updates=formulas.updates(15_000, task),
+        updates=formulas.updates(24_000, task),
         candidates=3,
         hidden=(64, 64),
         batch_size=256,
@@ -118,7 +118,7 @@ def policy(task: TaskFacts) -> PolicyRecipe:
         temperature=0.1,
         discount=discount,
         sees_one_episode=True,
-        return_steps=3,
+        return_steps=round(6 * patience),
         penalty="deviation",
         penalty_units="relative",
         # Each action is one more direction in which a policy can leave the logs.
@@ -129,7 +129,7 @@ def policy(task: TaskFacts) -> PolicyRecipe:
         reach=2.0,
         exploration=0.15,
         # Without noise the policy balances on the model's errors, and fails on the real thing.
-        model_noise=0.5,
+        model_noise=round(patience, 2),
         rollout_length=max(100, round(2 / (1 - discount))),
         clone_starts=True,
         rollouts=formulas.rollouts(1024, 16, task),
@@ -204,8 +204,10 @@ METHOD = Method(
         "public.steps": "Grows with the inputs, from 4 to 23.",
         "public.explorations": "Only in a public simulator, for continuous actions and the model's reward.",
         "public.policy": "Only where there are explorations.",
-        "policy.updates": "Grows as h^0.15, and as actions^0.15.",
-        "policy.discount": "It sees 110 h^0.5 / actions^0.25 steps ahead.",
+        "policy.updates": "24,000 p actions^0.1, where the patience p is h^0.43, from 0.5 to 1.",
+        "policy.return_steps": "6 p.",
+        "policy.model_noise": "p.",
+        "policy.discount": "It sees 200 h^0.75 / actions^0.25 steps ahead.",
         "policy.rollout_length": "Twice as far as the discount sees, and at least 100.",
         "policy.penalty_weight": "0.15 actions^1.2, and at most 1.5.",
         "policy.anchor": "Where there is none, it follows the clone's spread and the model's measured error.",
