@@ -88,7 +88,8 @@ class PolicyRecipe:
     penalty_weight: float = 0.0
     penalty_units: str = "standardised"
     anchor: float | None = 0.0
-    """That of the last candidate. None follows the release: see `policy.support.usual_anchor`."""
+    """That of the last candidate. None follows the release: see `policy.support.with_anchor`."""
+    choice: str = "learned"
     candidates: int = 1
     """Policies that one training with an anchor gives. Each is held less firmly than the one before."""
     reach: float = 1.0

@@ -180,6 +180,9 @@ class PolicyConfig(Checked):
 
     _prefix = "policy."
 
+    choice: Literal["auto", "clone", "improved", "learned"] | None = None
+    """Which candidate to release: the clone, the clone improved by the logs, or the best one learned in the
+    model. auto goes by the evidence."""
     algorithm: LearnerName | None = None
     """The learner: soft actor-critic, or proximal policy optimisation."""
     updates: Updates | None = None

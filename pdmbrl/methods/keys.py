@@ -14,11 +14,11 @@ from pdmbrl.methods.plan import Overrides
 # Rollouts, penalties and the schedule are the same for every learner.
 KEYS_OF_EVERY_LEARNER = (
     *("algorithm", "updates", "discount", "penalty", "penalty_weight", "penalty_units", "anchor", "reach"),
-    *("halt", "ceiling", "model_noise", "sampling", "rollout_length", "rollouts", "rollout_steps"),
+    *("halt", "ceiling", "model_noise", "sampling", "rollout_length", "rollouts", "rollout_steps", "choice"),
 )
 KEYS_OF_DENSE_DYNAMICS = ("model.hidden", "model.draws")
-# An anchor needs a clone, so "policy.*" does not cover it.
-_NAMED_ALONE = ("policy.anchor",)
+# These need a clone, so "policy.*" does not cover them.
+_NAMED_ALONE = ("policy.anchor", "policy.choice")
 
 
 def overrides_for(method: Method, config: TrainConfig, own_dynamics: bool = False) -> Overrides:

@@ -109,6 +109,7 @@ def policy(task: TaskFacts) -> PolicyRecipe:
     return PolicyRecipe(
         algorithm="sac",
         updates=formulas.updates(24_000, task),
+        choice="auto",
         candidates=3,
         hidden=(64, 64),
         batch_size=256,
@@ -212,6 +213,14 @@ METHOD = Method(
         "policy.penalty_weight": "0.15 actions^1.2, and at most 1.5.",
         "policy.anchor": "Where there is none, it follows the clone's spread and the model's measured error.",
     },
-    takes=(*MODEL_BASED_KEYS, *OWN_PARTS, "prior.*", "public.*", "policy.anchor", "privacy.epsilon"),
+    takes=(
+        *MODEL_BASED_KEYS,
+        *OWN_PARTS,
+        "prior.*",
+        "public.*",
+        "policy.anchor",
+        "policy.choice",
+        "privacy.epsilon",
+    ),
     ignores=("task_size",),
 )

@@ -1,11 +1,12 @@
 """The clone, moved towards the actions that gained most in the logs."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from pdmbrl.models.categories import drawn
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.parts import Part
 from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
@@ -37,6 +38,14 @@ def regressors(encoded: Tensor, clone: Tensor, schema: Schema) -> Tensor:
     ]
     columns = torch.cat([torch.ones_like(clone[:, :1]), encoded, amounts, *odds], -1)
     return columns.clamp(-FURTHEST_STATE, FURTHEST_STATE)
+
+
+class Sample(NamedTuple):
+    """The `choices` and their `departures` from the usual, [rows, choice_dim], and their fitted `gains`."""
+
+    choices: Tensor
+    departures: Tensor
+    gains: Tensor
 
 
 class Improvement(nn.Module):
@@ -101,13 +110,14 @@ class Improvement(nn.Module):
             parts.insert(0, usual + self.centring * (means - usual) + steps * self.spreads)
         return torch.cat(parts, -1)
 
-    def gains(self, encoder: Encoder, states: Tensor, clone: Tensor, taken: Tensor) -> Tensor:
-        """[rows]: to first order, what the `taken` choices gain over the logged behaviour."""
+    def sample(self, encoder: Encoder, states: Tensor, clone: Tensor, generator: torch.Generator) -> Sample:
+        """Choices as the logged behaviour would draw them at `states`."""
         means, chances, effects = self._fitted(encoder, states, clone)
-        amounts, *scores = by_block(taken, self.schema)
-        departures = [((amounts - means) / self.spreads).clamp(-FURTHEST_ACTION, FURTHEST_ACTION)]
-        departures += [(own > 0).float() - usual for own, usual in zip(scores, chances, strict=True)]
-        return (torch.cat(departures, -1) * effects).sum(-1)
+        normal = torch.randn(means.shape, generator=generator, device=means.device)
+        amounts = (means + self.spreads * normal).clamp(-1, 1)
+        taken = [nn.functional.one_hot(drawn(own, generator), own.shape[1]).float() for own in chances]
+        departures = torch.cat([(amounts - means) / self.spreads, *map(torch.sub, taken, chances)], -1)
+        return Sample(torch.cat([amounts, *taken], -1), departures, (departures * effects).sum(-1))
 
     def _fitted(self, encoder: Encoder, states: Tensor, clone: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
         """The logged amounts' means, the chances in each discrete group, and the effects."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.errors import UserError
@@ -10,17 +11,23 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_learner, warn_of_policy_keys
 from pdmbrl.methods.logged_experience import logged_experience
+from pdmbrl.migrations.improvements import stored_improvement
+from pdmbrl.models.choice import Choice
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.reward import RewardModel
+from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.train_inputs import TrainInputs
+from pdmbrl.policy.choice import Evidence, choose
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
 from pdmbrl.policy.own_learner import OwnLearner
-from pdmbrl.policy.rewards import reward_scale, shun_undefined_steps, with_learned_reward
+from pdmbrl.policy.rewards import RewardScale, reward_scale, shun_undefined_steps, with_learned_reward
+from pdmbrl.policy.support import with_anchor
 from pdmbrl.policy.training import train_policy
 from pdmbrl.runs.journal import Journal
+from pdmbrl.runs.stored import explained_damage
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.schema import Schema
@@ -66,19 +73,42 @@ class PolicyStage:
         self.own_learner.try_out(LearnerSetup(*sizes, recipe, self.compute, self.seed, generator))
         warn_of_policy_keys(keys, recipe, self.own_learner.name, self.own_learner.keys)
 
-    def run(self, release: Release, recipe: PolicyRecipe, journal: Journal) -> Policy:
+    def run(
+        self, release: Release, recipe: PolicyRecipe, measured_formula: str | None, journal: Journal
+    ) -> tuple[Policy, PolicyRecipe, Choice | None]:
+        """Also gives the values that were used and, for a method with a clone, how the policy was chosen.
+
+        `measured_formula` is the one by which the release's advantages were measured.
+        """
+        release, reward = self._rewarded(release)
+        recipe = with_anchor(release, recipe, self.seed)
+
+        def learn() -> list[Policy]:
+            logged = None
+            if self.records is not None:
+                records = Records(coded(self.records.data, release.simulator.observations))
+                logged = logged_experience(release.simulator, records, reward, recipe.discount)
+            learner = self.own_learner or learner_named(recipe.algorithm)
+            return train_policy(release, learner, recipe, reward, self.compute, self.seed, journal, logged)
+
+        if release.behaviour.clone is None:
+            return learn()[-1], recipe, None
+        if self.own_learner and recipe.choice == "auto":
+            recipe = replace(recipe, choice="learned")
+        is_new = bool(self.own.reward_fn or self.learned_reward or self.formula != measured_formula)
+        with explained_damage(Path(WORLD_MODEL_FILE)):
+            evidence = Evidence.of(release, None if is_new else release.findings.get("advantages"), self.seed)
+        if not is_new and (stored := stored_improvement(release)):
+            evidence = replace(evidence, improved=(stored,))
+        policy, choice = choose(release, evidence, learn, recipe, is_new, self.seed)
+        return policy, recipe, choice
+
+    def _rewarded(self, release: Release) -> tuple[Release, RewardScale]:
+        """With the run's own reward and termination, on its device."""
         world = release.simulator.with_functions(self.own.reward_fn, self.own.termination_fn)
         world = replace(world.with_formula(self.formula), products=self.compute.dtype)
         release = replace(release, simulator=world).to(self.compute.device)
-        if self.learned_reward is None:
-            release = shun_undefined_steps(release, self.seed)
-            reward = reward_scale(release, self.seed)
-        else:
-            learned = self.learned_reward.to(self.compute.device)
-            release, reward = with_learned_reward(release, learned, self.seed)
-        logged = None
-        if self.records is not None:
-            records = Records(coded(self.records.data, release.simulator.observations))
-            logged = logged_experience(release.simulator, records, reward, recipe.discount)
-        learner = self.own_learner or learner_named(recipe.algorithm)
-        return train_policy(release, learner, recipe, reward, self.compute, self.seed, journal, logged)[-1]
+        if self.learned_reward is not None:
+            return with_learned_reward(release, self.learned_reward.to(self.compute.device), self.seed)
+        release = shun_undefined_steps(release, self.seed)
+        return release, reward_scale(release, self.seed)

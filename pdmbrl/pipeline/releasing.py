@@ -1,12 +1,13 @@
 """What a training run publishes once its world model is fitted, and in which order."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from pdmbrl.common.console import note
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.methods.plan import Plan
+from pdmbrl.models.choice import Choice
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import WORLD_MODEL_FILE
@@ -17,7 +18,7 @@ from pdmbrl.pipeline.reuse import LearnedReward
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.curves import learning_curve_png
-from pdmbrl.reports.model_findings import columns_finding, mixture_finding, model_findings
+from pdmbrl.reports.model_findings import choice_finding, columns_finding, mixture_finding, model_finding
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import History, Journal
@@ -37,20 +38,31 @@ def release(
     parts = released.release
     guarantee = reward.joined_with(released) if reward else released.guarantee
     guarantee = stage.own.stated_in(guarantee, POLICY_PARTS) if stage else guarantee
-    settings = _settings(config, plan, released, stage)
-    stated = statement(guarantee, *_findings(parts, settings))
     if folder.has(POLICY_FILE):
         note(f"The run in {folder.path} is finished already.")
-        return guarantee, stated
+        return guarantee, folder.read_bytes("statement.txt").decode().rstrip()
     if guarantee.reasons != released.guarantee.reasons and (ledger := Ledger.of_run(folder.run_id)):
         ledger.record(folder.run_id, guarantee)  # The reward's segments void what the model's entry says.
-    publish(
-        folder, guarantee.to_json(), stated, {"config.json": settings, WORLD_MODEL_FILE: released.content}
-    )
 
+    def state(settings: dict[str, Any], choice: Choice | None, files: dict[str, bytes]) -> str:
+        stated = statement(guarantee, *_findings(parts, settings, choice))
+        publish(folder, guarantee.to_json(), stated, {"config.json": settings, **files})
+        return stated
+
+    settings = _settings(config, plan, released, stage)
+    stated = state(settings, None, {WORLD_MODEL_FILE: released.content})
     policy = _clone(parts) if plan.policy is None else None
     if stage and plan.policy:
-        policy = stage.run(parts, plan.policy, Journal(folder, "policy"))
+        formula, journal = released.settings.get("reward_formula"), Journal(folder, "policy")
+        policy, used, choice = stage.run(parts, plan.policy, formula, journal)
+        settings["policy"] = asdict(used)
+        if choice:
+            settings |= {
+                "chosen": choice.kind,
+                "choice": asdict(choice),
+                "falls_back_to_prior": choice.kind == "clone",
+            }
+        stated = state(settings, choice, {})
     _publish_curves(folder)
     if policy is not None:
         folder.publish_tensors(POLICY_FILE, policy.state_dict(), policy.description())
@@ -83,10 +95,10 @@ def _settings(
     return settings
 
 
-def _findings(parts: Release, settings: dict[str, Any]) -> list[str]:
-    findings = (
-        model_findings(parts, settings["falls_back_to_prior"]) if "model_error" in parts.findings else []
-    )
+def _findings(parts: Release, settings: dict[str, Any], choice: Choice | None) -> list[str]:
+    findings = [choice_finding(choice)] if choice else []
+    if "model_error" in parts.findings:
+        findings.append(model_finding(parts))
     if parts.behaviour.is_mixed:
         findings.append(mixture_finding())
     if parts.simulator.spaces.columns:

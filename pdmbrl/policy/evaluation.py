@@ -1,11 +1,8 @@
 """Policies' returns in the world model. They come from the release alone, so they cost no privacy."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.policy import Policy
@@ -18,62 +15,31 @@ from pdmbrl.policy.support import support
 _STEPS, _FEWEST_EPISODES, _MOST_VALUES = 40_000, 64, 400_000
 
 
-@dataclass(frozen=True)
-class ModelReturn:
-    """Of one policy, as means over whole episodes, in the reward's units.
-
-    Attributes:
-        plain: The return, with no penalty.
-        penalised: Less the uncertainty penalty, and less the cost of each halt.
-        gain: `penalised`, less that of the first policy.
-        gain_error: The standard error of `gain`. It allows for chance, and for no fault of the model.
-        halts: How often an episode left what the model knows.
-    """
-
-    plain: float
-    penalised: float
-    gain: float
-    gain_error: float
-    halts: float
-
-
 @torch.no_grad()
 def model_returns(
-    release: Release, policies: Sequence[Policy], recipe: PolicyRecipe, reward: RewardScale, seed: int
-) -> list[ModelReturn]:
-    """With the `recipe`'s penalty, halting and noise. All `policies` get the same starts and luck."""
+    release: Release, policies: Sequence[Policy], recipe: PolicyRecipe, seed: int
+) -> list[float]:
+    """With the `recipe`'s noise, and the same starts and luck for all.
+
+    An episode that leaves what the model knows goes on from its first state, so that it earns no fantasy.
+    """
     world, generator = release.simulator, torch.Generator(release.simulator.device).manual_seed(seed)
-    penalty = Penalty(world, recipe, reward, support(release, generator)[:2], generator)
+    penalty = Penalty(world, recipe, RewardScale(0.0, 1.0), support(release, generator)[:2], generator)
     count = max(_FEWEST_EPISODES, min(_STEPS // world.horizon, _MOST_VALUES // world.step_width))
     starts = world.reset(count, generator)
 
-    def episodes(policy: Policy) -> Tensor:
-        """[3, count]: the rewards, the costs and the halts. A halted episode goes on from its first state."""
+    def mean_return(policy: Policy) -> float:
         generator.manual_seed(seed + 1)
-        observations, totals = starts, starts.new_zeros(3, count, dtype=torch.float64)
+        observations, totals = starts, starts.new_zeros(count, dtype=torch.float64)
         is_running = starts.new_ones(count, dtype=torch.bool)
         for time in range(world.horizon):
             step = world.step(observations, policy(observations), generator, "mean", recipe.model_noise, time)
-            uncertainty = penalty.uncertainty(step)
-            halted = penalty.halts(step, uncertainty)
-            # As in learning, a halt costs a failure's reward for as far as the discount sees.
-            failed_steps = min(recipe.discount / (1 - recipe.discount), world.horizon - 1 - time)
-            costs = penalty.cost(uncertainty) + halted * (reward.centre - reward.of_failure) * failed_steps
-            totals += torch.stack([step.rewards, costs, halted]).where(is_running, 0.0)
+            totals += step.rewards.where(is_running, 0.0)
             is_running &= ~step.terminated
             if not is_running.any():
                 break
-            observations = torch.where((halted | ~is_running)[:, None], starts, step.next_observations)
-        return totals
+            restarts = penalty.halts(step, penalty.uncertainty(step)) | ~is_running
+            observations = torch.where(restarts[:, None], starts, step.next_observations)
+        return float(totals.mean().nan_to_num(-1e300, 1e300, -1e300))
 
-    rewards, costs, halts = torch.stack([episodes(policy) for policy in policies], 1)
-    penalised = rewards - costs
-    gains = penalised - penalised[0]
-    figures = (
-        rewards.mean(1),
-        penalised.mean(1),
-        gains.mean(1),
-        gains.std(1) / math.sqrt(count),
-        halts.mean(1),
-    )
-    return [ModelReturn(*row) for row in torch.stack(figures, 1).tolist()]
+    return [mean_return(policy) for policy in policies]

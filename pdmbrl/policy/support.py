@@ -1,11 +1,13 @@
 """Where the logs have support, as the released parts show it, and how hard a policy is held there."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.clone_rollouts import action_noise, clone_rollouts
 from pdmbrl.models.release import Release
 
@@ -16,6 +18,8 @@ _LEAST_ANCHOR = 0.006
 _ERROR_OF_CHANCE = 0.3
 # The drift at which the anchor of a single action has doubled.
 _BEARABLE_DRIFT = 90.0
+# PPO weighs its anchor against standardised advantages, where SAC weighs it against returns.
+_PPO_SHARE = 0.2
 
 
 class Support(NamedTuple):
@@ -43,7 +47,11 @@ def drift(release: Release) -> float:
     return fault * steps * len(world.schema.actions)
 
 
-def usual_anchor(release: Release, spread: float) -> float:
-    """Firmer on narrow logs, with the model's `drift`, and with more actions, which critics resolve worse."""
-    actions = len(release.simulator.schema.actions)
-    return _LEAST_ANCHOR * (actions + (drift(release) / _BEARABLE_DRIFT) ** 3) / spread**2
+def with_anchor(release: Release, recipe: PolicyRecipe, seed: int) -> PolicyRecipe:
+    """An open anchor is firmer on narrow logs, with the `drift`, and with more actions to resolve."""
+    if recipe.anchor is not None:
+        return recipe
+    world = release.simulator
+    spread = support(release, torch.Generator(world.device).manual_seed(seed)).spread
+    anchor = _LEAST_ANCHOR * (len(world.schema.actions) + (drift(release) / _BEARABLE_DRIFT) ** 3) / spread**2
+    return replace(recipe, anchor=float(f"{anchor * (_PPO_SHARE if recipe.algorithm == 'ppo' else 1):.3g}"))

@@ -23,15 +23,13 @@ from pdmbrl.policy.learner import Learner, LearnerSetup, LoggedSteps
 from pdmbrl.policy.learners import is_built_in
 from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.policy.rollouts import Rollouts, Starts
-from pdmbrl.policy.support import support, usual_anchor
+from pdmbrl.policy.support import support
 from pdmbrl.runs.interrupts import raise_if_interrupted
 from pdmbrl.runs.journal import Journal
 
 # In spreads of the data's reward. Few real policies stay this far above the data's mean.
 _RUNAWAY_REWARD = 4.0
 _USUAL_DECISIONS = 16_384
-# PPO weighs its anchor against standardised advantages, where SAC weighs it against returns.
-_PPO_ANCHOR_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -64,11 +62,7 @@ def train_policy(
     if logged:
         starts, usual = logged.starts, logged.decisions(_USUAL_DECISIONS, generator)
     else:
-        observations, actions, spread = support(release, generator)
-        starts, usual = world.reset, (observations, actions)
-        if recipe.anchor is None:
-            share = _PPO_ANCHOR_SHARE if recipe.algorithm == "ppo" else 1.0
-            recipe = replace(recipe, anchor=share * usual_anchor(release, spread))
+        starts, usual = world.reset, support(release, generator)[:2]
     if recipe.sees_one_episode:
         recipe = replace(recipe, discount=min(recipe.discount, 1 - 1 / max(world.horizon, 2)))
     if not (recipe.anchor and is_built_in(learner)):

@@ -1,10 +1,20 @@
 """What a run found out, in plain words: its model's error, what its policy rests on, and its columns."""
 
 from pdmbrl.common.text import one_line
+from pdmbrl.models.choice import Choice
 from pdmbrl.models.release import Release
 from pdmbrl.tasks.schema import Column, Schema
 
-_MOST_NAMED = 12
+_MOST_NAMED, _CLEAR = 12, 0.7
+_KINDS = {
+    "clone": "a private clone of the logged behaviour",
+    "improved": "the logged behaviour, moved towards the actions that gained most in the logs themselves",
+    "learned": "one that was learned in the world model",
+}
+_UNTRUSTED = (
+    "The world model was not relied on, since the logs do not bear out what it says actions gain. "
+    "from=RUN policy.choice=learned learns in it all the same."
+)
 
 
 def columns_finding(schema: Schema, formula: str | None) -> str:
@@ -28,34 +38,42 @@ def mixture_finding() -> str:
     )
 
 
-def model_findings(release: Release, falls_back: bool) -> list[str]:
-    """Paragraphs for the statement. They follow from released values alone."""
+def choice_finding(choice: Choice) -> str:
+    sure = "clearly" if choice.certainty >= _CLEAR else "only faintly"
+    if choice.judge == "key":
+        why = "The run's settings asked for that, and it was not compared with the other kinds."
+    elif choice.judge == "model":
+        trust = "which agrees with the logs, or predicts the effect of an action closely"
+        if choice.has_new_reward:
+            trust = "which alone can judge a reward that the logs were not measured by"
+        elif choice.credit is None:
+            trust = "whose error was not measured"
+        why = f"Of {len(choice.model_returns)} candidates it returns most in the world model, {trust}."
+    elif choice.kind == "improved":
+        why = f"The logs show {sure} which actions those are. {_UNTRUSTED}"
+    else:
+        why = f"Beside chance and the privacy noise, the logs show no action to be better. {_UNTRUSTED}"
+    return f"Which policy this is: {_KINDS[choice.kind]}. {why} `pdmbrl estimate` can test whether it gains."
+
+
+def model_finding(release: Release) -> str:
     world = release.simulator
     if (error := release.findings.error) is None:
-        return [
+        return (
             "How good the world model is could not be measured: beside the privacy noise, too few units had "
             "steps that it was not fitted to. Do not rely on the policy without testing it."
-        ]
+        )
     worst = max(range(len(error.columns)), key=error.columns.__getitem__)
     column = "the reward" if worst == world.observation_dim else world.schema.observations[worst].name
     miss = f"at {error.columns[worst]:.1%}"
     if worst in world.schema.categories:
         miss = f"whose true next value gets a chance of {max(0, 1 - error.columns[worst]):.0%}"
     margin = 2 * error.mean_noise
-    findings = [
+    return (
         "How good the world model is: on logged steps that it was not fitted to, its prediction of one step "
         f"is off by {error.mean:.1%} of the usual spread, give or take {margin:.1%} for the privacy noise. "
         f"It is worst for {column}, {miss}. Without knowing the action taken, it "
         f"would be off {error.action_gain:.1f} times as far. This was measured within the same epsilon, and "
         "config.json has each column's figure. It says nothing of states that the logs never reach, or of "
         "the policy's return."
-    ]
-    if falls_back:
-        cloned = "one of its kinds" if release.behaviour.is_mixed else "that behaviour, unchanged"
-        findings.append(
-            "That is too coarse to improve on the logged behaviour, so the policy is the private clone of "
-            f"{cloned}. More data or a larger epsilon would help, and so would public.env or "
-            "public.dataset. To learn in this model all the same, reuse it with from=RUN and any policy.* "
-            "key."
-        )
-    return findings
+    )

@@ -95,9 +95,10 @@ class Advantages(Stage):
         projection, sizes, errors = departures.features.projection, effects.sizes, effects.errors
         found = {
             "calibration": projection @ departures.calibration,
-            "effects": projection @ effects.coefficients,
+            "effects": projection[:, : len(effects.coefficients)] @ effects.coefficients,
             "centring": np.array(licence := 1 / (1 + length / self.compounding_steps)),
             "spreads": departures.spreads,
+            "projection": projection[:, : len(effects.coefficients)],
         }
         if table:
             found |= {"cell_effects": table.effects, "cell_steps": table.steps}
@@ -111,7 +112,7 @@ class Advantages(Stage):
         tensors = {name: torch.from_numpy(part).float() for name, part in found.items()}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             return Part()
-        summary = {"size": math.hypot(*sizes), "error": math.hypot(*errors)}
+        summary = {"size": math.hypot(*sizes), "error": math.hypot(*errors), "discount": discount}
         evidence = effects.evidence + (table.evidence if table else 0.0)
         return Part(improvement.state_dict() | tensors, summary | {"evidence": evidence})
 

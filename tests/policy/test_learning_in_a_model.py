@@ -212,27 +212,18 @@ def constant_policy(world: Release, unit_action: float) -> Policy:
 
 def test_returns_in_the_model_are_those_worked_out_by_hand() -> None:
     world, starts = line(uncertainty=1.0, cliff=-1.5), np.linspace(-1, 1, 2001)[:, None]
-    recipe = replace(SMALL, penalty="deviation", penalty_weight=3.0)
-    pushes = (0.0, -0.5, 0.2, 0.0)
-    found = model_returns(world, [constant_policy(world, push) for push in pushes], recipe, REWARD, 0)
+    pushes = (0.0, -0.5, 0.2)
+    found = model_returns(world, [constant_policy(world, push) for push in pushes], SMALL, 0)
     for push, result in zip(pushes, found, strict=True):
         places = starts + 0.5 * push * np.arange(10)
-        plain = -(np.abs(places - GOAL) * (places >= -1.5)).sum(1).mean()
-        assert result.plain == pytest.approx(plain, abs=0.3)
-        assert result.plain - result.penalised == pytest.approx(1.5 * (places > 0).sum(1).mean(), abs=0.4)
-        assert result.gain == pytest.approx(result.penalised - found[0].penalised)
-    assert 0 < found[2].gain_error < 0.2
+        assert result == pytest.approx(-(np.abs(places - GOAL) * (places >= -1.5)).sum(1).mean(), abs=0.3)
 
 
-def test_equal_policies_share_their_luck_and_a_halt_costs() -> None:
+def test_equal_policies_share_their_luck() -> None:
     world = line(uncertainty=1.0)
     left, right = constant_policy(world, -0.5), constant_policy(world, 0.5)
-    first, same, other = model_returns(
-        world, [left, left, right], replace(SMALL, model_noise=5.0, halt=0.5), REWARD, 0
-    )
-    assert (same.gain, same.gain_error) == (0, 0)
-    assert other.halts > first.halts > 0
-    assert other.plain - other.penalised > first.plain - first.penalised > 0
+    first, same, other = model_returns(world, [left, left, right], replace(SMALL, model_noise=5.0), 0)
+    assert first == same != other
 
 
 def test_the_penalties_by_their_definitions() -> None:

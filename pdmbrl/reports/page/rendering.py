@@ -141,7 +141,7 @@ def _behaviour(folder: RunFolder, settings: TrainingSettings) -> list[ActionComp
         return (
             "The policy rests on a clone of the better logged episodes, and no clone of them all is released."
         )
-    if policy.actor is None and policy.advice is None:
+    if getattr(settings, "chosen", None) == "clone" or (policy.actor is None and policy.advice is None):
         return "The policy is a clone of the logged behaviour: it takes the action that the logs usually do."
     if "dynamics" in settings.own_parts:
         return "The world model is a network of its maker's own, and a release holds no code to run it with."

@@ -59,7 +59,7 @@ def measure_cells(
     entries = Entries(*items, cells * choices)
     clipped = entries.sums[:, 1] * clipping_scales(entries, bound)[0, entries.owners]
     squares = np.bincount(entries.owners, is_told.ravel()[entries.places] * clipped**2)[:, None]
-    chance = gate.count * gate.mean("cell_scatter", [squares], bound**2).item()
+    chance = gate.count * gate.mean("cell_scatter", [squares.astype(np.float64)], bound**2).item()
     if not (is_told.any() and chance > 0):
         return CellTable(0 * counts, counts[:, amounts.stop :], 0.0, 0.0, 0.0)
     variances = (counts * chance / counts[is_told].sum() + noise**2) / counts.clip(min=1e-3) ** 2

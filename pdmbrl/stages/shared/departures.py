@@ -70,7 +70,7 @@ class Departures:
         chances = softmax(states @ self.calibration[:, block], 1)
         states = states[:, :leading]
         products = (states[:, :, None] * chances[:, None]).reshape(len(states), -1)
-        gram = -products.T @ products
+        gram: Floats = -products.T @ products
         for action in range(size):
             gram[action::size, action::size] += states.T @ products[:, action::size]
         return gram / len(states)
@@ -93,10 +93,11 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
     clone[:, sizes[0] :] = features.inputs.features @ first[:, sizes[0] :].astype(np.float32)
 
     def residuals(corrections: Table) -> Table:
-        usual = clone + corrections
+        usual: Table = clone + corrections
         for group in groups:
             usual[:, group] = softmax(usual[:, group], 1)
-        return np.subtract(taken, usual, out=usual)
+        np.subtract(taken, usual, out=usual)
+        return usual
 
     inputs = features.inputs
     rates = np.concatenate(

@@ -25,7 +25,7 @@ class Effects:
     """`left` [rows] is sensitive: the advantages less their fit. The rest is noised, as in a `Posterior`."""
 
     coefficients: Floats
-    """[features, choice_dim]"""
+    """[leading features, choice_dim]"""
     sizes: Floats
     errors: Floats
     """Each [blocks]."""
@@ -64,7 +64,6 @@ def measure_effects(
     )
     bias = check.is_seen * check.mean.item() * _BIAS**2 / (_BIAS**2 + check.variance)
     kept = float(np.clip(1 + bias, 0.0, 1.0))
-    coefficients = np.pad(coefficients, ((0, every.features.shape[1] - len(coefficients)), (0, 0)))
     return Effects(kept * coefficients, kept * sizes, errors, kept**2 * evidence, advantages - kept * fitted)
 
 
@@ -73,9 +72,9 @@ def measure_curvature(
 ) -> Floats:
     """[continuous]: the loss at one spread from the best amount. As `assumed`, unless the logs show more."""
     inputs, amounts = departures.features.inputs, departures.blocks[0]
-    direction = inputs.features @ (effects.coefficients[:, amounts] / max(effects.sizes[0], 1e-18)).astype(
-        np.float32
-    )
+    direction = inputs.features[:, : len(effects.coefficients)] @ (
+        effects.coefficients[:, amounts] / max(effects.sizes[0], 1e-18)
+    ).astype(np.float32)
     bends = np.einsum("ij,ij->i", direction, departures.terms[:, amounts]) ** 2 - np.square(direction).sum(1)
     found = whole_mean(inputs.steps, (bends * effects.left)[:, None], gate, "checks")
     prior = (_CURVATURE * assumed) ** 2

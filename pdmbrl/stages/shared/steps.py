@@ -11,7 +11,7 @@ from pdmbrl.privacy.units import Indices
 from pdmbrl.stages.shared.records import Records
 
 Table = NDArray[np.float32]
-Number = TypeVar("Number", np.float32, np.int64)
+Number = TypeVar("Number", np.float32, np.float64, np.int64)
 
 
 @dataclass(frozen=True)

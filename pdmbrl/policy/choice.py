@@ -1,0 +1,134 @@
+"""Which policy a run releases: the clone, the clone improved by the logs, or one learned in the model.
+
+The choice reads the release alone, so it costs no privacy. The model judges the candidates where it has
+earned that. Elsewhere the logs' own evidence does.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pydantic import Field
+from torch import Tensor
+
+from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.models.choice import Choice
+from pdmbrl.models.improvement import Improvement
+from pdmbrl.models.parts import Part
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.release import Release
+from pdmbrl.policy.agreement import agreement
+from pdmbrl.policy.evaluation import model_returns
+from pdmbrl.runs.stored import Stored
+
+# The model judges from this much credit on. Knowing exactly what an action does to the next step earns that
+# alone, and so does agreeing with logs that are sure.
+_ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP = 0.5, 0.75
+# Below this certainty the logs show nothing.
+_LEAST_CERTAINTY = 0.05
+_STRENGTHS = (0.3, 1.0)
+
+
+class _Summary(Stored):
+    size: float = Field(ge=0, lt=1e150)
+    error: float = Field(ge=0, lt=1e150)
+    discount: float = Field(ge=0, le=1)
+    evidence: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the logs show of the run's reward.
+
+    Attributes:
+        clone: Calibrated, if the advantages were measured.
+        improved: The weakest first. Empty where the logs show nothing.
+        certainty: From 0 to 1: the part of the actions' effects that was told from noise.
+        agreement: From -1 to 1: how far the model has the same effects.
+    """
+
+    clone: Policy
+    improved: tuple[Policy, ...] = ()
+    certainty: float = 0.0
+    agreement: float = 0.0
+
+    @classmethod
+    def of(cls, release: Release, advantages: Part | None, seed: int) -> "Evidence":
+        """Raises ValueError if the `advantages` are damaged."""
+        world, clone = release.simulator, release.behaviour.clone
+
+        def policy(advice: Improvement | None) -> Policy:
+            return Policy(world.observations, world.actions, None, clone, advice=advice)
+
+        if not (advantages and advantages.tensors):
+            return cls(policy(None))
+        stated = _Summary.model_validate(advantages.values)
+        calibrated, *improvements = (
+            Improvement.of(world.schema, advantages, strength).to(world.device)
+            for strength in (0, *_STRENGTHS)
+        )
+        certainty = stated.size**2 / (stated.size**2 + stated.error**2 + 1e-300)
+        if certainty < _LEAST_CERTAINTY:
+            return cls(policy(calibrated), (), certainty)
+        projection = _projection(advantages.tensors, len(calibrated.effects)).to(world.device)
+        found = agreement(release, improvements[-1], projection, stated.discount, seed)
+        return cls(policy(calibrated), tuple(map(policy, improvements)), certainty, found)
+
+
+def choose(
+    release: Release,
+    evidence: Evidence,
+    learn: Callable[[], list[Policy]],
+    recipe: PolicyRecipe,
+    has_new_reward: bool,
+    seed: int,
+) -> tuple[Policy, Choice]:
+    """`learn` gives the learned candidates, and is called only if one of them could be chosen.
+
+    The logs say nothing of a reward that they were not measured by, so there the model judges.
+    """
+    credit, forced = _credit(release, evidence), recipe.choice != "auto"
+    model_judges = has_new_reward or credit is None or credit >= _ENOUGH_CREDIT
+    improved = [("improved", policy) for policy in evidence.improved]
+    if recipe.choice == "learned":
+        candidates = [("learned", policy) for policy in learn()]
+    elif recipe.choice == "auto" and model_judges:
+        candidates = [("clone", evidence.clone), *improved, *(("learned", policy) for policy in learn())]
+    else:
+        candidates = improved[-1:] if improved and recipe.choice != "clone" else [("clone", evidence.clone)]
+    returns = (
+        model_returns(release, [policy for _, policy in candidates], recipe, seed) if candidates[1:] else []
+    )
+    # A tie goes to the candidate that is nearer to the clone.
+    kind, policy = candidates[returns.index(max(returns)) if returns else 0]
+    return policy, Choice(
+        kind=kind,
+        judge="key" if forced else "model" if model_judges else "logs",
+        certainty=round(evidence.certainty, 3),
+        agreement=round(evidence.agreement, 3),
+        credit=credit and round(credit, 3),
+        has_new_reward=has_new_reward,
+        model_returns=[
+            (name, float(f"{value:.4g}")) for (name, _), value in zip(candidates, returns, strict=False)
+        ],
+    )
+
+
+def _credit(release: Release, evidence: Evidence) -> float | None:
+    """None for a model whose error no run tried to measure."""
+    if "model_error" not in release.findings:
+        return None
+    error = release.findings.error
+    exactness = max(0.0, 1 - 1 / error.action_gain) if error else 0.0
+    return evidence.certainty * evidence.agreement + _CREDIT_OF_AN_EXACT_STEP * exactness
+
+
+def _projection(tensors: Mapping[str, Tensor], regressors: int) -> Tensor:
+    projection = tensors.get("projection")
+    if (
+        projection is None
+        or projection.ndim != 2
+        or len(projection) != regressors
+        or not 0 < projection.shape[1] <= 128
+    ):
+        raise ValueError("it holds no projection of the advantages' features")
+    return projection
