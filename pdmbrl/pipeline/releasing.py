@@ -55,7 +55,7 @@ def release(
     if stage and plan.policy:
         formula, journal = released.settings.get("reward_formula"), Journal(folder, "policy")
         policy, used, choice = stage.run(parts, plan.policy, formula, journal)
-        settings["policy"] = asdict(used)
+        settings["policy"] |= asdict(used)
         if choice:
             settings |= {
                 "chosen": choice.kind,
