@@ -63,7 +63,8 @@ def measure_effects(
         inputs.steps, (fitted / size * later / size)[:, None], gate, "checks", values.surprise / size
     )
     bias = check.is_seen * check.mean.item() * _BIAS**2 / (_BIAS**2 + check.variance)
-    kept = float(np.clip(1 + bias, 0.0, 1.0))
+    # The prior's size was fitted to these very answers, so they count only as far as they rule out no effect.
+    kept = float(np.clip(1 + bias, 0.0, 1.0)) * -math.expm1(-evidence)
     return Effects(kept * coefficients, kept * sizes, errors, kept**2 * evidence, advantages - kept * fitted)
 
 

@@ -80,7 +80,7 @@ class Inputs:
         )
         # Clipping one more unit saves as much noise as it may add bias, at about this many.
         clipped = gate.tally_noise(name, 1.0) * math.sqrt(self.features.shape[1] * others.shape[1])
-        bound = max(tail.passed_by(1e-3 + clipped), least)
+        bound = max(tail.passed_by(outliers(gate) + clipped), least)
         mean, noise, filled = self._gauged(others, bound, 2, gate, name)
         scatter = bound**2 * max(filled, 1 / gate.count) / gate.count
         return WholeMoments(mean, noise, scatter, tail.is_seen.item() or row > 0)
@@ -178,6 +178,13 @@ class Covariance:
 
 def with_ones(columns: Table) -> Table:
     return np.hstack([np.ones((len(columns), 1), np.float32), columns], dtype=np.float32)
+
+
+def outliers(gate: Gate[Records]) -> float:
+    """How many units are clipped however little noise there is. Under heavy tails that saves more variance than
+    it adds bias.
+    """
+    return 0.5 * math.sqrt(gate.count)
 
 
 def whole_mean(

@@ -9,14 +9,14 @@ from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.privacy.units import Indices
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.stages.shared.regression import Inputs, cell_means, whole_mean
+from pdmbrl.stages.shared.regression import Inputs, cell_means, outliers, whole_mean
 from pdmbrl.stages.shared.returns import returns_to_go
 from pdmbrl.stages.shared.shrinkage import denoised, shrunk_together
 from pdmbrl.stages.shared.steps import Steps, Table
 from pdmbrl.stages.shared.tails import measure_tails
 
 VALUE_QUESTIONS, CELL_VALUE_QUESTIONS = 5, 3
-_SHORT_TRACE, _OF_THE_EDGE = 0.5, 0.5
+_SHORT_TRACE = 0.5
 _MOST_CROSSED, _FURTHEST_CROSSED = 18, 3.0
 
 
@@ -57,7 +57,9 @@ def fit_values(inputs: Inputs, rewards: Floats, discount: float, gate: Gate[Reco
     # By their roots, so that a few large rewards fill a bin together.
     tail = measure_tails(np.sqrt(furthest)[:, None], np.ones(1), np.ones(1), gate, "surprises")
     constant = np.full(len(rewards), usual / max(1 - discount, 1 / steps.length))
-    values = Values(steps, rewards, discount, constant, _OF_THE_EDGE * (tail.edges**2 * tail.is_seen).item())
+    values = Values(
+        steps, rewards, discount, constant, tail.is_seen.item() * tail.passed_by(outliers(gate)) ** 2
+    )
     values = _with_linear(values, inputs, 1.0, gate)
     values = values.plus(_quadratic(inputs, values, gate))
     return _with_linear(values, inputs, _SHORT_TRACE, gate)
