@@ -18,7 +18,7 @@ from pdmbrl.stages.shared.steps import Table
 # A count's weight beside a gain, and a unit's bound in the norms of an average one.
 _OF_THE_COUNT, _ROOM = 0.6, 0.7
 # In spreads. Effects this small are hard to tell from none, and are still worth following.
-_LEAST_EFFECT = 0.05
+_LEAST_EFFECT = 0.1
 _CLEAR_OF_NOISE, _FURTHEST, _FILLS = 2.5, 5.0, 0.9
 
 
