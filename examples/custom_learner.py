@@ -16,7 +16,7 @@ class PolicyGradient(pdmbrl.Learner):
     def start(self, setup):
         self.actor = network(setup.observation_dim, setup.action_dim)  # pdmbrl squashes it by tanh.
         self.critic = network(setup.observation_dim + setup.action_dim, 1)
-        self.adams = [torch.optim.Adam(net.parameters(), 2e-3) for net in (self.critic, self.actor)]
+        self.adam = torch.optim.Adam([*self.critic.parameters(), *self.actor.parameters()], 2e-3)
         return self.actor
 
     def value(self, observations, actions=None):
@@ -26,14 +26,13 @@ class PolicyGradient(pdmbrl.Learner):
     def learn(self, batch, updates):
         targets = (batch.rewards + batch.discounts * self.value(batch.next_observations)).detach()
         for states, actions, target in zip(batch.observations, batch.actions, targets, strict=True):
-            losses = (self.value(states, actions) - target).square(), -self.value(states)
-            for adam, loss in zip(self.adams, losses, strict=True):
-                adam.zero_grad()
-                loss.mean().backward(inputs=adam.param_groups[0]["params"])
-            for adam in self.adams:
-                adam.step()
+            self.adam.zero_grad()
+            (self.value(states, actions) - target).square().mean().backward()
+            saturation = 0.01 * self.actor(states).square().sum(-1)  # Far out, tanh passes no gradient.
+            (saturation - self.value(states)).mean().backward(inputs=list(self.actor.parameters()))
+            self.adam.step()
 
 
-policy = pdmbrl.PolicyConfig(anchor=0, exploration=1.0, discount=0.97)  # No anchor: it learns from scratch.
+policy = pdmbrl.PolicyConfig(anchor=0, exploration=1.0, discount=0.97, rollouts=128, rollout_steps=50)
 run = pdmbrl.train(pdmbrl.TrainConfig(device="cpu", policy=policy), learner=PolicyGradient()).out
 print("Return:", pdmbrl.evaluate(pdmbrl.EvaluateConfig(run)).mean_return)

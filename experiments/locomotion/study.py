@@ -48,16 +48,16 @@ VARIANTS = {
     "private": Variant("privacy.epsilon=8", (*EVERY_SET, LARGE_SET)),
     "bc": Variant("method=bc privacy.epsilon=8"),
     "public": Variant("privacy.epsilon=8 public.env={simulator}"),
-    # One vanishing step leaves the model as pre-training made it. With an anchor, a policy is learned.
+    # One vanishing step leaves the model as pre-training made it.
     "simulator-alone": Variant(
         "privacy.epsilon=8 public.env={simulator} model.rounds=1 model.learning_rate=1e-9 "
-        "policy.anchor={anchor}",
+        "policy.choice=learned policy.anchor={anchor}",
         seeds=1,
     ),
     "private-1": Variant("privacy.epsilon=1", (*EVERY_SET, LARGE_SET)),
     "bc-1": Variant("method=bc privacy.epsilon=1"),
-    "sac": Variant("policy.algorithm=sac", (*HALFCHEETAH[:2], *TERMINATING), seeds=1, model_of="private"),
-    "ppo": Variant("policy.algorithm=ppo", HALFCHEETAH[2:], model_of="private"),
+    "sac": Variant("policy.choice=learned", (*HALFCHEETAH[:2], *TERMINATING), seeds=1, model_of="private"),
+    "ppo": Variant("policy.algorithm=ppo policy.choice=learned", HALFCHEETAH[2:], model_of="private"),
     "value-penalty": Variant("policy.penalty=value", HALFCHEETAH[::2], seeds=1, model_of="private"),
     "noiseless": Variant("privacy.epsilon=inf", seeds=1),
     "mopo": Variant("method=mopo", seeds=1),
@@ -86,7 +86,7 @@ def figures(run: Path, fresh: Path) -> dict[str, float]:
         return found
     if error := settings.get("model_error"):
         found["measured_error"] = round(statistics.fmean(error["columns"]), 4)
-    found["falls_back"] = int(settings["policy"] is None)
+    found["falls_back"] = int(settings.get("chosen") == "clone")
     return found | measure(run, pdmbrl.load_trajectories(fresh))
 
 

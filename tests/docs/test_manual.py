@@ -58,8 +58,8 @@ def test_the_tutorial_leads_from_its_csv_to_a_policy_that_onnxruntime_runs(small
     assert "Total: epsilon = 3 at" in printed.out
     assert "cap" in printed.err.rpartition("Error:")[2]
     shown = [code.split() for language, code in code_blocks("tutorial.md") if language == "text"]
-    guarantee, measured, _ = Path("policy/statement.txt").read_text("utf-8").partition("How good the world")
-    assert measured
+    guarantee, _, findings = Path("policy/statement.txt").read_text("utf-8").partition("Which policy this is")
+    assert "How good the world model is" in findings
     assert guarantee.split() in shown
     expected, _ = pdmbrl.load_policy("runs/heating").predict(names["observations"])
     np.testing.assert_allclose(names["actions"], expected, atol=1e-4)
