@@ -33,4 +33,4 @@ def tiny_run(tmp_path_factory: pytest.TempPathFactory, _session_home: None) -> P
     """A finished private run on Pendulum, with an anchored policy. Tests must not change it."""
     from tests.tiny_runs import train_tiny
 
-    return train_tiny(tmp_path_factory.mktemp("tiny") / "run", "policy.anchor=1").out
+    return train_tiny(tmp_path_factory.mktemp("tiny") / "run", "policy.anchor=1", "policy.choice=learned").out

@@ -29,5 +29,8 @@ METHOD = Method(
     policy=None,
     reasons=shared.REASONS | private.CLONE_REASONS,
     takes=("prior.*", "privacy.epsilon"),
-    ignores=("public.*", "model.*", "start.*", "policy.*", "policy.anchor", "task_size", "reward_formula"),
+    ignores=(
+        *("public.*", "model.*", "start.*", "policy.*", "policy.anchor", "policy.choice"),
+        *("task_size", "reward_formula"),
+    ),
 )

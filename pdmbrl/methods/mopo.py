@@ -106,7 +106,7 @@ METHOD = Method(
         *(f"model.{key}" for key in ("members", "hidden", "rounds", "batch_size", "learning_rate")),
         *("policy.*", "stage", "reward", "reward_formula", "task_size", *OWN_PARTS),
     ),
-    ignores=("public.*", "start.*", "privacy.epsilon"),
+    ignores=("public.*", "start.*", "policy.choice", "privacy.epsilon"),
     learners=("sac",),
     private=False,
     epsilon=lambda _: math.inf,

@@ -102,7 +102,7 @@ METHOD = Method(
         "policy.return_steps": "A hundredth of the horizon, from 3 to 8.",
     },
     takes=(*MODEL_BASED_KEYS, *OWN_PARTS, "task_size", "privacy.epsilon", "privacy.noise_multiplier"),
-    ignores=("public.*",),
+    ignores=("public.*", "policy.choice"),
     learners=("sac",),
     epsilon=epsilon,
 )

@@ -148,7 +148,7 @@ def test_with_no_environment_the_models_estimate_is_near_the_true_return(tmp_pat
     data = walk(600)
     path = write_dataset(data, tmp_path / "logs.npz")
     settings = ("privacy.epsilon=8", "privacy.noise_seed=0", "model.rounds=150", "model.hidden=[16,16]")
-    untrained = ("policy.updates=1", "policy.anchor=0")
+    untrained = ("policy.choice=learned", "policy.updates=1", "policy.anchor=0")
     run = train_tiny(tmp_path / "run", f"dataset={path}", *NO_ENV, *settings, *untrained).out
     policy, states = load_policy(run), data.observations[data.offsets[:-1]]
     returns = np.zeros(len(states))
@@ -205,7 +205,9 @@ PPO = "policy.algorithm=ppo policy.rollout_steps=4"
     ],
 )
 def test_odd_but_legal_settings(tmp_path: Path, settings: str) -> None:
-    train_tiny(tmp_path, "dataset=demo-20", "policy.rollout_steps=5", *settings.split())
+    train_tiny(
+        tmp_path, "dataset=demo-20", "policy.choice=learned", "policy.rollout_steps=5", *settings.split()
+    )
     assert_acts(tmp_path)
     assert privacy_json(tmp_path)["private"] == ("inf" not in settings)
     assert open_release(tmp_path).simulator.dynamics.network.weights.isfinite().all()

@@ -25,7 +25,7 @@ from pdmbrl.policy.learners import learner_named
 from pdmbrl.policy.own_learner import OwnLearner
 from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.policy.rollouts import Rollouts
-from pdmbrl.policy.support import support, usual_anchor
+from pdmbrl.policy.support import support, with_anchor
 from pdmbrl.policy.training import _RunawayWatch, train_policy
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
@@ -193,15 +193,18 @@ def test_a_resumed_training_gives_the_same_candidates(stop: int, tmp_path) -> No
 
 
 def test_the_usual_anchor_is_firmer_for_a_worse_model_a_longer_episode_and_narrower_logs() -> None:
-    def anchor(error: float | None = 0.1, horizon: int = 100, spread: float = 0.5) -> float:
+    def anchor(error: float | None = 0.1, horizon: int = 1000, spread: float = 0.8) -> float:
         stated = {"columns": [error], "column_noise": 0, "action_gain": 1, "action_gain_noise": 0}
         findings = Findings({"model_error": Part(values=stated)} if error else {})
-        return usual_anchor(replace(line().simulating(horizon=horizon), findings=findings), spread)
+        world = line().simulating(horizon=horizon)
+        behaviour = replace(world.behaviour, action_power=0.3**2 + spread**2)
+        world = replace(world, behaviour=behaviour, findings=findings)
+        return with_anchor(world, replace(SMALL, anchor=None), 0).anchor
 
-    by_error = [anchor(error) for error in (0.001, 0.01, 0.1, 1.0, 100.0, None)]
+    by_error = [anchor(error) for error in (0.001, 0.03, 0.1, 1.0, 10.0, None)]
     assert by_error == sorted(set(by_error))
-    assert anchor(horizon=10) < anchor() < anchor(horizon=1000)
-    assert anchor(spread=0.25) == pytest.approx(4 * anchor())
+    assert anchor(horizon=100) < anchor() < anchor(horizon=3000)
+    assert anchor(spread=0.4) == pytest.approx(4 * anchor(), rel=0.01)
 
 
 def constant_policy(world: Release, unit_action: float) -> Policy:

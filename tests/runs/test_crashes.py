@@ -19,7 +19,7 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
 from tests.tiny_runs import TINY, train_tiny
 
-SEEDED = "privacy.noise_seed=1"
+SEEDED = ("privacy.noise_seed=1", "policy.choice=learned")
 
 
 def weights(run: Path) -> list[bytes]:
@@ -30,7 +30,7 @@ def weights(run: Path) -> list[bytes]:
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory: pytest.TempPathFactory) -> list[bytes]:
-    return weights(train_tiny(tmp_path_factory.mktemp("unbroken"), SEEDED).out)
+    return weights(train_tiny(tmp_path_factory.mktemp("unbroken"), *SEEDED).out)
 
 
 def on_logging(monkeypatch: pytest.MonkeyPatch, prefix: str, action: Callable[[], None]) -> None:
@@ -64,7 +64,7 @@ def test_ctrl_c_saves_and_the_saved_settings_resume_it(
 ) -> None:
     on_logging(monkeypatch, "dynamics", press_ctrl_c)
     out = f"out={tmp_path}"
-    assert main(["train", *TINY, SEEDED, out]) == 130
+    assert main(["train", *TINY, *SEEDED, out]) == 130
     assert f"resume=true {out}" in capsys.readouterr().err
     assert not list((tmp_path / "release").iterdir())
     # 1 is the default, and is refused all the same, since the run began with 8.
@@ -91,8 +91,8 @@ def test_a_full_disk_loses_nothing(
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(UserError, match="disk or quota is full"):
-            train_tiny(tmp_path, SEEDED)
-    assert weights(train_tiny(tmp_path, SEEDED, "resume=true").out) == unbroken
+            train_tiny(tmp_path, *SEEDED)
+    assert weights(train_tiny(tmp_path, *SEEDED, "resume=true").out) == unbroken
 
 
 def test_a_damaged_checkpoint_loses_no_finished_stage(
@@ -100,13 +100,13 @@ def test_a_damaged_checkpoint_loses_no_finished_stage(
 ) -> None:
     on_logging(monkeypatch, "policy", press_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
-        train_tiny(tmp_path, SEEDED)
+        train_tiny(tmp_path, *SEEDED)
     main_copy, spare = sorted((tmp_path / "sensitive").glob("policy.checkpoint*"))
     intact = spare.read_bytes()
     for copy in (main_copy, spare):
         copy.write_bytes(intact[:-1])
     with pytest.raises(UserError, match=r"policy\.checkpoint is damaged"):
-        train_tiny(tmp_path, SEEDED, "resume=true")
+        train_tiny(tmp_path, *SEEDED, "resume=true")
     assert (tmp_path / "release" / "world_model.safetensors").read_bytes() == unbroken[0]
     spare.write_bytes(intact)
-    assert weights(train_tiny(tmp_path, SEEDED, "resume=true").out) == unbroken
+    assert weights(train_tiny(tmp_path, *SEEDED, "resume=true").out) == unbroken
