@@ -4,11 +4,14 @@ import math
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from pdmbrl.models.categories import drawn
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.parts import Part
+from pdmbrl.models.tensor_checks import check_tensors
+from pdmbrl.runs.stored import Stored
 from pdmbrl.tasks.schema import MOST_ONE_HOT, Schema
 
 # In spreads: of a state from its centre, and of an action from the clone's.
@@ -17,6 +20,10 @@ FURTHEST_STATE, FURTHEST_ACTION = 4.0, 4.0
 LOG_ODDS_SCALE, _LEAST_LOG_ODDS = 0.2, -4.0
 # In a cell, the clone's chances count for this many logged steps.
 _CLONE_STEPS = 2.0
+# Of an even chance. A discrete action is untried where the clone and the calibration are both below these.
+_UNTRIED_BY_CLONE, _UNTRIED_BY_CALIBRATION, _RULED_OUT = 0.025, 0.1, -1e4
+# Far past what any run gives, and short of where float32 would overflow.
+_MOST_FEATURES, _LARGEST_COEFFICIENT, _LARGEST_EFFECT = 128, 1e12, 1e35
 
 
 def cell_column(schema: Schema) -> int | None:
@@ -38,6 +45,21 @@ def regressors(encoded: Tensor, clone: Tensor, schema: Schema) -> Tensor:
     ]
     columns = torch.cat([torch.ones_like(clone[:, :1]), encoded, amounts, *odds], -1)
     return columns.clamp(-FURTHEST_STATE, FURTHEST_STATE)
+
+
+def _is_untried(clone: Tensor, chances: Tensor) -> Tensor:
+    """[rows, group], from the `clone`'s log-chances and the calibrated ones. Either alone is too sure."""
+    even = 1 / chances.shape[-1]
+    return (clone.exp() < _UNTRIED_BY_CLONE * even) & (chances < _UNTRIED_BY_CALIBRATION * even)
+
+
+class Summary(Stored):
+    """The values of the part `advantages`. See `stages.shared.shrinkage.Posterior`."""
+
+    size: float = Field(ge=0, lt=1e150)
+    error: float = Field(ge=0, lt=1e150)
+    discount: float = Field(ge=0, le=1)
+    evidence: float
 
 
 class Sample(NamedTuple):
@@ -102,11 +124,14 @@ class Improvement(nn.Module):
         """The `clone`'s choices [rows, choice_dim] at `states`, improved."""
         means, chances, effects = self._fitted(encoder, states, clone)
         steps, *leads = by_block(effects * self.rates, self.schema)
-        # The rarer an action was, the more it must gain.
-        parts = [lead + (own + 1e-30).log() for lead, own in zip(leads, chances, strict=True)]
+        usual, *cloned = by_block(clone, self.schema)
+        # The rarer an action was, the more it must gain. Where it was never tried, its effect is a guess.
+        parts = [
+            torch.where(_is_untried(scores, own), _RULED_OUT, lead + (own + 1e-30).log())
+            for lead, own, scores in zip(leads, chances, cloned, strict=True)
+        ]
         if len(self.spreads):
             steps = steps / (steps.square().sum(-1, keepdim=True).sqrt() / FURTHEST_ACTION).clamp(min=1)
-            usual = by_block(clone, self.schema)[0]
             parts.insert(0, usual + self.centring * (means - usual) + steps * self.spreads)
         return torch.cat(parts, -1)
 
@@ -135,3 +160,21 @@ class Improvement(nn.Module):
 
     def description(self) -> dict[str, Any]:
         return self.DESCRIPTION
+
+
+def check_advantages(schema: Schema, part: Part) -> None:
+    """Raises ValueError unless the `part`, which may be a stranger's, is one that a policy can use."""
+    Summary.model_validate(part.values)
+    tensors = dict(part.tensors)
+    projection = tensors.pop("projection", torch.zeros(0))
+    check_tensors(tensors, lambda: Improvement(schema))
+    if projection.shape[:-1] != tensors["effects"].shape[:1] or not 0 < projection.shape[1] <= _MOST_FEATURES:
+        raise ValueError("it holds no projection of the advantages' features")
+    if (tensors["spreads"] <= 0).any():
+        raise ValueError("the spread of a logged action is not positive")
+    effects = torch.cat([tensors[name] for name in ("effects", "cell_effects") if name in tensors])
+    coefficients = [tensors[name] for name in ("calibration", "centring", "spreads")]
+    coefficients += [projection, effects * tensors["rates"]]
+    largest = torch.cat([each.flatten() for each in coefficients]).abs().max()
+    if largest > _LARGEST_COEFFICIENT or effects.abs().max() > _LARGEST_EFFECT:
+        raise ValueError("its advantages are too large to compute with")

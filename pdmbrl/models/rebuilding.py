@@ -23,6 +23,7 @@ from pdmbrl.models.descriptions import (
 from pdmbrl.models.dynamics import Dynamics
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.episodes import COMPONENTS, EndingModel, StartModel
+from pdmbrl.models.improvement import check_advantages
 from pdmbrl.models.parts import Part, flattened
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
@@ -86,6 +87,8 @@ def assembled(spaces: Spaces, parts: Mapping[str, Part]) -> Release:
         stated.whitening.action_power,
         stated.behaviour.is_mixed,
     )
+    if (advantages := parts.get("advantages")) and advantages.tensors:
+        check_advantages(schema, advantages)
     return Release(simulator, behaviour, Findings({k: v for k, v in parts.items() if k not in _MODEL_PARTS}))
 
 

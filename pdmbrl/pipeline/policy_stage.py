@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.errors import UserError
@@ -16,7 +15,6 @@ from pdmbrl.models.choice import Choice
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.reward import RewardModel
-from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.train_inputs import TrainInputs
 from pdmbrl.policy.choice import Evidence, choose
@@ -27,7 +25,6 @@ from pdmbrl.policy.rewards import RewardScale, reward_scale, shun_undefined_step
 from pdmbrl.policy.support import with_anchor
 from pdmbrl.policy.training import train_policy
 from pdmbrl.runs.journal import Journal
-from pdmbrl.runs.stored import explained_damage
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.schema import Schema
@@ -96,8 +93,7 @@ class PolicyStage:
         if self.own_learner and recipe.choice == "auto":
             recipe = replace(recipe, choice="learned")
         is_new = bool(self.own.reward_fn or self.learned_reward or self.formula != measured_formula)
-        with explained_damage(Path(WORLD_MODEL_FILE)):
-            evidence = Evidence.of(release, None if is_new else release.findings.get("advantages"), self.seed)
+        evidence = Evidence.of(release, None if is_new else release.findings.get("advantages"), self.seed)
         if not is_new and (stored := stored_improvement(release)):
             evidence = replace(evidence, improved=(stored,))
         policy, choice = choose(release, evidence, learn, recipe, is_new, self.seed)

@@ -4,21 +4,17 @@ The choice reads the release alone, so it costs no privacy. The model judges the
 earned that. Elsewhere the logs' own evidence does.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-
-from pydantic import Field
-from torch import Tensor
 
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.choice import Choice
-from pdmbrl.models.improvement import Improvement
+from pdmbrl.models.improvement import Improvement, Summary
 from pdmbrl.models.parts import Part
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.policy.agreement import agreement
 from pdmbrl.policy.evaluation import model_returns
-from pdmbrl.runs.stored import Stored
 
 # The model judges from this much credit on. Knowing exactly what an action does to the next step earns that
 # alone, and so does agreeing with logs that are sure.
@@ -26,13 +22,6 @@ _ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP = 0.5, 0.75
 # Below this certainty the logs show nothing.
 _LEAST_CERTAINTY = 0.05
 _STRENGTHS = (0.3, 1.0)
-
-
-class _Summary(Stored):
-    size: float = Field(ge=0, lt=1e150)
-    error: float = Field(ge=0, lt=1e150)
-    discount: float = Field(ge=0, le=1)
-    evidence: float
 
 
 @dataclass(frozen=True)
@@ -53,7 +42,6 @@ class Evidence:
 
     @classmethod
     def of(cls, release: Release, advantages: Part | None, seed: int) -> "Evidence":
-        """Raises ValueError if the `advantages` are damaged."""
         world, clone = release.simulator, release.behaviour.clone
 
         def policy(advice: Improvement | None) -> Policy:
@@ -61,7 +49,7 @@ class Evidence:
 
         if not (advantages and advantages.tensors):
             return cls(policy(None))
-        stated = _Summary.model_validate(advantages.values)
+        stated = Summary.model_validate(advantages.values)
         calibrated, *improvements = (
             Improvement.of(world.schema, advantages, strength).to(world.device)
             for strength in (0, *_STRENGTHS)
@@ -69,7 +57,7 @@ class Evidence:
         certainty = stated.size**2 / (stated.size**2 + stated.error**2 + 1e-300)
         if certainty < _LEAST_CERTAINTY:
             return cls(policy(calibrated), (), certainty)
-        projection = _projection(advantages.tensors, len(calibrated.effects)).to(world.device)
+        projection = advantages.tensors["projection"].to(world.device)
         found = agreement(release, improvements[-1], projection, stated.discount, seed)
         return cls(policy(calibrated), tuple(map(policy, improvements)), certainty, found)
 
@@ -120,15 +108,3 @@ def _credit(release: Release, evidence: Evidence) -> float | None:
     error = release.findings.error
     exactness = max(0.0, 1 - 1 / error.action_gain) if error else 0.0
     return evidence.certainty * evidence.agreement + _CREDIT_OF_AN_EXACT_STEP * exactness
-
-
-def _projection(tensors: Mapping[str, Tensor], regressors: int) -> Tensor:
-    projection = tensors.get("projection")
-    if (
-        projection is None
-        or projection.ndim != 2
-        or len(projection) != regressors
-        or not 0 < projection.shape[1] <= 128
-    ):
-        raise ValueError("it holds no projection of the advantages' features")
-    return projection

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pdmbrl.models.improvement import Improvement
+from pdmbrl.models.improvement import Improvement, check_advantages
 from pdmbrl.models.parts import Part
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
@@ -110,11 +110,14 @@ class Advantages(Stage):
             assumed = slope * departures.spreads / (2 * self.step * licence)
             found["rates"][:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
         tensors = {name: torch.from_numpy(part).float() for name, part in found.items()}
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
-            return Part()
         summary = {"size": math.hypot(*sizes), "error": math.hypot(*errors), "discount": discount}
         evidence = effects.evidence + (table.evidence if table else 0.0)
-        return Part(improvement.state_dict() | tensors, summary | {"evidence": evidence})
+        part = Part(improvement.state_dict() | tensors, summary | {"evidence": evidence})
+        try:
+            check_advantages(schema, part)
+        except ValueError:  # An overflow must not cost the run its other parts.
+            return Part()
+        return part
 
 
 def _steps(gate: Gate[Records], length: int) -> Steps | None:
