@@ -28,7 +28,7 @@ from pdmbrl.runs import journal
 from pdmbrl.runs.folder import RunFolder
 
 SETTINGS = (
-    *("action_low=-2", "action_high=2", "privacy.noise_seed=1"),
+    *("action_low=-2", "action_high=2", "privacy.noise_seed=1", "policy.choice=learned"),
     *("privacy.epsilon=8", "model.rounds=60", "model.hidden=[16]", "prior.rounds=60", "prior.hidden=[16]"),
     *("policy.updates=750", "policy.hidden=[16]", "policy.batch_size=32", "policy.rollouts=16"),
 )

@@ -1,0 +1,172 @@
+"""Which candidate a run releases, and what it says of that."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+import pdmbrl
+from pdmbrl import UserError
+from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.loading.releases import open_release
+from pdmbrl.models.parts import Part
+from pdmbrl.models.policy import Policy
+from pdmbrl.models.release import Findings
+from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.policy.choice import Evidence, choose
+from tests.made_effects import dosed, mixed, settings_of, train_on
+from tests.releases import edit_tensors, stranger_copy
+from tests.tiny_runs import TINY_POLICY, run_train
+
+RECIPE = PolicyRecipe(1, "sac", (), 1, 1e-3, 1e-3, 0.8, 0.05, 2, choice="auto")
+X = torch.tensor([[-0.9], [-0.6], [0.6], [0.9]])
+TESTS = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """In its logs a dose gains `x` times its size. Its model has had one round, and knows nothing."""
+    return train_on(tmp_path_factory.mktemp("choice") / "run", dosed(), "model.rounds=1")
+
+
+def statement_of(run):
+    return " ".join((run / "release" / "statement.txt").read_text().split())
+
+
+def chosen(run, formula, action_gain=1.0, choice="auto", learned_slope=50.0, has_advantages=True):
+    """With a model that pays by the `formula`. The learner gives the doses tanh(`learned_slope` x)."""
+    release, calls = open_release(run), []
+    error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": action_gain, "action_gain_noise": 0}
+    findings = Findings({**release.findings, "model_error": Part(values=error)})
+    release = replace(release, simulator=release.simulator.with_formula(formula), findings=findings)
+
+    def learn():
+        calls.append(actor := EnsembleMLP(1, (1, 2)))
+        actor.weights[0] = learned_slope
+        return [Policy(release.simulator.observations, release.simulator.actions, actor)]
+
+    evidence = Evidence.of(release, findings["advantages"] if has_advantages else None, 0)
+    return *choose(release, evidence, learn, replace(RECIPE, choice=choice), False, 0), len(calls)
+
+
+@pytest.mark.parametrize("action_gain", [1.0, 100.0])
+def test_a_model_that_reverses_the_logs_effects_is_not_relied_on_however_exact_it_seems(run, action_gain):
+    policy, choice, learnings = chosen(run, "-x * dose", action_gain, learned_slope=-50.0)
+    assert (choice.kind, choice.judge, learnings) == ("improved", "logs", 0)
+    assert choice.agreement < -0.9
+    assert (policy(X) * X > 0).all()
+
+
+def test_a_model_that_agrees_with_the_logs_judges_by_its_returns(run):
+    _, choice, learnings = chosen(run, "x * dose")
+    kinds, returns = zip(*choice.model_returns, strict=True)
+    assert (choice.kind, choice.judge, learnings) == ("learned", "model", 1)
+    assert choice.agreement > 0.9
+    assert kinds == ("clone", "improved", "improved", "learned")
+    assert list(returns) == sorted(set(returns))
+
+
+def test_a_learned_policy_that_does_worse_in_the_model_is_passed_over(run):
+    _, choice, _ = chosen(run, "x * dose", learned_slope=-50.0)
+    assert (choice.kind, choice.judge) == ("improved", "model")
+
+
+@pytest.mark.parametrize(("action_gain", "kind"), [(1.2, "clone"), (20.0, "learned")])
+def test_where_the_logs_show_nothing_only_an_exact_model_is_relied_on(run, action_gain, kind):
+    _, choice, learnings = chosen(run, "x * dose", action_gain, has_advantages=False)
+    assert (choice.kind, learnings) == (kind, kind == "learned")
+
+
+@pytest.mark.parametrize("key", ["clone", "improved"])
+def test_nothing_is_learned_where_the_key_asks_for_another_kind(run, key):
+    _, choice, learnings = chosen(run, "x * dose", choice=key)
+    assert (choice.kind, choice.judge, learnings) == (key, "key", 0)
+
+
+def test_a_run_says_what_it_chose_and_its_release_alone_gives_the_same(run, tmp_path):
+    settings, statement = settings_of(run), statement_of(run)
+    assert (settings["chosen"], settings["falls_back_to_prior"]) == ("improved", False)
+    assert "moved towards the actions that gained most in the logs" in statement
+    assert "The world model was not relied on" in statement
+    again = run_train(tmp_path / "again", f"from={stranger_copy(run, tmp_path / 'copy', True)}", *TINY_POLICY)
+    assert settings_of(again.out)["choice"] == settings["choice"]
+    assert torch.equal(pdmbrl.load_policy(again.out)(X), pdmbrl.load_policy(run)(X))
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [("clone", "a private clone"), ("improved", "moved towards"), ("learned", "learned in the world model")],
+)
+def test_the_key_decides_and_the_statement_says_so(run, tmp_path, key, words):
+    again = run_train(tmp_path / "again", f"from={run}", f"policy.choice={key}", *TINY_POLICY).out
+    settings, policy = settings_of(again), pdmbrl.load_policy(again)
+    assert (settings["chosen"], settings["falls_back_to_prior"]) == (key, key == "clone")
+    assert words in statement_of(again).partition("Which policy this is:")[2].partition(".")[0]
+    assert "The run's settings asked for that" in statement_of(again)
+    assert (policy.actor is not None) == (key == "learned")
+    if key != "learned":
+        assert ((policy(X).abs() > 0.15) == (key == "improved")).all()
+
+
+def test_the_logs_effects_do_not_steer_a_policy_for_a_new_reward(run, tmp_path):
+    keys = ("reward_formula=-dose", *TINY_POLICY, "policy.updates=200", "policy.rollouts=64")
+    again = run_train(tmp_path / "again", f"from={run}", *keys).out
+    choice = settings_of(again)["choice"]
+    assert (choice["kind"], choice["judge"], choice["has_new_reward"]) == ("learned", "model", True)
+    assert "improved" not in dict(choice["model_returns"])
+    assert "a reward that the logs were not measured by" in statement_of(again)
+    assert (pdmbrl.load_policy(again)(X) < 0).all()
+
+
+def test_units_too_few_to_be_seen_leave_the_clone(tmp_path):
+    run = train_on(tmp_path / "run", mixed(10), "privacy.epsilon=1")
+    assert (settings_of(run)["chosen"], settings_of(run)["falls_back_to_prior"]) == ("clone", True)
+    assert "the logs show no action to be better" in statement_of(run)
+    assert torch.equal(pdmbrl.load_policy(run)(X), open_release(run).behaviour.actions(X))
+
+
+@pytest.mark.parametrize(
+    "old",
+    [TESTS / "stages" / "stored" / "steadied", TESTS / "promises" / "e8c2dc2" / "runs" / "customers"],
+    ids=["steadied", "advised"],
+)
+def test_an_earlier_releases_improved_clone_is_a_candidate(old, tmp_path):
+    copy = stranger_copy(old, tmp_path / "copy", checksums=True)
+    again = run_train(tmp_path / "again", f"from={copy}", *TINY_POLICY).out
+    states = open_release(copy).simulator.reset(200, torch.Generator().manual_seed(0))
+    assert settings_of(again)["chosen"] == "improved"
+    assert torch.equal(pdmbrl.load_policy(again)(states), pdmbrl.load_policy(copy)(states))
+
+
+def replaced(name, tensor):
+    return lambda tensors, _: tensors.update({f"advantages.{name}": tensor})
+
+
+def restated(**values):
+    return lambda _, meta: meta["parts"]["advantages"].update(values)
+
+
+DAMAGE = {
+    "no effects": lambda tensors, _: tensors.pop("advantages.effects"),
+    "no projection": lambda tensors, _: tensors.pop("advantages.projection"),
+    "no summary": lambda _, meta: meta["parts"]["advantages"].clear(),
+    "effects of another shape": replaced("effects", torch.ones(3)),
+    "a vast projection": replaced("projection", torch.ones(3, 100_000)),
+    "a rate that is no number": replaced("rates", torch.tensor([math.nan])),
+    "a spread of zero": replaced("spreads", torch.zeros(1)),
+    "effects that overflow": replaced("effects", torch.full((3, 1), 3e38)),
+    "a projection that overflows": replaced("projection", torch.full((3, 3), 3e38)),
+    "a size in words": restated(size="large"),
+    "a discount above one": restated(discount=2.0),
+}
+
+
+@pytest.mark.parametrize("change", DAMAGE.values(), ids=DAMAGE)
+def test_damaged_advantages_get_one_message_before_anything_is_written(run, tmp_path, change):
+    copy = stranger_copy(run, tmp_path / "copy")
+    edit_tensors(copy / "world_model.safetensors", change)
+    with pytest.raises(UserError, match=r"copy.world_model\.safetensors is damaged"):
+        run_train(tmp_path / "again", f"from={copy}", *TINY_POLICY)
+    assert not (tmp_path / "again").exists()

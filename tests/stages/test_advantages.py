@@ -1,0 +1,123 @@
+"""The clone, improved by what actions gained in logs whose effects are known."""
+
+import numpy as np
+import pytest
+
+from pdmbrl.models.improvement import Improvement
+from pdmbrl.models.policy import Policy
+from tests.made_effects import (
+    BEST_OFFER_BY_PLACE,
+    BEST_SIDE_BY_PLACE,
+    PLACES,
+    Draws,
+    by_place,
+    dosed,
+    measured,
+    mixed,
+    offered,
+)
+
+# Away from 0, where the better action changes.
+X = np.concatenate([np.linspace(-0.95, -0.5, 10), np.linspace(0.5, 0.95, 10)])
+
+
+def improved(log, seed=0, **seen):
+    """A row for each action, with the dose before the offer."""
+    release = measured(log, seed=seed)
+    world = release.simulator
+    advice = Improvement.of(world.schema, release.findings["advantages"])
+    policy = Policy(world.observations, world.actions, None, release.behaviour.clone, advice=advice)
+    return policy.predict({"x": X} | seen)[0].astype(float).T
+
+
+def test_a_dose_moves_to_the_side_that_gains_and_further_where_it_gains_more():
+    (doses,) = improved(dosed())
+    assert (doses * np.sign(X) > 0.15).all()
+    assert (np.diff(doses) >= 0).all()
+
+
+def test_the_usual_offer_gives_way_to_the_one_that_gains():
+    (offers,) = improved(offered())
+    np.testing.assert_array_equal(offers, 1 + np.sign(X))
+
+
+def test_a_dose_and_an_offer_improve_together():
+    doses, offers = improved(mixed())
+    assert (doses * np.sign(X) < -0.15).all()
+    np.testing.assert_array_equal(offers, 1 + np.sign(X))
+
+
+def test_a_dose_that_costs_now_and_pays_a_step_later_is_raised():
+    draws = Draws()
+    dose = draws.doses()
+    stock = np.column_stack([draws.doses()[:, 0], dose[:, :-1]])
+    log = {"x": draws.x, "stock": stock, "dose": dose, "reward": 3 * stock - 0.5 * dose + draws.luck()}
+    assert (improved(log, stock=0.0) > 0.15).all()
+
+
+def test_logged_propensities_undo_a_hidden_cause_of_the_action_and_the_reward():
+    """Offer 2 goes mostly to those who do well anyway, so it seems to gain 1.2 where it loses 0.6."""
+    draws = Draws(3000)
+    is_well, chances = draws.among(2), np.array([[0.8, 0.0, 0.2], [0.2, 0.0, 0.8]])
+    offer = np.where(is_well, draws.among(3, chances[1]), draws.among(3, chances[0]))
+    log = {"x": draws.x, "offer": offer, "reward": 3 * is_well - 0.3 * offer + draws.luck()}
+    assert (improved(log) == 2).all()
+    assert (improved(log | {"chance": chances[is_well, offer]}) == 0).all()
+
+
+def test_each_value_of_a_large_category_gets_its_own_best_actions():
+    doses, offers = improved(by_place(), x=0.0, place=np.arange(PLACES))
+    np.testing.assert_array_equal(offers, BEST_OFFER_BY_PLACE)
+    np.testing.assert_array_equal(np.sign(doses), BEST_SIDE_BY_PLACE)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_where_no_action_matters_the_policy_keeps_to_the_usual_ones(seed):
+    draws = Draws(seed=seed)
+    log = {"x": draws.x, "dose": 0.4 * draws.x + draws.doses(), "offer": draws.among(3, (0.2, 0.6, 0.2))}
+    log |= {"dose": log["dose"].clip(-1, 1), "reward": draws.x + draws.luck()}
+    doses, offers = improved(log, seed)
+    assert np.abs(doses - 0.4 * X).mean() < 0.1
+    assert (offers == 1).all()
+
+
+def test_an_action_that_the_state_decides_is_not_credited_with_the_states_reward():
+    draws = Draws()
+    log = {"x": draws.x, "dose": 0.5 * draws.x, "offer": 2 * (draws.x > 0), "reward": draws.x + draws.luck()}
+    doses, offers = improved(log)
+    assert np.abs(doses - 0.5 * X).max() < 0.1
+    np.testing.assert_array_equal(offers, 1 + np.sign(X))
+
+
+def test_the_best_offer_is_not_made_where_the_logs_never_made_it():
+    draws = Draws()
+    offer = np.where(draws.x > 0, draws.among(3), draws.among(2))
+    log = {"x": draws.x, "offer": offer, "reward": (offer == 2) + draws.luck()}
+    (offers,) = improved(log)
+    np.testing.assert_array_equal(offers == 2, X > 0)
+
+
+def test_a_rare_offer_is_made_if_the_logs_tried_it_everywhere():
+    draws = Draws()
+    offer = draws.among(3, (0.92, 0.04, 0.04))
+    assert (improved({"x": draws.x, "offer": offer, "reward": 2 * (offer == 2) + draws.luck()}) == 2).all()
+
+
+def test_doses_that_are_the_best_already_stay():
+    draws = Draws()
+    dose = (0.4 * draws.x + draws.doses()).clip(-1, 1)
+    (doses,) = improved(
+        {"x": draws.x, "dose": dose, "reward": draws.luck() - 2 * (dose - 0.4 * draws.x) ** 2}
+    )
+    assert np.abs(doses - 0.4 * X).mean() < 0.1
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_rewards_unit_does_not_matter(scale):
+    log = mixed()
+    np.testing.assert_allclose(improved(log | {"reward": scale * log["reward"]}), improved(log), atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_units_that_the_noise_hides_show_nothing(seed):
+    assert not measured(mixed(10), epsilon=1.0, seed=seed).findings["advantages"].tensors
