@@ -23,15 +23,15 @@ Doubt = Literal[
 ]
 
 # A policy gets no figure with more of its actions, states or replayed steps beyond the logs, or its
-# mean
-# state more deviations away.
+# mean state more deviations away.
 _MOST_BEYOND, _MOST_DRIFTED, _MOST_STRAYED, _FURTHEST_STATE = 0.15, 0.04, 0.3, 2.5
 # In standard errors: a check that lies further out has found something.
 _CLEAR = 2.5
 # Deviations that are allowed for what is fitted, as shares: of the gain in one step, of the interplay between
 # steps, of what the fitted values had to make up for, and of each episode's replayed gain.
 _OF_THE_GAIN, _OF_A_CORRECTION, _OF_THE_BALANCE, _OF_A_REPLAY = 0.13, 0.45, 0.5, 0.2
-_OF_A_LOSS = 0.7
+# Below a loss, likewise. The second is multiplied by the share of the steps that lie beyond the logs.
+_OF_A_LOSS, _OF_A_LOSS_BEYOND = 0.7, 5.0
 _NONE = Mean(0.0, 0.0)
 
 
@@ -61,7 +61,8 @@ class Finding:
             return -math.inf, math.inf
         value, above = self.gain.value, math.hypot(self.gain.error, self.allowance)
         # Both estimators lean towards the logs, so they understate a loss that feeds on itself.
-        below = math.hypot(above, self.compounds * _OF_A_LOSS * min(value, 0.0))
+        understated = self.compounds * (_OF_A_LOSS + _OF_A_LOSS_BEYOND * self.beyond)
+        below = math.hypot(above, understated * min(value, 0.0))
         ends = (
             value - quantile * below - self.gain.clipping,
             value + quantile * above + self.gain.clipping,

@@ -82,11 +82,16 @@ def tank_return(run):
     return total
 
 
-def test_a_replay_holds_the_return_of_a_policy_that_does_little(tanks_run, logs, tmp_path):
-    result = judged(tanks_run, logs / "tanks-1.csv", tmp_path / "out", columns=TANKS)
+@pytest.mark.parametrize("verdict", ["better", "worse"])
+def test_a_replay_holds_the_return_of_a_good_policy_and_an_untrained_one(tanks_run, logs, tmp_path, verdict):
+    run, untrained = tanks_run, ("policy.choice=learned", "policy.anchor=0", "policy.updates=1")
+    if verdict == "worse":
+        run = run_train(tmp_path / "run", f"from={tanks_run}", *untrained).out
+    result, real = judged(run, logs / "tanks-1.csv", tmp_path / "out", columns=TANKS), tank_return(run)
     logged = -sum(abs(row[2] - 5) for row in tank_rows(900, 24, 1)[1:]) / 900
-    assert (result.runs[0].estimator, result.verdict) == ("replay", "worse")
-    assert result.low < tank_return(tanks_run) < result.high
+    assert (result.runs[0].estimator, result.verdict) == ("replay", verdict)
+    assert (real > logged) == (verdict == "better")
+    assert result.low < real < result.high
     assert result.logged == pytest.approx(logged, rel=0.15)
 
 
