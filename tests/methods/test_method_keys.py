@@ -9,7 +9,7 @@ import pytest
 from pdmbrl import PolicyConfig
 from pdmbrl.config.train import LearnerName, MethodName
 from pdmbrl.methods import method_named
-from pdmbrl.methods.keys import KEYS_OF_EVERY_LEARNER
+from pdmbrl.methods.keys import KEYS_OF_EVERY_LEARNER, check_method_keys
 from pdmbrl.policy.learners import learner_named
 from tests.made_tables import CUSTOMER_KEYS, customer_rows, write_rows
 from tests.tiny_runs import TINY_POLICY, TINY_SIZES, run_train, train_tiny
@@ -38,6 +38,12 @@ def test_a_key_without_effect_is_warned_of(tmp_path, capsys, given, unused):
     train_tiny(tmp_path, *given.split())
     warnings = capsys.readouterr().err
     assert f"does not use {unused}" in warnings if unused else "does not use" not in warnings
+
+
+@pytest.mark.parametrize("method", sorted(set(get_args(MethodName)) - {"private"}))
+def test_one_sweep_can_set_the_choice_for_every_method(capsys, method):
+    check_method_keys(method_named(method), ["policy.choice"])
+    assert "does not use policy.choice" in capsys.readouterr().err
 
 
 def test_every_policy_key_has_a_learner_that_uses_it():

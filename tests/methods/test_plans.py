@@ -31,19 +31,8 @@ SOURCES = ("public.env", "public.dataset", "public.columns")
 KEYS = [f"{group}.{field.name}" for group, config in GROUPS.items() for field in fields(config)]
 CANDIDATES = (
     *(0, 1, 2, 3, 17, 0.013, 0.37, 2.5, True, False, (5,), (7, 9, 11), "natural", "adam", "sgd", "flat"),
-    *(
-        "per_layer",
-        "huber",
-        "likelihood",
-        "sac",
-        "ppo",
-        "sigma",
-        "value",
-        "task",
-        "relative",
-        "mean",
-        "member",
-    ),
+    *("per_layer", "huber", "likelihood", "sac", "ppo", "sigma", "value", "task", "relative", "mean"),
+    *("member", "clone", "learned"),
 )
 
 

@@ -53,7 +53,8 @@ def step_all(policy, env, steps=4):
 def test_a_policy_steps_every_environment_of_its_spaces(tmp_path, seed):
     rng = np.random.default_rng(seed)
     seen, taken = ((random_nest if seed % 3 else random_space)(rng, 2 if seed % 3 else 0) for _ in range(2))
-    run = train(tmp_path / "run", TINY_SIZES, episodes_of(seen, taken), limited(seen, taken))
+    keys = (*TINY_SIZES, f"policy.choice={'learned' if seed else 'auto'}")
+    run = train(tmp_path / "run", keys, episodes_of(seen, taken), limited(seen, taken))
     policy, vector = pdmbrl.load_policy(run), pdmbrl.WorldModelVecEnv(run, 2)
     assert vector.single_action_space == taken
     assert batch_space(taken, 5).contains(policy.predict(batch_of(seen, 5), deterministic=False)[0])

@@ -93,7 +93,7 @@ def test_an_estimate_refuses_such_a_formula_too(tiny_run, tmp_path):
 
 
 def test_where_a_formula_is_undefined_a_run_goes_on_and_finds_nothing_to_gain(tmp_path, capsys):
-    run = train_tiny(tmp_path / "run", "reward_formula='log(obs_0)'").out
+    run = train_tiny(tmp_path / "run", "reward_formula='log(obs_0)'", "policy.choice=learned").out
     assert is_charged()
     assert "not finite at" in capsys.readouterr().err
     assert (run / "release" / "policy.safetensors").exists()

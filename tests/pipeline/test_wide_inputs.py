@@ -47,7 +47,7 @@ def train(folder, columns, *keys):
     ids=["columns", "history", "action values"],
 )
 def test_a_wide_task_trains_and_its_release_holds_no_square_of_its_width(tmp_path, columns, keys):
-    run = train(tmp_path, columns, *keys, "model.draws=0")
+    run = train(tmp_path, columns, *keys, "model.draws=0", "policy.choice=learned")
     assert np.isfinite(pdmbrl.load_policy(run).predict(np.zeros((2, columns)))[0]).all()
     assert (run / "release" / "world_model.safetensors").stat().st_size < 800**2 * 4 / 2
 
