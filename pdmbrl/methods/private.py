@@ -4,6 +4,7 @@ from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe
 from pdmbrl.methods import formulas, shared
 from pdmbrl.methods.facts import NoisedCount, TaskFacts
 from pdmbrl.methods.method import MODEL_BASED_KEYS, OWN_PARTS, Method
+from pdmbrl.models.improvement import cell_weight
 from pdmbrl.stages.advantages import Advantages
 from pdmbrl.stages.behaviour import Behaviour
 from pdmbrl.stages.dynamics import Dynamics
@@ -55,11 +56,14 @@ def advantages(task: TaskFacts, count: NoisedCount) -> Advantages | None:
         return None
     # Over a long episode one action changes little that the logs could show, and the model needs the budget.
     worth = min(1.0, 0.2 / formulas.length(task))
-    effects_share = round(worth * formulas.effects_share(count), 2)
+    share = worth * formulas.effects_share(count)
     may_have_cells = any(
         c.values is None or len(c.codes) > MOST_ONE_HOT for c in task.schema.categories.values()
     )
-    return Advantages(round(0.25 * worth, 2), effects_share, round(0.2 * effects_share * may_have_cells, 3))
+    of_cells = cell_weight(task.schema) * may_have_cells
+    return Advantages(
+        round(0.25 * worth, 2), round(share * (1 - 0.9 * of_cells), 3), round(1.1 * share * of_cells, 3)
+    )
 
 
 def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
@@ -195,7 +199,7 @@ METHOD = Method(
         "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4.",
         "advantages.share": "Falls as 1/h past 200 steps.",
         "advantages.effects_share": "Grows as the root of the signal, and falls as 1/h past 200 steps.",
-        "advantages.cells_share": "Only where a category may have more than 16 values.",
+        "advantages.cells_share": "Where a category may have over 16 values, observations^-0.75 of the effects' share.",
         "behaviour.mixture_share": "Only for continuous actions with a reward at each step.",
         "model.hidden": "Grows as inputs^0.45 and as (g h)^0.15. Pre-training adds a layer.",
         "model.natural_rate": "Smaller after pre-training.",

@@ -32,6 +32,11 @@ def cell_column(schema: Schema) -> int | None:
     return max(sizes, key=sizes.__getitem__) if max(sizes.values(), default=0) > MOST_ONE_HOT else None
 
 
+def cell_weight(schema: Schema) -> float:
+    """From 0 to 1: how much of the state a cell is taken to be, which is all of it for a lone column."""
+    return float(len(schema.observations) ** -0.75)
+
+
 def by_block(choices: Tensor, schema: Schema) -> list[Tensor]:
     """[..., choice_dim] -> the continuous actions, which may be none, and then each discrete group."""
     return list(choices.split([len(schema.continuous_actions), *schema.group_sizes], -1))
@@ -154,8 +159,12 @@ class Improvement(nn.Module):
             cells = encoder.places(states, self.column)
             effects = effects + self.cell_effects[cells]
             seen = self.cell_steps[cells].split(self.schema.group_sizes, -1) if chances else ()
-            counts = [steps + _CLONE_STEPS * own for steps, own in zip(seen, chances, strict=True)]
-            chances = [own / own.sum(-1, keepdim=True) for own in counts]
+            weight = cell_weight(self.schema)
+            odds = [
+                (steps + _CLONE_STEPS * own) ** weight * own ** (1 - weight)
+                for steps, own in zip(seen, chances, strict=True)
+            ]
+            chances = [own / own.sum(-1, keepdim=True) for own in odds]
         return means, chances, effects
 
     def description(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pdmbrl.models.improvement import Improvement, check_advantages
+from pdmbrl.models.improvement import Improvement, cell_weight, check_advantages
 from pdmbrl.models.parts import Part
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
@@ -35,7 +35,11 @@ _GROUNDWORK = {
     "surprises": (0.14, 1),
     "tail": (0.17, 6 + VALUE_QUESTIONS),
 }
-_FOR_CELLS = {"trend": (0.35, 1), "cell_values": (0.55, CELL_VALUE_QUESTIONS), "cell_scatter": (0.1, 1)}
+_FOR_CELLS = {
+    "cell_values": (0.12, CELL_VALUE_QUESTIONS),
+    "cell_effects": (0.86, 1),
+    "cell_scatter": (0.02, 1),
+}
 # A linear fit is taken to be off by this part of its size, however exactly it is measured.
 _MISFIT = 0.1
 
@@ -45,11 +49,11 @@ class Advantages(Stage):
     share: float
     """For the groundwork: the features, the calibration of the clone, and the values of states."""
     effects_share: float
-    """For the regression itself or, where a category has many values, for its table by value."""
+    """For the regression itself."""
     cells_share: float = 0.0
-    """For that table's groundwork."""
+    """For a table of effects by value, where a category has many values."""
     trace: float = 0.8
-    """The lambda of the advantages. With a table it is 0, since each cell has a value of its own."""
+    """The lambda of the advantages. It falls as far as the state is a cell, which has a value of its own."""
     step: float = 0.5
     """In half-ranges: how far an amount moves where its effect is sure, in an episode of one step."""
     compounding_steps: float = 150.0
@@ -81,16 +85,17 @@ class Advantages(Stage):
         discount = 1.0 if schema.outcome else 1 - 1 / (1.5 * math.sqrt(length) - 0.5)
         rewards = step_rewards(gate.records.data, earlier.formula)
         values = fit_values(departures.features.inputs, rewards, discount, gate)
-        if self.cells_share and departures.cells is not None:
+        weight = cell_weight(schema) if self.cells_share and departures.cells is not None else 0.0
+        if weight and departures.cells is not None:
             values = with_cell_values(values, departures.cells, len(improvement.cell_effects), gate)
-            effects = measure_effects(departures, values, 0.0, gate, "trend")
-            table = effects and measure_cells(
-                departures, effects, len(improvement.cell_effects), values.spread, gate
-            )
-        else:
-            effects, table = measure_effects(departures, values, self.trace, gate, "effects"), None
-        if effects is None:
+        # A category may prove to have few values, and its table's budget must not be lost then.
+        is_spare = self.cells_share > self.effects_share and not weight
+        name = "cell_effects" if is_spare else "effects"
+        if (effects := measure_effects(departures, values, self.trace * (1 - weight), gate, name)) is None:
             return Part()
+        table = None
+        if weight:
+            table = measure_cells(departures, values, effects, len(improvement.cell_effects), weight, gate)
 
         projection, sizes, errors = departures.features.projection, effects.sizes, effects.errors
         found = {

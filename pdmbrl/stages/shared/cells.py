@@ -14,6 +14,7 @@ from pdmbrl.stages.shared.effects import Effects
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.shrinkage import likeliest_variance
 from pdmbrl.stages.shared.steps import Table
+from pdmbrl.stages.shared.values import Values
 
 # A count's weight beside a gain, and a unit's bound in the norms of an average one.
 _OF_THE_COUNT, _ROOM = 0.6, 0.7
@@ -34,19 +35,20 @@ class CellTable:
 
 
 def measure_cells(
-    departures: Departures, trend: Effects, cells: int, spread: float, gate: Gate[Records]
+    departures: Departures, values: Values, trend: Effects, cells: int, weight: float, gate: Gate[Records]
 ) -> CellTable:
-    """Of what the `trend` leaves of the advantages, which has about that `spread`.
+    """Of what the `trend` leaves of the advantages.
 
-    Effects are taken to vary between the `cells` by at least as much as that trend does.
+    Effects are taken to vary between the `cells` by at least `weight` times as much as that trend does.
     """
+    spread = values.spread
     steps, (amounts, *groups) = departures.features.inputs.steps, departures.blocks
     choices, slots = departures.terms.shape[1], amounts.stop + len(groups)
     bound = _ROOM * math.sqrt(steps.rows * slots * (1 + _OF_THE_COUNT**2))
     items = _items(departures, (trend.left / spread).clip(-_FURTHEST, _FURTHEST))
-    table = gate.tally("effects", *items, cells * choices, bound)
+    table = gate.tally("cell_effects", *items, cells * choices, bound)
     counts, sums = (table / (_OF_THE_COUNT, 1)).T.reshape(2, cells, choices)
-    noise = gate.tally_noise("effects", bound)
+    noise = gate.tally_noise("cell_effects", bound)
     counts = np.where(counts > _CLEAR_OF_NOISE * noise / _OF_THE_COUNT, counts, 0.0)
     counts[-1] = 0.0  # "Other" lumps states together, whose differences would pass for the actions'.
     shares = np.zeros_like(counts)
@@ -69,7 +71,7 @@ def measure_cells(
         measured[:, group] -= (weights * measured[:, group]).sum(1, keepdims=True)
         variances[:, group] = own * (1 - 2 * weights) + (weights**2 * own).sum(1, keepdims=True)
     prior, evidence = likeliest_variance(measured[is_told], 1 / variances[is_told])
-    prior = max(prior, _LEAST_EFFECT**2, np.square(trend.sizes / spread).sum())
+    prior = max(prior, weight**2 * max(_LEAST_EFFECT**2, np.square(trend.sizes / spread).sum()))
     kept, weights = (counts > 0) * prior / (prior + variances), counts * (1 - shares) / counts.sum()
     size, error = (math.sqrt((weights * part).sum()) for part in ((kept * measured) ** 2, prior * (1 - kept)))
     return CellTable(
