@@ -42,6 +42,7 @@ _FOR_CELLS = {
 }
 # A linear fit is taken to be off by this part of its size, however exactly it is measured.
 _MISFIT = 0.1
+_LEAST_SURENESS = 0.3
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,16 @@ class Advantages(Stage):
         }
         if table:
             found |= {"cell_effects": table.effects, "cell_steps": table.steps}
-            sizes, errors = np.hypot(sizes, table.size), np.hypot(errors, table.error)
+            # The table's figures are for one amount, or one group.
+            slots = np.sqrt([len(departures.spreads), *[1] * len(schema.group_sizes)])
+            sizes, errors = np.hypot(sizes, slots * table.size), np.hypot(errors, slots * table.error)
         widths = [block.stop - block.start for block in departures.blocks]
         found["rates"] = np.repeat(1 / np.hypot(errors, _MISFIT * sizes), widths)
         if amounts := widths[0]:
             slope = math.hypot(sizes[0], errors[0]) / math.sqrt(amounts)
-            assumed = slope * departures.spreads / (2 * self.step * licence)
+            # A step in a wrong direction costs more than a right one gains, so an unsure step is shorter.
+            step = self.step * licence * max(sizes[0] / math.hypot(sizes[0], errors[0]), _LEAST_SURENESS)
+            assumed = slope * departures.spreads / (2 * step)
             found["rates"][:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
         tensors = {name: torch.from_numpy(part).float() for name, part in found.items()}
         summary = {"size": math.hypot(*sizes), "error": math.hypot(*errors), "discount": discount}

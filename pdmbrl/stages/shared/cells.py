@@ -39,7 +39,7 @@ def measure_cells(
 ) -> CellTable:
     """Of what the `trend` leaves of the advantages.
 
-    Effects are taken to vary between the `cells` by at least `weight` times as much as that trend does.
+    Effects are taken to vary between the `cells` by at least the `weight` squared, times that trend.
     """
     spread = values.spread
     steps, (amounts, *groups) = departures.features.inputs.steps, departures.blocks
@@ -71,7 +71,7 @@ def measure_cells(
         measured[:, group] -= (weights * measured[:, group]).sum(1, keepdims=True)
         variances[:, group] = own * (1 - 2 * weights) + (weights**2 * own).sum(1, keepdims=True)
     prior, evidence = likeliest_variance(measured[is_told], 1 / variances[is_told])
-    prior = max(prior, weight**2 * max(_LEAST_EFFECT**2, np.square(trend.sizes / spread).sum()))
+    prior = max(prior, weight**4 * max(_LEAST_EFFECT**2, np.square(trend.sizes / spread).sum()))
     kept, weights = (counts > 0) * prior / (prior + variances), counts * (1 - shares) / counts.sum()
     size, error = (math.sqrt((weights * part).sum()) for part in ((kept * measured) ** 2, prior * (1 - kept)))
     return CellTable(
