@@ -199,7 +199,7 @@ METHOD = Method(
         "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4.",
         "advantages.share": "Falls as 1/h past 200 steps.",
         "advantages.effects_share": "Grows as the root of the signal, and falls as 1/h past 200 steps.",
-        "advantages.cells_share": "Where a category may have over 16 values, observations^-0.75 of the effects' share.",
+        "advantages.cells_share": "Falls as observations^0.75, where a category may have over 16 values.",
         "behaviour.mixture_share": "Only for continuous actions with a reward at each step.",
         "model.hidden": "Grows as inputs^0.45 and as (g h)^0.15. Pre-training adds a layer.",
         "model.natural_rate": "Smaller after pre-training.",
