@@ -8,6 +8,7 @@ from typing import Any
 from pdmbrl.cli.command import Command, Outcome
 from pdmbrl.cli.estimate import fields_of
 from pdmbrl.cli.inspect import noise_table
+from pdmbrl.common.console import warn
 from pdmbrl.common.text import printable
 from pdmbrl.config.train import TrainConfig
 
@@ -44,6 +45,7 @@ def _show_plan(config: TrainConfig) -> Outcome:
     ]
     lines += noise_table(f"Noise at delta = {found.delta}:", found.noise)
     if found.units and config.privacy.units is None:
+        warn("This plan shows the exact number of units. Do not publish it, or give privacy.units.")
         lines += ["", "This follows the exact count, and a run a noised one. Do not publish it."]
     return Outcome(asdict(found), "\n".join(lines))
 

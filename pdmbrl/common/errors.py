@@ -14,7 +14,10 @@ class UserError(ValueError):
 
 
 def begun_by_another_version(run: object = "This run") -> UserError:
-    return UserError(f"{run} was begun by another version of pdmbrl. Finish it with that one.")
+    return UserError(
+        f"{run} has checkpoints of another version of pdmbrl, which do not fit its plan. Upgrade pdmbrl and "
+        "resume, or start a new run with another `out`."
+    )
 
 
 @contextmanager

@@ -47,7 +47,10 @@ def plan_training(
     dynamics: ModuleFactory | None = None,
     learner: Learner | None = None,
 ) -> PlannedTraining:
-    """Check all that `train` would check, and return its plan. It costs no epsilon, and writes nothing.
+    """Check the settings, data and objects, and return `train`'s plan. It spends and writes nothing.
+
+    `train` may still refuse: it alone checks the ledger and its cap, whether `out` is free, and whether the
+    data suits `estimate` and `return_range`.
 
     The plan is for `config.privacy.units`, or else for the data's own count. With those units, the data only
     gives the columns, and an environment can take its place. The arguments are those of `train`.

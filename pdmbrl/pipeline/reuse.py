@@ -51,13 +51,17 @@ def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = Fal
     check_same_env(str(config.from_run), source.world, config.env)
     if config.action_low is not None or config.horizon is not None:
         raise UserError(f"{config.from_run} has its action bounds and horizon already. Leave them out.")
-    if (env := source.world.env_id) and env != without_module(env):
-        record_env(digest(source.content), env)  # So that the new run outlives the one that named it.
     is_inherited = config.task_size == "auto" and "task_size" in method_named(method).takes
     task_size = settings.get("task_size", "auto") if is_inherited else config.task_size
     is_replaced = config.reward is not None or own_reward
     formula = config.reward_formula or (None if is_replaced else settings.get("reward_formula"))
     return replace(config, method=method, privacy=privacy, task_size=task_size, reward_formula=formula)
+
+
+def remember_env(source: ReleasedWorld) -> None:
+    """Note the module that the user named for this model, so that a new run outlives the one that did."""
+    if (env := source.world.env_id) and env != without_module(env):
+        record_env(digest(source.content), env)
 
 
 def refuse_given_defaults(config: TrainConfig, given: Collection[str]) -> None:

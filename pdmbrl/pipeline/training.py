@@ -20,7 +20,7 @@ from pdmbrl.pipeline.preparing import checked_inputs, checked_stages
 from pdmbrl.pipeline.recognition import trajectory_sheets
 from pdmbrl.pipeline.releasing import release
 from pdmbrl.pipeline.resuming import TRAINING
-from pdmbrl.pipeline.reuse import digest
+from pdmbrl.pipeline.reuse import digest, remember_env
 from pdmbrl.pipeline.setting_aside import training_part, units_aside
 from pdmbrl.policy.learner import Learner
 from pdmbrl.privacy.delta import delta_for
@@ -105,8 +105,10 @@ def train(
         label = f"{config.method} in {folder.path.resolve()}"
         ledger = Ledger(*identity["fingerprints"], sheets=sheets) if identity else None
         if released := inputs.world:
-            run.remember(folder, config, inputs.digests, facts)
+            if config.from_run:
+                remember_env(released)
             if not folder.has(POLICY_FILE):
+                run.remember(folder, config, inputs.digests, facts)
                 store_plan(folder, plan)
             if identity and ledger:
                 enter_finished(ledger, folder.run_id, label, released.guarantee, identity["partitions"])

@@ -176,6 +176,29 @@ class RunFolder:
         start = self.saved_settings() if os.path.lexists(self.path / RUN_IDENTITY) else None
         return start is not None and ownership.made_here(self.run_id, start.digest)
 
+    def is_in_earlier_format(self) -> bool:
+        """Whether the earlier pdmbrl that began this run could still continue it."""
+        return len(self._outdated_markers()) == len(self._own_markers())
+
+    def take_over(self) -> None:
+        """Make an earlier pdmbrl refuse this run. Hold `lock()`.
+
+        It would not see what this one has drawn, and would draw that again without a charge.
+        """
+        for marker, content in self._outdated_markers().items():
+            files.write_json(marker, content | {"format_version": FORMAT_VERSION})
+
+    def _own_markers(self) -> list[Path]:
+        return list(filter(os.path.lexists, (self.release / FORMAT_FILE, self.path / RUN_IDENTITY)))
+
+    def _outdated_markers(self) -> dict[Path, dict[str, Any]]:
+        outdated = {}
+        for marker in self._own_markers():
+            files.check_plain_file(self.path, marker, limits.MAX_TEXT_BYTES)
+            if (content := files.read_versioned(marker, FORMAT_VERSION))["format_version"] < FORMAT_VERSION:
+                outdated[marker] = content
+        return outdated
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Keep other processes out of this run. The system drops the lock if this process dies."""
@@ -195,12 +218,23 @@ class RunFolder:
                 leftover.unlink(missing_ok=True)
             if self.saved_settings() is not None and not self.is_own():
                 ownership.record_stranger(self.run_id)
+            self._repair_checkpoints()
             yield
         except KeyboardInterrupt:
             out = shlex.quote(str(self.path))
             raise KeyboardInterrupt(f"To continue the run, give resume=true out={out}") from None
         finally:
             lock.release()
+
+    def _repair_checkpoints(self) -> None:
+        """Saving a checkpoint removes its spare first, which must not be the only intact copy."""
+        for spare in self.sensitive.glob("*.checkpoint.spare"):
+            main = spare.with_suffix("")
+            for path in filter(os.path.lexists, (main, spare)):
+                files.check_plain_file(self.path, path, math.inf)
+            if _verified_payload(main) is None and _verified_payload(spare) is not None:
+                warn(f"The checkpoint {main} is damaged. Its spare copy is intact and replaces it.")
+                files.write_atomically(main, spare.read_bytes())
 
     def _refuse_any_link(self) -> None:
         for part in _PARTS:
@@ -241,12 +275,9 @@ class RunFolder:
         main, spare = self._checkpoint_paths(name)
         for path in filter(os.path.lexists, (main, spare)):
             files.check_plain_file(self.path, path, limits.MAX_TEXT_BYTES if name in _STARTS else math.inf)
-        if (payload := _verified_payload(main)) is not None:
-            return payload
-        if (payload := _verified_payload(spare)) is not None:
-            warn(f"The checkpoint {main} is damaged. Its spare copy is intact and replaces it.")
-            files.write_atomically(main, spare.read_bytes())
-            return payload
+        for path in (main, spare):
+            if (payload := _verified_payload(path)) is not None:
+                return payload
         raise UserError(
             f"The checkpoint {main} is damaged, and it has no intact spare copy. "
             "Start a new run with another `out`. Whatever is in release/ is untouched: if the world "

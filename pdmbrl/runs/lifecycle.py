@@ -138,7 +138,9 @@ class Lifecycle:
         if self.start is None:
             return
         saved, new_run = self.start.digests, "or start a new run with another `out`"
-        if RunFolder.open(str(self._out)).has(WORLD_MODEL_FILE):
+        folder = RunFolder.open(str(self._out))
+        is_early = self.start.is_early and folder.is_in_earlier_format()
+        if folder.has(WORLD_MODEL_FILE):
             new_run += f", where from={self._out} reuses this world model at no cost in epsilon"
         for name in (*digests, *(name for name in saved if name not in unneeded)):
             if name not in digests:
@@ -151,7 +153,7 @@ class Lifecycle:
                     f"The run in {self._out} began without `{name}`, and cannot resume with it. "
                     f"Leave it out, {new_run}."
                 )
-            if digests[name] != saved[name] and self.start.is_early and name in ("dataset", "preferences"):
+            if digests[name] != saved[name] and is_early and name in ("dataset", "preferences"):
                 raise UserError(
                     f"The given and the original {name} of the run in {self._out} differ. Either the content "
                     "has changed, or the earlier pdmbrl that began the run read this file in a way that has "
@@ -183,8 +185,12 @@ class Lifecycle:
         digests: Mapping[str, str],
         facts: Mapping[str, Any] | None = None,
     ) -> None:
-        """Save a new run's `Start`. Until then, a refusal leaves its folder free for another attempt."""
+        """Save a new run's `Start`. Until then, a refusal leaves its folder free for another attempt.
+
+        A resumed run has one, and is this version's from here on. So call it before any noise is drawn.
+        """
         if self.start is not None:
+            folder.take_over()
             return
         settings = json.loads(json.dumps(asdict(config), default=str))
         for key in self._kind.paths:

@@ -40,6 +40,23 @@ def test_showing_a_plan_spends_and_writes_nothing(tmp_path, monkeypatch, pdmbrl_
     assert [*work.iterdir(), *pdmbrl_home.rglob("*.json")] == []
 
 
+@pytest.mark.parametrize("units", ["null", "300"])
+def test_a_plan_as_json_warns_if_it_shows_the_exact_count(capsys, units):
+    assert main(["train", "plan=true", "json=true", "dataset=demo-50", *QUICK, f"privacy.units={units}"]) == 0
+    out, err = capsys.readouterr()
+    assert ("Do not publish" in err) == (json.loads(out)["units"] == 50) == (units == "null")
+
+
+def test_a_resume_repairs_a_damaged_checkpoint_and_a_plan_does_not(tmp_path, capsys):
+    run = train_tiny(tmp_path / "run", "stage=model").out
+    intact = (checkpoint := run / "sensitive" / "planned.checkpoint").read_bytes()
+    checkpoint.write_bytes(b"damaged")
+    assert shown(capsys, "resume=true", f"out={run}")["plan"]
+    assert checkpoint.read_bytes() == b"damaged"
+    run_train(run, "resume=true")
+    assert checkpoint.read_bytes() == intact
+
+
 def test_a_plan_for_some_units_needs_no_data_but_an_environment(capsys):
     keys = ("env=CartPole-v1", *QUICK, "privacy.epsilon=8")
     few, many = (shown(capsys, *keys, f"privacy.units={units}") for units in (300, 30_000))

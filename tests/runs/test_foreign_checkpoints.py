@@ -7,7 +7,7 @@ import torch
 
 from pdmbrl import UserError
 from pdmbrl.cli.main import main
-from tests.releases import edit_checkpoint
+from tests.releases import edit_checkpoint, edit_json
 from tests.tiny_runs import train_tiny
 
 EDITS = {
@@ -59,6 +59,7 @@ def test_an_early_run_whose_file_is_now_read_differently_is_told_so(unfinished):
             del meta[key]
 
     edit_checkpoint(unfinished, "run", as_early)
+    edit_json(unfinished / "sensitive" / "run.json", lambda identity: identity.update(format_version=1))
     with pytest.raises(UserError, match="read this file in a way that has since been corrected"):
         resume(unfinished)
 

@@ -75,8 +75,9 @@ def test_damage_falls_back_on_the_same_state_and_never_an_older_one(folder: RunF
     restored = folder.load_checkpoint("model")
     assert restored is not None
     assert restored[1] == {"step": 2}
-    for copy in folder.sensitive.glob("model.checkpoint*"):
-        flip_a_byte(copy)
+    with folder.lock():  # That repairs it.
+        for copy in folder.sensitive.glob("model.checkpoint*"):
+            flip_a_byte(copy)
     with pytest.raises(UserError, match="damaged"):
         folder.load_checkpoint("model")
 

@@ -13,12 +13,14 @@ import pytest
 from pdmbrl import (
     EvaluateConfig,
     ExportConfig,
+    TrainConfig,
     UserError,
     WorldModelEnv,
     evaluate,
     export_policy,
     load_policy,
     load_text_reward,
+    plan_training,
     saved_config,
     train,
 )
@@ -27,7 +29,6 @@ from pdmbrl.config.queries import QueriesConfig
 from pdmbrl.pipeline import comparing
 from pdmbrl.rewards.labelling.queries import make_queries
 from pdmbrl.runs.folder import RunFolder
-from pdmbrl.tasks.task import _registered_task
 from tests.releases import drop_checksums, edit_json, edit_start, edit_tensors, name_env, stranger_copy
 from tests.tiny_runs import TINY_POLICY, run_train, train_tiny
 
@@ -53,7 +54,6 @@ def forget_module(tmp_path, monkeypatch):
     def forget():
         sys.modules.pop("swing_task", None)
         gym.registry.pop("Pendulum-v7", None)
-        _registered_task.cache_clear()
 
     (tmp_path / "swing_task.py").write_text(MODULE)
     monkeypatch.chdir(tmp_path)
@@ -65,12 +65,20 @@ def forget_module(tmp_path, monkeypatch):
 @pytest.mark.parametrize("opener", OPENERS.values(), ids=OPENERS)
 def test_a_module_is_imported_only_once_the_user_names_it(tiny_run, tmp_path, opener):
     release = stranger_copy(tiny_run, tmp_path / "theirs")
-    name_env(release, ENV)
-    with pytest.raises(UserError, match=f"give env={ENV}"):
+    module = f"swing_{tmp_path.name}"  # No other test has made an environment of it.
+    (tmp_path / f"{module}.py").write_text(MODULE)
+    name_env(release, env := f"{module}:Pendulum-v7")
+    with pytest.raises(UserError, match=f"give env={env}"):
         opener(release, None)
-    assert "swing_task" not in sys.modules
-    opener(release, ENV)
-    assert "swing_task" in sys.modules
+    assert module not in sys.modules
+    opener(release, env)
+    assert module in sys.modules
+
+
+def test_a_plan_leaves_no_record_of_a_named_module(tiny_run, tmp_path, pdmbrl_home):
+    name_env(release := stranger_copy(tiny_run, tmp_path / "theirs"), ENV)
+    assert plan_training(TrainConfig(from_run=str(release), env=ENV)).plan
+    assert list(pdmbrl_home.iterdir()) == []
 
 
 def test_a_registered_id_needs_no_import_now_or_in_a_run_that_reuses_it(tiny_run, tmp_path):
