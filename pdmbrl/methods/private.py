@@ -4,7 +4,7 @@ from pdmbrl.config.recipe import NetworkRecipe, PolicyRecipe, PretrainingRecipe
 from pdmbrl.methods import formulas, shared
 from pdmbrl.methods.facts import NoisedCount, TaskFacts
 from pdmbrl.methods.method import MODEL_BASED_KEYS, OWN_PARTS, Method
-from pdmbrl.models.improvement import cell_weight
+from pdmbrl.models.improvement import MOST_CHOICES, cell_weight
 from pdmbrl.stages.advantages import Advantages
 from pdmbrl.stages.behaviour import Behaviour
 from pdmbrl.stages.dynamics import Dynamics
@@ -19,8 +19,6 @@ from pdmbrl.stages.whitening import Whitening
 from pdmbrl.tasks.schema import MOST_ONE_HOT
 
 CLONE_SHARE, DYNAMICS_SHARE = 0.25, 0.35
-# The regression holds a table of every logged step by every choice.
-_MOST_CHOICES = 256
 
 
 def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
@@ -52,7 +50,7 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
 
 
 def advantages(task: TaskFacts, count: NoisedCount) -> Advantages | None:
-    if not task.is_rewarded or task.schema.choice_dim > _MOST_CHOICES:
+    if not task.is_rewarded or task.schema.choice_dim > MOST_CHOICES:
         return None
     # Over a long episode one action changes little that the logs could show, and the model needs the budget.
     worth = min(1.0, 0.2 / formulas.length(task))

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pdmbrl.common.errors import as_user_error
 from pdmbrl.common.state import section
 from pdmbrl.migrations.advice import Advice, blank_advice
 from pdmbrl.migrations.releases import stored_network
@@ -18,7 +17,6 @@ from pdmbrl.models.parts import Part
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.rebuilding import loaded
 from pdmbrl.models.release import Release
-from pdmbrl.runs.stored import cause_of
 from pdmbrl.tasks.schema import Schema
 
 Floats = NDArray[np.float64]
@@ -40,24 +38,21 @@ _DECISIVE = 100.0
 
 
 def stored_improvement(release: Release) -> Policy | None:
-    """None where the world model holds neither a steadying nor tables of effects."""
+    """None where the world model holds neither a steadying nor tables of effects. ValueError if damaged."""
     world, clone, findings = release.simulator, release.behaviour.clone, release.findings
-    with as_user_error(
-        lambda error: f"The world model is damaged ({cause_of(error)}). Get a new copy.", ValueError
-    ):
-        if clone is not None and "steadying" in findings:
-            part = findings["steadying"]
-            schema, reach = world.schema, float(part.tensor("reach"))
-            weights = Part(section("network", part.tensors))
-            actor = loaded(
-                weights, lambda: stored_network(part.values, schema.state_width, 2 * schema.choice_dim)
-            )
-            if schema.action_groups or actor.members != 1 or not 0 <= reach <= _LARGEST_REACH:
-                raise ValueError("its steadying is not one small correction to continuous actions")
-            return Policy(world.observations, world.actions, actor.to(world.device), clone, reach)
-        if clone is not None and "effects" in findings:
-            advice = _best_advice(findings["effects"], world.schema).to(world.device)
-            return Policy(world.observations, world.actions, None, clone, advice=advice)
+    if clone is not None and "steadying" in findings:
+        part = findings["steadying"]
+        schema, reach = world.schema, float(part.tensor("reach"))
+        weights = Part(section("network", part.tensors))
+        actor = loaded(
+            weights, lambda: stored_network(part.values, schema.state_width, 2 * schema.choice_dim)
+        )
+        if schema.action_groups or actor.members != 1 or not 0 <= reach <= _LARGEST_REACH:
+            raise ValueError("its steadying is not one small correction to continuous actions")
+        return Policy(world.observations, world.actions, actor.to(world.device), clone, reach)
+    if clone is not None and "effects" in findings:
+        advice = _best_advice(findings["effects"], world.schema).to(world.device)
+        return Policy(world.observations, world.actions, None, clone, advice=advice)
     return None
 
 

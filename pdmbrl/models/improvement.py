@@ -22,6 +22,8 @@ LOG_ODDS_SCALE, _LEAST_LOG_ODDS = 0.2, -4.0
 _CLONE_STEPS = 2.0
 # Of an even chance. A discrete action is untried where the clone and the calibration are both below these.
 _UNTRIED_BY_CLONE, _UNTRIED_BY_CALIBRATION, _RULED_OUT = 0.025, 0.1, -1e4
+# The regression holds a table of every logged step by every choice.
+MOST_CHOICES = 256
 # Far past what any run gives, and short of where float32 would overflow.
 _MOST_FEATURES, _LARGEST_COEFFICIENT, _LARGEST_EFFECT = 128, 1e12, 1e35
 
@@ -173,6 +175,8 @@ class Improvement(nn.Module):
 
 def check_advantages(schema: Schema, part: Part) -> None:
     """Raises ValueError unless the `part`, which may be a stranger's, is one that a policy can use."""
+    if schema.choice_dim > MOST_CHOICES:
+        raise ValueError(f"its advantages are for more than the limit of {MOST_CHOICES} choices")
     Summary.model_validate(part.values)
     tensors = dict(part.tensors)
     projection = tensors.pop("projection", torch.zeros(0))

@@ -23,7 +23,7 @@ from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
 from pdmbrl.policy.own_learner import OwnLearner
 from pdmbrl.policy.rewards import RewardScale, reward_scale, shun_undefined_steps, with_learned_reward
 from pdmbrl.policy.support import with_anchor
-from pdmbrl.policy.training import train_policy
+from pdmbrl.policy.training import as_used, train_policy
 from pdmbrl.runs.journal import Journal
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.records import Records
@@ -78,14 +78,14 @@ class PolicyStage:
         `measured_formula` is the one by which the release's advantages were measured.
         """
         release, reward = self._rewarded(release)
-        recipe = with_anchor(release, recipe, self.seed)
+        learner = self.own_learner or learner_named(recipe.algorithm)
+        recipe = as_used(with_anchor(release, recipe, self.seed), learner, release.simulator.horizon)
 
         def learn() -> list[Policy]:
             logged = None
             if self.records is not None:
                 records = Records(coded(self.records.data, release.simulator.observations))
                 logged = logged_experience(release.simulator, records, reward, recipe.discount)
-            learner = self.own_learner or learner_named(recipe.algorithm)
             return train_policy(release, learner, recipe, reward, self.compute, self.seed, journal, logged)
 
         if release.behaviour.clone is None:

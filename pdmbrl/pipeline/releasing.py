@@ -3,7 +3,10 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+import torch
+
 from pdmbrl.common.console import note
+from pdmbrl.common.errors import UserError
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.methods.plan import Plan
@@ -24,6 +27,8 @@ from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import History, Journal
 from pdmbrl.runs.lifecycle import publish
 from pdmbrl.stages.shared.networks import NETWORK_MECHANISMS
+
+_TRIED_STARTS = 256
 
 
 def release(
@@ -51,10 +56,13 @@ def release(
 
     settings = _settings(config, plan, released, stage)
     stated = state(settings, None, {WORLD_MODEL_FILE: released.content})
-    policy = _clone(parts) if plan.policy is None else None
+    policy = None
+    if plan.policy is None:
+        _check_actions(policy := _clone(parts), parts, config)
     if stage and plan.policy:
         formula, journal = released.settings.get("reward_formula"), Journal(folder, "policy")
         policy, used, choice = stage.run(parts, plan.policy, formula, journal)
+        _check_actions(policy, parts, config)
         settings["policy"] |= asdict(used)
         if choice:
             settings |= {
@@ -71,6 +79,21 @@ def release(
 
 def _clone(parts: Release) -> Policy:
     return Policy(parts.simulator.observations, parts.simulator.actions, None, parts.behaviour.clone)
+
+
+@torch.no_grad()
+def _check_actions(policy: Policy, parts: Release, config: TrainConfig) -> None:
+    world = parts.simulator
+    if world.dynamics is None:  # A cloning run has no start states.
+        states = world.observations.first_states(world.observations.centre[None])
+    else:
+        states = world.reset(_TRIED_STARTS, torch.Generator(world.device).manual_seed(config.seed))
+    if not policy(states.to(policy.actions.low.device)).isfinite().all():
+        source = f"get a new copy of {config.from_run}" if config.from_run else "train a new model"
+        raise UserError(
+            "The policy's actions are not finite numbers, so it is not released. Try another policy.choice "
+            f"or a lower policy.actor_learning_rate (from=RUN reuses the model), or {source}."
+        )
 
 
 def _settings(

@@ -9,6 +9,7 @@ from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.methods import method_named
 from pdmbrl.methods.keys import check_method_keys, optional_keys
 from pdmbrl.methods.method import OWN_PARTS
+from pdmbrl.migrations.improvements import stored_improvement
 from pdmbrl.migrations.readings import reads_leniently, with_original_reading
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.pipeline.inputs import Dataset, content_digest, load_dataset
@@ -19,6 +20,7 @@ from pdmbrl.pipeline.reuse import LearnedReward, digest, fitted_dataset
 from pdmbrl.pipeline.widths import check_widths
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import Start
+from pdmbrl.runs.stored import explained_damage
 from pdmbrl.stages.shared.category_values import distinct, spellings_of
 from pdmbrl.stages.shared.pretraining import PublicSources
 from pdmbrl.tasks.codec import listed_values
@@ -101,10 +103,10 @@ def check_keys(config: TrainConfig, own: OwnParts) -> None:
 def world_at_hand(config: TrainConfig, own: OwnParts, resumes: bool) -> ReleasedWorld | None:
     """The finished world model, if the run reuses one or released its own before it stopped."""
     if resumes and config.out and (folder := RunFolder.open(config.out)).has(WORLD_MODEL_FILE):
-        return ReleasedWorld.read(folder, config.env, own.dynamics)
+        return _checked_world(folder, config, own)
     if config.from_run is None:
         return None
-    released = ReleasedWorld.read(RunFolder.open(config.from_run), config.env, own.dynamics)
+    released = _checked_world(RunFolder.open(config.from_run), config, own)
     if (env := own.env) is not None:
         spaces = released.world.spaces
         stated = (env.env_id, env.settings) if env.registered else (None, {})
@@ -112,6 +114,13 @@ def world_at_hand(config: TrainConfig, own: OwnParts, resumes: bool) -> Released
             env.registered or released.world.state_space
         ):
             raise UserError(f"{config.from_run} was not trained with this environment. Leave out env.")
+    return released
+
+
+def _checked_world(folder: RunFolder, config: TrainConfig, own: OwnParts) -> ReleasedWorld:
+    released = ReleasedWorld.read(folder, config.env, own.dynamics)
+    with explained_damage(folder.release / WORLD_MODEL_FILE):
+        stored_improvement(released.release)  # Only training reads it, so opening a release does not.
     return released
 
 

@@ -10,6 +10,8 @@ from pdmbrl.models.release import Release
 from pdmbrl.policy.support import support
 
 _MOST_STATES, _MOST_VALUES, _MOST_STEPS = 6000, 4_000_000, 30
+# Of all the choices together. Their covariance is inverted.
+_MOST_COEFFICIENTS = 2048
 _RIDGE = 1e-3
 
 
@@ -20,9 +22,10 @@ def agreement(
     """The correlation between the logs' fitted effects and the same regression's in the model.
 
     There, two actions of the logged behaviour are tried in each state, and followed with the same luck.
-    projection: [regressors, features], as the logs' regression had them.
+    projection: [regressors, features], as the logs' regression had them, with the largest first.
     """
     world, generator = release.simulator, torch.Generator(release.simulator.device).manual_seed(seed)
+    projection = projection[:, : max(1, _MOST_COEFFICIENTS // world.schema.choice_dim)]
     pool = support(release, generator).observations
     count = min(
         _MOST_STATES,

@@ -41,6 +41,13 @@ class LoggedExperience:
     decisions: Callable[[int, torch.Generator], tuple[Tensor, Tensor]]
 
 
+def as_used(recipe: PolicyRecipe, learner: Learner, horizon: int) -> PolicyRecipe:
+    """With the values by which `train_policy` really learns."""
+    if recipe.sees_one_episode:
+        recipe = replace(recipe, discount=min(recipe.discount, 1 - 1 / max(horizon, 2)))
+    return recipe if recipe.anchor and is_built_in(learner) else replace(recipe, candidates=1)
+
+
 @torch.random.fork_rng(devices=[])
 def train_policy(
     release: Release,
@@ -63,10 +70,7 @@ def train_policy(
         starts, usual = logged.starts, logged.decisions(_USUAL_DECISIONS, generator)
     else:
         starts, usual = world.reset, support(release, generator)[:2]
-    if recipe.sees_one_episode:
-        recipe = replace(recipe, discount=min(recipe.discount, 1 - 1 / max(world.horizon, 2)))
-    if not (recipe.anchor and is_built_in(learner)):
-        recipe = replace(recipe, candidates=1)
+    recipe = as_used(recipe, learner, world.horizon)
     sizes = world.schema.state_width, world.schema.choice_dim
     failure_reward = (reward.of_failure - reward.centre) / reward.scale
     prior, steps = release.behaviour.clone if recipe.anchor else None, logged.steps if logged else None

@@ -11,11 +11,14 @@ import pdmbrl
 from pdmbrl import UserError
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.loading.releases import open_release
+from pdmbrl.models.improvement import Improvement, check_advantages
 from pdmbrl.models.parts import Part
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Findings
 from pdmbrl.nets.mlp import EnsembleMLP
+from pdmbrl.policy.agreement import agreement
 from pdmbrl.policy.choice import Evidence, choose
+from pdmbrl.tasks.schema import Column, Schema
 from tests.made_effects import dosed, mixed, settings_of, train_on
 from tests.releases import edit_tensors, stranger_copy
 from tests.tiny_runs import TINY_POLICY, run_train
@@ -138,6 +141,64 @@ def test_an_earlier_releases_improved_clone_is_a_candidate(old, tmp_path):
     states = open_release(copy).simulator.reset(200, torch.Generator().manual_seed(0))
     assert settings_of(again)["chosen"] == "improved"
     assert torch.equal(pdmbrl.load_policy(again)(states), pdmbrl.load_policy(copy)(states))
+
+
+@pytest.mark.parametrize(
+    ("old", "tensor"),
+    [("stages/stored/steadied", "steadying.reach"), ("promises/e8c2dc2/runs/customers", "effects.0.gains")],
+)
+def test_an_earlier_releases_damaged_improvement_is_refused_at_once(old, tensor, tmp_path):
+    copy = stranger_copy(TESTS / old, tmp_path / "copy")
+    edit_tensors(copy / "world_model.safetensors", lambda tensors, _: tensors.pop(tensor))
+    with pytest.raises(UserError, match=r"copy.world_model\.safetensors is damaged"):
+        run_train(tmp_path / "again", f"from={copy}", *TINY_POLICY)
+    assert not (tmp_path / "again").exists()
+
+
+def test_the_stated_discount_is_the_one_that_the_horizon_leaves(run, tmp_path):
+    again = run_train(tmp_path / "again", f"from={run}", "policy.choice=learned", *TINY_POLICY).out
+    settings = settings_of(again)
+    assert settings["plan"]["policy.discount"]["value"] > settings["policy"]["discount"]
+    assert settings["policy"]["discount"] == pytest.approx(1 - 1 / open_release(run).simulator.horizon)
+
+
+def test_a_policy_whose_actions_are_no_numbers_is_not_released(run, tmp_path):
+    def overflow(tensors, _):
+        weights = tensors["behaviour.network.weights"]
+        weights.copy_(3e38 * weights.sign())
+
+    edit_tensors((copy := stranger_copy(run, tmp_path / "copy")) / "world_model.safetensors", overflow)
+    with pytest.raises(UserError, match=r"not finite.*copy"):
+        run_train(tmp_path / "again", f"from={copy}", "policy.choice=clone", "policy.anchor=1")
+    assert not (tmp_path / "again" / "release" / "policy.safetensors").exists()
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e12])
+def test_advantages_open_in_any_unit_of_reward(tmp_path, scale):
+    log = dosed()
+    run = train_on(tmp_path / "run", log | {"reward": scale * log["reward"]}, "policy.choice=improved")
+    assert settings_of(run)["chosen"] == "improved"
+    assert (pdmbrl.load_policy(run)(X) * X > 0).all()
+
+
+def test_advantages_for_more_choices_than_any_run_measures_are_refused():
+    offer = Column(name="offer").with_values(range(257))
+    schema = Schema(observations=(Column(name="x"),), actions=(offer,))
+    tensors = Improvement(schema).state_dict()
+    tensors["projection"] = torch.ones(len(tensors["effects"]), 1)
+    part = Part(tensors, {"size": 1.0, "error": 0.1, "discount": 0.5, "evidence": 1.0})
+    with pytest.raises(ValueError, match="256 choices"):
+        check_advantages(schema, part)
+
+
+def test_agreement_reads_only_as_many_features_as_it_can_afford(run):
+    release = open_release(run)
+    advantages = release.findings["advantages"]
+    improvement = Improvement.of(release.simulator.schema, advantages)
+    vast = advantages.tensors["projection"].repeat(1, 100_000)
+    assert agreement(release.simulating(horizon=1), improvement, vast, 0.5, 0) == pytest.approx(
+        agreement(release.simulating(horizon=1), improvement, vast[:, :2048], 0.5, 0)
+    )
 
 
 def replaced(name, tensor):

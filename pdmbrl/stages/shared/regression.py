@@ -181,8 +181,9 @@ def with_ones(columns: Table) -> Table:
 
 
 def outliers(gate: Gate[Records]) -> float:
-    """How many units are clipped however little noise there is. Under heavy tails that saves more variance than
-    it adds bias.
+    """How many units are clipped however little noise there is.
+
+    Under heavy tails that saves more variance than it adds bias.
     """
     return 0.5 * math.sqrt(gate.count)
 
