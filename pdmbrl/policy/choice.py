@@ -14,7 +14,7 @@ from pdmbrl.models.parts import Part
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.policy.agreement import agreement
-from pdmbrl.policy.evaluation import model_returns
+from pdmbrl.policy.evaluation import model_returns, within_support
 
 # The model judges from this much credit on. Knowing exactly what an action does to the next step earns that
 # alone, and so does agreeing with logs that are sure.
@@ -22,6 +22,8 @@ _ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP = 0.5, 0.75
 # Below this certainty the logs show nothing.
 _LEAST_CERTAINTY = 0.05
 _STRENGTHS = (0.3, 1.0)
+# The model overrates what was fitted to please it.
+_OF_A_LEARNED_GAIN = 0.75
 
 
 @dataclass(frozen=True)
@@ -80,14 +82,19 @@ def choose(
     if recipe.choice == "learned":
         candidates = [("learned", policy) for policy in learn()]
     elif recipe.choice == "auto" and model_judges:
-        candidates = [("clone", evidence.clone), *improved, *(("learned", policy) for policy in learn())]
+        learned = within_support(release, learn(), seed)
+        candidates = [("clone", evidence.clone), *improved, *(("learned", policy) for policy in learned)]
     else:
         candidates = improved[-1:] if improved and recipe.choice != "clone" else [("clone", evidence.clone)]
     returns = (
         model_returns(release, [policy for _, policy in candidates], recipe, seed) if candidates[1:] else []
     )
+    gains = [
+        (value - returns[0]) * (_OF_A_LEARNED_GAIN if name == "learned" else 1)
+        for (name, _), value in zip(candidates, returns, strict=False)
+    ]
     # A tie goes to the candidate that is nearer to the clone.
-    kind, policy = candidates[returns.index(max(returns)) if returns else 0]
+    kind, policy = candidates[gains.index(max(gains)) if gains else 0]
     return policy, Choice(
         kind=kind,
         judge="key" if forced else "model" if model_judges else "logs",

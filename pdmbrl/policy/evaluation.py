@@ -1,4 +1,4 @@
-"""Policies' returns in the world model. They come from the release alone, so they cost no privacy."""
+"""Policies' returns in the world model, and how far they stray. Both come from the release, so are free."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ from pdmbrl.policy.support import support
 
 # For each policy. A wide step gets fewer, so that its episodes fit in memory.
 _STEPS, _FEWEST_EPISODES, _MOST_VALUES = 40_000, 64, 400_000
+# In spreads of the logged amounts, as a root mean square over the states and the amounts.
+_FURTHEST = 6.0
 
 
 @torch.no_grad()
@@ -43,3 +45,20 @@ def model_returns(
         return float(totals.mean().nan_to_num(-1e300, 1e300, -1e300))
 
     return [mean_return(policy) for policy in policies]
+
+
+@torch.no_grad()
+def within_support(release: Release, policies: Sequence[Policy], seed: int) -> list[Policy]:
+    """Those whose amounts the logs can vouch for. Of an action that never varied, a model only guesses."""
+    world, advantages = release.simulator, release.findings.get("advantages")
+    if not (advantages and advantages.tensors and world.schema.continuous_actions):
+        return list(policies)
+    spreads = advantages.tensors["spreads"].to(world.device)
+    states = support(release, torch.Generator(world.device).manual_seed(seed)).observations
+    usual = release.behaviour.choices(states)
+
+    def distance(policy: Policy) -> float:
+        departures = (world.actions.choices(policy(states)) - usual)[:, : len(spreads)]
+        return float((departures / spreads).square().mean().sqrt())
+
+    return [policy for policy in policies if distance(policy) <= _FURTHEST]

@@ -48,7 +48,7 @@ def choice_finding(choice: Choice) -> str:
             trust = "which alone can judge a reward that the logs were not measured by"
         elif choice.credit is None:
             trust = "whose error was not measured"
-        why = f"Of {len(choice.model_returns)} candidates it returns most in the world model, {trust}."
+        why = f"Of the candidates that keep near the logs, it is the best by the world model, {trust}."
     elif choice.kind == "improved":
         why = f"The logs show {sure} which actions those are. {_UNTRUSTED}"
     else:

@@ -38,10 +38,14 @@ def statement_of(run):
     return " ".join((run / "release" / "statement.txt").read_text().split())
 
 
-def chosen(run, formula, action_gain=1.0, choice="auto", learned_slope=50.0, has_advantages=True):
+def chosen(
+    run, formula, action_gain=1.0, choice="auto", learned_slope=50.0, has_advantages=True, spread=None
+):
     """With a model that pays by the `formula`. The learner gives the doses tanh(`learned_slope` x)."""
     release, calls = open_release(run), []
     error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": action_gain, "action_gain_noise": 0}
+    if spread:
+        release.findings["advantages"].tensors["spreads"].fill_(spread)
     findings = Findings({**release.findings, "model_error": Part(values=error)})
     release = replace(release, simulator=release.simulator.with_formula(formula), findings=findings)
 
@@ -74,6 +78,12 @@ def test_a_model_that_agrees_with_the_logs_judges_by_its_returns(run):
 def test_a_learned_policy_that_does_worse_in_the_model_is_passed_over(run):
     _, choice, _ = chosen(run, "x * dose", learned_slope=-50.0)
     assert (choice.kind, choice.judge) == ("improved", "model")
+
+
+def test_a_learned_policy_far_beyond_narrow_logs_is_no_candidate_whatever_the_model_says(run):
+    _, choice, learnings = chosen(run, "x * dose", spread=0.05)
+    assert (choice.kind, choice.judge, learnings) == ("improved", "model", 1)
+    assert "learned" not in dict(choice.model_returns)
 
 
 @pytest.mark.parametrize(("action_gain", "kind"), [(1.2, "clone"), (20.0, "learned")])
