@@ -172,7 +172,7 @@ def test_without_an_anchor_there_is_one_candidate() -> None:
 
 @pytest.mark.parametrize("stop", [2, 4, 6])
 def test_a_resumed_training_gives_the_same_candidates(stop: int, tmp_path) -> None:
-    recipe = replace(SMALL, updates=6, anchor=None, candidates=3, rollout_steps=2, buffer_size=1000)
+    recipe = replace(SMALL, updates=6, anchor=0.3, candidates=3, rollout_steps=2, buffer_size=1000)
 
     class Interrupted(Journal):
         def due(self) -> bool:

@@ -1,5 +1,7 @@
 """The released world model as a batched function, and as a vector environment."""
 
+from itertools import combinations
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ STARTS = np.float32([[1, 0, 0], [0, 1, 2], [-1, 0, -3]])
 ACTIONS = np.float32([[0.5], [-2], [1]])
 
 
-def test_a_step_is_the_members_mean_and_its_uncertainty_their_distance(tiny_run):
+def test_a_step_is_the_members_mean_and_its_uncertainty_their_largest_distance(tiny_run):
     inner, observations = open_release(tiny_run).simulator, torch.from_numpy(STARTS)
     means, _ = inner.dynamics(
         inner.observations(observations), inner.actions(torch.from_numpy(ACTIONS)), None
@@ -23,7 +25,8 @@ def test_a_step_is_the_members_mean_and_its_uncertainty_their_distance(tiny_run)
     step = world.step(STARTS.tolist(), ACTIONS)
     np.testing.assert_allclose(step.next_observations[:, 2], STARTS[:, 2] + targets[:, 2], atol=1e-5)
     np.testing.assert_allclose(step.rewards, targets[:, 3], atol=1e-4)
-    np.testing.assert_allclose(step.uncertainty, (means[0] - means[1]).norm(dim=1), atol=1e-5)
+    distances = [(one - other).norm(dim=1).numpy() for one, other in combinations(means, 2)]
+    np.testing.assert_allclose(step.uncertainty, np.max(distances, 0), atol=1e-5)
     assert torch.equal(world.step(observations, ACTIONS).rewards, torch.from_numpy(step.rewards))
 
 
