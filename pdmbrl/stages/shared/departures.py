@@ -57,18 +57,18 @@ class Departures:
     calibration: Floats
     spreads: Floats
 
-    def gram(self, block: slice, leading: int) -> Floats:
-        """The second moments of the `leading` features times this block's terms, were the features Gaussian.
+    def gram(self, block: slice, scales: Floats) -> Floats:
+        """The second moments of the leading features times `scales` and the terms, were they Gaussian.
 
         They hold the logs' support: a discrete action teaches nothing where it is always or never taken.
         """
         variances, size = self.features.variances, block.stop - block.start
         if block is self.blocks[0]:
-            return np.diag(np.repeat(variances[:leading], size))
+            return np.diag(np.repeat(variances[: len(scales)] * scales**2, size))
         states = np.random.default_rng(0).normal(size=(_MADE_UP_STATES, len(variances))) * np.sqrt(variances)
         states[:, 0] = 1.0
         chances = softmax(states @ self.calibration[:, block], 1)
-        states = states[:, :leading]
+        states = states[:, : len(scales)] * scales
         products = (states[:, :, None] * chances[:, None]).reshape(len(states), -1)
         gram: Floats = -products.T @ products
         for action in range(size):

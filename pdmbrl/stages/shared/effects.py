@@ -18,6 +18,7 @@ from pdmbrl.stages.shared.values import Values
 _BIAS, _CURVATURE = 0.5, 0.7
 # Of one block. Their covariance is inverted.
 _MOST_COEFFICIENTS = 640
+_OF_THE_CONSTANT = 0.3
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,13 @@ def measure_effects(
 ) -> Effects | None:
     """None where the units' advantages do not stand out from the noise."""
     every, blocks, weights = departures.features.inputs, departures.blocks, departures.weights
-    leading = max(1, _MOST_COEFFICIENTS // max(block.stop - block.start for block in blocks))
-    inputs = every if every.features.shape[1] <= leading else Inputs(every.steps, every.features[:, :leading])
+    widest = max(block.stop - block.start for block in blocks)
+    leading = min(max(1, _MOST_COEFFICIENTS // widest), every.features.shape[1])
+    # Effects that hold everywhere are the likeliest, so the constant gets a fixed part of a unit's norm.
+    scales = np.append(math.sqrt(1 + _OF_THE_CONSTANT * leading), np.ones(leading - 1))
+    inputs = Inputs(every.steps, every.features[:, :leading] * scales.astype(np.float32))
     advantages = values.advantages(trace)
-    grams = {place: departures.gram(block, leading) for place, block in enumerate(blocks) if block.stop}
+    grams = {place: departures.gram(block, scales) for place, block in enumerate(blocks) if block.stop}
     total = sum(np.trace(gram) for gram in grams.values())
     products = departures.terms * (weights * advantages)[:, None]
     found = inputs.whole_moments(products, gate, name, values.surprise * math.sqrt(total))
@@ -65,7 +69,13 @@ def measure_effects(
     bias = check.is_seen * check.mean.item() * _BIAS**2 / (_BIAS**2 + check.variance)
     # The prior's size was fitted to these very answers, so they count only as far as they rule out no effect.
     kept = float(np.clip(1 + bias, 0.0, 1.0)) * -math.expm1(-evidence)
-    return Effects(kept * coefficients, kept * sizes, errors, kept**2 * evidence, advantages - kept * fitted)
+    return Effects(
+        kept * scales[:, None] * coefficients,
+        kept * sizes,
+        errors,
+        kept**2 * evidence,
+        advantages - kept * fitted,
+    )
 
 
 def measure_curvature(

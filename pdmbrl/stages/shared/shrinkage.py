@@ -31,13 +31,17 @@ def posterior(moments: Floats, gram: Floats, scatter: float, noise: float) -> Po
     scatter: times that, the `moments`' sampling covariance. noise: the deviation of the noise on each.
     The prior has a variance for each feature, and a covariance between actions, as similar ones gain alike.
     """
-    (features, actions), (sizes, directions) = moments.shape, np.linalg.eigh(gram)
-    sizes = sizes.clip(min=1e-9)
-    precisions = sizes**2 / (sizes * scatter + noise**2)
-    measured = directions.T @ moments.ravel() / sizes
+    features, actions = moments.shape
+    directions, measured, precisions = _independent(moments.ravel(), gram, scatter, noise)
     variance, evidence = likeliest_variance(measured, precisions)
+    # An effect that holds everywhere must not be lost among the many that might vary with the state.
+    of_constant, constant_evidence = likeliest_variance(
+        *_independent(moments[0], gram[:actions, :actions], scatter, noise)[1:]
+    )
+    evidence = max(evidence, constant_evidence)
     information, pull = (directions * precisions) @ directions.T, directions @ (precisions * measured)
     by_feature, between = np.ones(features), variance * np.eye(actions)
+    by_feature[0] = max(1.0, of_constant / variance)
     holds = np.append(_HOLD_ON_CONSTANT, np.full(features - 1, _HOLD_ON_FEATURES))
     for _ in range(1 + _EM_STEPS):
         inverse = np.linalg.inv(between)
@@ -52,6 +56,15 @@ def posterior(moments: Floats, gram: Floats, scatter: float, noise: float) -> Po
         between = (between + np.trace(between) / means.size * np.eye(actions)) / (features + 1)
     size = float(np.sqrt(max(means.ravel() @ gram @ means.ravel(), 0.0)))
     return Posterior(means, size, float(np.sqrt(max((gram * covariance).sum(), 0.0))), evidence)
+
+
+def _independent(
+    moments: Floats, gram: Floats, scatter: float, noise: float
+) -> tuple[Floats, Floats, Floats]:
+    """Directions in which the errors are independent, with the estimate and precision in each."""
+    sizes, directions = np.linalg.eigh(gram)
+    sizes = sizes.clip(min=1e-9)
+    return directions, directions.T @ moments / sizes, sizes**2 / (sizes * scatter + noise**2)
 
 
 def likeliest_variance(measured: Floats, precisions: Floats) -> tuple[float, float]:
