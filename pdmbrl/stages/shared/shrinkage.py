@@ -54,7 +54,7 @@ def posterior(moments: Floats, gram: Floats, scatter: float, noise: float) -> Po
         by_feature = (actions * own + holds * own[min(1, features - 1) :].mean()) / (actions + holds)
         between = (squares / by_feature[:, None, None]).sum(0)
         between = (between + np.trace(between) / means.size * np.eye(actions)) / (features + 1)
-    size = float(np.sqrt(max(means.ravel() @ gram @ means.ravel(), 0.0)))
+    size = float(np.sqrt(max(float(means.ravel() @ gram @ means.ravel()), 0.0)))
     return Posterior(means, size, float(np.sqrt(max((gram * covariance).sum(), 0.0))), evidence)
 
 
