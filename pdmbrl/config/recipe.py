@@ -105,6 +105,8 @@ class PolicyRecipe:
     logged_share: float = 0.0
     cloning_weight: float = 0.0
     """In SAC's actor loss, of the squared distance from the logged action, on a batch's logged rows."""
+    persistence_weight: float = 0.0
+    """In spreads of reward, for a held correction to the clone, squared. It falls with the clone's skill."""
     clone_starts: bool = False
     """Whether the part of an episode that a rollout cannot reach is started from where the clone has gone."""
     sees_one_episode: bool = False

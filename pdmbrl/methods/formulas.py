@@ -13,6 +13,9 @@ _LEAST_GROWTH, _MOST_GROWTH, _UNITS_PER_GROWTH = 0.1, 12.0, 250
 _MOST_WIDTH = 256
 _USUAL_HORIZON, _UNKNOWN_HORIZON, _MOST_LENGTH = 1000, 200, 2.0
 _MOST_CLONE_SHARE, _DOUBLING_NEED = 4.0, 0.03
+# In actions times usual horizons.
+_HALF_COMPOUNDING = 4.0
+_SHORTEST_FORESIGHT = 26.0
 # Rows times weights, over all rounds: about eight minutes on one core.
 _MOST_WORK, _FEWEST_ROWS = 2.5e12, 64
 _ROLLOUT_VALUES, _BUFFER_VALUES = 1 << 24, 1 << 25
@@ -51,10 +54,22 @@ def clone_share(least: float, task: TaskFacts, count: NoisedCount) -> float:
     return round(min(_MOST_CLONE_SHARE, least * (1 + need / _DOUBLING_NEED)), 2)
 
 
+def compounding(task: TaskFacts) -> float:
+    """c, from 0 to 1: over thousands of actions, a model's small bias adds up to states that do not exist."""
+    odds = (len(task.schema.actions) * length(task) / _HALF_COMPOUNDING) ** 6
+    return round(odds / (1 + odds), 2)
+
+
+def dynamics_share(least: float, task: TaskFacts, count: NoisedCount) -> float:
+    """Where errors compound only a fine model is of use, and only a strong signal can buy one."""
+    return round(least * (1 + 1.6 * compounding(task) * min(1.0, count.signal / _USUAL_SIGNAL)), 2)
+
+
 def discount(task: TaskFacts) -> float:
     """A long episode suggests short time steps. With more actions, the model's errors add up sooner."""
-    effective_horizon = 200 * float(length(task) ** 0.75 / len(task.schema.actions) ** 0.25)
-    return round(1 - 1 / max(effective_horizon, 2.0), 3)
+    foresight = 200 * float(length(task) ** 0.75 / len(task.schema.actions) ** 0.25)
+    foresight *= min(1.0, _SHORTEST_FORESIGHT / foresight) ** compounding(task)
+    return round(1 - 1 / max(foresight, 2.0), 3)
 
 
 def patience(task: TaskFacts) -> float:

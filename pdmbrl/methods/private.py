@@ -83,7 +83,8 @@ def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
 
 
 def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
-    growth = formulas.growth(count, DYNAMICS_SHARE)
+    share = formulas.dynamics_share(DYNAMICS_SHARE, task, count)
+    growth, rows = formulas.growth(count, share), 32 * round(16 * (1 + formulas.compounding(task)))
     hidden: tuple[int, ...] = (formulas.width(88, task, growth),) * 2
     if task.has_public:  # Public steps pay for a deeper network, whatever the noise.
         hidden = (formulas.width(128, task, max(growth, 1.0)),) * 3
@@ -91,13 +92,13 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
     # Natural steps and draws need to know the network's layers.
     is_dense = not task.own_dynamics
     return NetworkRecipe(
-        share=DYNAMICS_SHARE,
+        share=share,
         hidden=hidden if is_dense else (),
         members=None,
         draws=4 if is_dense else 0,
         rounds=rounds,
         sampling_rate=count.sampling_rate(units),
-        batch_size=formulas.rows(512, (task.step_inputs, *hidden, task.step_outputs), rounds * units),
+        batch_size=formulas.rows(rows, (task.step_inputs, *hidden, task.step_outputs), rounds * units),
         optimiser=None if is_dense else "adam",
         row_norm=1.0,
         # Small steps keep what pre-training has learned.
@@ -108,6 +109,7 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
 
 def policy(task: TaskFacts) -> PolicyRecipe:
     discount, patience = formulas.discount(task), formulas.patience(task)
+    compounding = formulas.compounding(task)
     return PolicyRecipe(
         algorithm="sac",
         updates=formulas.updates(24_000, task),
@@ -126,14 +128,16 @@ def policy(task: TaskFacts) -> PolicyRecipe:
         penalty_units="relative",
         # Each action is one more direction in which a policy can leave the logs.
         penalty_weight=round(min(1.5, 0.15 * len(task.schema.actions) ** 1.2), 2),
-        halt=8.0,
+        halt=round(8 - 5 * compounding, 1),
         anchor=None,
         # From one bound of an action to the other.
         reach=2.0,
         exploration=0.15,
-        # Without noise the policy balances on the model's errors, and fails on the real thing.
-        model_noise=round(patience, 2),
-        rollout_length=max(100, round(2 / (1 - discount))),
+        # Without noise the policy balances on the model's errors, and fails on the real thing. But where it
+        # compounds, the policy would learn to recover from stumbles that only the noise causes.
+        model_noise=round(patience * (1 - 0.55 * compounding), 2),
+        persistence_weight=round(22 * compounding**2, 1),
+        rollout_length=round(max(100 - 50 * compounding, 2 / (1 - discount))),
         clone_starts=True,
         rollouts=formulas.rollouts(1024, 16, task),
         rollout_steps=16,
@@ -195,6 +199,8 @@ METHOD = Method(
         "model.members": "Where there is none: 1 with draws, and else 3.",
         "model.draws": "A network of your own takes none.",
         "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4.",
+        "model.share": "0.35 (1 + 1.6 c), with less of c under a weak signal.",
+        "model.batch_size": "512 (1 + c), or fewer where the network would take over eight minutes.",
         "advantages.share": "Falls as 1/h past 200 steps.",
         "advantages.effects_share": "Grows as the root of the signal, and falls as 1/h past 200 steps.",
         "advantages.cells_share": "Falls as observations^0.75, where a category may have over 16 values.",
@@ -209,9 +215,11 @@ METHOD = Method(
         "public.policy": "Only where there are explorations.",
         "policy.updates": "24,000 p actions^0.1, where the patience p is h^0.43, from 0.5 to 1.",
         "policy.return_steps": "6 p.",
-        "policy.model_noise": "p.",
-        "policy.discount": "It sees 200 h^0.75 / actions^0.25 steps ahead.",
-        "policy.rollout_length": "Twice as far as the discount sees, and at least 100.",
+        "policy.model_noise": "p (1 - 0.55 c).",
+        "policy.persistence_weight": "22 c^2.",
+        "policy.halt": "8 - 5 c.",
+        "policy.discount": "It sees 200 h^0.75 / actions^0.25 steps ahead, and nearer to 26 as c grows.",
+        "policy.rollout_length": "Twice as far as the discount sees, and at least 100 - 50 c.",
         "policy.penalty_weight": "0.15 actions^1.2, and at most 1.5.",
         "policy.anchor": "Where there is none, it follows the clone's spread and the model's measured error.",
     },

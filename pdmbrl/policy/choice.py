@@ -15,6 +15,7 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.policy.agreement import agreement
 from pdmbrl.policy.evaluation import model_returns, within_support
+from pdmbrl.policy.support import risk_of_falling
 
 # The model judges from this much credit on. Knowing exactly what an action does to the next step earns that
 # alone, and so does agreeing with logs that are sure.
@@ -76,7 +77,7 @@ def choose(
 
     The logs say nothing of a reward that they were not measured by, so there the model judges.
     """
-    credit, forced = _credit(release, evidence), recipe.choice != "auto"
+    credit, forced = _credit(release, evidence, seed), recipe.choice != "auto"
     model_judges = has_new_reward or credit is None or credit >= _ENOUGH_CREDIT
     improved = [("improved", policy) for policy in evidence.improved]
     if recipe.choice == "learned":
@@ -108,10 +109,10 @@ def choose(
     )
 
 
-def _credit(release: Release, evidence: Evidence) -> float | None:
+def _credit(release: Release, evidence: Evidence, seed: int) -> float | None:
     """None for a model whose error no run tried to measure."""
     if "model_error" not in release.findings:
         return None
     error = release.findings.error
-    exactness = max(0.0, 1 - 1 / error.action_gain) if error else 0.0
+    exactness = max(0.0, 1 - 1 / error.action_gain) / (1 + risk_of_falling(release, seed)) if error else 0.0
     return evidence.certainty * evidence.agreement + _CREDIT_OF_AN_EXACT_STEP * exactness

@@ -18,6 +18,8 @@ Starts = Callable[[int, torch.Generator], Tensor]
 # MOBILE averages each member's value over this many next states.
 _VALUE_DRAWS = 10
 _POOLED_STARTS = 16_384
+# An action counts as held over about ten steps.
+_HOLDING_RATE = 0.1
 
 
 class Rollouts:
@@ -46,9 +48,14 @@ class Rollouts:
         if self._length > recipe.rollout_steps:
             # Staggered, so that every batch of experience covers all ages of an episode.
             self.steps_left.random_(1, self._length + 1, generator=generator)
+        is_charged = bool(recipe.persistence_weight) and policy.prior is not None
+        self._held = self.observations.new_zeros(
+            recipe.rollouts, is_charged * len(world.schema.continuous_actions)
+        )
 
     def state(self) -> dict[str, Tensor]:
-        return {"observations": self.observations, "steps_left": self.steps_left}
+        held = {"held": self._held} if self._held.numel() else {}
+        return {"observations": self.observations, "steps_left": self.steps_left, **held}
 
     @torch.no_grad()
     def collect(self) -> tuple[Batch, dict[str, Tensor]]:
@@ -68,6 +75,8 @@ class Rollouts:
             halted = self._penalty.halts(step, uncertainty)
             ended = step.terminated | halted | (self.steps_left.sub_(1) == 0)
             cost = self._value_cost(step) if recipe.penalty == "value" else self._penalty.cost(uncertainty)
+            if self._held.numel():
+                cost = cost + self._persistence_cost(actor_actions, ended)
             outcome = step.rewards, step.terminated, step.next_observations
             record.append((states, actor_actions, uncertainty, cost, halted, ended, *outcome))
             fresh = self.starts(recipe.rollouts, self.generator)
@@ -101,6 +110,13 @@ class Rollouts:
             "halting_rate": halted,
         }
         return batch, {name: values.float().mean() for name, values in means.items()}
+
+    def _persistence_cost(self, actor_actions: Tensor, ended: Tensor) -> Tensor:
+        """[rows]. Random logs never hold an action for long, so the model cannot know where that leads."""
+        corrections = self.policy.reach * actor_actions[:, : self._held.shape[1]]
+        squares = self._held.lerp_(corrections, _HOLDING_RATE).square().mean(1)
+        self._held.masked_fill_(ended[:, None], 0.0)
+        return self.recipe.persistence_weight * self.reward.scale * squares
 
     def _value_cost(self, step: Step) -> Tensor:
         """MOBILE's penalty [rows], by the deviation across members of the next state's value."""

@@ -23,19 +23,26 @@ _PPO_SHARE = 0.2
 
 
 class Support(NamedTuple):
-    """Steps of the clone in the model, [rows, ...], with noise of its `spread` in half-ranges."""
+    """Steps of the clone in the model, [rows, ...], with noise of its `spread` in half-ranges.
+
+    Its `skill`, from 0 to 1, is the square of the part of the logged actions that it accounts for.
+    """
 
     observations: Tensor
     actions: Tensor
     spread: float
+    skill: float
 
 
 @torch.no_grad()
 def support(release: Release, generator: torch.Generator) -> Support:
     steps = min(_STEPS, release.simulator.horizon)
     episodes = max(_EPISODES, _FEWEST_ROWS // steps)
-    spread = action_noise(release, clone_rollouts(release, episodes, steps, generator)[0])
-    return Support(*clone_rollouts(release, episodes, steps, generator, spread), spread)
+    behaviour, visited = release.behaviour, clone_rollouts(release, episodes, steps, generator)[0]
+    spread = action_noise(release, visited)
+    explained = float(behaviour.coder(behaviour.actions(visited)).square().mean())
+    skill = (explained / behaviour.action_power) ** 2 if explained < behaviour.action_power else 1.0
+    return Support(*clone_rollouts(release, episodes, steps, generator, spread), spread, skill)
 
 
 def drift(release: Release) -> float:
@@ -47,11 +54,31 @@ def drift(release: Release) -> float:
     return fault * steps * len(world.schema.actions)
 
 
+def risk_of_falling(release: Release, seed: int) -> float:
+    """Grows with the `drift` and the clone's skill, and with the steps that terminations cut off in the logs.
+
+    One small mistake can end such an episode, and an anchor does not guard against that.
+    """
+    world, error = release.simulator, release.findings.error
+    cut_off = max(0.0, world.horizon / ((error and error.logged_length) or world.horizon) - 1)
+    skill = support(release, torch.Generator(world.device).manual_seed(seed)).skill
+    return skill * _excess_drift(release) * cut_off
+
+
+def _excess_drift(release: Release) -> float:
+    return float((drift(release) / _BEARABLE_DRIFT) ** 2.6)
+
+
 def with_anchor(release: Release, recipe: PolicyRecipe, seed: int) -> PolicyRecipe:
-    """An open anchor is firmer on narrow logs, with the `drift`, and with more actions to resolve."""
+    """An open anchor is firmer on narrow logs, with the `drift`, and with more actions to resolve.
+
+    The drift counts as far as the clone has skill to lose, so random logs leave the policy free.
+    """
     if recipe.anchor is not None:
         return recipe
     world = release.simulator
-    spread = support(release, torch.Generator(world.device).manual_seed(seed)).spread
-    anchor = _LEAST_ANCHOR * (len(world.schema.actions) + (drift(release) / _BEARABLE_DRIFT) ** 3) / spread**2
+    *_, spread, skill = support(release, torch.Generator(world.device).manual_seed(seed))
+    excess = _excess_drift(release)
+    firmness = (len(world.schema.actions) + excess) / (1 + excess) * (1 + skill * excess)
+    anchor = _LEAST_ANCHOR * firmness / spread**2
     return replace(recipe, anchor=float(f"{anchor * (_PPO_SHARE if recipe.algorithm == 'ppo' else 1):.3g}"))

@@ -69,7 +69,9 @@ def train_policy(
     if logged:
         starts, usual = logged.starts, logged.decisions(_USUAL_DECISIONS, generator)
     else:
-        starts, usual = world.reset, support(release, generator)[:2]
+        found = support(release, generator)
+        starts, usual = world.reset, (found.observations, found.actions)
+        recipe = replace(recipe, persistence_weight=recipe.persistence_weight * (1 - found.skill))
     recipe = as_used(recipe, learner, world.horizon)
     sizes = world.schema.state_width, world.schema.choice_dim
     failure_reward = (reward.of_failure - reward.centre) / reward.scale

@@ -123,6 +123,18 @@ def test_networks_grow_steadily_with_the_columns_the_units_and_epsilon(name, gro
             assert more["stages"] == fewer["stages"]
 
 
+def test_the_dynamics_get_more_where_errors_compound_but_a_weak_signal_goes_to_the_clone():
+    def shares(actions, epsilon):
+        task = TaskFacts(Schema.of_numbers(17, actions), horizon=1000)
+        values = plan(method_named("private"), task, NoisedCount(1000, epsilon), {}).values()
+        return values["model.share"], values["prior.share"]
+
+    by_actions = [shares(actions, 8)[0] for actions in range(1, 10)]
+    assert by_actions == sorted(by_actions)
+    assert shares(6, 8)[0] > shares(6, 8)[1]
+    assert shares(6, 1)[1] > 3 * shares(6, 1)[0]
+
+
 def test_the_default_method_goes_neither_by_task_size_nor_by_whether_episodes_terminate():
     rng, method = random.Random(2), method_named("private")
     for _ in range(10):

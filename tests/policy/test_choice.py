@@ -92,6 +92,16 @@ def test_where_the_logs_show_nothing_only_an_exact_model_is_relied_on(run, actio
     assert (choice.kind, learnings) == (kind, kind == "learned")
 
 
+@pytest.mark.parametrize(("logged_length", "judge"), [(None, "model"), (1500, "logs")])
+def test_exact_steps_earn_no_trust_where_their_errors_add_up_to_a_fall(run, logged_length, judge):
+    release = open_release(run).simulating(horizon=3000)
+    error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": 20.0, "action_gain_noise": 0}
+    findings = Findings({"model_error": Part(values=error | {"logged_length": logged_length})})
+    release = replace(release, behaviour=replace(release.behaviour, action_power=0.0), findings=findings)
+    _, choice = choose(release, Evidence.of(release, None, 0), list, RECIPE, False, 0)
+    assert choice.judge == judge
+
+
 @pytest.mark.parametrize("key", ["clone", "improved"])
 def test_nothing_is_learned_where_the_key_asks_for_another_kind(run, key):
     _, choice, learnings = chosen(run, "x * dose", choice=key)

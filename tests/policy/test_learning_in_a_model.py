@@ -192,19 +192,34 @@ def test_a_resumed_training_gives_the_same_candidates(stop: int, tmp_path) -> No
         assert torch.equal(found.actor.weights, expected.actor.weights)
 
 
-def test_the_usual_anchor_is_firmer_for_a_worse_model_a_longer_episode_and_narrower_logs() -> None:
-    def anchor(error: float | None = 0.1, horizon: int = 1000, spread: float = 0.8) -> float:
-        stated = {"columns": [error], "column_noise": 0, "action_gain": 1, "action_gain_noise": 0}
-        findings = Findings({"model_error": Part(values=stated)} if error else {})
-        world = line().simulating(horizon=horizon)
-        behaviour = replace(world.behaviour, action_power=0.3**2 + spread**2)
-        world = replace(world, behaviour=behaviour, findings=findings)
-        return with_anchor(world, replace(SMALL, anchor=None), 0).anchor
+def anchor(error: float | None = 0.1, horizon: int = 1000, spread: float = 0.4, push: float = -0.6) -> float:
+    stated = {"columns": [error], "column_noise": 0, "action_gain": 1, "action_gain_noise": 0}
+    findings = Findings({"model_error": Part(values=stated)} if error else {})
+    world = line().simulating(horizon=horizon)
+    world.behaviour.clone.network.weights[-1] = np.arctanh(push)
+    behaviour = replace(world.behaviour, action_power=push**2 + spread**2)
+    world = replace(world, behaviour=behaviour, findings=findings)
+    return with_anchor(world, replace(SMALL, anchor=None), 0).anchor
 
+
+def test_the_usual_anchor_is_firmer_for_a_worse_model_a_longer_episode_and_narrower_logs() -> None:
     by_error = [anchor(error) for error in (0.001, 0.03, 0.1, 1.0, 10.0, None)]
     assert by_error == sorted(set(by_error))
     assert anchor(horizon=100) < anchor() < anchor(horizon=3000)
-    assert anchor(spread=0.4) == pytest.approx(4 * anchor(), rel=0.01)
+    assert anchor(0.001) == pytest.approx(4 * anchor(0.001, spread=0.8), rel=0.01)
+
+
+def test_a_poor_model_does_not_hold_a_policy_to_logs_that_acted_at_random() -> None:
+    assert anchor(1.0, push=0.0) == pytest.approx(anchor(0.001, push=0.0), rel=0.01)
+    assert anchor(1.0, push=0.0) < anchor(1.0) / 4
+
+
+@pytest.mark.parametrize(("action_power", "is_free"), [(0.3**2, True), (1.0, False)])
+def test_holding_an_action_is_shunned_only_where_the_clone_accounts_for_little(action_power, is_free) -> None:
+    world = replace(line(), behaviour=replace(line().behaviour, action_power=action_power))
+    policy = learn(world, replace(SMALL, anchor=0.01, persistence_weight=300.0))
+    # Only a held correction can outweigh the clone's push to the left.
+    assert (resting_places(world, policy).mean() > 0) == is_free
 
 
 def constant_policy(world: Release, unit_action: float) -> Policy:
