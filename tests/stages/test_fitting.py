@@ -59,7 +59,7 @@ def test_episodes_terminate_past_the_cliff_and_not_before(world: Simulator) -> N
 
 
 @pytest.mark.parametrize(
-    ("length", "horizon", "rows"), [(3, None, 16), (40, None, 40), (40, 1000, 40), (90, 5, 64)]
+    ("length", "horizon", "rows"), [(3, None, 8), (40, None, 40), (40, 1000, 40), (90, 5, 64)]
 )
 def test_a_unit_gives_as_many_rows_as_an_episode_has_whatever_the_horizon(length, horizon, rows) -> None:
     data = walk(300, length)

@@ -197,7 +197,7 @@ def test_the_guarantee_can_be_recomputed_with_its_chance_of_failure(few: str, tm
     assert "Actions: offer (4 values)" in " ".join(result.statement.split())
 
 
-@pytest.mark.parametrize("stage", ["schema", "effects"])
+@pytest.mark.parametrize("stage", ["columns", "advantages"])
 def test_a_stopped_run_resumes_to_the_same_release(
     few: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, stage: str
 ) -> None:
@@ -206,8 +206,8 @@ def test_a_stopped_run_resumes_to_the_same_release(
         RunFolder.save_checkpoint,
     )
 
-    def stopping(folder: RunFolder, name: str, *arguments: object) -> None:
-        if name == stage:
+    def stopping(folder: RunFolder, name: str, *arguments) -> None:
+        if name == "parts" and stage in arguments[-1]["meta"]["parts"]:
             os.kill(os.getpid(), signal.SIGINT)
         save(folder, name, *arguments)
 
