@@ -15,7 +15,7 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.policy.agreement import agreement
 from pdmbrl.policy.evaluation import model_returns, within_support
-from pdmbrl.policy.support import risk_of_falling
+from pdmbrl.policy.support import caution
 
 # The model judges from this much credit on. Knowing exactly what an action does to the next step earns that
 # alone, and so does agreeing with logs that are sure.
@@ -114,5 +114,5 @@ def _credit(release: Release, evidence: Evidence, seed: int) -> float | None:
     if "model_error" not in release.findings:
         return None
     error = release.findings.error
-    exactness = max(0.0, 1 - 1 / error.action_gain) / (1 + risk_of_falling(release, seed)) if error else 0.0
+    exactness = max(0.0, 1 - 1 / error.action_gain) / caution(release, seed) if error else 0.0
     return evidence.certainty * evidence.agreement + _CREDIT_OF_AN_EXACT_STEP * exactness

@@ -18,6 +18,8 @@ _LEAST_ANCHOR = 0.006
 _ERROR_OF_CHANCE = 0.3
 # The drift at which the anchor of a single action has doubled.
 _BEARABLE_DRIFT = 90.0
+# The part of the usual caution that a clone with no skill makes needless.
+_NOTHING_TO_LOSE = 0.2
 # PPO weighs its anchor against standardised advantages, where SAC weighs it against returns.
 _PPO_SHARE = 0.2
 
@@ -54,15 +56,17 @@ def drift(release: Release) -> float:
     return fault * steps * len(world.schema.actions)
 
 
-def risk_of_falling(release: Release, seed: int) -> float:
-    """Grows with the `drift` and the clone's skill, and with the steps that terminations cut off in the logs.
+def caution(release: Release, seed: int) -> float:
+    """About 1 where the `drift` is small. It says how much a policy stands to lose by a larger one.
 
-    One small mistake can end such an episode, and an anchor does not guard against that.
+    That is much where terminations cut off many steps, since one small mistake can end such an episode. It is
+    little where the clone has no skill.
     """
     world, error = release.simulator, release.findings.error
     cut_off = max(0.0, world.horizon / ((error and error.logged_length) or world.horizon) - 1)
     skill = support(release, torch.Generator(world.device).manual_seed(seed)).skill
-    return skill * _excess_drift(release) * cut_off
+    excess = _excess_drift(release)
+    return 1 + skill * excess * cut_off - _NOTHING_TO_LOSE * (1 - skill) * excess / (1 + excess)
 
 
 def _excess_drift(release: Release) -> float:

@@ -102,6 +102,16 @@ def test_exact_steps_earn_no_trust_where_their_errors_add_up_to_a_fall(run, logg
     assert choice.judge == judge
 
 
+@pytest.mark.parametrize(("action_power", "judge"), [(0.0, "logs"), (100.0, "model")])
+def test_a_rougher_model_will_do_where_the_clone_has_no_skill_to_lose(run, action_power, judge):
+    release = open_release(run).simulating(horizon=3000)
+    error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": 2.6, "action_gain_noise": 0}
+    behaviour = replace(release.behaviour, action_power=action_power)
+    release = replace(release, behaviour=behaviour, findings=Findings({"model_error": Part(values=error)}))
+    _, choice = choose(release, Evidence.of(release, None, 0), list, RECIPE, False, 0)
+    assert choice.judge == judge
+
+
 @pytest.mark.parametrize("key", ["clone", "improved"])
 def test_nothing_is_learned_where_the_key_asks_for_another_kind(run, key):
     _, choice, learnings = chosen(run, "x * dose", choice=key)
