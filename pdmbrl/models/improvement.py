@@ -20,6 +20,8 @@ FURTHEST_STATE, FURTHEST_ACTION = 4.0, 4.0
 LOG_ODDS_SCALE, _LEAST_LOG_ODDS = 0.2, -4.0
 # In a cell, the clone's chances count for this many logged steps.
 _CLONE_STEPS = 2.0
+# In half-ranges: the spread that logs of one exact rule seem to have.
+_CLONES_ERROR = 0.04
 # Of an even chance. A discrete action is untried where the clone and the calibration are both below these.
 _UNTRIED_BY_CLONE, _UNTRIED_BY_CALIBRATION, _RULED_OUT = 0.025, 0.1, -1e4
 # The regression holds a table of every logged step by every choice.
@@ -37,6 +39,11 @@ def cell_column(schema: Schema) -> int | None:
 def cell_weight(schema: Schema) -> float:
     """From 0 to 1: how much of the state a cell is taken to be, which is all of it for a lone column."""
     return float(len(schema.observations) ** -0.75)
+
+
+def tried_spreads(spreads: Tensor) -> Tensor:
+    """What is left of measured `spreads` once the clone's own error, which tries nothing, is allowed for."""
+    return spreads**3 / (spreads**2 + _CLONES_ERROR**2)
 
 
 def by_block(choices: Tensor, schema: Schema) -> list[Tensor]:
@@ -67,6 +74,8 @@ class Summary(Stored):
     error: float = Field(ge=0, lt=1e150)
     discount: float = Field(ge=0, le=1)
     evidence: float
+    outlying: float = Field(ge=0, lt=1e150)
+    """What an episode's rewards add up to beyond the reach of the dynamics' loss, whatever their sign."""
 
 
 class Sample(NamedTuple):
@@ -139,7 +148,7 @@ class Improvement(nn.Module):
         ]
         if len(self.spreads):
             steps = steps / (steps.square().sum(-1, keepdim=True).sqrt() / FURTHEST_ACTION).clamp(min=1)
-            parts.insert(0, usual + self.centring * (means - usual) + steps * self.spreads)
+            parts.insert(0, usual + self.centring * (means - usual) + steps * tried_spreads(self.spreads))
         return torch.cat(parts, -1)
 
     def sample(self, encoder: Encoder, states: Tensor, clone: Tensor, generator: torch.Generator) -> Sample:

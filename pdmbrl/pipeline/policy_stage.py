@@ -18,6 +18,7 @@ from pdmbrl.models.reward import RewardModel
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.train_inputs import TrainInputs
 from pdmbrl.policy.choice import Evidence, choose
+from pdmbrl.policy.evaluation import with_supported_reach
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
 from pdmbrl.policy.own_learner import OwnLearner
@@ -79,6 +80,9 @@ class PolicyStage:
         """
         release, reward = self._rewarded(release)
         learner = self.own_learner or learner_named(recipe.algorithm)
+        if self.own_learner and recipe.choice == "auto":
+            recipe = replace(recipe, choice="learned")
+        recipe = with_supported_reach(release, recipe)
         recipe = as_used(with_anchor(release, recipe, self.seed), learner, release.simulator.horizon)
 
         def learn() -> list[Policy]:
@@ -90,8 +94,6 @@ class PolicyStage:
 
         if release.behaviour.clone is None:
             return learn()[-1], recipe, None
-        if self.own_learner and recipe.choice == "auto":
-            recipe = replace(recipe, choice="learned")
         is_new = bool(self.own.reward_fn or self.learned_reward or self.formula != measured_formula)
         evidence = Evidence.of(release, None if is_new else release.findings.get("advantages"), self.seed)
         if not is_new and (stored := stored_improvement(release)):

@@ -19,12 +19,14 @@ from pdmbrl.policy.support import caution
 
 # The model judges from this much credit on. Knowing exactly what an action does to the next step earns that
 # alone, and so does agreeing with logs that are sure.
-_ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP = 0.5, 0.75
+_ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP, _MOST_CREDIT_OF_STEPS = 0.5, 0.75, 0.9
 # Below this certainty the logs show nothing.
 _LEAST_CERTAINTY = 0.05
 _STRENGTHS = (0.3, 1.0)
 # The model overrates what was fitted to please it.
 _OF_A_LEARNED_GAIN = 0.75
+# A learned policy is blind to outlying rewards, and may lose this many times what they add up to.
+_OF_THE_OUTLYING = 3.0
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,14 @@ class Evidence:
         improved: The weakest first. Empty where the logs show nothing.
         certainty: From 0 to 1: the part of the actions' effects that was told from noise.
         agreement: From -1 to 1: how far the model has the same effects.
+        outlying: What an episode's rewards add up to beyond the model's reach.
     """
 
     clone: Policy
     improved: tuple[Policy, ...] = ()
     certainty: float = 0.0
     agreement: float = 0.0
+    outlying: float = 0.0
 
     @classmethod
     def of(cls, release: Release, advantages: Part | None, seed: int) -> "Evidence":
@@ -59,10 +63,10 @@ class Evidence:
         )
         certainty = stated.size**2 / (stated.size**2 + stated.error**2 + 1e-300)
         if certainty < _LEAST_CERTAINTY:
-            return cls(policy(calibrated), (), certainty)
+            return cls(policy(calibrated), (), certainty, outlying=stated.outlying)
         projection = advantages.tensors["projection"].to(world.device)
         found = agreement(release, improvements[-1], projection, stated.discount, seed)
-        return cls(policy(calibrated), tuple(map(policy, improvements)), certainty, found)
+        return cls(policy(calibrated), tuple(map(policy, improvements)), certainty, found, stated.outlying)
 
 
 def choose(
@@ -91,7 +95,9 @@ def choose(
         model_returns(release, [policy for _, policy in candidates], recipe, seed) if candidates[1:] else []
     )
     gains = [
-        (value - returns[0]) * (_OF_A_LEARNED_GAIN if name == "learned" else 1)
+        _OF_A_LEARNED_GAIN * (value - returns[0]) - _OF_THE_OUTLYING * evidence.outlying
+        if name == "learned"
+        else value - returns[0]
         for (name, _), value in zip(candidates, returns, strict=False)
     ]
     # A tie goes to the candidate that is nearer to the clone.
@@ -114,5 +120,7 @@ def _credit(release: Release, evidence: Evidence, seed: int) -> float | None:
     if "model_error" not in release.findings:
         return None
     error = release.findings.error
-    exactness = max(0.0, 1 - 1 / error.action_gain) / caution(release, seed) if error else 0.0
-    return evidence.certainty * evidence.agreement + _CREDIT_OF_AN_EXACT_STEP * exactness
+    exactness = max(0.0, 1 - 1 / error.action_gain) if error else 0.0
+    # Logs that are sure of an effect show that the rewards can be learned, even where the linear fit is off.
+    of_steps = min(_CREDIT_OF_AN_EXACT_STEP * exactness * (1 + evidence.certainty**2), _MOST_CREDIT_OF_STEPS)
+    return evidence.certainty * evidence.agreement + of_steps / caution(release, seed)

@@ -1,10 +1,13 @@
 """Policies' returns in the world model, and how far they stray. Both come from the release, so are free."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from pdmbrl.config.recipe import PolicyRecipe
+from pdmbrl.models.improvement import tried_spreads
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.policy.penalty import Penalty
@@ -15,6 +18,8 @@ from pdmbrl.policy.support import support
 _STEPS, _FEWEST_EPISODES, _MOST_VALUES = 40_000, 64, 400_000
 # In spreads of the logged amounts, as a root mean square over the states and the amounts.
 _FURTHEST = 6.0
+# And in any one state, however rare.
+_FURTHEST_ANYWHERE = 10.0
 
 
 @torch.no_grad()
@@ -50,10 +55,9 @@ def model_returns(
 @torch.no_grad()
 def within_support(release: Release, policies: Sequence[Policy], seed: int) -> list[Policy]:
     """Those whose amounts the logs can vouch for. Of an action that never varied, a model only guesses."""
-    world, advantages = release.simulator, release.findings.get("advantages")
-    if not (advantages and advantages.tensors and world.schema.continuous_actions):
+    world, spreads = release.simulator, _spreads(release)
+    if not len(spreads):
         return list(policies)
-    spreads = advantages.tensors["spreads"].to(world.device)
     states = support(release, torch.Generator(world.device).manual_seed(seed)).observations
     usual = release.behaviour.choices(states)
 
@@ -62,3 +66,19 @@ def within_support(release: Release, policies: Sequence[Policy], seed: int) -> l
         return float((departures / spreads).square().mean().sqrt())
 
     return [policy for policy in policies if distance(policy) <= _FURTHEST]
+
+
+def with_supported_reach(release: Release, recipe: PolicyRecipe) -> PolicyRecipe:
+    """A few rare states can hold most of the return, and no mean over states would show a stray there."""
+    spreads = _spreads(release)
+    # The reach scales the log-odds of discrete actions too.
+    if not len(spreads) or release.simulator.schema.action_groups or recipe.choice != "auto":
+        return recipe
+    return replace(recipe, reach=min(recipe.reach, float(f"{_FURTHEST_ANYWHERE * spreads.max():.3g}")))
+
+
+def _spreads(release: Release) -> Tensor:
+    """[continuous], in half-ranges, or none where they were not measured."""
+    advantages = release.findings.get("advantages")
+    spreads = advantages.tensors["spreads"] if advantages and advantages.tensors else torch.zeros(0)
+    return tried_spreads(spreads).to(release.simulator.device)

@@ -5,7 +5,7 @@ from pdmbrl.models.choice import Choice
 from pdmbrl.models.release import Release
 from pdmbrl.tasks.schema import Column, Schema
 
-_MOST_NAMED, _CLEAR = 12, 0.7
+_MOST_NAMED, _CLEAR, _AGREED = 12, 0.7, 0.4
 _KINDS = {
     "clone": "a private clone of the logged behaviour",
     "improved": "the logged behaviour, moved towards the actions that gained most in the logs themselves",
@@ -43,12 +43,14 @@ def choice_finding(choice: Choice) -> str:
     if choice.judge == "key":
         why = "The run's settings asked for that, and it was not compared with the other kinds."
     elif choice.judge == "model":
-        trust = "which agrees with the logs, or predicts the effect of an action closely"
+        trust = "which predicts closely how an action changes the next step"
+        if choice.certainty * choice.agreement >= _AGREED:
+            trust = "which agrees with the logs on what the logged actions gain"
         if choice.has_new_reward:
             trust = "which alone can judge a reward that the logs were not measured by"
         elif choice.credit is None:
             trust = "whose error was not measured"
-        why = f"Of the candidates that keep near the logs, it is the best by the world model, {trust}."
+        why = f"It is the best candidate by the world model, {trust}. It may be wrong beyond the logs."
     elif choice.kind == "improved":
         why = f"The logs show {sure} which actions those are. {_UNTRUSTED}"
     else:

@@ -21,7 +21,13 @@ from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.regression import whole_mean
 from pdmbrl.stages.shared.returns import step_rewards
 from pdmbrl.stages.shared.steps import Steps
-from pdmbrl.stages.shared.values import CELL_VALUE_QUESTIONS, VALUE_QUESTIONS, fit_values, with_cell_values
+from pdmbrl.stages.shared.values import (
+    CELL_VALUE_QUESTIONS,
+    VALUE_QUESTIONS,
+    Values,
+    fit_values,
+    with_cell_values,
+)
 from pdmbrl.stages.stage import Parts, Stage
 
 # For each mechanism, its part of a share and its rounds.
@@ -31,9 +37,9 @@ _GROUNDWORK = {
     "calibration": (0.14, CALIBRATION_ROUNDS),
     "habits": (0.04, 2),
     "values": (0.33, VALUE_QUESTIONS),
-    "checks": (0.06, 2),
+    "checks": (0.08, 3),
     "surprises": (0.14, 1),
-    "tail": (0.17, 6 + VALUE_QUESTIONS),
+    "tail": (0.17, 7 + VALUE_QUESTIONS),
 }
 _FOR_CELLS = {
     "cell_values": (0.12, CELL_VALUE_QUESTIONS),
@@ -42,6 +48,8 @@ _FOR_CELLS = {
 }
 # A linear fit is taken to be off by this part of its size, however exactly it is measured.
 _MISFIT = 0.1
+# In spreads of reward.
+_REACH_OF_THE_LOSS = 4.0
 _LEAST_SURENESS = 0.3
 
 
@@ -122,12 +130,28 @@ class Advantages(Stage):
         tensors = {name: torch.from_numpy(part).float() for name, part in found.items()}
         summary = {"size": math.hypot(*sizes), "error": math.hypot(*errors), "discount": discount}
         evidence = effects.evidence + (table.evidence if table else 0.0)
-        part = Part(improvement.state_dict() | tensors, summary | {"evidence": evidence})
+        part = Part(
+            improvement.state_dict() | tensors,
+            summary | {"evidence": evidence, "outlying": _outlying(values, earlier, gate)},
+        )
         try:
             check_advantages(schema, part)
         except ValueError:  # An overflow must not cost the run its other parts.
             return Part()
         return part
+
+
+def _outlying(values: Values, earlier: Parts, gate: Gate[Records]) -> float:
+    """A rare, large cost is all but lost on the dynamics. See `Summary.outlying`."""
+    world, data = earlier.release.simulator, gate.records.data
+    if data.rewards is None or not world.schema.step_rewards or earlier.formula:
+        return 0.0
+    distances = np.abs(data.rewards - float(world.targets.centre[-1]))
+    beyond = np.maximum(distances - _REACH_OF_THE_LOSS * float(world.targets.scale[-1]), 0)
+    # A model of endings learns the last rewards.
+    beyond *= ~(data.terminated & (world.ending is not None))
+    found = whole_mean(values.steps, beyond[:, None], gate, "checks", values.surprise)
+    return max(found.mean.item() - found.noise, 0.0) * found.is_seen * values.steps.length
 
 
 def _steps(gate: Gate[Records], length: int) -> Steps | None:

@@ -39,11 +39,19 @@ def statement_of(run):
 
 
 def chosen(
-    run, formula, action_gain=1.0, choice="auto", learned_slope=50.0, has_advantages=True, spread=None
+    run,
+    formula,
+    action_gain=1.0,
+    choice="auto",
+    learned_slope=50.0,
+    has_advantages=True,
+    spread=None,
+    outlying=0.0,
 ):
     """With a model that pays by the `formula`. The learner gives the doses tanh(`learned_slope` x)."""
     release, calls = open_release(run), []
     error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": action_gain, "action_gain_noise": 0}
+    release.findings["advantages"].values["outlying"] = outlying
     if spread:
         release.findings["advantages"].tensors["spreads"].fill_(spread)
     findings = Findings({**release.findings, "model_error": Part(values=error)})
@@ -84,6 +92,13 @@ def test_a_learned_policy_far_beyond_narrow_logs_is_no_candidate_whatever_the_mo
     _, choice, learnings = chosen(run, "x * dose", spread=0.05)
     assert (choice.kind, choice.judge, learnings) == ("improved", "model", 1)
     assert "learned" not in dict(choice.model_returns)
+
+
+def test_rare_large_costs_that_the_model_cannot_see_count_against_a_learned_policy(run):
+    _, choice, _ = chosen(run, "x * dose", outlying=1e3)
+    returns = dict(choice.model_returns)
+    assert (choice.kind, choice.judge) == ("improved", "model")
+    assert returns["learned"] > returns["improved"]
 
 
 @pytest.mark.parametrize(("action_gain", "kind"), [(1.2, "clone"), (20.0, "learned")])

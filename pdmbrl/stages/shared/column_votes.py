@@ -16,10 +16,12 @@ from pdmbrl.tasks.spelling import MISSING_VALUES, unpadded
 VALUES_PER_UNIT = 12
 _STEPS = np.array([1 / 60, 1 / 12, 1 / 6, 1 / 4, 1 / 2, 1, 2, 3, 4, 5, 6, 10, 12, 15, 30, 60])
 _PERIODS = np.array([7, 12, 24, 48, 52, 60, 96, 168, 360, 365, 1440.0])
-_OPTIONS = 1 + len(_STEPS) + len(_PERIODS)
+_OPTIONS = 2 + len(_STEPS) + len(_PERIODS)
 # The share of a unit's own steps that must agree, and of the units.
 _OWN_AGREEMENT, _BINARY_SHARE, _CLOCK_SHARE, _WRAPPING_SHARE = 0.9, 0.9, 0.6, 0.25
 _CLEAR_OF_NOISE = 5
+# Of the units that wrap at the period. A count that an action resets, on a schedule, falls elsewhere too.
+_FALLING_ELSEWHERE = 0.1
 
 
 def with_kinds(schema: Schema, gate: Gate[Records], finds_new: bool) -> Schema:
@@ -44,8 +46,11 @@ def with_kinds(schema: Schema, gate: Gate[Records], finds_new: bool) -> Schema:
     )
     least = _CLEAR_OF_NOISE * gate.tally_noise("column_kinds", bound) / count
     for index, tally in zip(places, tallies.reshape(len(places), -1), strict=True):
-        column, (binary, steps, periods) = columns[index], np.split(tally, [1, 1 + len(_STEPS)])
-        wraps = periods.max() > max(least, _WRAPPING_SHARE)
+        column, (binary, steps, periods, elsewhere) = (
+            columns[index],
+            np.split(tally, [1, 1 + len(_STEPS), -1]),
+        )
+        wraps = periods.max() > max(least, _WRAPPING_SHARE, (elsewhere[0] - least / 2) / _FALLING_ELSEWHERE)
         period = column.period or (float(_PERIODS[periods.argmax()]) if wraps else None)
         if period and steps.max() > max(least, _CLOCK_SHARE):
             step = float(_STEPS[steps.argmax()])
@@ -56,7 +61,7 @@ def with_kinds(schema: Schema, gate: Gate[Records], finds_new: bool) -> Schema:
 
 
 def _ballots(records: Records, index: int, period: float | None) -> Floats:
-    """[units, 1 + steps + periods], of 0 and 1. Sensitive."""
+    """[units, 1 + steps + periods + 1], of 0 and 1. The last is for falling by no period. Sensitive."""
     data, units, count = records.data, records.row_units, records.count
     values = data.observations[:, index]
     ballots = np.zeros((count, _OPTIONS))
@@ -68,9 +73,10 @@ def _ballots(records: Records, index: int, period: float | None) -> Floats:
     rises, falls = moves >= 0, moves < 0
     steps = _agreed(moves[rises], units[rises], _STEPS, count)
     ballots[:, 1 : 1 + len(_STEPS)] = steps
-    ballots[:, 1 + len(_STEPS) :] = _agreed(
+    ballots[:, 1 + len(_STEPS) : -1] = wraps = _agreed(
         (steps @ _STEPS)[units[falls]] - moves[falls], units[falls], _PERIODS, count
     )
+    ballots[:, -1] = (np.bincount(units[falls], minlength=count) > 0) & ~wraps.any(1)
     ballots[:, 1 + len(_STEPS) :] *= steps.any(1, keepdims=True)
     ballots[:, 0] *= ~steps.any(1)
     return ballots
