@@ -121,3 +121,11 @@ def test_the_rewards_unit_does_not_matter(scale):
 @pytest.mark.parametrize("seed", range(3))
 def test_units_that_the_noise_hides_show_nothing(seed):
     assert not measured(mixed(10), epsilon=1.0, seed=seed).findings["advantages"].tensors
+
+
+@pytest.mark.parametrize("cost", [0.0, 100.0])
+def test_rare_large_costs_are_measured_as_outlying_and_nothing_else_is(cost):
+    log = dosed(6000)
+    losses = cost * (np.random.default_rng(5).random(log["reward"].shape) < 0.02)
+    found = measured(log | {"reward": log["reward"] - losses}).findings["advantages"].values["outlying"]
+    assert 0.5 * losses.sum(1).mean() <= found <= 1.1 * losses.sum(1).mean() + 0.05

@@ -12,7 +12,7 @@ import pdmbrl
 from pdmbrl.models.actions import MixedActions
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.mechanisms import GaussianPlan
-from pdmbrl.stages.shared.column_votes import with_values
+from pdmbrl.stages.shared.column_votes import with_kinds, with_values
 from pdmbrl.stages.shared.constants import with_constants
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.returns import returns_to_go
@@ -42,6 +42,18 @@ def test_a_value_that_one_owner_holds_is_never_selected_however_often_they_hold_
         assert with_values(schema, gate_of(plan, seed=seed, records=records), math.log(1e-6)).observations[
             0
         ].values == ("common",)
+
+
+@pytest.mark.parametrize(("reset_share", "period"), [(0.0, 12), (0.25, None)])
+def test_a_count_that_something_resets_early_is_no_clock(tmp_path: Path, reset_share: float, period) -> None:
+    rows = []
+    for unit in range(400):
+        reset = 17 if unit < 400 * reset_share else 99
+        rows += [[unit, (step if step < reset else step - reset) % 12, 0.5] for step in range(26)]
+    path = write_rows(tmp_path / "log.csv", [["episode", "obs", "action"], *rows])
+    records = Records(pdmbrl.load_trajectories(path))
+    gate = gate_of(GaussianPlan("column_kinds", "trajectory", 1.0), count=400, records=records)
+    assert with_kinds(Schema.of_numbers(1, 1), gate, True).observations[0].period == period
 
 
 def test_only_columns_without_exceptions_are_constant_and_one_unit_moves_each_vote_by_its_bound() -> None:
