@@ -76,7 +76,8 @@ def test_damage_to_an_earlier_world_model_gets_one_message(tmp_path, run, change
     release = stranger_copy(run, tmp_path / "release")
     edit_tensors(release / "world_model.safetensors", change)
     with pytest.raises(pdmbrl.UserError, match="is damaged"):
-        stored_improvement(open_release(release))
+        pdmbrl.train(pdmbrl.TrainConfig(from_run=str(release), out=str(tmp_path / "again")))
+    assert not (tmp_path / "again").exists()
 
 
 def resumed(name, place, *lost):
