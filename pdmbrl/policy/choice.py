@@ -23,8 +23,8 @@ _ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP, _MOST_CREDIT_OF_STEPS = 0.5, 0.75, 0.9
 # Below this certainty the logs show nothing.
 _LEAST_CERTAINTY = 0.05
 _STRENGTHS = (0.3, 1.0)
-# The model overrates what was fitted to please it.
-_OF_A_LEARNED_GAIN = 0.75
+# The model overrates what was fitted to please it, by about its measured error, up to this part of the gain.
+_MOST_OVERRATING = 0.25
 # A learned policy is blind to outlying rewards, and may lose this many times what they add up to.
 _OF_THE_OUTLYING = 3.0
 
@@ -94,8 +94,10 @@ def choose(
     returns = (
         model_returns(release, [policy for _, policy in candidates], recipe, seed) if candidates[1:] else []
     )
+    error = release.findings.error
+    overrating = min(error.mean, _MOST_OVERRATING) if error else _MOST_OVERRATING
     gains = [
-        _OF_A_LEARNED_GAIN * (value - returns[0]) - _OF_THE_OUTLYING * evidence.outlying
+        (1 - overrating) * (value - returns[0]) - _OF_THE_OUTLYING * evidence.outlying
         if name == "learned"
         else value - returns[0]
         for (name, _), value in zip(candidates, returns, strict=False)
