@@ -1,8 +1,8 @@
-"""The tables and the plot of docs/results.md, from results.csv.
+"""Tables of results.csv, and a plot of return against the model's error.
 
     python experiments/locomotion/tables.py
 
-The tables are printed, and the plot goes to docs/figures/return_against_error.png.
+The tables are printed, and the plot goes beside this file.
 """
 
 import statistics
@@ -14,7 +14,7 @@ from study import EVERY_SET, LARGE_SET, TASKS, recorded
 
 from pdmbrl.tasks.task import REFERENCE_RETURNS
 
-PLOT = Path(__file__).parents[2] / "docs" / "figures" / "return_against_error.png"
+PLOT = Path(__file__).with_name("return_against_error.png")
 ROWS, SETS = recorded(), (*EVERY_SET, LARGE_SET)
 MARKERS = {"private": "o", "public": "^", "private-1": "v", "simulator-alone": "x", "noiseless": "s"}
 
