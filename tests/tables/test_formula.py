@@ -33,6 +33,7 @@ PLAN, DOSE = RNG.integers(-1, 2, 50), 5 * RNG.integers(3, size=50)
         ("(x > 0 and not dose == 5) or x < -1", ((X > 0) & (DOSE != 5)) | (X < -1)),
         ("(x > 0) & (dose > 0)", (X > 0) & (DOSE > 0)),
         ("3 * (plan == 'gold') + ('Basic' != plan) + (plan == 'Trial')", 3 * (PLAN == 1) + (PLAN != 0)),
+        ("(plan in ('gold', 'basic')) + 2 * (dose not in [0, 5])", (PLAN >= 0) + 2 * (DOSE == 10)),
         ("7", np.full(50, 7)),
     ],
 )
