@@ -27,7 +27,8 @@ class SchemaKeys(Checked):
     history: Annotated[Whole, between(1, limits.MAX_HISTORY)] | None = None
     """The model and the policy see this many steps, the present one among them."""
     reward_formula: str | None = None
-    """A known reward over the columns' names, such as '-price * power'. next.NAME is the next step's."""
+    """A known reward over the columns' names, such as '-price * power'. next.NAME is the next step's, and
+    reward is the logged reward, as in 'reward - 0.1 * dose'."""
     population: Population | None = None
     """A name for these people, where the ledger would mistake them for others. Data that names one shares
     its ledger with all data of that name, and with no other."""

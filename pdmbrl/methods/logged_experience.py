@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdmbrl.models.known_rewards import over_logged_reward
 from pdmbrl.models.world import Simulator
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.rewards import RewardScale
@@ -49,6 +50,8 @@ def logged_experience(
         rewards = 0 * frames[:, 0] if data.rewards is None else on_device(data.rewards[drawn], world)
         if world.reward_fn is not None:
             rewards = world.reward_fn(frames, actions, reached)
+        elif adjusted := over_logged_reward(world.formula):
+            rewards = adjusted(frames, actions, reached, rewards)
         elif world.formula is not None:
             rewards = world.formula(frames, actions, reached) + rewards * (not world.schema.step_rewards)
         fields = (

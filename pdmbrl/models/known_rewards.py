@@ -1,5 +1,6 @@
 """A stated reward that is not finite everywhere: what is refused for free, and what the rest earns."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -31,15 +32,31 @@ class FormulaReward:
     formula: Formula
     otherwise: float = 0.0
 
-    def __call__(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
-        rewards = self.formula(observations, actions, next_observations)
+    def __call__(
+        self, observations: Tensor, actions: Tensor, next_observations: Tensor, logged: Tensor | None = None
+    ) -> Tensor:
+        rewards = self.formula(observations, actions, next_observations, logged)
         return rewards.nan_to_num(*[self.otherwise] * 3).clamp(-_LARGEST_REWARD, _LARGEST_REWARD)
+
+
+def over_logged_reward(reward: Reward | None) -> FormulaReward | None:
+    """The `reward`, if it is a formula that names the logged one. Any outcome is then a part of that."""
+    reward = FormulaReward(reward) if isinstance(reward, Formula) else reward
+    return reward if isinstance(reward, FormulaReward) and reward.formula.names_reward else None
 
 
 def check_formula(text: str, spaces: Spaces, task: Task | None) -> None:
     """As `check_finite`. A formula's own numbers show where its domain may begin and end."""
     numbers = [float(number) for number in re.findall(r"\d+\.?\d*(?:[eE][-+]?\d+)?", text)]
-    check_finite("reward_formula", Formula(text, spaces.schema), spaces, task, numbers)
+    formula = Formula(text, spaces.schema)
+
+    def reward(observations: Tensor, actions: Tensor, reached: Tensor) -> Tensor:
+        """Finite if it is so for one of a few logged rewards, whose range is not public."""
+        tried = [actions.new_full(actions.shape[:1], logged) for logged in (0.5, -2.0, 1e4)]
+        rewards = torch.stack([formula(observations, actions, reached, logged) for logged in tried])
+        return rewards.nan_to_num(*[math.inf] * 3).amin(0)
+
+    check_finite("reward_formula", reward, spaces, task, numbers)
 
 
 def check_finite(

@@ -16,7 +16,7 @@ from pdmbrl.models.chance import Chance, Disturbance, Source, uniform, within_re
 from pdmbrl.models.dynamics import Dynamics, gaussians
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.episodes import EndingModel, StartModel
-from pdmbrl.models.known_rewards import FormulaReward
+from pdmbrl.models.known_rewards import FormulaReward, over_logged_reward
 from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.models.spaces import Spaces as Spaces
 from pdmbrl.models.state_space import StateSpace
@@ -151,8 +151,12 @@ class Simulator:
         return replace(self, reward_fn=reward_fn, termination_fn=termination_fn)
 
     def with_formula(self, text: str | None) -> "Simulator":
-        """One that rewards each step by this formula, if one is given. An outcome is still added to it."""
-        return self if text is None else replace(self, formula=FormulaReward(Formula(text, self.schema)))
+        """One that rewards each step by this formula, if one is given."""
+        if text is None:
+            return self
+        formula = Formula(text, self.schema)
+        formula.check_reward(self.spaces.has_reward)
+        return replace(self, formula=FormulaReward(formula))
 
     @cached_property
     def _task(self) -> Task | None:
@@ -251,14 +255,16 @@ class Simulator:
         )
         has_rewards = self.spaces.has_reward and self.schema.step_rewards
         rewards = outcome[:, size] if has_rewards else torch.zeros_like(outcome[:, 0])
+        if last_rewards is not None:
+            rewards = torch.where(terminated, last_rewards, rewards)
         if self.reward_fn is not None:
             rewards = self.reward_fn(frames, actions, reached)
+        elif adjusted := over_logged_reward(self.formula):
+            rewards = adjusted(frames, actions, reached, rewards)
         elif self.formula is not None:
             rewards = self.formula(frames, actions, reached)
             if last_rewards is not None and self.schema.outcome:
                 rewards = rewards + terminated * last_rewards
-        elif last_rewards is not None:
-            rewards = torch.where(terminated, last_rewards, rewards)
         if self.has_external:  # No policy can avoid what is uncertain there, so none is penalised for it.
             means, deviations = means * ~self.external_targets, deviations * ~self.external_targets
         return Step(

@@ -27,7 +27,7 @@ from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.recognition import ledger_of
-from pdmbrl.pipeline.yardsticks import renamed_roles, yardstick_for
+from pdmbrl.pipeline.yardsticks import is_models_reward, yardstick_for
 from pdmbrl.privacy.budget import Budget
 from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.events import Event
@@ -141,7 +141,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     if len({_columns(run) for run in runs}) > 1:
         raise UserError("These runs' policies take different columns. Judge them one at a time.")
     yardstick, records = yardstick_for(config, runs, data.records, own, beside is not None)
-    cases = [run.case(yardstick.reward, not renamed_roles(config, run), own) for run in runs]
+    cases = [run.case(yardstick.reward, is_models_reward(config, run), own) for run in runs]
     if life.start is None:
         spaces = runs[0].world.spaces
         own.check_reward(config.reward_formula or runs[0].formula, spaces, None)

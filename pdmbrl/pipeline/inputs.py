@@ -76,16 +76,16 @@ def load_dataset(
         raise UserError(
             f"{data.source} has no rewards, so prior.keep cannot rank its episodes. Leave it out."
         )
-    data = _without_replaced_rewards(
-        data if takes_episodes_whole(start) else without_resets(data, task), config
-    )
+    data = data if takes_episodes_whole(start) else without_resets(data, task)
     schema = declared_schema(config, data, task)
     if reads_as_earlier(config.columns):
         schema = earlier_schema(schema)
     else:
         check_categories(config, data, schema)
     if config.reward_formula is not None:
-        Formula(config.reward_formula, schema)
+        formula = Formula(config.reward_formula, schema)
+        formula.check_reward(data.rewards is not None)
+        data = data if formula.names_reward else _without_replaced_rewards(data, config)
     has_whole_actions = schema.action_groups or (schema.action_space and schema.action_space.whole_columns())
     if data.discrete_actions and not has_whole_actions and config.action_low is None:
         raise UserError(
@@ -112,7 +112,7 @@ def named_task(env_id: str | None) -> Task | None:
 def _without_replaced_rewards(data: Trajectories, config: TrainConfig) -> Trajectories:
     """A formula takes the place of the rewards, so no budget goes to learning them. Outcomes stay."""
     is_unused = config.prior.keep or not method_named(config.method).learns_dynamics
-    if config.reward_formula is None or not data.step_rewards or is_unused:
+    if not data.step_rewards or is_unused:
         return data
     if data.outcome is not None:
         raise UserError(f"{data.source} has rewards, which reward_formula replaces. Set columns.reward=none.")

@@ -13,6 +13,7 @@ from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.yardsticks import refuse_densities, refuse_returns_outside
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.runs.lifecycle import Start
+from pdmbrl.tasks.formula import Formula
 
 # With this many expected, the chance that either part is empty is below 1e-10.
 _FEWEST_ASIDE = 25
@@ -39,7 +40,9 @@ def units_aside(
             f"{data.source} has no rewards to judge a policy by. Leave out estimate, or give a "
             "reward_formula."
         )
-    if (config.reward_formula or own.reward_fn) and data.step_rewards and data.outcome is not None:
+    formula = Formula(config.reward_formula, dataset.spaces.schema) if config.reward_formula else None
+    is_replaced = own.reward_fn or (formula and not formula.names_reward)
+    if is_replaced and data.step_rewards and data.outcome is not None:
         raise UserError(
             f"{data.source} has rewards beside its outcome, which an estimate would replace by the given "
             "reward. Set columns.reward=none."

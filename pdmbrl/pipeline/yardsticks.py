@@ -16,6 +16,7 @@ from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.resets import check_final_observations
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.records import Records
+from pdmbrl.stages.shared.returns import step_rewards
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
 from pdmbrl.tasks.step_functions import CheckedFunction
@@ -27,6 +28,12 @@ def renamed_roles(config: EstimateConfig, run: JudgedRun) -> list[str]:
     """Those for which the user names a column that the run is not known to have learned from."""
     given, own = config.columns or {}, _reward_columns(run)
     return [role for role in _ROLES if given.get(role) not in (None, ABSENT, own.get(role))]
+
+
+def is_models_reward(config: EstimateConfig, run: JudgedRun) -> bool:
+    """Whether the rewards that `yardstick_for` leaves in the records are those that the model learned."""
+    text = config.reward_formula or run.formula
+    return not (renamed_roles(config, run) or (text and Formula(text, run.policy.schema).names_reward))
 
 
 def _reward_columns(run: JudgedRun) -> dict[str, object]:
@@ -57,7 +64,11 @@ def yardstick_for(
         )
     reward, text = own.reward_fn, None if own.reward_fn else formulas.pop()
     formula = Formula(text, first.policy.schema) if text else None
-    if formula:
+    if formula and formula.names_reward:
+        formula.check_reward(data.rewards is not None)
+        adjusted = step_rewards(coded(data, first.policy.observations), formula).astype(np.float32)
+        records = Records(replace(data, rewards=adjusted))
+    elif formula:
         reward = CheckedFunction("reward_formula", formula, gives_flags=False)
     if reward is None and data.rewards is None:
         raise UserError(
@@ -77,9 +88,9 @@ def yardstick_for(
     stated = config.return_range or (first.trained_with.get("return_range") if is_the_runs else None)
     columns = _reward_columns(first) | (config.columns or {})
     parts = [f"the formula {text}"] if text else ["the given reward_fn"] if reward else []
-    if not reward and data.step_rewards:
+    if not parts and data.step_rewards:
         parts.append(f"the column {columns['reward']}" if "reward" in columns else "the logged reward")
-    parts += [f"the outcome {data.outcome}"] if data.outcome else []
+    parts += [f"the outcome {data.outcome}"] if data.outcome and (reward or not text) else []
     yardstick = Yardstick(reward, one_line(" plus ".join(parts)), stated and tuple(stated), config.level)
     if stated and not is_paid:
         known = Records(coded(records.data, first.policy.observations))

@@ -46,8 +46,8 @@ def shun_undefined_steps(release: Release, seed: int) -> Release:
         return release
     generator, size = torch.Generator(world.device).manual_seed(seed), world.observation_dim
     states, taken = clone_rollouts(release, 256, 32, generator)
-    reached = world.step(states, taken, generator).next_observations
-    rewards = reward.formula(states[:, :size], taken, reached[:, :size])
+    step = replace(world, formula=None).step(states, taken, generator)
+    rewards = reward.formula(states[:, :size], taken, step.next_observations[:, :size], step.rewards)
     finite = rewards[rewards.isfinite()]
     if len(finite) < len(rewards):
         warn(

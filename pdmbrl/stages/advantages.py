@@ -144,7 +144,8 @@ class Advantages(Stage):
 def _outlying(values: Values, earlier: Parts, gate: Gate[Records]) -> float:
     """A rare, large cost is all but lost on the dynamics. See `Summary.outlying`."""
     world, data = earlier.release.simulator, gate.records.data
-    if data.rewards is None or not world.schema.step_rewards or earlier.formula:
+    is_replaced = earlier.formula and not earlier.formula.names_reward
+    if data.rewards is None or not world.schema.step_rewards or is_replaced:
         return 0.0
     distances = np.abs(data.rewards - float(world.targets.centre[-1]))
     beyond = np.maximum(distances - _REACH_OF_THE_LOSS * float(world.targets.scale[-1]), 0)

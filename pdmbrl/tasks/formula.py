@@ -21,9 +21,9 @@ if TYPE_CHECKING:  # `inspect` checks a formula, and does not wait for torch.
     from torch import Tensor
 
 Term = Callable[[tuple["Tensor", ...]], "Tensor"]
-"""(observations, actions, next observations), each [rows, columns] -> [rows]."""
+"""(observations, actions, next observations), each [rows, columns], and rewards [rows, 1] -> [rows]."""
 
-OBSERVED, TAKEN, NEXT = range(3)
+OBSERVED, TAKEN, NEXT, EARNED = range(4)
 
 
 class Place(NamedTuple):
@@ -78,13 +78,13 @@ class Formula:
         text: str,
         schema: Schema,
         key: str = "reward_formula",
-        parts: Collection[int] = (OBSERVED, TAKEN, NEXT),
+        parts: Collection[int] = (OBSERVED, TAKEN, NEXT, EARNED),
     ) -> None:
         self.text, self._schema, self._key, self._parts = text, schema, key, parts
         if len(text) > MAX_FORMULA_LENGTH:
             raise self.error(f"is longer than the limit of {MAX_FORMULA_LENGTH:,} characters. Shorten it")
         self._quoted: dict[str, str] = {}
-        self.looks_ahead = False
+        self.looks_ahead = self.names_reward = False
         try:
             source = re.sub(r"`([^`]*)`", self._stand_in, text)
             tree = ast.parse(" ".join(source.replace("\N{MINUS SIGN}", "-").split()), mode="eval")
@@ -96,9 +96,20 @@ class Formula:
         self.tree = tree.body
         self._term = self._compiled(self.tree, 0)
 
-    def __call__(self, observations: Tensor, actions: Tensor, next_observations: Tensor) -> Tensor:
-        """[rows], perhaps not finite."""
-        return self._term((observations, actions, next_observations))
+    def __call__(
+        self, observations: Tensor, actions: Tensor, next_observations: Tensor, rewards: Tensor | None = None
+    ) -> Tensor:
+        """[rows], perhaps not finite. The logged `rewards` [rows] count as 0 where they are left out."""
+        earned = observations.new_zeros(observations.shape[0], 1) if rewards is None else rewards[:, None]
+        return self._term((observations, actions, next_observations, earned))
+
+    def check_reward(self, has_reward: bool) -> None:
+        """Refuse to name a reward that the logs, or the world model, do not have."""
+        if self.names_reward and not has_reward:
+            raise self.error(
+                "names reward, but there is no logged reward. Give columns.reward, in a run that reads the "
+                "logs: a world model has none if its own run's formula did not name it"
+            )
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self._key} {problem}.")
@@ -210,10 +221,15 @@ class Formula:
         ]
         found = [place for place in known if place.column.name == name]
         found = found or [place for place in known if _plain(place.column.name) == _plain(name)]
+        may_be_reward = EARNED in self._parts and isinstance(node, ast.Name)
+        if not found and may_be_reward and _plain(name) == "reward":
+            self.names_reward = True
+            return Place(Column(name="reward"), EARNED, 0)
         if len(found) != 1:
             names = [place.column.name for place in known]
             close = difflib.get_close_matches(name, names, n=3) or names[:12]
-            raise self.error(f"names {name[:80]!r}, which is not one column. Choose from {', '.join(close)}")
+            choices = ", ".join(close) + ", or write reward for the logged reward" * may_be_reward
+            raise self.error(f"names {name[:80]!r}, which is not one column. Choose from {choices}")
         return found[0]
 
 

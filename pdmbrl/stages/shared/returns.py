@@ -5,6 +5,7 @@ import torch
 from scipy.signal import lfilter
 
 from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.models.known_rewards import over_logged_reward
 from pdmbrl.models.world import TensorFunction
 from pdmbrl.privacy.statistics import Floats
 
@@ -32,8 +33,10 @@ def step_rewards(data: Trajectories, formula: TensorFunction | None) -> Floats:
         return rewards
     frames = data.observations[:, : data.next_observations.shape[1]]
     following = np.where(np.isnan(data.next_observations), frames, data.next_observations)
-    known = formula(*map(torch.from_numpy, (frames, data.actions, following))).nan_to_num(0.0, 0.0, 0.0)
-    total: Floats = rewards + known.numpy()
+    seen, taken, reached = map(torch.from_numpy, (frames, data.actions, following))
+    if adjusted := over_logged_reward(formula):
+        return adjusted(seen, taken, reached, torch.from_numpy(rewards).float()).double().numpy()
+    total: Floats = rewards + formula(seen, taken, reached).nan_to_num(0.0, 0.0, 0.0).numpy()
     return total
 
 
