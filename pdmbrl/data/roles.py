@@ -84,11 +84,11 @@ class Roles:
     names: dict[str, list[str]]
     unused: list[str]
 
-    def warnings(self) -> list[str]:
-        if not self.unused:
+    def warnings(self, also_read: Collection[str] = ()) -> list[str]:
+        if not (unused := [name for name in self.unused if name not in also_read]):
             return []
         hint = "" if "user" in self.names else " If one says whose episode it is, set columns.user to it."
-        return [f"Not used: {listed(self.unused)}.{hint}"]
+        return [f"Not used: {listed(unused)}.{hint}"]
 
 
 def usual_role(name: str) -> tuple[str, str] | None:
@@ -274,6 +274,11 @@ def named_among(names: Sequence[str], value: str | Sequence[str], key: str, kind
             raise UserError(f"{key} names {pattern!r}, which is none of the {kinds}: {listed(names)}.")
         chosen += found
     return chosen
+
+
+def matching(names: Sequence[str], pattern: str) -> list[str]:
+    """Those of `names` that a key's `pattern` stands for, whatever its letter case and punctuation."""
+    return _matching(names, pattern, STEPS)
 
 
 def _patterns(value: str | Sequence[str], names: Sequence[str]) -> list[str]:

@@ -1,5 +1,7 @@
 """A command's trajectories, whether its settings name them or its caller passes them."""
 
+from collections.abc import Sequence
+
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.ledger import LedgerConfig
@@ -12,7 +14,11 @@ from pdmbrl.migrations.categories import with_earlier_stand_ins
 
 
 def read_data(
-    config: TrainConfig | InspectConfig | LedgerConfig, data: DataSource | None = None, env: str | None = None
+    config: TrainConfig | InspectConfig | LedgerConfig,
+    data: DataSource | None = None,
+    env: str | None = None,
+    measures: Sequence[str] = (),
+    group: str | None = None,
 ) -> Trajectories:
     """The trajectories that `config` names, or else `data`, read with the config's keys."""
     if data is not None and config.dataset is not None:
@@ -23,5 +29,7 @@ def read_data(
         env=env or config.env,
         encoding=config.encoding,
         date_format=config.date_format,
+        measures=measures,
+        group=group,
     )
     return with_earlier_stand_ins(found) if reads_as_earlier(config.columns) else found

@@ -12,6 +12,7 @@ from pdmbrl.data.roles import NO_OBSERVATION, listed, normalise
 from pdmbrl.data.trajectories.array_roles import array_roles, refuse_sole_owner
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.episode_lists import Episode, grouped, read_episodes
+from pdmbrl.data.trajectories.extra_columns import ExtraColumns
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.group_owners import with_inherited_owner
 from pdmbrl.data.trajectories.layout import Layout
@@ -56,6 +57,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
     """Read arrays with one row a step, with a leading episode axis, or from a vectorised buffer."""
     names = [name for name, field in stored.items() if field.shape and name not in _STRUCTURE_KEYS]
     roles = array_roles(source, names, layout)
+    extra = ExtraColumns.among(source, names, roles.names, layout)
     refuse_sole_owner(source, [name for name, field in stored.items() if not field.shape], layout)
     stored = {NO_OBSERVATION: stand_in_for(stored[roles.names["action"][0]]), **stored}
     parts = {role: [stored[name] for name in group] for role, group in roles.names.items()}
@@ -72,12 +74,17 @@ def read_arrays(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
     check_size(source, actions.rows or observations.rows, parts["obs"], parts["action"])
     if "reward" in parts and parts["reward"][0].rows == observations.rows:  # blame the odd one out
         actions.require_shape(observations.rows, actions.width, repr(observations.name))
-    steps = Steps(source, {"action": joined_floats(parts["action"])}, roles.names, warnings=roles.warnings())
+    steps = Steps(source, {"action": joined_floats(parts["action"])}, roles.names)
+    steps.warnings = roles.warnings(extra.names)
     steps.discrete_actions = all(field.dtype.kind in "biu" for field in parts["action"])
     steps.spaces = {role: stored_structure(roles.names[role], parts[role]) for role in ("obs", "action")}
     steps.stacked = axes == "episodes_steps"
     _read_marks(steps, parts, stored, axes, shape, layout)
     _read_numbers(steps, parts, axes, shape)
+    lengths = np.diff(np.flatnonzero(steps.values["end"]), prepend=-1) if "end" in steps.values else None
+    steps.values |= extra.of_fields(
+        lambda name: _flattened(stored[name], shape) if axes else stored[name], lengths, len(steps)
+    )
     if steps.stacked and layout.axes is None:
         refuse_time_major(steps, shape[1])
     if axes == "steps_envs":

@@ -52,6 +52,9 @@ class Trajectories:
             states its spaces.
         propensities: [N] the logged chance of the action that was taken, or its density if it is continuous.
             Each is above 0. None unless `columns.propensity` names them.
+        measures: for each further column that was asked for, such as a harm or a cost: [N] its value at each
+            step. An empty cell is 0, and what is stored once for an episode is on its last row.
+        groups: [E] the text in each episode's first row of the column that was asked for as `group`.
     """
 
     observations: Floats
@@ -81,6 +84,8 @@ class Trajectories:
     identifiers: Identifiers = field(default_factory=Identifiers)
     observation_space: Structure | None = None
     action_space: Structure | None = None
+    measures: Mapping[str, Floats] = field(default_factory=dict)
+    groups: NDArray[np.object_] | None = None
 
     @property
     def steps(self) -> int:

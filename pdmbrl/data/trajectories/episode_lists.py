@@ -10,6 +10,7 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.data.roles import NO_OBSERVATION, Roles, listed, natural_key
 from pdmbrl.data.trajectories.array_roles import array_roles, plain_role
 from pdmbrl.data.trajectories.dataset import Integers
+from pdmbrl.data.trajectories.extra_columns import ExtraColumns
 from pdmbrl.data.trajectories.fields import Field, check_size, joined_floats, total_width
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.name_codes import Labels
@@ -60,8 +61,8 @@ def read_episodes(source: str, episodes: Sequence[Episode], layout: Layout) -> S
             )
     if first.names["obs"] == [NO_OBSERVATION]:
         episodes = [_with_stand_in(episode, first.names["action"][0]) for episode in episodes]
-    steps = join_episodes(source, episodes, first.names, layout.reading.date_format)
-    steps.warnings += first.warnings()
+    steps = join_episodes(source, episodes, first.names, layout)
+    steps.warnings += first.warnings(ExtraColumns.among(source, episodes[0].names, first.names, layout).names)
     return steps
 
 
@@ -76,7 +77,7 @@ def join_episodes(
     source: str,
     episodes: Sequence[Episode],
     names: Mapping[str, Sequence[str]],
-    date_format: str | None = None,
+    layout: Layout,
 ) -> Steps:
     """Store episodes end to end. Each has T or T + 1 observations, as its own shapes say."""
     counts = [e.field(names["action"][0]).rows if e.steps is None else e.steps for e in episodes]
@@ -95,8 +96,13 @@ def join_episodes(
         parts = {role: list(map(episode.field, group)) for role, group in names.items()}
         for role in filter(spaces.get, spaces):
             _require_same_shapes(parts[role], first[role])
-        _read_episode(parts, own, books, date_format)
+        _read_episode(parts, own, books, layout.reading.date_format)
         discrete &= all(field.dtype.kind in "biu" for field in parts["action"])
+    extra = ExtraColumns.among(source, episodes[0].names, names, layout)
+    for name in extra.names:
+        if lacking := next((episode for episode in episodes if name not in episode.names), None):
+            raise UserError(f"{source}: episode {lacking.label} has no {name!r}. Give every episode one.")
+    values |= extra.of_episodes([episode.field for episode in episodes], lengths)
     if not values["stored_next"].any():
         del values["next_obs"], values["stored_next"]
     labels = [episode.label for episode in episodes]

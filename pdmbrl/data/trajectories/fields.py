@@ -90,7 +90,7 @@ class Field:
         """[rows, width] finite numbers, written to `out` if it is given. With `missing`, NaN passes too."""
         self.require_numbers()
         out = np.empty((self.rows, self.width), dtype=np.float32) if out is None else out
-        for rows, block in self._placed_blocks():
+        for rows, block in self.placed_blocks():
             with np.errstate(over="ignore", invalid="ignore"):
                 out[rows] = block
             if (wrong := np.isinf(out[rows]) if missing else ~np.isfinite(out[rows])).any():
@@ -102,7 +102,7 @@ class Field:
         """[rows] booleans from 0s and 1s."""
         self.require_numbers()
         out = np.empty(self.rows, dtype=bool)
-        for rows, block in self._placed_blocks():
+        for rows, block in self.placed_blocks():
             values = block[:, 0]
             wrong = np.flatnonzero((values != 0) & (values != 1))
             if len(wrong):
@@ -117,7 +117,7 @@ class Field:
             book = Labels(one_spelling=False)
             codes = self.codes(book)
             return np.array(book.names(), dtype=object)[codes]
-        values = np.concatenate([block[:, 0] for _, block in self._placed_blocks()])
+        values = np.concatenate([block[:, 0] for _, block in self.placed_blocks()])
         if (blank := values != values).any():
             raise self.error("is empty or NaN. Fill it in", blank.argmax())
         return values
@@ -138,7 +138,7 @@ class Field:
         if self.dtype.kind in "biufmM":
             return self.labels(), np.full(self.rows, Form.TIME * (self.dtype.kind == "M"), np.uint8)
         instants, forms = [], []
-        for rows, block in self._placed_blocks():
+        for rows, block in self.placed_blocks():
             table = pa.table({self.name: pa.array(map(as_text, block[:, 0].tolist()), pa.string())})
             instants.append(
                 Cells(self.source, table, rows.start, None, "point", date_format).instants(self.name)
@@ -149,14 +149,14 @@ class Field:
     def codes(self, book: Labels) -> Integers:
         """[rows] the code that `book` gives each name."""
         out = np.empty(self.rows, dtype=np.int64)
-        for rows, block in self._placed_blocks():
+        for rows, block in self.placed_blocks():
             out[rows] = self._encoded(book, block[:, 0], rows.start)
         return out
 
     def value(self) -> Any:
         """The Python value of a field that holds only one."""
         self.as_rows().require_shape(1, 1, "its meaning")
-        value = next(self.as_rows()._placed_blocks())[1].item()
+        value = next(self.as_rows().placed_blocks())[1].item()
         return as_text(value) if isinstance(value, bytes | str) else value
 
     def require_numbers(self) -> None:
@@ -172,7 +172,7 @@ class Field:
         codes = book.encode(names[firsts].tolist(), lambda i, problem: self.error(problem, start + firsts[i]))
         return np.repeat(codes, lengths)
 
-    def _placed_blocks(self) -> Iterator[tuple[slice, NDArray[Any]]]:
+    def placed_blocks(self) -> Iterator[tuple[slice, NDArray[Any]]]:
         if self.dtype.itemsize > MAX_VALUE_BYTES:
             raise self.error(f"has values longer than the limit of {MAX_VALUE_BYTES:,} bytes. Shorten them")
         if self.dtype.kind in "SUV":

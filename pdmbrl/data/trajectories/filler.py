@@ -10,6 +10,7 @@ import numpy as np
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers, row_blocks
 from pdmbrl.data.trajectories.ends import end_flags
+from pdmbrl.data.trajectories.extra_columns import move_late_measures
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.steps import FLAG_ROLES, Steps, on_next_row, on_previous_row
 from pdmbrl.data.trajectories.vectorised import AXES_HINT
@@ -92,6 +93,7 @@ def remove_filler(steps: Steps, filler: Filler) -> None:
         if role in values and len(moved := np.flatnonzero(late)):
             for part in row_blocks(len(moved), values[role].shape[1]):
                 values[role][moved[part]] = values[role][moved[part] + 1]
+    move_late_measures(steps, filler.late_reward, filler.final)
     for role in values.keys() & FLAG_ROLES:
         values[role] |= on_next_row(values[role] & filler.final)
     if filler.dropped.all():

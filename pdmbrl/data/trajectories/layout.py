@@ -46,6 +46,9 @@ class Layout:
     interval: float | None = None
     categorical: str | Sequence[str] = ()
     external: str | Sequence[str] = ()
+    measures: tuple[str, ...] = ()
+    """These and `group` are no keys: a command asks for them, and they change nothing else that is read."""
+    group: str | None = None
 
     @classmethod
     def of(cls, columns: Mapping[str, Any] | None, reading: Reading) -> "Layout":

@@ -4,8 +4,9 @@ import difflib
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -16,6 +17,7 @@ from pdmbrl.data.tables.reading import Reading
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.demo import demo_by_name
 from pdmbrl.data.trajectories.episodes import assemble
+from pdmbrl.data.trajectories.extra_columns import with_extra_columns
 from pdmbrl.data.trajectories.final_observations import has_known_writer
 from pdmbrl.data.trajectories.formats import FILE_KINDS, read_steps
 from pdmbrl.data.trajectories.layout import Layout
@@ -42,6 +44,8 @@ def load_trajectories(
     env: str | None = None,
     encoding: str | None = None,
     date_format: str | None = None,
+    measures: Sequence[str] = (),
+    group: str | None = None,
 ) -> Trajectories:
     """Read and validate a dataset. Its format is told from its content, and it is never changed.
 
@@ -55,11 +59,14 @@ def load_trajectories(
             its termination rule vouches for final observations.
         encoding: the encoding of a text table.
         date_format: how a table spells its times, as for `strptime`.
+        measures: columns of numbers, or of yes and no, to read into `Trajectories.measures`.
+        group: a column to read into `Trajectories.groups`.
 
     Raises:
         UserError: if the data is malformed, or could be read in two ways. The message names the remedy.
     """
-    layout = Layout.of(columns, Reading(encoding, date_format))
+    measures = (measures,) if isinstance(measures, str) else tuple(measures)
+    layout = replace(Layout.of(columns, Reading(encoding, date_format)), measures=measures, group=group)
     if not isinstance(env, str | None):
         raise UserError(f"env is a {type(env).__name__}. Here, give the environment's id, or leave it out.")
     dataset = "demo" if dataset is None else dataset
@@ -71,13 +78,13 @@ def load_trajectories(
             if keys := layout.keys_given():
                 what = "A Trajectories" if name is None else "The demo"
                 raise UserError(f"{what} has no columns to map. Remove columns.{keys[0]}.")
-            return validated(found) if name is None else found
+            return with_extra_columns(validated(found) if name is None else found, layout)
         steps = read_steps(found, layout)
         pa.default_memory_pool().release_unused()
         known_writer = has_known_writer(steps)
         if name is not None and name in D4RL_NAMES:
             steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
-        return assemble(steps, layout, env, known_writer)
+        return with_extra_columns(assemble(steps, layout, env, known_writer), layout, steps)
 
 
 def _find(name: str) -> Path | Trajectories:

@@ -103,7 +103,7 @@ def as_table(source: str, arrays: Mapping[str, Any], layout: Layout) -> tuple[Ta
         _refuse_partly_missing(source, name, array)
 
     def pieces(names: list[str]) -> Pieces:
-        return table_from_arrow(pa.table([_column(used[name][:]) for name in names], names), source).pieces(
+        return table_from_arrow(pa.table([_column(shaped[name][:]) for name in names], names), source).pieces(
             names
         )
 

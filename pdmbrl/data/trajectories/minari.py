@@ -148,7 +148,7 @@ def _read_episodes(
 
     names = {role: [leaf.path for leaf in group] for role, group in spaces.items()}
     names |= _FIXED_NAMES | annotation_roles(source, episodes, layout)
-    steps = join_episodes(source, [replace(e, field=partial(field, e)) for e in episodes], names)
+    steps = join_episodes(source, [replace(e, field=partial(field, e)) for e in episodes], names, layout)
     stated = {
         role: minari_structure((leaf.keys, leaf.space, leaf.is_one_hot) for leaf in group)
         for role, group in spaces.items()

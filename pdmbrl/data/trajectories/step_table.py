@@ -18,6 +18,7 @@ from pdmbrl.data.tables.step_forms import step_forms
 from pdmbrl.data.tables.table import Table, open_table
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Integers
 from pdmbrl.data.trajectories.decisions import refuse_repeated_identifiers
+from pdmbrl.data.trajectories.extra_columns import ExtraColumns
 from pdmbrl.data.trajectories.layout import Layout
 from pdmbrl.data.trajectories.name_codes import Labels
 from pdmbrl.data.trajectories.named_values import NamedValues
@@ -30,6 +31,7 @@ _KEY_FOR_NAMES = {
     "obs": "If the column holds names, add it to columns.categorical.",
     "action": "If the action is discrete, list its values with action_values.COLUMN=[...].",
     "outcome": "Write an outcome as the reward that it is worth, such as 1 or 0.",
+    "measure": "This column is added up, so write numbers, or yes and no.",
 }
 _EMPTY, _NAN = r"^[\[\]\s]*$", r"(?i)\bnan\b|^\s*(#?n/?a|<na>|null|none|-|\?)\s*$"
 
@@ -44,7 +46,8 @@ def read_table(table: Table, layout: Layout) -> Steps:
     roles = layout.roles(table.source, table.names, "column")
     table = with_stand_in(table, roles.names)
     numbers = _Numbers(_named_columns(roles.names, layout))
-    values, labels, discrete = _read_columns(table, roles.names, numbers)
+    extra = ExtraColumns.among(table.source, table.names, roles.names, layout)
+    values, labels, discrete = _read_columns(table, roles.names, numbers, extra)
     lines = values.pop("line", None)
 
     def place(row: int) -> str:
@@ -55,7 +58,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
         return UserError(f"{table.source}: column {name!r}, {place(row)} {problem} or remove the record.")
 
     steps = Steps(table.source, values, roles.names, "column", place, missing)
-    steps.discrete_actions, steps.warnings, steps.labels = discrete, roles.warnings(), labels
+    steps.discrete_actions, steps.warnings, steps.labels = discrete, roles.warnings(extra.names), labels
     steps.spellings = {name: book.spellings for name, book in numbers.books.items()}
     if layout.envs is not None:
         separate_environments(steps, layout.envs)
@@ -139,19 +142,20 @@ class _Numbers:
 
 
 def _read_columns(
-    table: Table, names: Mapping[str, Sequence[str]], numbers: _Numbers
+    table: Table, names: Mapping[str, Sequence[str]], numbers: _Numbers, extra: ExtraColumns
 ) -> tuple[Values, dict[str, list[str]], bool]:
     """Each role's values in file order, the labels' names, and whether the actions are stored as discrete."""
     check_shape(table.source, max(1, table.most_rows), len(names["obs"]), len(names["action"]))
     books = {role: Labels() for role in ("episode", "user") if role in names}
     values: Values = {}
     count, discrete = 0, True
-    for cells in table.batches([name for group in names.values() for name in group]):
+    for cells in table.batches([name for group in names.values() for name in group] + extra.names):
         batch: Values = {
             role: numbers.read(cells, names[role], role) for role in NUMBER_ROLES if role in names
         }
         batch |= {role: cells.flags(names[role][0]) for role in BOOLEAN_ROLES if role in names}
         batch |= {role: _codes(cells, names[role][0], book) for role, book in books.items()}
+        batch |= extra.of_cells(cells, lambda own, name: numbers.read(own, [name], "measure"))
         if "step" in names:
             batch["step"] = cells.instants(names["step"][0])
             batch["step_form"] = step_forms(cells.table[names["step"][0]], cells.date_format)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.limits import check_shape
@@ -14,6 +15,7 @@ from pdmbrl.data.trajectories.memory import as_array
 from pdmbrl.data.trajectories.name_codes import Labels
 from pdmbrl.data.trajectories.steps import NOT_A_PROPENSITY, codes_by_appearance
 from pdmbrl.tasks.env_spec import is_plain_setting, reference_returns
+from pdmbrl.tasks.spelling import text_of
 
 
 def validated(data: Trajectories) -> Trajectories:
@@ -43,6 +45,8 @@ def validated(data: Trajectories) -> Trajectories:
         action_bounds=None if data.action_bounds is None else _bounds(data, actions.width),
         discrete_actions=bool(data.discrete_actions) or actions.dtype.kind in "biu",
         propensities=None if data.propensities is None else _propensities(data, steps),
+        measures={name: _measure(data, name, steps) for name in data.measures},
+        groups=None if data.groups is None else _groups(data, len(offsets) - 1),
     )
 
 
@@ -70,6 +74,17 @@ def _propensities(data: Trajectories, steps: int) -> Floats:
     if (impossible := propensities <= 0).any():
         raise _field(data, "propensities").error(NOT_A_PROPENSITY, impossible.argmax())
     return propensities
+
+
+def _measure(data: Trajectories, name: str, steps: int) -> Floats:
+    field = Field.of(data.source, name, as_array(data.measures[name]))
+    field.require_shape(steps, 1, "'observations'")
+    return field.floats(missing=True)[:, 0]
+
+
+def _groups(data: Trajectories, episodes: int) -> NDArray[np.object_]:
+    _field(data, "groups").require_shape(episodes, 1, "'offsets'")
+    return np.array([text_of(value) for value in as_array(data.groups).ravel()], object)
 
 
 def _identifiers(data: Trajectories, episodes: int) -> Identifiers:

@@ -71,6 +71,8 @@ class Records:
             has_next=data.has_next[rows],
             terminated=data.terminated[rows],
             propensities=None if data.propensities is None else data.propensities[rows],
+            measures={name: values[rows] for name, values in data.measures.items()},
+            groups=None if data.groups is None else data.groups[episodes],
             offsets=np.append(0, np.cumsum(data.lengths[episodes])),
             identifiers=data.identifiers.take(episodes),
             owners=None if data.owners is None else np.unique(data.owners[episodes], return_inverse=True)[1],
