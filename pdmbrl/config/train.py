@@ -262,6 +262,9 @@ class TrainConfig(SchemaKeys):
     """A run whose world model to reuse. That costs no epsilon, and needs no dataset."""
     reward: str | None = None
     """A `pdmbrl reward` run, whose learned reward replaces the model's."""
+    allowed: str | None = None
+    """A formula that every action must satisfy, such as 'dose <= 5 or not liver'. The policy and its exports
+    keep it, and it is published. With `from`, it is that run's unless you give another, or `none`."""
     estimate: bool = False
     """Set some units aside, and judge the policy on them. Both parts fit in the one epsilon."""
     estimate_share: Annotated[Number, Field(ge=0.05, le=0.5, description="from 0.05 to 0.5")] = 0.25

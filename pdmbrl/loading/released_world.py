@@ -1,11 +1,11 @@
 """A world model as its file holds it."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pdmbrl.common.errors import as_user_error
-from pdmbrl.loading.releases import StoredWorld, open_world
+from pdmbrl.loading.releases import SETTINGS_FILE, StoredWorld, open_world, read_training_settings
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import Simulator
 from pdmbrl.nets.modules import ModuleFactory
@@ -33,6 +33,8 @@ class ReleasedWorld:
     release: Release
     guarantee: Guarantee
     settings: dict[str, Any]
+    allowed: str | None = None
+    """The formula that the policy of the run which holds this file keeps."""
 
     @property
     def world(self) -> Simulator:
@@ -50,7 +52,9 @@ class ReleasedWorld:
         cls, folder: RunFolder, env: str | None = None, dynamics: ModuleFactory | None = None
     ) -> "ReleasedWorld":
         """`env` is the environment that the user named, if any."""
-        return cls._of(*open_world(folder, env, dynamics))
+        released = cls._of(*open_world(folder, env, dynamics))
+        allowed = read_training_settings(folder).allowed if folder.has(SETTINGS_FILE) else None
+        return replace(released, allowed=allowed)
 
     @classmethod
     def _of(cls, stored: StoredWorld, release: Release) -> "ReleasedWorld":

@@ -18,6 +18,7 @@ _LARGEST_FLOAT32 = (2 - 2**-23) * 2**127
 Dimension = Annotated[int, Field(ge=1, le=MAX_DIMENSIONS)]
 Width = Annotated[int, Field(ge=1, le=limits.MAX_WIDTH)]
 TensorShape = Annotated[list[Dimension], Field(max_length=16)]
+FormulaText = Annotated[str, Field(max_length=limits.MAX_FORMULA_LENGTH)]
 EnvId = Annotated[str, Field(pattern=r"^([\w.]+:)?\w[\w./-]*$", max_length=255)]
 
 
@@ -133,7 +134,8 @@ class TrainingSettings(Stored):
     env_settings: EnvSettings = Field(default_factory=dict)
     reference_returns: ReferenceReturns | None = None
     task_size: Literal["auto", "small", "large"] = "auto"
-    reward_formula: Annotated[str, Field(max_length=limits.MAX_FORMULA_LENGTH)] | None = None
+    reward_formula: FormulaText | None = None
+    allowed: FormulaText | None = None
     own_parts: dict[Text, Text] = Field(default_factory=dict)
     """The objects that `train` was given from Python, by argument, each with its name."""
 
@@ -226,6 +228,7 @@ class PolicyDescription(Stored):
     exploration: Annotated[float, Field(gt=0)] = 0.2
     columns: StoredSchema | None = None
     advice: dict[str, JsonValue] | None = None
+    allowed: FormulaText | None = None
 
     @model_validator(mode="after")
     def _acts(self) -> Self:

@@ -1,13 +1,16 @@
 """The released policy."""
 
+import math
+from copy import copy
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.models.allowed import Allowed
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.predicting import coded_frames, labels_of
 from pdmbrl.models.prior import BehaviourPrior
@@ -28,7 +31,7 @@ class Policy(nn.Module):
     It is the clone's action plus the actor's residual action, of at most `reach` half-ranges. Either may be
     absent. The actor's outputs are the means, then the log-deviations, of a Gaussian that tanh squashes. An
     actor that gives the means alone has the deviation `exploration`. For discrete actions both give scores,
-    and the highest is taken.
+    and the highest is taken. An action that is not allowed gives way to the best one that is.
 
     Attributes:
         schema: The names and kinds of its `observations` and `actions`, in order.
@@ -54,6 +57,24 @@ class Policy(nn.Module):
         self.advice = advice
         whole = set(self.schema.action_space.whole_columns() if self.schema.action_space else ())
         self._is_whole = [place in whole for place in range(len(self.schema.actions))]
+        self.allowed, self._is_in_model = Allowed.of(None, self.schema), False
+
+    @property
+    def allowed_text(self) -> str | None:
+        """The formula that every action keeps, if there is one."""
+        return self.allowed.text if self.allowed else None
+
+    def keeping(self, allowed: str | None) -> Self:
+        """This policy with the formula `allowed` in place of its own. Its action masks still hold."""
+        changed = copy(self)
+        changed.allowed = Allowed.of(allowed, self.schema)
+        return changed
+
+    def in_model(self) -> Self:
+        """For states that a world model makes up. Where no action is allowed, it takes the one it wants."""
+        changed = copy(self)
+        changed._is_in_model = True
+        return changed
 
     @property
     def observation_dim(self) -> int:
@@ -72,8 +93,9 @@ class Policy(nn.Module):
 
         A category with names is given as its place among them. With a history, a row holds the earlier steps
         too, as `schema.state_names` lists them, and a missing value is the one last seen among those.
+        A row in which no action is allowed gets NaN.
         """
-        return self._actions_at(self._carried_forward(observations), None)
+        return self.actions_at(self._carried_forward(observations), observations)
 
     def _carried_forward(self, states: Tensor) -> Tensor:
         if self.schema.history == 1:
@@ -84,22 +106,32 @@ class Policy(nn.Module):
             parts[later] = torch.where(parts[later].isnan(), parts[earlier], parts[later])
         return torch.cat(parts, -1)
 
-    def _actions_at(self, observations: Tensor, noise: Tensor | None) -> Tensor:
-        actions = self._unrounded_actions(observations, noise)
+    def actions_at(self, states: Tensor, logged: Tensor, noise: Tensor | None = None) -> Tensor:
+        """For `states` whose blanks are filled in. What is allowed goes by those as they were `logged`."""
+        actions, choices = self._wish(states, noise)
         if any(self._is_whole):
             actions = torch.where(actions.new_tensor(self._is_whole).bool(), actions.round(), actions)
-        return actions.clamp(self.actions.low, self.actions.high)  # Rounding can pass a bound by a hair.
+        actions = actions.clamp(self.actions.low, self.actions.high)  # Rounding can pass a bound by a hair.
+        return self._kept(logged, actions, choices)
 
-    def _unrounded_actions(self, observations: Tensor, noise: Tensor | None) -> Tensor:
+    def _kept(self, observations: Tensor, wish: Tensor, choices: Tensor) -> Tensor:
+        if self.allowed is None:
+            return wish
+        actions, has_any = self.allowed(self.actions, observations[:, : self.observation_dim], wish, choices)
+        return torch.where(has_any[:, None], actions, wish if self._is_in_model else math.nan)
+
+    def _wish(self, observations: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The actions, whether allowed or not, and the choices whose scores rank the discrete ones."""
         states = self.observations(observations)
         if self.actor is not None or self.prior is None:
-            return self.act(states, self.actor_actions(states, noise))
+            choices = self._choices(states, self.actor_actions(states, noise))
+            return self.actions.restore(choices), choices
         choices = self.prior(states)
         if self.advice is not None:
             choices = self.advice(self.observations, observations, choices)
         if noise is not None and self.schema.action_groups:
             choices = self.actions.noised(choices, torch.zeros_like(noise[:, :1]), None)
-        return self.actions.restore(choices)
+        return self.actions.restore(choices), choices
 
     def actor_actions(
         self, states: Tensor, noise: Tensor | None = None, dtype: torch.dtype | None = None
@@ -115,13 +147,17 @@ class Policy(nn.Module):
             means = means + outputs[..., size:].clamp(*LOG_DEVIATION_RANGE).exp() * noise
         return torch.tanh(means)
 
-    def act(self, states: Tensor, actor_actions: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """The actions, in the task's units, that `actor_actions` stand for."""
+    def act(
+        self, observations: Tensor, states: Tensor, actor_actions: Tensor, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """The allowed actions, in the task's units, that `actor_actions` stand for."""
+        choices = self._choices(states, actor_actions, dtype)
+        return self._kept(observations, self.actions.restore(choices), choices)
+
+    def _choices(self, states: Tensor, actor_actions: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         if self.prior is None:
-            return self.actions.restore(actor_actions)
-        return self.actions.restore(
-            self.actions.corrected(self.prior(states, dtype), self.reach * actor_actions)
-        )
+            return actor_actions
+        return self.actions.corrected(self.prior(states, dtype), self.reach * actor_actions)
 
     @torch.no_grad()
     def predict(
@@ -144,17 +180,23 @@ class Policy(nn.Module):
             The actions, and the next `state`. Actions are [act] or [rows, act] or, if the run knew an action
             space, values of that. A batch of Dict or Tuple actions is as in Gymnasium's vector environments
             or, if `episode_start` is given, as in Stable-Baselines3's: an array with one for each row.
+
+        Raises:
+            UserError: If no action is allowed in some row.
         """
         schema, size = self.schema, self.observation_dim
         observation = observed_columns(observation, schema)
         codes = observation if are_states(observation, schema) else coded_frames(observation, schema)
         given = torch.tensor(codes.copy(), device=self.actions.low.device)
-        states = given.view(-1, given.shape[-1])
+        states = logged = given.view(-1, given.shape[-1])
         remembers = not schema.is_plain or labels_of(observation) is not None
         if given.shape[-1] == size:
             states = self._states(states, state if remembers else None, episode_start)
         noise = None if deterministic else given.new_empty(len(states), schema.choice_dim).normal_()
-        actions = self._actions_at(states, noise)
+        actions = self.actions_at(states, logged, noise)
+        if self.allowed and len(rows := actions.isnan().any(1).nonzero()[:, 0]):
+            where = "at this observation" if given.ndim == 1 else f"in row {int(rows[0])} (from 0)"
+            raise self.allowed.refusal(logged[rows[0]], where)
         state = torch.cat([states, actions], 1).cpu().numpy() if remembers else state
         taken = decoded(actions.cpu().numpy(), [column.codec for column in schema.actions])
         return own_actions(taken[0] if given.ndim == 1 else taken, schema, episode_start is not None), state
@@ -174,6 +216,7 @@ class Policy(nn.Module):
 
     def description(self) -> dict[str, Any]:
         optional = {"advice": cast(Any, self.advice).description()} if self.advice else {}
+        optional |= {} if self.allowed_text is None else {"allowed": self.allowed_text}
         return (
             optional
             | {

@@ -166,7 +166,7 @@ def blank_policy(
     advised = None if description.advice is None else advice(description.advice, schema)
     return Policy(
         Encoder(schema, coder), coder, actor, prior, description.reach, description.exploration, advised
-    )
+    ).keeping(description.allowed)
 
 
 def blank_network(stated: NetworkDescription, inputs: int, outputs: int) -> EnsembleMLP:

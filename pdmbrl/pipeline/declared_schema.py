@@ -133,23 +133,30 @@ def check_categories(config: TrainConfig | InspectConfig, data: Trajectories, sc
     """Refuse a category that cannot be coded, or that its list or the reward's formula does not suit."""
     (books, action_books), names = spellings_of(data), [column.name for column in schema.observations]
     given = _by_column("categories", config.categories, names, "observations")
-    held = list(schema.observations)
     for column, values, book in zip(schema.actions, data.actions.T, action_books, strict=True):
         if column.is_category and book is None and not by_float32(column):
             _refuse_rounded(data, column, values)
     for index, column in schema.categories.items():
         if books[index] is None:
             _refuse_rounded(data, column, data.observations[:, index])
-        texts = distinct(data.observations[:, index], books[index])[0]
         if column.name in given:
+            texts = distinct(data.observations[:, index], books[index])[0]
             _check_listed(data, column, [text for text in texts if text])
-        elif column.values is None and config.reward_formula is not None:
+    if config.reward_formula is not None:  # Whichever values are selected, it must still compile.
+        Formula(config.reward_formula, with_found_values(data, schema))
+
+
+def with_found_values(data: Trajectories, schema: Schema) -> Schema:
+    """As if every value in the `data` were selected. Sensitive."""
+    held, books = list(schema.observations), spellings_of(data)[0]
+    for index, column in schema.categories.items():
+        if column.values is None:
+            texts = distinct(data.observations[:, index], books[index])[0]
             present = unpadded([text for text in texts if text not in MISSING_VALUES])
             # Names first, so that one of them is among as many values as a category can have.
             present.sort(key=lambda text: amount(text) is not None)
             held[index] = column.with_values(present[:MAX_VALUES])
-    if config.reward_formula is not None:  # Whichever values are selected, it must still compile.
-        Formula(config.reward_formula, schema.changed(observations=tuple(held)))
+    return schema.changed(observations=tuple(held))
 
 
 def _refuse_rounded(data: Trajectories, column: Column, values: np.ndarray) -> None:

@@ -15,6 +15,7 @@ from pdmbrl.models.choice import Choice
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.reward import RewardModel
+from pdmbrl.pipeline.allowed_checks import stated_rule
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.train_inputs import TrainInputs
 from pdmbrl.policy.choice import Evidence, choose
@@ -43,6 +44,7 @@ class PolicyStage:
     learned_reward: RewardModel | None = None
     records: Records | None = None
     """A method that is not private has them, and no other."""
+    allowed: str | None = None
 
     @classmethod
     def of(cls, config: TrainConfig, own: OwnParts, inputs: TrainInputs) -> "PolicyStage":
@@ -60,6 +62,7 @@ class PolicyStage:
             config.reward_formula,
             inputs.reward.model if inputs.reward else None,
             inputs.dataset.records if inputs.dataset and not method.private else None,
+            stated_rule(config.allowed),
         )
 
     def check(self, recipe: PolicyRecipe, schema: Schema, keys: Collection[str]) -> None:
@@ -90,7 +93,17 @@ class PolicyStage:
             if self.records is not None:
                 records = Records(coded(self.records.data, release.simulator.observations))
                 logged = logged_experience(release.simulator, records, reward, recipe.discount)
-            return train_policy(release, learner, recipe, reward, self.compute, self.seed, journal, logged)
+            return train_policy(
+                release,
+                learner,
+                recipe,
+                reward,
+                self.compute,
+                self.seed,
+                journal,
+                logged,
+                allowed=self.allowed,
+            )
 
         if release.behaviour.clone is None:
             return learn()[-1], recipe, None
@@ -98,6 +111,10 @@ class PolicyStage:
         evidence = Evidence.of(release, None if is_new else release.findings.get("advantages"), self.seed)
         if not is_new and (stored := stored_improvement(release)):
             evidence = replace(evidence, improved=(stored,))
+        clone, *improved = (
+            policy.keeping(self.allowed).in_model() for policy in (evidence.clone, *evidence.improved)
+        )
+        evidence = replace(evidence, clone=clone, improved=tuple(improved))
         policy, choice = choose(release, evidence, learn, recipe, is_new, self.seed)
         return policy, recipe, choice
 

@@ -14,12 +14,14 @@ from pdmbrl.models.choice import Choice
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import WORLD_MODEL_FILE
+from pdmbrl.pipeline.allowed_checks import stated_rule
 from pdmbrl.pipeline.own_parts import POLICY_PARTS
 from pdmbrl.pipeline.policy_stage import PolicyStage
 from pdmbrl.pipeline.published_settings import policy_settings
 from pdmbrl.pipeline.reuse import LearnedReward
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
+from pdmbrl.reports.allowed import allowed_findings
 from pdmbrl.reports.curves import learning_curve_png
 from pdmbrl.reports.model_findings import choice_finding, columns_finding, mixture_finding, model_finding
 from pdmbrl.reports.statement import statement
@@ -58,7 +60,8 @@ def release(
     stated = state(settings, None, {WORLD_MODEL_FILE: released.content})
     policy = None
     if plan.policy is None:
-        _check_actions(policy := _clone(parts), parts, config)
+        policy = _clone(parts).keeping(stated_rule(config.allowed))
+        _check_actions(policy, parts, config)
     if stage and plan.policy:
         formula, journal = released.settings.get("reward_formula"), Journal(folder, "policy")
         policy, used, choice = stage.run(parts, plan.policy, formula, journal)
@@ -88,7 +91,7 @@ def _check_actions(policy: Policy, parts: Release, config: TrainConfig) -> None:
         states = world.observations.first_states(world.observations.centre[None])
     else:
         states = world.reset(_TRIED_STARTS, torch.Generator(world.device).manual_seed(config.seed))
-    if not policy(states.to(policy.actions.low.device)).isfinite().all():
+    if not policy.in_model()(states.to(policy.actions.low.device)).isfinite().all():
         source = f"get a new copy of {config.from_run}" if config.from_run else "train a new model"
         raise UserError(
             "The policy's actions are not finite numbers, so it is not released. Try another policy.choice "
@@ -111,6 +114,8 @@ def _settings(
     }
     if plan.policy and (config.reward_formula or "reward_formula" in settings):
         settings["reward_formula"] = config.reward_formula
+    if (allowed := stated_rule(config.allowed)) is not None:
+        settings["allowed"] = allowed
     if stage and (names := stage.own.names(POLICY_PARTS)):
         settings["own_parts"] = settings.get("own_parts", {}) | names
     if released.release.behaviour.is_mixed:
@@ -120,6 +125,7 @@ def _settings(
 
 def _findings(parts: Release, settings: dict[str, Any], choice: Choice | None) -> list[str]:
     findings = [choice_finding(choice)] if choice else []
+    findings += allowed_findings(settings.get("allowed"), parts.simulator.schema)
     if "model_error" in parts.findings:
         findings.append(model_finding(parts))
     if parts.behaviour.is_mixed:

@@ -12,6 +12,7 @@ from pdmbrl.methods.method import OWN_PARTS
 from pdmbrl.migrations.improvements import stored_improvement
 from pdmbrl.migrations.readings import reads_leniently, with_original_reading
 from pdmbrl.models.world import WORLD_MODEL_FILE
+from pdmbrl.pipeline.allowed_checks import check_for_logs, check_for_model, stated_rule
 from pdmbrl.pipeline.inputs import Dataset, content_digest, load_dataset
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.public_inputs import read_public
@@ -68,6 +69,8 @@ class TrainInputs:
             if world is None and dataset:
                 check_widths(dataset)
                 _check_against_records(config, own, dataset)
+        if start is None:
+            _check_allowed(stated_rule(config.allowed), dataset, world)
         if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
             _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.
         public = (
@@ -76,6 +79,13 @@ class TrainInputs:
         if public and public.logs:
             digests["public.dataset"] = content_digest(public.logs)
         return cls(dataset, world, reward, public, digests)
+
+
+def _check_allowed(text: str | None, dataset: Dataset | None, world: ReleasedWorld | None) -> None:
+    if world is None and dataset:
+        check_for_logs(text, dataset.records.data, dataset.spaces)
+    elif world and text is not None:
+        check_for_model(text, world.world, is_new=text != world.allowed)
 
 
 def _check_against_records(config: TrainConfig, own: OwnParts, dataset: Dataset) -> None:

@@ -58,7 +58,9 @@ def export_policy(config: ExportConfig) -> ExportResult:
     }
     schema = policy.schema
     columns = {"inputs": schema.state_names, "outputs": [column.name for column in schema.actions]}
-    described = json.dumps(columns | schema.model_dump(mode="json"), indent=1)
+    described = json.dumps(
+        columns | {"allowed": policy.allowed_text} | schema.model_dump(mode="json"), indent=1
+    )
     beside[out.with_name(f"{prefix}schema.json")] = f"{described}\n".encode()
     for path in (out, *beside):
         if os.path.lexists(path) and not _holds(path, beside.get(path)):
@@ -114,6 +116,8 @@ def _onnx(policy: Policy, example: Tensor) -> bytes:
         raise UserError(
             "format=onnx needs ONNX's packages: `pip install onnx onnxscript`. Or use format=torch."
         )
+    from onnxscript import optimizer
+
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
     by_name = _has_names(policy.schema)
@@ -123,9 +127,13 @@ def _onnx(policy: Policy, example: Tensor) -> bytes:
         output_names=["actions"],
         dynamic_shapes=({0: "batch"},),
         opset_version=_OPSET_FOR_TEXT if by_name else _OPSET,
+        optimize=False,
         verbose=False,
     )
     assert exported is not None
+    # The whole optimiser would take nearly 1 for 1 and nearly 0 for 0, and `allowed` must hold exactly.
+    optimizer.fold_constants(exported.model)
+    optimizer.remove_unused_nodes(exported.model)
     model = exported.model_proto
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from pdmbrl.policy.own_values import no_action
 from pdmbrl.policy.patterns import any_of, pattern_of, patterns_by_code
 from pdmbrl.tasks.codec import Codec, exact_type
 from pdmbrl.tasks.schema import Schema
@@ -54,7 +55,8 @@ def with_named_columns(model: onnx.ModelProto, schema: Schema) -> onnx.ModelProt
         given = nodes.add("Gather", graph.output[0].name, nodes.constant(index, "int64"), axis=1)
         if codec.values:
             values = list(map(str, codec.own_values)) if dtype == "object" else codec.own_values
-            given = nodes.add("Gather", nodes.constant(values, dtype), nodes.places(given, codec))
+            table = nodes.constant([*values, no_action(dtype)], dtype)
+            given = nodes.add("Gather", table, nodes.places(given, codec))
         nodes.add("Identity", given, output=codec.name)
     flag = "unknown"
     while flag in {port.name for port in (*inputs, *outputs)}:

@@ -67,7 +67,7 @@ class Rollouts:
         for time, noise in enumerate(noises):
             states = world.observations(self.observations)
             actor_actions = self.policy.actor_actions(states, noise, world.products)
-            actions = self.policy.act(states, actor_actions, world.products)
+            actions = self.policy.act(self.observations, states, actor_actions, world.products)
             step = world.step(
                 self.observations, actions, self.generator, recipe.sampling, recipe.model_noise, draw=time
             )

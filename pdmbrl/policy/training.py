@@ -59,10 +59,12 @@ def train_policy(
     journal: Journal,
     logged: LoggedExperience | None = None,
     is_watched: bool = True,
+    allowed: str | None = None,
 ) -> list[Policy]:
     """The candidates, with the nearest to the clone first. None is ever tried in a real environment.
 
-    One that `is_watched` earns a warning if it seems to exploit the model.
+    One that `is_watched` earns a warning if it seems to exploit the model. Each keeps the formula
+    `allowed`, and does so while it learns.
     """
     torch.default_generator.manual_seed(seed)
     world, generator = release.simulator, compute.generator(seed)
@@ -83,6 +85,8 @@ def train_policy(
     actors = [*(deepcopy(actor) for _ in range(recipe.candidates - 1)), actor]
     policies = [
         Policy(world.observations, world.actions, each, prior, recipe.reach, recipe.exploration)
+        .keeping(allowed)
+        .in_model()
         for each in actors
     ]
     rollouts = Rollouts(world, policies[-1], recipe, reward, starts, usual, generator, learner.values)

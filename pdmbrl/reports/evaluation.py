@@ -85,7 +85,7 @@ def evaluate(
         task = None if config.in_model else task_of_run(RunFolder.open(config.run), env or config.env)
     if task is None:
         world = _estimating_model(config.run, config.env, dynamics, reward_fn, termination_fn)
-        returns, lengths = _in_model(policy, world, config.episodes, config.seed, config.horizon)
+        returns, lengths = _in_model(policy.in_model(), world, config.episodes, config.seed, config.horizon)
     else:
         if reward_fn or termination_fn:
             warn(

@@ -53,6 +53,8 @@ class Column(_Public):
     """Whether values that look like numbers are names, so that `250.10` is not `250.1`."""
     constant: bool = False
     """Whether next to all units held one value. Another is then measured against the size of that one."""
+    mask: tuple[Name, ...] = ()
+    """Of a discrete action: for each of its values, the observation that is 1 where it may be taken."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -150,6 +152,13 @@ class Schema(_Public):
             raise ValueError("an action is neither continuous nor one of some values")
         return self
 
+    @model_validator(mode="after")
+    def _masks_are_observed(self) -> Self:
+        names = {column.name for column in self.observations}
+        if any(c.mask and (len(c.mask) != len(c.codes) or not names >= set(c.mask)) for c in self.actions):
+            raise ValueError("an action's mask is not one observation for each of its values")
+        return self
+
     @classmethod
     def of_numbers(cls, observations: int | Sequence[str], actions: int | Sequence[str]) -> "Schema":
         """From the columns' names, or just their number."""
@@ -195,6 +204,12 @@ class Schema(_Public):
     @cached_property
     def group_sizes(self) -> list[int]:
         return [math.prod(len(self.actions[index].codes) for index in group) for group in self.action_groups]
+
+    @cached_property
+    def masks(self) -> dict[int, list[int]]:
+        """By the place of each action that has a mask, the places of its flags among the observations."""
+        places = {column.name: index for index, column in enumerate(self.observations)}
+        return {at: [places[name] for name in c.mask] for at, c in enumerate(self.actions) if c.mask}
 
     @property
     def state_dim(self) -> int:
