@@ -1,18 +1,26 @@
-"""Debian's Chromium, driven by Playwright."""
+"""Debian's Chromium and Firefox, driven by Playwright."""
 
 import shutil
 
 import pytest
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
+in_both_browsers = pytest.mark.parametrize("browser", PROGRAMS, indirect=True)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if CHROMIUM is None:
-        pytest.skip("no chromium on PATH")
-    with api.sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM) as opened:
+def browser(request, tmp_path_factory):
+    api, name = pytest.importorskip("playwright.sync_api"), getattr(request, "param", "chromium")
+    if (program := next(filter(None, map(shutil.which, PROGRAMS[name])), None)) is None:
+        pytest.skip(f"no {name} on PATH")
+    # That channel drives an ordinary Firefox, through WebDriver BiDi.
+    channel = "moz-firefox" if name == "firefox" else None
+    downloads = tmp_path_factory.mktemp("downloads")
+    with (
+        api.sync_playwright() as playwright,
+        playwright[name].launch(executable_path=program, channel=channel, downloads_path=downloads) as opened,
+    ):
+        opened.downloads = downloads
         yield opened
 
 

@@ -22,9 +22,10 @@ class QueriesConfig(Checked):
     out: str = "runs/queries"
     """A new folder for the segments and the labelling page."""
     segment_length: Steps = 25
-    """Steps in a segment."""
+    """The most steps in a segment. It stops sooner where its episode does."""
     lead_in: Annotated[Whole, between(0, limits.MAX_HORIZON)] = 50
-    """A segment starts up to this many model steps after a reset."""
+    """A segment starts up to this many model steps after a reset, as far as a usual episode leaves room. So
+    short episodes are shown whole."""
     seed: Seed = 0
     """Fixes the segments and any simulated labels."""
     users: Annotated[Whole, between(0, limits.MAX_LABELS)] = 0

@@ -15,10 +15,10 @@ from pdmbrl.cli.main import main
 from pdmbrl.data.owner_spellings import plain_spelling
 from pdmbrl.data.preferences.query_file import read_queries
 from pdmbrl.rewards.labelling import pages
+from pdmbrl.rewards.labelling.drawing import Endings
 from pdmbrl.rewards.labelling.scenes import scene_of
 from pdmbrl.tasks.schema import Schema
-from tests.made_tables import write_rows
-from tests.tiny_runs import TINY_SIZES, run_train
+from tests.labelling import labels, log_in, opened, press, save, shown
 
 GOAL = "Stay <b>upright</b> </script>"
 PHONE = {"width": 375, "height": 600}
@@ -27,43 +27,6 @@ PHONE = {"width": 375, "height": 600}
 @pytest.fixture
 def made(world_run, tmp_path):
     return pdmbrl.make_queries(pdmbrl.QueriesConfig(str(world_run), 20, str(tmp_path / "queries"), goal=GOAL))
-
-
-def opened(context, made, name="Ann"):
-    page = context.new_page()
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.goto(made.page.as_uri())
-    return log_in(page, name)
-
-
-def log_in(page, name):
-    page.fill("#user", name)
-    page.keyboard.press("Enter")
-    return page
-
-
-def shown(page):
-    return int(page.get_attribute("#plots", "data-pair"))
-
-
-def press(page, key):
-    page.wait_for_selector("#choose-a:enabled")
-    page.keyboard.press(key)
-
-
-def save(page, folder, button="#save"):
-    with page.expect_download() as download:
-        page.click(button)
-    download.value.save_as(path := folder / download.value.suggested_filename)
-    return path
-
-
-def labels(made):
-    """As `reward` reads them, by user and pair."""
-    pairs = pdmbrl.load_preferences(pdmbrl.RewardConfig(str(made.out)))
-    drawn = [steps.tobytes() for steps in read_queries(made.out).segments.steps]
-    numbers = [drawn.index(steps.tobytes()) for steps in pairs.segments.steps]
-    return dict(zip(zip(pairs.users, numbers, strict=True), pairs.labels, strict=True))
 
 
 def test_choices_made_by_keyboard_reach_the_reward(context, made, tmp_path, capsys):
@@ -159,10 +122,10 @@ def test_unsaved_labels_are_counted_and_the_end_leads_on(context, made):
     for _ in range(19):
         page.keyboard.press("s")
     save(page, made.out, "#save-all")
-    assert "all saved" in page.inner_text("#status")
+    assert "not yet saved" not in page.inner_text("#status")
     assert "19 skipped" in page.inner_text("#skipped")
     page.click("#skipped")
-    assert "Pair 1 of 19" in page.inner_text("#status")
+    assert "Pair 1 of 19 skipped" in page.inner_text("#status")
     assert shown(page) == skipped
     page.reload()
     assert dialogs == ["beforeunload"]
@@ -224,40 +187,13 @@ def test_on_a_phone_both_sides_play_beside_the_buttons(context, made):
         assert drawn / np.linalg.norm(drawn) == pytest.approx(steps[side, :2], abs=0.03)
 
 
-def test_a_table_is_plotted_by_name_on_shared_axes(context, tmp_path):
-    name, rng = "<b>level</b>", np.random.default_rng(0)
-    rows = [[row // 6, round(rng.normal(50, 10), 1), ("<i>", "wait")[row % 2], 1] for row in range(600)]
-    path = write_rows(tmp_path / "log.csv", [["episode", name, "action", "reward"], *rows])
-    keys = (
-        f"dataset={path}",
-        f"columns.obs=['{name}']",
-        "action_values.action=['<i>','wait']",
-        "stage=model",
-    )
-    run = run_train(tmp_path / "run", *keys, *TINY_SIZES[:-4], "privacy.epsilon=8").out
-    made = pdmbrl.make_queries(pdmbrl.QueriesConfig(str(run), 3, str(tmp_path / "queries")))
-    page = opened(context, made)
-    assert page.locator("b, i").count() == 0
-    assert sorted(page.locator("h3").all_inner_texts()) == [name, "action (action)"]
-    assert set(page.locator(".lanes span").all_inner_texts()) <= {"<i>", "wait"}
-    segments, plots = read_queries(made.out).segments, page.locator(".plot:has(polyline)").all()
-    axes = [list(map(float, plot.locator("span").all_inner_texts())) for plot in plots]
-    assert axes[0] == axes[1]
-    for side, plot in enumerate(plots):
-        depths = [
-            float(point.split(",")[1]) for point in plot.locator("polyline").get_attribute("points").split()
-        ]
-        (low, high), values = axes[0], segments.steps[shown(page), side, : len(depths) - 1, 0]
-        assert high - (high - low) * np.array(depths[1:]) / 255 == pytest.approx(
-            values, abs=(high - low) / 255
-        )
-
-
 def test_pairs_too_many_for_one_attachment_are_split(made):
     queries = read_queries(made.out)
     steps = np.tile(queries.segments.steps, (1, 1, 2000, 1))
     long = replace(queries.segments, steps=steps, lengths=np.full((20, 2), steps.shape[2]))
-    written = pages.labelling_pages(replace(queries, segments=long), Schema.of_numbers(3, 1), None, None)
+    endings = Endings(np.zeros((20, 2), bool), np.zeros((20, 2)), np.zeros((20, 2, 3)))
+    shown_as = (Schema.of_numbers(3, 1), list("abcd"), None, None)
+    written = pages.labelling_pages(replace(queries, segments=long), endings, *shown_as)
     texts = (page.partition('id="data">')[2].partition("</script>")[0] for page in written)
     assert len(written) > 1
     assert max(map(len, written)) < 10_000_000

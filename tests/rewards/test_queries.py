@@ -20,8 +20,9 @@ from pdmbrl.data.preferences.query_file import read_queries
 from pdmbrl.loading.releases import load_reward_model, open_release, provenance_problem
 from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.pipeline.training import train
+from pdmbrl.rewards.labelling.drawing import draw_segments
 from pdmbrl.rewards.labelling.labellers import bradley_terry_labels, environment_reward
-from pdmbrl.rewards.labelling.queries import draw_segments, make_queries
+from pdmbrl.rewards.labelling.queries import make_queries
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +108,7 @@ def test_a_segment_follows_the_model_and_stops_at_a_termination(world_run) -> No
     release = open_release(
         world_run, termination_fn=lambda observations, actions, reached: reached[:, 1] > 0.8
     )
-    segments = draw_segments(release, 200, length=6, lead_in=4, seed=0)
+    segments, endings = draw_segments(release, 200, length=6, lead_in=4, seed=0)
     steps = torch.from_numpy(segments.steps[segments.mask()])
     outcome, last = (
         release.simulator.step(steps[:, :3], steps[:, 3:], None),
@@ -117,6 +118,8 @@ def test_a_segment_follows_the_model_and_stops_at_a_termination(world_run) -> No
     assert torch.allclose(outcome.next_observations[inner], steps[inner + 1, :3], atol=1e-4)
     assert not outcome.terminated[inner].any()
     assert outcome.terminated[last[segments.lengths.ravel() < 6]].all()
+    assert endings.terminated.ravel().tolist() == outcome.terminated[last].tolist()
+    assert np.allclose(endings.observations.reshape(-1, 3), outcome.next_observations[last], atol=1e-4)
     assert {1, 6} <= set(segments.lengths.ravel())
 
 

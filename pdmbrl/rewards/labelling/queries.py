@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from pdmbrl.common.compute import exact_float32
 from pdmbrl.common.console import warn
@@ -15,23 +13,20 @@ from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.queries import QueriesConfig
-from pdmbrl.data.limits import check_bytes
-from pdmbrl.data.preferences.pairs import Segments
 from pdmbrl.data.preferences.query_file import QUERY_FILE, Queries
 from pdmbrl.loading.releases import open_release, read_world
-from pdmbrl.models.release import Release
 from pdmbrl.nets.modules import ModuleFactory
+from pdmbrl.rewards.labelling.drawing import draw_segments
 from pdmbrl.rewards.labelling.labellers import simulated_labels, true_reward
 from pdmbrl.rewards.labelling.pages import labelling_pages
 from pdmbrl.rewards.labelling.scenes import scene_of
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.known_names import shown_names
 from pdmbrl.tasks.step_functions import StepFunction
 
 PAGE_FILE = "label.html"
 LABELS_FILE = "labels.jsonl"
-# A random action is held for this many steps on average, since white noise goes nowhere.
-_HOLD_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -82,12 +77,15 @@ def make_queries(
     if not private:
         warn(f"{config.run} is not private, so its segments may give real trajectories away.")
     judge = true_reward(config.true_reward, world) if config.users else None
-    segments = draw_segments(release, config.pairs, config.segment_length, config.lead_in, config.seed)
-    if not np.isfinite(segments.steps).all():
+    usual_length = stored.description.parts.lengths.typical_length or world.horizon
+    lead_in = min(config.lead_in, max(0, usual_length - config.segment_length))
+    segments, endings = draw_segments(release, config.pairs, config.segment_length, lead_in, config.seed)
+    if not (np.isfinite(segments.steps).all() and np.isfinite(endings.observations).all()):
         raise UserError(f"The world model in {config.run} gives values that are not finite. Get a new copy.")
     queries = Queries(segments, hashlib.sha256(stored.content).hexdigest(), private)
     scene = scene_of(world.env_id, world.spaces.env_settings, world.observation_dim)
-    first, *others = labelling_pages(queries, world.schema, scene, config.goal)
+    names = shown_names(world.schema, world.env_id, world.spaces.env_settings)
+    first, *others = labelling_pages(queries, endings, world.schema, names, scene, config.goal)
     pages = {PAGE_FILE: first} | {f"label-{number}.html": page for number, page in enumerate(others, 2)}
     contents = {QUERY_FILE: queries.to_bytes()} | {name: page.encode() for name, page in pages.items()}
     if config.goal is None and not config.users:
@@ -108,51 +106,3 @@ def make_queries(
         out / LABELS_FILE if judge else None,
         tuple(out / name for name in pages),
     )
-
-
-@torch.no_grad()
-def draw_segments(release: Release, pairs: int, length: int, lead_in: int, seed: int) -> Segments:
-    """Each segment mixes the cloned behaviour with random actions in its own proportion, for variety."""
-    count, generator = 2 * pairs, torch.Generator().manual_seed(seed)
-    world, behaviour = release.simulator, release.behaviour
-    low, high = torch.from_numpy(world.action_low), torch.from_numpy(world.action_high)
-    width = world.observation_dim + len(low)
-    check_bytes(f"pairs={pairs}", 4 * count * length * width, "the segments")
-    steps, lengths = torch.zeros(count, length, width), torch.zeros(count, dtype=torch.int64)
-    starts = torch.randint(lead_in + 1, (count,), generator=generator)
-    randomness = (
-        torch.rand(count, 1, generator=generator) if behaviour.clone is not None else torch.ones(count, 1)
-    )
-    observations, held = world.reset(count, generator), torch.zeros(count, len(low))
-    running = torch.ones(count, dtype=torch.bool)
-    for step in range(lead_in + length):
-        redrawn = torch.rand(count, 1, generator=generator) < (1 / _HOLD_STEPS if step else 1)
-        held = torch.where(redrawn, torch.lerp(low, high, torch.rand(held.shape, generator=generator)), held)
-        actions = torch.lerp(behaviour.actions(observations), held, randomness)
-        if world.schema.action_groups:
-            actions = _with_discrete(release, observations, actions, randomness, generator)
-        recorded = running & (starts <= step)
-        steps[recorded, lengths[recorded]] = torch.cat(
-            [observations[:, : world.observation_dim], actions], 1
-        )[recorded]
-        lengths += recorded
-        outcome = world.step(observations, actions, generator)
-        running &= ~(recorded & outcome.terminated) & (lengths < length)
-        # An episode that ends before its segment has begun starts again.
-        observations = torch.where(
-            outcome.terminated[:, None], world.reset(count, generator), outcome.next_observations
-        )
-    return Segments(
-        steps.view(pairs, 2, length, width).numpy(), lengths.view(pairs, 2).numpy(), world.observation_dim
-    )
-
-
-def _with_discrete(
-    release: Release, observations: Tensor, actions: Tensor, randomness: Tensor, generator: torch.Generator
-) -> Tensor:
-    """`actions`, with discrete ones drawn from the clone's chances, flattened as far as `randomness` says."""
-    world, usual = release.simulator, release.behaviour.choices(observations)
-    drawn = world.actions.noised(usual * (1 - randomness), randomness, generator)
-    places, mixed = world.schema.continuous_actions, world.actions.restore(drawn)
-    mixed[:, places] = actions[:, places]
-    return mixed

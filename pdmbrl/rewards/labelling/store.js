@@ -71,17 +71,26 @@ class Labeller {
     return this.listed.filter(([, choice]) => choice.saved < choice.time).length;
   }
 
+  // The name of the last file that the browser was asked for. No page can learn whether it arrived.
+  get file() {
+    return stored((storage) => storage.getItem(`${this.prefix}file`)) ?? this.lastFile;
+  }
+
+  get text() {
+    return this.listed.map(([pair, { label, time }]) =>
+      JSON.stringify({ queries: data.queries, pair, label, user: this.name, chosen_at: time }) + "\n").join("");
+  }
+
   save() {
     this.refresh();
-    const lines = this.listed.map(([pair, { label, time }]) =>
-      JSON.stringify({ queries: data.queries, pair, label, user: this.name, chosen_at: time }) + "\n");
     const letters = [...this.key.replace(/[^\p{L}\p{N}]+/gu, "_")].slice(0, 30).join("");
     const id = [1, 2].map((start) => hashOf(this.key, start).toString(36)).join("");
     const link = document.createElement("a");
-    link.href = URL.createObjectURL(new Blob(lines, { type: "application/jsonl" }));
+    link.href = URL.createObjectURL(new Blob([this.text], { type: "application/jsonl" }));
     // No two names and no two saves share a file's name.
-    link.download = `labels-${letters}-${id}-${Date.now()}.jsonl`;
+    link.download = this.lastFile = `labels-${letters}-${id}-${Date.now()}.jsonl`;
     link.click();
+    stored((storage) => storage.setItem(`${this.prefix}file`, this.lastFile));
     for (const [pair, choice] of this.listed) this.keep(pair, { ...choice, saved: choice.time });
   }
 }
