@@ -180,7 +180,7 @@ def header_test(
         found = {(name, usual[0]) for name in names if (usual := vocabulary.usual_role(name))}
         found = {(name, role) for name, role in found if role not in mapped}
         for role, value in mapped.items():
-            matches = (_matching(names, part, vocabulary) for part in _patterns(value, names))
+            matches = (_matching(names, part, vocabulary) for part in patterns_of(value, names))
             found |= {(name, role) for group in matches for name in group}
         known = len({name for name, _ in found})
         return known > 1 and vocabulary.complete({role for _, role in found}), known
@@ -228,7 +228,7 @@ def assign_roles(
                 f"{listed(names) or 'nothing'}. Name yours with columns.{role}=NAME"
                 + (", or set columns.obs=none if there are none." if lacks_only_obs else ".")
             )
-    spelt_out = {pattern for value in (mapping or {}).values() for pattern in _patterns(value, names)}
+    spelt_out = {pattern for value in (mapping or {}).values() for pattern in patterns_of(value, names)}
     if seeks_owner and (owner := find_owner(source, names, chosen, spelt_out)):
         chosen["user"], unused = owner, [name for name in unused if name not in owner]
     return Roles({role: group for role, group in chosen.items() if group}, unused)
@@ -248,7 +248,7 @@ def _from_mapping(
 ) -> dict[str, list[str]]:
     chosen: dict[str, list[str]] = {}
     for key, value in mapping.items():
-        role, patterns = role_of_key(key, vocabulary), _patterns(value, names)
+        role, patterns = role_of_key(key, vocabulary), patterns_of(value, names)
         chosen[role] = []
         if [pattern.casefold() for pattern in patterns] == [ABSENT] or (
             patterns == [NO_OBSERVATION] and NO_OBSERVATION not in names
@@ -269,7 +269,7 @@ def _from_mapping(
 def named_among(names: Sequence[str], value: str | Sequence[str], key: str, kinds: str) -> list[str]:
     """Those of `names` that the `value` of `key` stands for. `kinds` says what they are, for a message."""
     chosen: list[str] = []
-    for pattern in _patterns(value, names):
+    for pattern in patterns_of(value, names):
         if not (found := _matching(names, pattern, STEPS)):
             raise UserError(f"{key} names {pattern!r}, which is none of the {kinds}: {listed(names)}.")
         chosen += found
@@ -281,7 +281,8 @@ def matching(names: Sequence[str], pattern: str) -> list[str]:
     return _matching(names, pattern, STEPS)
 
 
-def _patterns(value: str | Sequence[str], names: Sequence[str]) -> list[str]:
+def patterns_of(value: str | Sequence[str], names: Sequence[str]) -> list[str]:
+    """A key's `value` as a list. One of `names` stays whole, even with a comma in it."""
     if isinstance(value, Sequence) and not isinstance(value, str):
         return list(map(str, value))
     text = str(value)

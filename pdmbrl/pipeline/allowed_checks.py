@@ -3,6 +3,8 @@
 import numpy as np
 import torch
 
+from pdmbrl.common.console import warn
+from pdmbrl.common.errors import UserError
 from pdmbrl.data.roles import listed
 from pdmbrl.data.trajectories.dataset import Trajectories, row_blocks
 from pdmbrl.models.actions import action_coder
@@ -13,8 +15,10 @@ from pdmbrl.models.world import Simulator
 from pdmbrl.pipeline.declared_schema import with_found_values
 from pdmbrl.stages.shared.category_values import codes, spellings_of
 from pdmbrl.tasks.formula import OBSERVED
+from pdmbrl.tasks.schema import Schema
 
 _STARTS, _MOST_TRIED_VALUES = 256, 32
+_MOST_OVERRIDDEN = 0.1
 
 
 def stated_rule(allowed: str | None) -> str | None:
@@ -27,6 +31,7 @@ def check_for_logs(text: str | None, data: Trajectories, spaces: Spaces) -> None
     if text is not None or spaces.schema.masks:
         allowed = Allowed(text, with_found_values(data, spaces.schema))
         refuse_unlisted_values(allowed)
+        _check_flags(data, spaces.schema)
         refuse_stranded_steps(
             allowed, action_coder(spaces.action_low, spaces.action_high, spaces.schema), data
         )
@@ -43,6 +48,38 @@ def refuse_unlisted_values(allowed: Allowed) -> None:
         )
 
 
+def _check_flags(data: Trajectories, schema: Schema) -> None:
+    """Flags that forbid much of what was done are the wrong way round, or belong to other values or steps."""
+    books, action_books = spellings_of(data)
+    for at, places in schema.masks.items():
+        column = schema.actions[at]
+        taken, overridden = codes(data.actions[:, at], column, action_books[at]), 0
+        for code, place in zip(column.codes, places, strict=True):
+            flag = schema.observations[place]
+            cells = codes(data.observations[:, place], flag, books[place])
+            if (cells == flag.other).any():
+                raise UserError(
+                    f"{data.source}: {flag.name} of columns.action_mask is no flag "
+                    f"{_step_at(data, int((cells == flag.other).argmax()))}. Write 1 or 0, or yes or no."
+                )
+            overridden += int(((taken == np.float32(code)) & (cells == 0)).sum())
+        problem = (
+            f"{data.source}: at {overridden:,} steps, the flag of the {column.name} that was taken is 0."
+        )
+        if overridden > _MOST_OVERRIDDEN * data.steps:
+            raise UserError(
+                f"{problem} Check that 1 means allowed, that each flag is on the row of its action, and that "
+                f"these are in the order of the values: {listed(column.mask)}."
+            )
+        if overridden:
+            warn(f"{problem} Those steps are learned from, and the policy still keeps the flags.")
+
+
+def _step_at(data: Trajectories, row: int) -> str:
+    episode = int(np.searchsorted(data.offsets, row, side="right")) - 1
+    return f"at step {row - data.offsets[episode]} of episode {episode} (both from 0)"
+
+
 def refuse_stranded_steps(allowed: Allowed, box: ActionBox, data: Trajectories) -> None:
     """Refuse logs with a step at which no action is allowed. The message is for the holder alone."""
     books = spellings_of(data)[0]
@@ -52,10 +89,7 @@ def refuse_stranded_steps(allowed: Allowed, box: ActionBox, data: Trajectories) 
             cells[:, at] = codes(cells[:, at], column, books[at])
         if not (has_any := allowed.has_any(box, frames := torch.from_numpy(cells))).all():
             first = int(has_any.int().argmin())
-            episode = int(np.searchsorted(data.offsets, rows.start + first, side="right")) - 1
-            step = rows.start + first - data.offsets[episode]
-            where = f"at step {step} of episode {episode} (both from 0) of {data.source}"
-            raise allowed.refusal(frames[first], where)
+            raise allowed.refusal(frames[first], f"{_step_at(data, rows.start + first)} of {data.source}")
 
 
 def check_for_model(text: str, world: Simulator, is_new: bool) -> None:

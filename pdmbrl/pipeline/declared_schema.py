@@ -14,6 +14,7 @@ from pdmbrl.config.limits import MAX_NAME_LENGTH, MAX_VALUES
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.data.roles import listed, named_among
 from pdmbrl.data.trajectories.dataset import Trajectories, plain_schema
+from pdmbrl.pipeline.declared_masks import with_masks
 from pdmbrl.pipeline.structures import observed_values, released_spaces
 from pdmbrl.stages.shared.category_values import by_float32, codes, distinct, spellings_of
 from pdmbrl.tasks.codec import amount
@@ -37,7 +38,7 @@ def declared_schema(config: TrainConfig | InspectConfig, data: Trajectories, tas
                 f"The action {column.name} is discrete, and reading its values off the data would leak. "
                 f"List them, as in action_values.{column.name}=[0,1,2]."
             )
-    return Schema(
+    schema = Schema(
         observations=observations,
         actions=actions,
         history=config.history or 1,
@@ -46,6 +47,8 @@ def declared_schema(config: TrainConfig | InspectConfig, data: Trajectories, tas
         observation_space=observation_space,
         action_space=action_space,
     )
+    stated = _by_column("action_values", config.action_values, [c.name for c in actions], "actions")
+    return with_masks(schema, (config.columns or {}).get("action_mask"), stated)
 
 
 def _is_categorical(config: TrainConfig | InspectConfig, plain: Schema, column: Column) -> bool:

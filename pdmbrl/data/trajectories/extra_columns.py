@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.roles import listed, matching, usual_role
 from pdmbrl.data.tables.cells import Cells
+from pdmbrl.data.trajectories.action_masks import FLAGS, flags_of_fields
 from pdmbrl.data.trajectories.dataset import Flags, Floats, Trajectories, plain_schema
 from pdmbrl.data.trajectories.fields import Field
 from pdmbrl.data.trajectories.layout import Layout
@@ -33,6 +34,8 @@ class ExtraColumns:
 
     measures: Mapping[str, str] = field(default_factory=dict)
     group: str | None = None
+    flags: Sequence[str] = ()
+    """Those of an action mask. See `action_masks`."""
 
     @classmethod
     def among(
@@ -43,15 +46,16 @@ class ExtraColumns:
         found = {name: _find(source, names, name) for name in (*layout.measures, layout.group) if name}
         own = {name: column for name, column in found.items() if column and column not in coded}
         measures = {name: own[name] for name in layout.measures if name in own and own[name] not in scored}
-        return cls(measures, own.get(layout.group or ""))
+        flags = [name for name in layout.flags_among(names) if name not in coded]
+        return cls(measures, own.get(layout.group or ""), flags)
 
     @property
     def names(self) -> list[str]:
-        return [*self.measures.values(), *filter(None, [self.group])]
+        return [*self.measures.values(), *filter(None, [self.group]), *self.flags]
 
     def of_cells(self, cells: Cells, numbers: Callable[[Cells, str], Floats]) -> Values:
         """`numbers` reads a column of numbers with gaps."""
-        values: Values = {}
+        values: Values = {FLAGS + name: numbers(cells, name) for name in self.flags}
         for name, column in self.measures.items():
             values[_MEASURE + name] = read = numbers(_with_digits_for_letters(cells, column), column)
             if read.shape[1] != 1:
@@ -65,12 +69,13 @@ class ExtraColumns:
         self, stored: Callable[[str], Field], lengths: NDArray[np.int64] | None, steps: int
     ) -> Values:
         """Each field has a row for each of `steps`, or one for each of the episodes of those `lengths`."""
-        values: Values = {}
+        is_one_episode = lengths is not None and len(lengths) == 1
+        values = flags_of_fields({name: stored(name) for name in self.flags}, steps, is_one_episode)
         for name, column in (*self.measures.items(), *[(None, self.group)] * bool(self.group)):
             own = stored(column or "").as_rows()
             is_once = lengths is not None and own.rows == len(lengths) != steps
             # The first of Gymnasium's infos is the reset's.
-            has_reset = lengths is not None and len(lengths) == 1 and own.rows == steps + 1
+            has_reset = is_one_episode and own.rows == steps + 1
             own.require_shape(own.rows if is_once or has_reset else steps, 1, "the actions")
             if name is None:
                 key, read = _GROUP, _each_distinct(own, text_of, object)[:steps]

@@ -6,7 +6,17 @@ from functools import partial
 from typing import Any
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.roles import ABSENT, ColumnMapping, Roles, assign_roles, listed, role_of_key
+from pdmbrl.data.roles import (
+    ABSENT,
+    ColumnMapping,
+    Roles,
+    assign_roles,
+    listed,
+    matching,
+    patterns_of,
+    role_of_key,
+    usual_role,
+)
 from pdmbrl.data.tables.reading import READING_KEYS, Reading
 from pdmbrl.data.trajectories.gaps import parse_interval
 
@@ -23,7 +33,7 @@ _CHOICES = {
 }
 LAYOUT_KEYS = (*_COUNTS, *_CHOICES, "valid")
 # These say what observations mean, and so apply to data in any form.
-SCHEMA_KEYS = ("categorical", "external")
+SCHEMA_KEYS = ("categorical", "external", "action_mask")
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Layout:
     interval: float | None = None
     categorical: str | Sequence[str] = ()
     external: str | Sequence[str] = ()
+    action_mask: str | Sequence[str] = ()
     measures: tuple[str, ...] = ()
     """These and `group` are no keys: a command asks for them, and they change nothing else that is read."""
     group: str | None = None
@@ -74,9 +85,18 @@ class Layout:
     def settles_rows(self) -> bool:
         return any(key in LAYOUT_KEYS for key in self.keys_given() if key != "final_obs")
 
+    def flags_among(self, names: Sequence[str]) -> list[str]:
+        """Those that `columns.action_mask` names."""
+        patterns = [pattern for pattern in patterns_of(self.action_mask, names) if pattern != ABSENT]
+        found = (matching(names, pattern) or matching(names, f"infos/{pattern}") for pattern in patterns)
+        return list(dict.fromkeys(name for own in found for name in own))
+
     def roles(self, source: str, names: Sequence[str], kind: str) -> Roles:
         """The role of each of `names`, with the mask that `columns.valid` names under the role `valid`."""
         assign = partial(assign_roles, source, mapping=self.columns, kind=kind, lenient=self.reading.lenient)
+        # By its name alone, `action_mask_0` would be an action.
+        flags = [name for name in self.flags_among(names) if (usual_role(name) or ("",))[0] == "action"]
+        names = [name for name in names if name not in flags]
         if self.valid in (None, ABSENT):
             return assign(names)
         if self.valid not in names:

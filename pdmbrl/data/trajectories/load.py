@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from pdmbrl.common.errors import UserError
 from pdmbrl.data.tables.reading import Reading
+from pdmbrl.data.trajectories.action_masks import with_flags_observed
 from pdmbrl.data.trajectories.dataset import Trajectories
 from pdmbrl.data.trajectories.demo import demo_by_name
 from pdmbrl.data.trajectories.episodes import assemble
@@ -84,7 +85,8 @@ def load_trajectories(
         known_writer = has_known_writer(steps)
         if name is not None and name in D4RL_NAMES:
             steps.recorded_env_id = steps.recorded_env_id or d4rl_env(name)
-        return with_extra_columns(assemble(steps, layout, env, known_writer), layout, steps)
+        data = with_flags_observed(assemble(steps, layout, env, known_writer), steps, env)
+        return with_extra_columns(data, layout, steps)
 
 
 def _find(name: str) -> Path | Trajectories:
