@@ -29,6 +29,8 @@ nav:
       - The command line and sweeps: sweeps.md
       - Evaluating and exporting: export.md
       - Judging a policy from logs: estimates.md
+      - The policy as rules: rules.md
+      - Made-up logs: made-up-logs.md
       - Comparing runs: comparing.md
   - Preferences:
       - Rewards: rewards.md

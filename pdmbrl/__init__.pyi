@@ -11,6 +11,7 @@ from pdmbrl.config.compare import CompareConfig as CompareConfig
 from pdmbrl.config.estimate import EstimateConfig as EstimateConfig
 from pdmbrl.config.estimate import ReportConfig as ReportConfig
 from pdmbrl.config.evaluate import EvaluateConfig as EvaluateConfig
+from pdmbrl.config.explain import ExplainConfig as ExplainConfig
 from pdmbrl.config.export import ExportConfig as ExportConfig
 from pdmbrl.config.inspect import InspectConfig as InspectConfig
 from pdmbrl.config.inspect import PreviewConfig as PreviewConfig
@@ -19,6 +20,7 @@ from pdmbrl.config.queries import QueriesConfig as QueriesConfig
 from pdmbrl.config.reward import RewardConfig as RewardConfig
 from pdmbrl.config.reward import RewardPrivacy as RewardPrivacy
 from pdmbrl.config.score import ScoreConfig as ScoreConfig
+from pdmbrl.config.synthesize import SynthesizeConfig as SynthesizeConfig
 from pdmbrl.config.text import TextConfig as TextConfig
 from pdmbrl.config.train import ModelConfig as ModelConfig
 from pdmbrl.config.train import PolicyConfig as PolicyConfig
@@ -45,9 +47,12 @@ from pdmbrl.loading.releases import load_policy as load_policy
 from pdmbrl.loading.releases import load_reward_model as load_reward_model
 from pdmbrl.models.judgement import Judgement as Judgement
 from pdmbrl.models.policy import Policy as Policy
+from pdmbrl.models.rule_table import WordedRule as WordedRule
 from pdmbrl.pipeline.comparing import compare as compare
 from pdmbrl.pipeline.estimating import EstimateResult as EstimateResult
 from pdmbrl.pipeline.estimating import estimate as estimate
+from pdmbrl.pipeline.explaining import Explanation as Explanation
+from pdmbrl.pipeline.explaining import explain as explain
 from pdmbrl.pipeline.inspection import Inspection as Inspection
 from pdmbrl.pipeline.inspection import inspect as inspect
 from pdmbrl.pipeline.ledger import LedgerResult as LedgerResult
@@ -55,11 +60,15 @@ from pdmbrl.pipeline.ledger import LedgerRun as LedgerRun
 from pdmbrl.pipeline.ledger import read_ledger as read_ledger
 from pdmbrl.pipeline.preview import PlannedTraining as PlannedTraining
 from pdmbrl.pipeline.preview import plan_training as plan_training
+from pdmbrl.pipeline.prospects import Prospects as Prospects
+from pdmbrl.pipeline.prospects import Variation as Variation
 from pdmbrl.pipeline.reporting import ReportResult as ReportResult
 from pdmbrl.pipeline.reporting import report as report
 from pdmbrl.pipeline.resuming import saved_config as saved_config
 from pdmbrl.pipeline.reward import RewardResult as RewardResult
 from pdmbrl.pipeline.reward import learn_reward as learn_reward
+from pdmbrl.pipeline.synthesizing import Synthesized as Synthesized
+from pdmbrl.pipeline.synthesizing import synthesize as synthesize
 from pdmbrl.pipeline.training import TrainResult as TrainResult
 from pdmbrl.pipeline.training import train as train
 from pdmbrl.policy.export import ExportResult as ExportResult

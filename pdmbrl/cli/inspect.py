@@ -1,5 +1,7 @@
 """`pdmbrl inspect`"""
 
+import math
+import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -10,10 +12,10 @@ from pdmbrl.config.inspect import InspectConfig
 
 if TYPE_CHECKING:
     from pdmbrl.data.trajectories.summary import Summary
-    from pdmbrl.pipeline.budgeting import Noise
+    from pdmbrl.pipeline.prospects import Prospects, Variation
     from pdmbrl.tasks.schema import Schema
 
-_MOST_SHOWN = 60
+_MOST_SHOWN, _MOST_ACTIONS = 60, 4
 
 
 def run(config: InspectConfig) -> Outcome:
@@ -22,12 +24,10 @@ def run(config: InspectConfig) -> Outcome:
     result = inspect(config)
     for message in result.summary.warnings:
         warn(message)
-    guarantee = f"epsilon = {config.privacy.epsilon:g}, delta = {result.delta:g}"
-    title = f"Noise that `pdmbrl train` would add at {guarantee}:"
     lines = [
-        *(f"{label:<14}{value}" for label, value in _facts(result.summary).items()),
+        *(f"{label:<14}{value}" for label, value in _facts(result.summary, result.schema).items()),
         *_columns(result.schema),
-        *noise_table(title, result.noise),
+        *_prospects(result.prospects, config.privacy.epsilon),
         "",
         "To train, copy this. Any action values or bounds that it adds were read off the data, and will be",
         "published, so replace them with those that you know to be possible:",
@@ -36,14 +36,16 @@ def run(config: InspectConfig) -> Outcome:
         "These figures are exact, and so not private. Do not publish them.",
     ]
     fields = asdict(result.summary) | asdict(config.privacy) | {"noise": [asdict(n) for n in result.noise]}
-    fields["delta"] = result.delta
+    fields |= {"delta": result.delta, "prospects": asdict(result.prospects)}
     fields |= {"schema": result.schema and result.schema.model_dump(mode="json"), "command": result.command}
     return Outcome(fields, "\n".join(lines))
 
 
-def _facts(summary: "Summary") -> dict[str, str]:
+def _facts(summary: "Summary", schema: "Schema | None") -> dict[str, str]:
     lengths = sorted({summary.shortest_episode, summary.longest_episode})
     kind = "discrete" if summary.discrete_actions else "continuous"
+    if schema and schema.action_groups and schema.continuous_actions:
+        kind = "continuous and discrete"
     unit = "one trajectory (the data names no owners)"
     if summary.owners is not None:
         unit = (
@@ -73,20 +75,48 @@ def _columns(schema: "Schema | None") -> list[str]:
     return lines + [f"  {'outcome':<23}{schema.outcome}"] * (schema.outcome is not None)
 
 
-def noise_table(title: str, noise: "tuple[Noise, ...]") -> list[str]:
-    if not noise:
-        return []
-    return [
-        "",
-        title,
-        f"  {'mechanism':<20}{'multiplier':>10}{'sampling rate':>15}{'rounds':>8}{'noise on a mean':>17}",
-        *(
-            f"  {n.name:<20}{n.noise_multiplier:>10.4g}{n.sampling_rate:>15g}{n.rounds:>8}"
-            f"{n.noise_on_mean:>17.3g}"
-            for n in noise
-        ),
-        "The last column is each round's deviation, with one unit's largest contribution as 1.",
-    ]
+def _prospects(found: "Prospects", epsilon: float) -> list[str]:
+    least = sorted(found.actions, key=lambda action: not action.is_fixed)[:_MOST_ACTIONS]
+    sentences = list(map(_variation, least)) or ["The steps are too few to tell how much the actions vary."]
+    if found.other_returns is None:
+        sentences.append(
+            "Without logged rewards, or with a formula in their place, no gain is foreseen here."
+        )
+    elif found.other_returns < 0.5:
+        sentences.append(
+            f"Only {100 * found.other_returns:.2g}% of the episodes return anything but "
+            f"{found.commonest_return:.6g}, and all that can be learned comes from those."
+        )
+    else:
+        sentences.append(
+            f"Rewards are not rare, and returns vary by {found.return_spread:.3g} (a deviation)."
+        )
+    if found.smallest_gain == math.inf:
+        sentences.append("So these logs can hardly show a gain, at any epsilon.")
+    elif found.smallest_gain is not None:
+        sentences.append(
+            f"At epsilon = {epsilon:g}, the smallest gain in mean return that as many units could show is "
+            f"about {_rough(found.smallest_gain)}. On those that `train estimate=true` sets aside, it is "
+            f"about {_rough(found.smallest_gain_aside)}. A policy far from the logs needs several times that."
+        )
+    lines = (textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    ") for text in sentences)
+    return ["", "What these logs can show:", *lines]
+
+
+def _variation(action: "Variation") -> str:
+    if action.is_fixed:
+        return (
+            f"{action.action} all but follows from the observations, so nothing shows what another would do."
+        )
+    if action.is_discrete:
+        return (
+            f"{action.action} is not the usual one for what was observed in {action.spread:.0%} of the steps."
+        )
+    return f"{action.action} varies by about {_rough(action.spread)} among steps that look alike."
+
+
+def _rough(value: float | None) -> str:
+    return f"{float(f'{value:.2g}'):g}"
 
 
 COMMAND = Command(

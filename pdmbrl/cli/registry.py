@@ -23,6 +23,8 @@ SUMMARIES = {
     "compare": "Tabulate and plot the returns of a folder of runs.",
     "audit": "Test the privacy guarantee empirically.",
     "export": "Write a policy as a file that runs without pdmbrl.",
+    "explain": "Give a policy as a short table of rules, which can take its place.",
+    "synthesize": "Write made-up logs from a released world model.",
     "ledger": "Show what has been spent on a dataset, or set a cap.",
     "align": "Align a language model to a released reward.",
     "score": "Score text with a released reward.",

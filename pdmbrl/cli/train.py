@@ -3,14 +3,16 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pdmbrl.cli.command import Command, Outcome
 from pdmbrl.cli.estimate import fields_of
-from pdmbrl.cli.inspect import noise_table
 from pdmbrl.common.console import warn
 from pdmbrl.common.text import printable
 from pdmbrl.config.train import TrainConfig
+
+if TYPE_CHECKING:
+    from pdmbrl.pipeline.budgeting import Noise
 
 
 def run(config: TrainConfig) -> Outcome:
@@ -43,11 +45,27 @@ def _show_plan(config: TrainConfig) -> Outcome:
         "Shares of the budget are relative. The signal is units times epsilon^0.85, and g is the signal of a",
         "network's share, as a multiple of that of 1,000 units at epsilon = 8.",
     ]
-    lines += noise_table(f"Noise at delta = {found.delta}:", found.noise)
+    lines += _noise_table(f"Noise at delta = {found.delta}:", found.noise)
     if found.units and config.privacy.units is None:
         warn("This plan shows the exact number of units. Do not publish it, or give privacy.units.")
         lines += ["", "This follows the exact count, and a run a noised one. Do not publish it."]
     return Outcome(asdict(found), "\n".join(lines))
+
+
+def _noise_table(title: str, noise: "tuple[Noise, ...]") -> list[str]:
+    if not noise:
+        return []
+    return [
+        "",
+        title,
+        f"  {'mechanism':<20}{'multiplier':>10}{'sampling rate':>15}{'rounds':>8}{'noise on a mean':>17}",
+        *(
+            f"  {n.name:<20}{n.noise_multiplier:>10.4g}{n.sampling_rate:>15g}{n.rounds:>8}"
+            f"{n.noise_on_mean:>17.3g}"
+            for n in noise
+        ),
+        "The last column is each round's deviation, with one unit's largest contribution as 1.",
+    ]
 
 
 def saved_settings(config: TrainConfig) -> Mapping[str, Any]:

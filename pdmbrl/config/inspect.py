@@ -9,12 +9,12 @@ from pdmbrl.config.value_types import Accountant, BelowOne, Columns, TrainingEps
 
 @dataclass(frozen=True)
 class PreviewConfig(Checked):
-    """The `privacy.` keys of `inspect`: the guarantee whose noise it shows."""
+    """The `privacy.` keys of `inspect`: the guarantee that it looks ahead to."""
 
     _prefix = "privacy."
 
     epsilon: TrainingEpsilon = 1.0
-    """Show the noise that `pdmbrl train` would add at this epsilon. Nothing is spent."""
+    """Say what the logs could show at this epsilon. Nothing is spent."""
     delta: BelowOne | None = None
     """The delta of that guarantee. Left out, as in `train`."""
     accountant: Accountant = "pld"

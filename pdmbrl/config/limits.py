@@ -46,6 +46,7 @@ MAX_VALUES = 8192
 MAX_NAME_LENGTH = 200
 """Characters in the name of a column or of a value."""
 MAX_HISTORY = 32
+MAX_RULES = 64
 MAX_FORMULA_LENGTH = 4000
 MAX_FORMULA_NESTING = 100
 

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 
 from pdmbrl.config import limits
 from pdmbrl.models.model_error import ModelError
+from pdmbrl.models.rules import RuleList
 from pdmbrl.models.stated_privacy import Delta, Epsilon, StatedGuarantee
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.limits import MAX_DIMENSIONS
@@ -229,10 +230,13 @@ class PolicyDescription(Stored):
     columns: StoredSchema | None = None
     advice: dict[str, JsonValue] | None = None
     allowed: FormulaText | None = None
+    rules: RuleList | None = None
 
     @model_validator(mode="after")
     def _acts(self) -> Self:
-        if self.actor is None and self.prior is None:
+        if self.rules and (self.actor or self.prior or self.advice):
+            raise ValueError("it has both rules and a network")
+        if not (self.actor or self.prior or self.rules):
             raise ValueError("it has neither an actor nor a prior")
         return self
 

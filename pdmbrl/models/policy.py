@@ -14,6 +14,7 @@ from pdmbrl.models.allowed import Allowed
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.predicting import coded_frames, labels_of
 from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.rules import RuleList, Rules
 from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.models.structured import are_states, observed_columns, own_actions
 from pdmbrl.nets.mlp import EnsembleMLP
@@ -32,6 +33,7 @@ class Policy(nn.Module):
     absent. The actor's outputs are the means, then the log-deviations, of a Gaussian that tanh squashes. An
     actor that gives the means alone has the deviation `exploration`. For discrete actions both give scores,
     and the highest is taken. An action that is not allowed gives way to the best one that is.
+    A policy that `explain` made has a list of rules in place of both networks, and never samples.
 
     Attributes:
         schema: The names and kinds of its `observations` and `actions`, in order.
@@ -46,6 +48,7 @@ class Policy(nn.Module):
         reach: float = 1.0,
         exploration: float = 0.2,
         advice: nn.Module | None = None,
+        rules: RuleList | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(observations, Encoder):
@@ -54,7 +57,7 @@ class Policy(nn.Module):
             observations.centre, observations.scale = scaler.centre, scaler.scale
         self.observations, self.actions, self.schema = observations, actions, observations.schema
         self.actor, self.prior, self.reach, self.exploration = actor, prior, reach, exploration
-        self.advice = advice
+        self.advice, self.rules = advice, Rules(rules, self.schema) if rules else None
         whole = set(self.schema.action_space.whole_columns() if self.schema.action_space else ())
         self._is_whole = [place in whole for place in range(len(self.schema.actions))]
         self.allowed, self._is_in_model = Allowed.of(None, self.schema), False
@@ -69,6 +72,10 @@ class Policy(nn.Module):
         changed = copy(self)
         changed.allowed = Allowed.of(allowed, self.schema)
         return changed
+
+    def with_rules(self, rules: RuleList) -> "Policy":
+        """One that acts by these `rules`, with this one's columns, bounds and allowed actions."""
+        return Policy(self.observations, self.actions, None, rules=rules).keeping(self.allowed_text)
 
     def in_model(self) -> Self:
         """For states that a world model makes up. Where no action is allowed, it takes the one it wants."""
@@ -122,6 +129,9 @@ class Policy(nn.Module):
 
     def _wish(self, observations: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         """The actions, whether allowed or not, and the choices whose scores rank the discrete ones."""
+        if self.rules is not None:
+            actions = self.rules(observations)
+            return actions, self.actions.choices(actions)
         states = self.observations(observations)
         if self.actor is not None or self.prior is None:
             choices = self._choices(states, self.actor_actions(states, noise))
@@ -217,6 +227,7 @@ class Policy(nn.Module):
     def description(self) -> dict[str, Any]:
         optional = {"advice": cast(Any, self.advice).description()} if self.advice else {}
         optional |= {} if self.allowed_text is None else {"allowed": self.allowed_text}
+        optional |= {"rules": self.rules.stated.model_dump(exclude_defaults=True)} if self.rules else {}
         return (
             optional
             | {

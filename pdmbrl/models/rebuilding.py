@@ -164,9 +164,10 @@ def blank_policy(
             blank_network(network, schema.state_width, schema.choice_dim), schema.group_sizes
         )
     advised = None if description.advice is None else advice(description.advice, schema)
-    return Policy(
-        Encoder(schema, coder), coder, actor, prior, description.reach, description.exploration, advised
-    ).keeping(description.allowed)
+    encoder, reach, exploration = Encoder(schema, coder), description.reach, description.exploration
+    return Policy(encoder, coder, actor, prior, reach, exploration, advised, description.rules).keeping(
+        description.allowed
+    )
 
 
 def blank_network(stated: NetworkDescription, inputs: int, outputs: int) -> EnsembleMLP:

@@ -1,6 +1,6 @@
-"""A dataset described to its holder, with the noise that training on it would add. Nothing is spent."""
+"""A dataset described to its holder, with what it could show at some epsilon. Nothing is spent."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pdmbrl.common.console import warn
 from pdmbrl.common.errors import UserError
@@ -15,6 +15,7 @@ from pdmbrl.pipeline.budgeting import Noise, noise_of
 from pdmbrl.pipeline.declared_schema import check_categories, declared_schema, refuse_unlisted_actions
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.planning import planned, task_facts
+from pdmbrl.pipeline.prospects import Prospects, prospects
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.structures import task_for
 from pdmbrl.pipeline.suggestion import train_command, with_discrete_actions
@@ -40,10 +41,12 @@ class Inspection:
     """The `train` command to copy. Check any values and bounds that it adds, since they will be published."""
     delta: float = DEFAULT_DELTA
     """The delta at which `noise` is shown."""
+    prospects: Prospects = field(default_factory=Prospects)
+    """How much the actions vary, how rare the rewards are, and the smallest gain that could be shown."""
 
 
 def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection:
-    """Describe a dataset, and the noise that training on it would add. It costs no epsilon.
+    """Describe a dataset, what it could show, and the noise that training would add. It costs no epsilon.
 
     The result holds exact figures, so it is not private: it is for the data's holder only.
 
@@ -70,7 +73,9 @@ def inspect(config: InspectConfig, data: DataSource | None = None) -> Inspection
     noise = _noise(privacy, summary, task, schema, config.reward_formula)
     warn_of_large_delta(privacy.delta, units := summary.owners or summary.episodes)
     command = train_command(config, trajectories, schema, task)
-    return Inspection(summary, noise, schema, command, delta_for(privacy.delta, units))
+    delta = delta_for(privacy.delta, units)
+    found = prospects(trajectories, schema, config.reward_formula is not None, privacy.epsilon, delta)
+    return Inspection(summary, noise, schema, command, delta, found)
 
 
 def _task(data: Trajectories, named: str | None) -> Task | None:

@@ -35,8 +35,8 @@ PARTS_CHECKPOINT = "parts"
 _LOCK = Path("sensitive", "lock")
 _PARTS = ("release", "sensitive", "tensorboard")
 _RUN_ID = re.compile(r"[0-9a-f]{16}")
-# The checkpoints in which `train`, `reward` and `estimate` keep the settings that they began with.
-_STARTS = ("run", "reward_run", "estimate_run")
+# The checkpoints in which the commands that make runs keep the settings that they began with.
+_STARTS = ("run", "reward_run", "estimate_run", "explain_run")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

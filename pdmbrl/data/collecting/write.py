@@ -1,7 +1,8 @@
 """Trajectories written to a new file or folder. It appears whole or not at all, and replaces nothing."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
-from pdmbrl.data.trajectories.dataset import Flags, Trajectories, row_blocks
+from pdmbrl.data.trajectories.dataset import Flags, Trajectories, plain_schema, row_blocks
 from pdmbrl.data.trajectories.hdf5 import BOUND_KEYS
 from pdmbrl.data.trajectories.minari import ENV_KEY
 from pdmbrl.data.trajectories.named import minari_root, staging
@@ -23,6 +24,15 @@ from pdmbrl.tasks.envs import DM_CONTROL_PREFIX
 from pdmbrl.tasks.structure import Structure
 
 FORMAT_OF_SUFFIX = {".hdf5": "d4rl", ".h5": "d4rl", ".npz": "npz", ".csv": "csv", ".parquet": "parquet"}
+_ROLES = {
+    "observations": "obs",
+    "actions": "action",
+    "rewards": "reward",
+    "next_observations": "next_obs",
+    "terminals": "terminated",
+    "timeouts": "truncated",
+    "user": "user",
+}
 
 
 def check_destination(path: str | Path, format: str = "auto") -> tuple[Path, str]:
@@ -92,20 +102,51 @@ def _write_npz(data: Trajectories, path: Path, destination: Path) -> None:
         np.savez(file, **arrays)
 
 
+def table_names(data: Trajectories) -> dict[str, list[str]]:
+    """By role, the columns that a table of `data` has: its own names where it has any, and none twice."""
+    schema, arrays = plain_schema(data), _arrays(data)
+    seen, taken = ([column.name for column in side] for side in (schema.observations, schema.actions))
+    wanted = {"obs": seen, "action": taken, "episode": ["episode"], "step": ["step"]}
+    if data.outcome and not data.step_rewards:
+        wanted["outcome"] = [data.outcome]
+        del arrays["rewards"]
+    for key, role in _ROLES.items():
+        if key in arrays and role not in wanted:
+            wanted[role] = [f"next_{name}" for name in seen] if role == "next_obs" else [role]
+    used: set[str] = set()
+
+    def free(name: str) -> str:
+        while name.casefold() in used:
+            name += "_2"
+        used.add(name.casefold())
+        return name
+
+    names = {role: list(map(free, group)) for role, group in wanted.items()}
+    return {role: names[role] for role in ("episode", "step", *wanted)}
+
+
 def _table_batches(data: Trajectories) -> Iterator[pa.RecordBatch]:
-    names = {"observations": "obs", "actions": "action", "next_observations": "next_obs"}
-    names |= {"rewards": "reward", "terminals": "terminated", "timeouts": "truncated", "user": "user"}
-    arrays = _arrays(data)
+    names = table_names(data)
+    arrays = {_ROLES[key]: array for key, array in _arrays(data).items()}
+    arrays["episode"] = np.repeat(np.arange(data.episodes), data.lengths)
+    arrays["step"] = np.arange(data.steps) - data.offsets[arrays["episode"]]
+    if "outcome" in names:
+        arrays["outcome"] = np.where(data.terminated, arrays["reward"], np.float32(np.nan))
+    own = {"obs": data.observation_names, "next_obs": data.observation_names, "action": data.action_names}
     for rows in row_blocks(data.steps, data.observation_dim):
-        numbers = np.arange(rows.start, rows.stop)
-        episode = np.searchsorted(data.offsets, numbers, side="right") - 1
-        columns = {"episode": episode, "step": numbers - data.offsets[episode]}
-        for key, array in arrays.items():
-            if array.ndim == 1:
-                columns[names[key]] = array[rows]
-            else:
-                columns |= {f"{names[key]}_{index}": column for index, column in enumerate(array[rows].T)}
+        columns = {}
+        for role, group in names.items():
+            parts = arrays[role][rows].reshape(-1, len(group)).T
+            for name, part, known in zip_longest(group, parts, own.get(role, ())):
+                columns[name] = _cells(part, data.spellings.get(known))
         yield pa.RecordBatch.from_pydict(columns)
+
+
+def _cells(values: NDArray[Any], spellings: Mapping[float, str] | None) -> pa.Array:
+    """NaN is a blank, and so is a code that has no spelling."""
+    if spellings is None:
+        return pa.array(values, from_pandas=True)
+    return pa.array(list(map(spellings.get, values.tolist())), pa.string())
 
 
 def _table_writer(open_writer: Callable[[str, pa.Schema], Any]) -> Callable[[Trajectories, Path, Path], None]:
