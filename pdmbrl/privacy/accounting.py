@@ -99,6 +99,12 @@ def loss_distribution(events: tuple[Event, ...], delta: float) -> PrivacyLossDis
     return reduce(PrivacyLossDistribution.compose, parts + ([gaussian(1 / mu)] if mu else []))
 
 
+def renyi_accountant(events: Sequence[Event]) -> dp_accounting.rdp.RdpAccountant:
+    """With Gaussian and zCDP `events` composed in it."""
+    composed = dp_accounting.ComposedDpEvent([dp_event(event) for event in events])
+    return dp_accounting.rdp.RdpAccountant(_RDP_ORDERS).compose(composed)
+
+
 def _rdp_epsilon(event: dp_accounting.DpEvent, delta: float) -> float:
     return float(dp_accounting.rdp.RdpAccountant(_RDP_ORDERS).compose(event).get_epsilon(delta))
 

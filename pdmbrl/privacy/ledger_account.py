@@ -74,16 +74,20 @@ class Account:
     """The delta at which totals are stated: the first recorded run's, unless a cap came with its own."""
     regroupings: set[Regrouping] = field(default_factory=set)
 
-    def total(self) -> Total:
-        """Composed over every run with a finite epsilon. Runs without noise are outside any total."""
-        counted = [entry for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
+    def groups(self) -> list[list[Guarantee]]:
+        """Every run with a finite epsilon. Those in one group read disjoint units."""
         groups: dict[str, list[Guarantee]] = {}
         for run_id, entry in self.entries.items():
             if entry.guarantee.epsilon < math.inf:
                 # A split has two parts, so a third run on either is a further cost.
                 shares = entry.beside is not None and len(groups.get(entry.beside, ())) == 1
                 groups.setdefault(str(entry.beside) if shares else run_id, []).append(entry.guarantee)
-        total = compose_runs(list(groups.values()), self._stated_delta())
+        return list(groups.values())
+
+    def total(self) -> Total:
+        """Composed over every run with a finite epsilon. Runs without noise are outside any total."""
+        counted = [entry for entry in self.entries.values() if entry.guarantee.epsilon < math.inf]
+        total = compose_runs(self.groups(), self._stated_delta())
         # Users by driver and users by car share a name, but a total over both holds for neither.
         groupings = {(e.dataset, e.partitions[total.unit]) for e in counted if total.unit in e.partitions}
         digests = {digest for _, digest in groupings}

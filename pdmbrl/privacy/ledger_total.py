@@ -8,7 +8,7 @@ own part of delta, and the lower total is taken. `docs/ledger.md` has the argume
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import dp_accounting
 import numpy as np
@@ -57,11 +57,7 @@ def compose_runs(runs: Sequence[Guarantee | Sequence[Guarantee]], delta: float) 
     neighbouring = REPLACE if any(event.neighbouring == REPLACE for event in events) else ADD_OR_REMOVE
     if unit is None:
         return Total(math.inf, delta, None, neighbouring)
-
-    def steps(event: Event) -> int:
-        # Changing a unit, or a part of one, is removing it and adding its new form.
-        return 1 + (event.neighbouring == ADD_OR_REMOVE and (neighbouring == REPLACE or event.unit != unit))
-
+    steps = partial(_steps, unit, neighbouring)
     # A lone run depends on no other, so its own accounting stands.
     if len(groups) == 1 and max(run.delta for run in flat) <= delta and max(map(steps, events)) == 1:
         return Total(max(run.epsilon for run in flat), max(run.delta for run in flat), unit, neighbouring)
@@ -73,6 +69,16 @@ def compose_runs(runs: Sequence[Guarantee | Sequence[Guarantee]], delta: float) 
     return Total(float(min(totals)), delta + max(0.0, failures - _NAMES_SHARE * delta), unit, neighbouring)
 
 
+def squared_mu_of_runs(groups: Sequence[Sequence[Guarantee]], total: Total) -> float:
+    """Of the runs behind a `total`. They are mu-GDP together, but for their slacks and their thresholds."""
+    return _summed_squared_mu(groups, partial(_steps, total.unit, total.neighbouring), total.delta)
+
+
+def _steps(unit: str | None, neighbouring: str, event: Event) -> int:
+    """Changing a unit, or a part of one, is removing it and adding its new form."""
+    return 1 + (event.neighbouring == ADD_OR_REMOVE and (neighbouring == REPLACE or event.unit != unit))
+
+
 def _name_chance(run: Guarantee) -> float:
     """That the run published a name which only one given unit holds. No event covers that."""
     at_most = run.details.get("threshold_delta", 0.0) * math.exp(-run.epsilon)
@@ -80,6 +86,15 @@ def _name_chance(run: Guarantee) -> float:
 
 
 def _by_gaussian_dp(groups: list[list[Guarantee]], steps: Callable[[Event], int], delta: float) -> float:
+    if (total := _summed_squared_mu(groups, steps, delta)) == math.inf:
+        return math.inf
+    own = (1 - _SLACK_SHARE - _RENYI_SHARE - _NAMES_SHARE) * delta
+    return float(dp_accounting.get_epsilon_gaussian(total**-0.5, own)) if total else 0.0
+
+
+def _summed_squared_mu(
+    groups: Sequence[Sequence[Guarantee]], steps: Callable[[Event], int], delta: float
+) -> float:
     total = 0.0
     for number, group in enumerate(groups, 1):
         # However many runs there are, their slacks add up to less than that share.
@@ -87,8 +102,7 @@ def _by_gaussian_dp(groups: list[list[Guarantee]], steps: Callable[[Event], int]
         total += max(_squared_mu(run, steps, slack) for run in group)
         if total > _LARGEST_SQUARED_MU:
             return math.inf
-    own = (1 - _SLACK_SHARE - _RENYI_SHARE - _NAMES_SHARE) * delta
-    return float(dp_accounting.get_epsilon_gaussian(total**-0.5, own)) if total else 0.0
+    return total
 
 
 def _squared_mu(run: Guarantee, steps: Callable[[Event], int], slack: float) -> float:

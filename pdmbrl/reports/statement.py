@@ -4,10 +4,12 @@ import math
 import textwrap
 from dataclasses import replace
 
+from pdmbrl.privacy.attacks import attack_limit, attack_limit_with_reward
 from pdmbrl.privacy.events import REPLACE
 from pdmbrl.privacy.guarantee import Guarantee
 
 _WIDTH = 100
+_WEAK, _EMPTY = 0.75, 0.95
 
 _UNITS = {
     "trajectory": "one whole trajectory",
@@ -67,10 +69,12 @@ def strength_in_words(guarantee: Guarantee) -> list[str]:
     ]
     if guarantee.reward is not None:
         epsilon, delta = guarantee.combined
+        accuracy = attack_limit_with_reward(guarantee).accuracy
         paragraphs += [
             f"Its reward was learned from preferences, with {_strength(guarantee.reward)}.",
             _meaning(guarantee.reward),
-            f"For someone in both datasets the two add up to {_pair(epsilon, delta)}.",
+            f"For someone in both datasets the two add up to {_pair(epsilon, delta)}, and the attacker is "
+            f"right {how_often(accuracy)}.{weakness(accuracy)}",
         ]
     return paragraphs
 
@@ -119,21 +123,37 @@ def _pair(epsilon: float, delta: float) -> str:
 
 
 def _meaning(guarantee: Guarantee) -> str:
-    replaced = any(event.neighbouring == REPLACE for event in guarantee.events)
-    change = "Changing" if replaced else "Adding or removing"
-    unit = unit_in_words(guarantee.unit)
+    change, unit = change_in_words(guarantee), unit_in_words(guarantee.unit)
     if guarantee.epsilon > 10:
-        return (
-            f"{change} {unit} changes the odds of any result by a factor of up to e^epsilon: a weak promise."
+        odds = "changes the odds of any result by a factor of up to e^epsilon: a weak promise."
+    else:
+        slack = f", give or take a chance of {guarantee.delta:g}" if guarantee.delta else ""
+        odds = (
+            f"makes any result at most {rounded_up(math.exp(guarantee.epsilon)):,g} times as likely{slack}."
         )
-    slack = f", give or take a chance of {guarantee.delta:g}" if guarantee.delta else ""
-    accuracy = (math.exp(guarantee.epsilon) + guarantee.delta) / (1 + math.exp(guarantee.epsilon))
+    accuracy = attack_limit(guarantee).accuracy
     return (
-        f"{change} {unit} makes any result at most {rounded_up(math.exp(guarantee.epsilon)):,g} times as "
-        f"likely{slack}. Someone who knows all the other data, and must tell the two cases apart, is right "
-        f"at most {rounded_up(100 * accuracy, 5 if accuracy > 0.99 else 3):g}% of the time, where a coin "
-        "toss gives 50%."
+        f"{change} {unit} {odds} With this run's noise, someone who knows all the other data, and must tell "
+        f"the two cases apart, is right {how_often(accuracy)}, where a coin toss gives 50%."
+        f"{weakness(accuracy)}"
     )
+
+
+def change_in_words(guarantee: Guarantee) -> str:
+    replaced = any(event.neighbouring == REPLACE for event in guarantee.events)
+    return "Changing" if replaced else "Adding or removing"
+
+
+def how_often(accuracy: float) -> str:
+    percent = rounded_up(100 * accuracy)
+    return f"at most {percent:g}% of the time" if percent < 100 else "up to every time"
+
+
+def weakness(accuracy: float) -> str:
+    """A sentence to append, where an attacker's `accuracy` may be nearer to certainty than to a coin toss."""
+    if accuracy <= _WEAK:
+        return ""
+    return f" That promises {'little' if accuracy <= _EMPTY else 'next to nothing'} against such an attacker."
 
 
 def rounded_up(value: float, digits: int = 3) -> float:

@@ -1,6 +1,10 @@
 import math
 from dataclasses import replace
 
+import pytest
+from dp_accounting import get_sigma_gaussian
+
+from pdmbrl.privacy.accounting import gaussian_event
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.reports.statement import statement
 
@@ -31,5 +35,14 @@ def test_a_voided_guarantee_gives_its_reasons_and_no_epsilon() -> None:
     assert "epsilon" not in text
 
 
+@pytest.mark.parametrize(("epsilon", "percent", "is_weak"), [(3, "64.1", False), (8, "79.8", True)])
+def test_the_attackers_chance_follows_the_noise_and_is_called_weak_where_it_is(epsilon, percent, is_weak):
+    event = gaussian_event(get_sigma_gaussian(epsilon, 1e-5), 1.0, 1)
+    text = said(Guarantee(epsilon, 1e-5, "trajectory", events=(event,)))
+    assert f"right at most {percent}% of the time" in text
+    assert ("promises little" in text) == is_weak
+
+
 def test_a_huge_epsilon_is_called_weak() -> None:
-    assert "weak" in said(Guarantee(900.0, 1e-5, "trajectory"))
+    text = said(Guarantee(900.0, 1e-5, "trajectory"))
+    assert all(words in text for words in ("weak", "every time", "next to nothing"))
