@@ -17,7 +17,8 @@ from pdmbrl.tasks.schema import Schema
 
 # Of the actions that one formula names: the continuous ones, and the combinations of the discrete ones.
 _MOST_AMOUNTS, _MOST_COMBINATIONS, _MOST_BESIDE_AMOUNTS = 8, 8192, 256
-_VALUES_AT_ONCE = 1 << 24
+# That a search holds at once, and for a single row.
+_VALUES_AT_ONCE, _MOST_VALUES = 1 << 24, 1 << 27
 
 
 class Allowed:
@@ -102,11 +103,11 @@ class _Block:
         places = combinations([len(schema.actions[at].codes) for at in discrete])
         self._places = dict(zip(discrete, places, strict=True))
         self._in_group = combinations([schema.group_sizes[number] for number in groups])
-        widest = max((len(place.column.codes) for place in condition.places), default=0) if condition else 0
         points = SCATTERED_POINTS if self._amounts else 1
-        self._rows = max(
-            1, _VALUES_AT_ONCE // (count * points * (condition.size if condition else 1) + widest)
-        )
+        values = count * (points * condition.size + condition.widest if condition else 1)
+        if condition and values > _MOST_VALUES:
+            raise condition.error(f"is too long to try on {count:,} combinations of actions. Shorten it")
+        self._rows = max(1, _VALUES_AT_ONCE // values)
         self._count = count
 
     def kept(self, box: ActionBox, frames: Tensor, wish: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:

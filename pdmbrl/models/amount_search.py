@@ -5,8 +5,8 @@ is allowed is always the condition's own answer for the very numbers that are re
 """
 
 import random
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ from pdmbrl.models.condition import HOPELESS, Condition
 # Each round looks between the neighbours of the last one's best point, which ends at 5e-7 of the range.
 _POINTS, _ROUNDS = 65, 4
 SCATTERED_POINTS = 256
+# In ranges, how far each later round scatters them.
+_SCATTERS = (0.3, 0.15, 0.06, 0.02, 0.005)
 
 
 class AmountSearch:
@@ -34,56 +36,39 @@ class AmountSearch:
         """The actions at the places `amounts`, and their shortfall: each [..., 1]."""
         found = self._together(amounts) if amounts[1:] else {}
         for at in amounts:
-            found |= self._alone(at, found)
+            found |= {at: self._alone(at, found)}
         return found, self._condition.shortfall(self._values(found))
 
-    def _alone(self, at: int, others: dict[int, Tensor]) -> dict[int, Tensor]:
-        """One amount moves, and the `others` that were found stay."""
+    def _alone(self, at: int, others: Mapping[int, Tensor]) -> Tensor:
+        """The amount with the least shortfall and, among those, the nearest. The `others` stay as found."""
+        low, high, wish = self._low[at], self._high[at], self._wish[at]
         marks = self._marks(at, self._values(others) if others else self._known)
         marks += [others[at]] if others else []
-        bounds = self._low[at], self._high[at]
-        return self._along(lambda amount: others | {at: amount}, bounds, self._wish[at], marks)
-
-    def _together(self, amounts: Sequence[int]) -> dict[int, Tensor]:
-        """The best of some scattered points, moved straight towards the wish."""
-        points, distance = {}, torch.zeros_like(self._wish[amounts[0]])
-        for at in amounts:
-            low, high, marks = self._low[at], self._high[at], self._marks(at, self._known)
-            grid = torch.zeros_like(marks[0]) + (low + high) / 2 + (high - low) / 2 * self._grid
-            options = torch.cat([*marks, grid], -1).clamp(low, high)
-            points[at] = self._whole(at, options[..., list(_picks(at, len(marks)))])
-            distance = distance + ((points[at] - self._wish[at]) / (high - low).clamp(min=1e-12)).square()
-        best = _best(self._condition.shortfall(self._values(points)), distance)
-        start = {at: own.gather(-1, best) for at, own in points.items()}
-        ends = torch.zeros_like(start[amounts[0]]), torch.ones_like(start[amounts[0]])
-        return self._along(
-            lambda share: {at: own + share * (self._wish[at] - own) for at, own in start.items()},
-            ends,
-            ends[1],
-            ends,
-        )
-
-    def _along(
-        self,
-        line: Callable[[Tensor], Mapping[int, Tensor]],
-        bounds: tuple[Tensor, Tensor],
-        target: Tensor,
-        marks: Sequence[Tensor],
-    ) -> dict[int, Tensor]:
-        """The point of the `line` with the least shortfall and, among those, the nearest to the `target`."""
-
-        def actions(places: Tensor) -> dict[int, Tensor]:
-            return {at: self._whole(at, own) for at, own in line(places).items()}
-
-        low, high = bounds
-        best, reach = torch.zeros_like(target) + (low + high) / 2, (high - low) / 2
+        best, reach = torch.zeros_like(wish) + (low + high) / 2, (high - low) / 2
         for _ in range(_ROUNDS):
             # The marks come first, so that they win a tie.
-            places = torch.cat([*marks, best + reach * self._grid], -1).clamp(low, high)
-            shortfall = self._condition.shortfall(self._values(actions(places)))
-            best = places.gather(-1, _best(shortfall, (places - target).abs()))
+            points = self._bounded(at, torch.cat([*marks, best + reach * self._grid], -1))
+            shortfall = self._condition.shortfall(self._values({**others, at: points}))
+            best = points.gather(-1, _best(shortfall, (points - wish).abs()))
             reach = reach * (2 / (_POINTS - 1))
-        return actions(best)
+        return best
+
+    def _together(self, amounts: Sequence[int]) -> dict[int, Tensor]:
+        """The best of scattered points, which each round draws closer around the last one's best."""
+        spans, points = (self._high - self._low).clamp(min=1e-12), {}
+        for at in amounts:
+            marks = self._marks(at, self._known)
+            grid = torch.zeros_like(marks[0]) + self._low[at] + spans[at] * (self._grid + 1) / 2
+            points[at] = torch.cat([*marks, grid], -1)[..., list(_picks(at, len(marks)))]
+        for reach in (*_SCATTERS, 0.0):
+            points = {at: self._bounded(at, own) for at, own in points.items()}
+            squares = [((own - self._wish[at]) / spans[at]).square() for at, own in points.items()]
+            place = _best(self._condition.shortfall(self._values(points)), reduce(torch.add, squares))
+            best = {at: own.gather(-1, place) for at, own in points.items()}
+            points = {
+                at: own + reach * spans[at] * own.new_tensor(_offsets(at)) for at, own in best.items() if reach
+            }
+        return best
 
     def _marks(self, at: int, known: Sequence[Any]) -> list[Tensor]:
         """The amounts that a grid would only come close to."""
@@ -91,7 +76,7 @@ class AmountSearch:
         bounds = [bound[at].expand_as(wish) for bound in (self._low, self._high)]
         return [wish, *(torch.where(limit.isnan(), wish, limit) for limit in limits), *bounds]
 
-    def _whole(self, at: int, amounts: Tensor) -> Tensor:
+    def _bounded(self, at: int, amounts: Tensor) -> Tensor:
         amounts = amounts.round() if at in self._condition.whole else amounts
         return amounts.clamp(self._low[at], self._high[at])
 
@@ -112,3 +97,10 @@ def _picks(action: int, marks: int) -> tuple[int, ...]:
     kinds = [(0, 1), (0, marks), (marks, _POINTS), (marks, _POINTS)]
     picked = (kinds[int(draw() * len(kinds))] for _ in range(SCATTERED_POINTS))
     return tuple(first + int(draw() * count) for first, count in picked)
+
+
+@cache
+def _offsets(action: int) -> tuple[float, ...]:
+    """From -1 to 1 for each scattered point. The first, and some others, leave this action as it is."""
+    draw = random.Random(action).random
+    return (0.0, *((2 * draw() - 1) * (draw() < 0.8) for _ in range(SCATTERED_POINTS - 1)))

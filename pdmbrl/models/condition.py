@@ -59,6 +59,8 @@ class Condition:
     Attributes:
         places: The columns that it names.
         unlisted: Each value that it names and that its column does not list.
+        widest: The most values that a cell is looked up among.
+        whole: The places of the continuous actions that are whole numbers.
     """
 
     def __init__(self, text: str, schema: Schema) -> None:
@@ -68,6 +70,7 @@ class Condition:
             raise self.error("has a #, which would hide all that follows it. Leave the comment out")
         self.places: set[Place] = set()
         self.unlisted: list[tuple[Place, object]] = []
+        self.widest = 0
         self.whole = set(schema.action_space.whole_columns() if schema.action_space else ())
         self._nodes = [_Node(tuple, (), False, False)]
         self._limits: list[tuple[int, int]] = []
@@ -154,6 +157,7 @@ class Condition:
             return self._add(lambda x: _unless(x == code if is_equal else (x != code) & ~x.isnan()), codes)
         # A cell that is not listed either may be that very value.
         self.unlisted.append((place, value))
+        self.widest = max(self.widest, len(column.codes))
         return self._add(lambda x: _unless(_matches(x, column.codes).any(-1) & (not is_equal)), codes)
 
     def _comparison(self, kind: type, *sides: ast.expr) -> int:
@@ -193,7 +197,10 @@ class Condition:
             case ast.Call(func=ast.Name(id=name), args=arguments):
                 return applied(FUNCTIONS[name][0], name in _EXACT, *arguments)
         column, part, _ = self._formula.place_of(node)
+        if part == TAKEN and column.is_category and not column.has_names:
+            return self._add(_rounded, self._codes(node))
         if column.is_category:
+            self.widest = max(self.widest, len(column.codes))
             return self._add(partial(_listed_amounts, column.codes, amounts_of(column)), self._codes(node))
         return self._add(_Number if part == TAKEN else _rounded, self._codes(node), may_be_smooth=True)
 
