@@ -66,7 +66,9 @@ class AmountSearch:
             place = _best(self._condition.shortfall(self._values(points)), reduce(torch.add, squares))
             best = {at: own.gather(-1, place) for at, own in points.items()}
             points = {
-                at: own + reach * spans[at] * own.new_tensor(_offsets(at)) for at, own in best.items() if reach
+                at: own + reach * spans[at] * own.new_tensor(_offsets(at))
+                for at, own in best.items()
+                if reach
             }
         return best
 

@@ -13,6 +13,8 @@ import torch
 import pdmbrl
 from pdmbrl import ExportConfig, UserError, export_policy, load_policy, load_trajectories
 from pdmbrl.data.trajectories.fingerprint import digests
+from pdmbrl.runs.folder import RunFolder
+from pdmbrl.runs.journal import Journal
 from tests.made_tables import write_rows
 from tests.tiny_runs import TINY_POLICY, TINY_SIZES, run_train
 
@@ -123,6 +125,17 @@ def test_from_keeps_changes_or_lifts_the_rule_at_no_cost(run: Path, tmp_path: Pa
     assert (reused("free", "allowed=none")[:, 0] > 0.1 * NEW["weight"])[NEW["liver"] == 1].any()
     with pytest.raises(UserError, match="in any of 256 states"):
         reused("impossible", "allowed=dose > 10")
+
+
+def test_the_learner_and_every_candidate_earn_only_what_allowed_actions_can(
+    run: Path, tmp_path: Path
+) -> None:
+    keys = ("allowed=dose <= 0.5", "reward_formula=dose * (ok_none + ok_aspirin + ok_heparin > 0)")
+    out = run_train(tmp_path / "run", f"from={run}", *keys, *TINY_POLICY).out
+    settings = json.loads((out / "release/config.json").read_text())
+    assert 0 < max(value for _, value in settings["choice"]["model_returns"]) <= 0.5 * 6
+    earned = Journal(RunFolder.open(out), "policy").history()["policy/model_reward"]
+    assert 0 < max(value for _, value in earned) <= 0.5
 
 
 @pytest.mark.parametrize(

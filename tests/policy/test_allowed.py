@@ -3,6 +3,7 @@
 import math
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -13,6 +14,7 @@ from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.policy import Policy
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.tasks.schema import Column, Schema
+from pdmbrl.tasks.structure import Structure
 
 OBSERVED = (
     *(Column(name=name) for name in ("prev", "weight", "liver")),
@@ -32,9 +34,9 @@ CELLS = {
 }
 
 
-def untrained(observations=OBSERVED, actions=(*AMOUNTS, *CHOICES), history=1) -> Policy:
+def untrained(observations=OBSERVED, actions=(*AMOUNTS, *CHOICES), **fields) -> Policy:
     """Its wishes are spread over all actions."""
-    schema = Schema(observations=observations, actions=actions, history=history)
+    schema = Schema(observations=observations, actions=actions, **fields)
     low, high = ([(column.codes or (0.0, 15.0))[end] for column in actions] for end in (0, -1))
     encoder = Encoder(schema, coder := action_coder(low, high, schema))
     encoder.centre[:2], encoder.scale[:2] = torch.tensor([7.0, 80.0]), torch.tensor([2.0, 12.0])
@@ -65,6 +67,9 @@ RULES = {
     "dose <= 5 or stage < 3": lambda dose, stage, **_: (dose <= 5) | (stage < 3),
     "dose + fluid <= prev": lambda dose, fluid, prev, **_: dose + fluid <= prev,
     "(dose - 3)**2 + (fluid - 3)**2 < 2": lambda dose, fluid, **_: (dose - 3) ** 2 + (fluid - 3) ** 2 < 2,
+    "dose - 3 * fluid <= -20 and 2.9 * fluid - dose <= 19.4": lambda dose, fluid, **_: (
+        (dose - 3 * fluid <= -20) & (2.9 * fluid - dose <= 19.4)
+    ),
     "(dose > 0) + (fluid > 0) <= 1": lambda dose, fluid, **_: (dose == 0) | (fluid == 0),
     "not vitk or plan in ('gold', 'basic')": lambda vitk, plan, **_: (
         (vitk == "no") | np.isin(plan, ["gold", "basic"])
@@ -97,6 +102,15 @@ def test_an_amount_moves_no_further_than_it_must() -> None:
     kept = taken(free.keeping("dose + fluid <= 12"))
     shortest = (dose + fluid - 12).clip(min=0) / 2**0.5
     assert (np.hypot(kept["dose"] - dose, kept["fluid"] - fluid) <= 1.42 * shortest + 1e-4).all()
+
+
+def test_a_whole_amount_stays_whole_and_may_meet_its_limit() -> None:
+    free = untrained(
+        actions=AMOUNTS[:1], action_space=Structure.of(gym.spaces.Box(0, 15, (1,), int), "actions")
+    )
+    stock = CELLS | {"prev": (CELLS["prev"] * 2).round() / 2}
+    expected = taken(free, stock)["dose"].clip(max=np.floor(stock["prev"]))
+    np.testing.assert_array_equal(taken(free.keeping("dose <= prev"), stock)["dose"], expected)
 
 
 def test_a_forbidden_choice_gives_way_to_the_next_best() -> None:
