@@ -11,9 +11,10 @@ from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.records import Records
 
 _EDGES = np.exp2(np.arange(-28, 44, dtype=np.float64))
-# In deviations of the noise. Of so many empty octaves, noise would fill one now and then, so each octave
-# between it and the fullest adds to what one needs.
-_CLEAR_OF_NOISE, _SURELY_FULL = 3.2, 4.5
+# In deviations of the noise: what an octave needs beside one that is surely full. Of so many empty octaves,
+# noise would fill one now and then, so the need grows with the logarithm of the gap. Noise then makes an
+# edge over four times too far in about 1 column of 3,000.
+_CLEAR_OF_NOISE, _WITH_THE_GAP, _SURELY_FULL = 3.2, 0.6, 5.3
 # What a value counts as, in upper edges of its octave. It is on the high side, since all may lie at that
 # edge.
 _MIDDLE = 0.82
@@ -47,7 +48,6 @@ def measure_tails(
     guesses: Floats,
     gate: Gate[Records],
     name: str,
-    per_octave: float = 0.12,
     bound: float | None = None,
 ) -> Tails:
     """Of `values` [units, columns]. A column's share of the budget is the square of its weight.
@@ -66,13 +66,15 @@ def measure_tails(
     # A thin tail may lie across an edge, so two octaves together count too.
     pairs = counts + np.roll(counts, 1, 1)
     guessed = np.searchsorted(_EDGES, guesses).clip(max=len(_EDGES) - 1)
-    fullest = np.where(pairs.max(1) > _SURELY_FULL * math.sqrt(2) * noise[:, 0], pairs.argmax(1), guessed)
-    needed = noise * (_CLEAR_OF_NOISE + per_octave * np.abs(octaves - fullest[:, None])) + 0.5
+    is_sure = counts > _SURELY_FULL * noise + 0.5
+    known = np.where(is_sure.any(1), (is_sure * octaves).max(1), guessed)
+    gaps = np.abs(octaves - known[:, None]).clip(min=1)
+    needed = noise * np.minimum(_CLEAR_OF_NOISE + _WITH_THE_GAP * np.log(gaps), _SURELY_FULL) + 0.5
     is_filled = (counts > needed) | ((pairs > math.sqrt(2) * needed) & (counts > 1.5 * noise))
     is_seen = np.asarray(is_filled.any(1))
-    furthest = np.where(is_seen, (is_filled * octaves).max(1), fullest)
+    furthest = np.where(is_seen, (is_filled * octaves).max(1), known)
     counts *= octaves <= furthest[:, None]
     squares = (counts * (_MIDDLE * _EDGES) ** 2).sum(1)
     edges = _EDGES[furthest]
     sizes = np.sqrt(np.maximum(squares, edges**2) / gate.count)
-    return Tails(edges, sizes, _CLEAR_OF_NOISE * noise[:, 0] + 1, is_seen, counts)
+    return Tails(edges, sizes, _SURELY_FULL * noise[:, 0] + 1, is_seen, counts)
