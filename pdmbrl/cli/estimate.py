@@ -43,6 +43,8 @@ COMMAND = Command(
     examples=(
         "run=runs/1 dataset=later_logs.csv privacy.epsilon=3",
         "'run=[runs/1,runs/2]' dataset=later_logs.csv level=0.95",
+        "run=runs/1 dataset=later_logs.csv outcomes=bleed,cost by=liver",
+        "run=runs/1 dataset=later_logs.csv rule.offer=email",
     ),
     from_train_file=from_train_file,
 )

@@ -7,12 +7,13 @@ from typing import Annotated
 from pydantic import Field
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.text import one_line
 from pdmbrl.config.checking import Checked
 from pdmbrl.config.schema_keys import Population
 from pdmbrl.config.train import TrainPrivacyConfig
-from pdmbrl.config.value_types import Columns, Number, Range
+from pdmbrl.config.value_types import Columns, Name, Number, Range
 
-MOST_RUNS = 20
+MOST_RUNS, MOST_OUTCOMES, MOST_GROUPS = 20, 10, 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,18 @@ class EstimateConfig(Checked):
     return_range: Range | None = None
     """Public bounds on any episode's return, such as [0,500]. No rare outcome is then missed. Left out, the
     run's own."""
+    outcomes: Name | tuple[Name, ...] | None = None
+    """Columns to judge beside the reward, such as bleed,cost. Each is added up over an episode."""
+    by: Name | None = None
+    """Judge each group too, by this column in an episode's first row, or by a test such as 'age >= 65'."""
+    rule: dict[str, Name] | None = None
+    """Judge this in place of the run's policy: for an action column, a value or a formula, as in
+    rule.offer=email or rule.dose='prev_dose * 1.1'."""
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        given = self.outcomes.split(",") if isinstance(self.outcomes, str) else self.outcomes or ()
+        return tuple(dict.fromkeys(filter(None, (one_line(name).strip() for name in given))))
 
     @property
     def runs(self) -> list[str | Path]:
@@ -58,6 +71,12 @@ class EstimateConfig(Checked):
     def _check_together(self) -> None:
         if not 0 < len(self.runs) <= MOST_RUNS:
             raise UserError(f"`run` must name from 1 to {MOST_RUNS} runs, as in run=[runs/a,runs/b].")
+        if len(self.outcome_names) > MOST_OUTCOMES:
+            raise UserError(
+                f"The limit is {MOST_OUTCOMES} outcomes. Each takes a part of epsilon, so name few."
+            )
+        if self.rule and len(self.runs) > 1:
+            raise UserError("A rule takes the place of one run's policy. Name one run, or leave out rule.")
         if self.resume and not self.out:
             raise UserError("resume=true needs the estimate's folder. Add out=FOLDER.")
         if self.privacy.noise_multiplier is not None:

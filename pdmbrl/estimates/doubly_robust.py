@@ -16,6 +16,7 @@ import numpy as np
 
 from pdmbrl.estimates.drift import drifted_share
 from pdmbrl.estimates.features import Decisions, Features, measure_features
+from pdmbrl.estimates.groups import Groups
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import EFFECT_ROUNDS, VALUE_ROUNDS, Queries
 from pdmbrl.estimates.rare_values import outside_share
@@ -38,12 +39,69 @@ _NOISIEST_FIT = 0.04
 
 
 @dataclass(frozen=True)
-class Weighed:
-    """`scores` are sensitive, and each [episodes]. The rest is noised.
+class Support:
+    """Noised: the shares of a policy's steps that the logs, or those of a group, say little about."""
+
+    unlikely: float
+    """Its action is an unlikely one in that state."""
+    outside: float
+    """Its amount lies outside all that are logged."""
+    drifted: float
+    """The state is one that they do not show."""
+    has_weights: bool
+    """If not, noise drowns the fit of the behaviour."""
+    is_exact: bool
+    """Whether the weights are of logged propensities."""
+
+
+@dataclass(frozen=True)
+class Footing:
+    """What the logs say of a policy's actions, whatever followed. Only the last two are noised."""
+
+    decisions: Decisions
+    features: Features
+    weights: Weights
+    drifts: Table
+    """[rows]: the parts of `support.drifted`."""
+    support: Support
+    large_weight: float
+
+    @classmethod
+    def measure(
+        cls,
+        logs: Logged,
+        blanks: Table,
+        groups: Groups | None,
+        policy: Policy,
+        prior: BehaviourPrior | None,
+        queries: Queries,
+    ) -> "Footing":
+        """`blanks` [rows, observations] are 1 where a value was not logged."""
+        steps, data = logs.steps, logs.steps.records.data
+        decisions, is_exact = Decisions.of(data, policy, prior), data.propensities is not None
+        usual_reward = logs.mean.value / steps.length * (not logs.is_final)
+        surprises = ((logs.rewards - usual_reward) * math.sqrt(steps.length) / logs.spread).astype(np.float32)
+        # Those who acted may have gone by the group, even where the policy does not see it.
+        members = groups.row_places[:, None] == np.arange(1, len(groups.names)) if groups else blanks[:, :0]
+        blanks = blanks[:, policy.observations.numbers]
+        features = measure_features(decisions, blanks, members.astype(np.float32), surprises, steps, queries)
+        weights = measure_weights(decisions, features, policy.schema, data.propensities, queries)
+        unlikely, large_weight = _reach_of(weights, steps, queries)
+        outside = outside_share(decisions.logged.amounts, decisions.own.amounts, steps, queries)
+        drifted, drifts = drifted_share(policy, decisions, features, queries)
+        has_weights = is_exact or queries.mean_noise("behaviour", 1.0) < _NOISIEST_FIT
+        support = Support(unlikely, outside, drifted, has_weights, is_exact)
+        return cls(decisions, features, weights, drifts, support, large_weight)
+
+
+def weigh(
+    logs: Logged, footing: Footing, has_groups: bool, queries: Queries
+) -> tuple[dict[str, Floats], int | None]:
+    """Sensitive scores, each [episodes], and the steps ahead that `gain` covers, if not all.
 
     The gain is made of these:
-        gain: what each action gains within the next `ahead` steps.
-        distant: what it gains after those.
+        gain: what each action gains within those steps.
+        distant: what it gains after them.
         interplay: what it changes in the later actions' fitted effects.
         distance: how far the policy moves the mean state, in deviations of the logged ones.
         tilt: how the gains that those effects miss change with each deviation that way.
@@ -52,35 +110,13 @@ class Weighed:
         stakes: the fitted effects' sizes, whether they gain or lose.
         balance: what the fitted values took off, which exact weights would make 0.
         misfit: the part of that which goes by thresholds that the smooth fits missed.
-        shortfall: how far logged propensities' weights fall short of a mean of 1.
+        shortfall: how far the discrete actions' weights fall short of a mean of 1. Fitted ones are
+            calibrated on all the steps, so only a group's can.
         cutting: how much more often episodes are cut off after the policy's actions.
     """
-
-    scores: dict[str, Floats]
-    ahead: int | None
-    beyond: float
-    """The share of the policy's actions that the logs do not show."""
-    drifted: float
-    """The share of its steps in states that they do not show."""
-    large_weight: float
-    has_weights: bool
-    """If not, noise drowns the fit of the behaviour."""
-
-
-def weigh(
-    logs: Logged, blanks: Table, policy: Policy, prior: BehaviourPrior | None, queries: Queries
-) -> Weighed:
-    """`blanks` [rows, observations] are 1 where a value was not logged."""
-    steps, data = logs.steps, logs.steps.records.data
-    decisions, is_exact = Decisions.of(data, policy, prior), data.propensities is not None
-    usual_reward = logs.mean.value / steps.length * (data.outcome is None)
-    surprises = ((logs.rewards - usual_reward) * math.sqrt(steps.length) / logs.spread).astype(np.float32)
-    features = measure_features(decisions, blanks[:, policy.observations.numbers], surprises, steps, queries)
-    weights = measure_weights(decisions, features, policy.schema, data.propensities, queries)
-    beyond, large_weight = _reach_of(weights, steps, queries)
-    beyond = max(beyond, outside_share(decisions.logged.amounts, decisions.own.amounts, steps, queries))
-
-    window, inputs = _window(steps), features.for_values(weights.usual)
+    steps, data, is_exact = logs.steps, logs.steps.records.data, footing.support.is_exact
+    decisions, features, weights = footing.decisions, footing.features, footing.weights
+    window, inputs = _window(logs), features.for_values(weights.usual)
     returns = _returns_to_go(logs, window)
     values = _values(returns, inputs, features, queries, "values")
     if (cells := decisions.cells) is not None:
@@ -94,12 +130,12 @@ def weigh(
     terms = {"gain": effects + missed, "stakes": np.abs(effects)}
     if window:
         terms["distant"] = surplus * advantages[:, 1] / _OF_THE_DISTANT
-    if is_exact:
-        terms["shortfall"] = -surplus / steps.length
-    else:
+    if is_exact or (has_groups and decisions.logged.choices.shape[1]):
+        terms["shortfall"] = (1 - weights.of_choices) / steps.length
+    if not is_exact:
         terms |= {"balance": surplus * values[:, 0], "misfit": surplus * by_rules}
     if steps.longest > 1:
-        places = _places(surplus, large_weight, features, queries)
+        places = _places(surplus, footing.large_weight, features, queries)
         later_effects, later_places = _later(effects, places, window, inputs, features, queries)
         terms |= {
             "interplay": surplus * later_effects,
@@ -115,15 +151,13 @@ def weigh(
         * (1 if name in UNITLESS else logs.spread)
         for name, rows in terms.items()
     }
-    drifted = drifted_share(policy, decisions, features, queries)
-    has_weights = is_exact or queries.mean_noise("behaviour", 1.0) < _NOISIEST_FIT
-    return Weighed(scores, window, beyond, drifted, large_weight, has_weights)
+    return scores, window
 
 
-def _window(steps: Steps) -> int | None:
+def _window(logs: Logged) -> int | None:
     """The steps whose rewards are near. None where they all are, as the way to an outcome is."""
-    ahead = max(_FEWEST_AHEAD, round(_SHARE_AHEAD * steps.longest))
-    return ahead if steps.records.data.outcome is None and ahead <= steps.longest / 2 else None
+    ahead = max(_FEWEST_AHEAD, round(_SHARE_AHEAD * logs.steps.longest))
+    return ahead if not logs.is_final and ahead <= logs.steps.longest / 2 else None
 
 
 def _returns_to_go(logs: Logged, window: int | None) -> Table:
@@ -131,7 +165,7 @@ def _returns_to_go(logs: Logged, window: int | None) -> Table:
     steps, usual = logs.steps, logs.mean.value / logs.spread
     rewards = (logs.rewards / logs.spread).astype(np.float32)
     whole, left = rewards + steps.sums_after(rewards), np.maximum(1 - steps.times / steps.longest, 0)
-    parts = [whole - usual * (left if steps.records.data.outcome is None else 1.0)]
+    parts = [whole - usual * (1.0 if logs.is_final else left)]
     if window:
         near = rewards + steps.sums_after(rewards, window) - usual * np.minimum(left, window / steps.longest)
         parts = [near, _OF_THE_DISTANT * (parts[0] - near)]

@@ -26,8 +26,8 @@ def steered_numbers(policy: Policy) -> list[int]:
     return [i for i in policy.observations.numbers if not columns[i].external][:_MOST_COLUMNS]
 
 
-def share_outside(policy: Policy, frames: Table, steps: Steps, queries: Queries) -> float:
-    """The noised share of the policy's `frames` [rows, columns] that lie outside the logged ones."""
+def share_outside(policy: Policy, frames: Table, steps: Steps, queries: Queries) -> tuple[float, Table]:
+    """The `tail_share` of the policy's `frames` [rows, columns] among the logged ones."""
     logged = steps.records.data.observations[:, : policy.observation_dim]
     usual, own = (_standardised(policy, each) / np.float32(_RANGE) for each in (logged, frames))
     return tail_share(usual, own, steps, queries)
@@ -38,10 +38,12 @@ def _standardised(policy: Policy, frames: Table) -> Table:
 
 
 @torch.no_grad()
-def drifted_share(policy: Policy, decisions: Decisions, features: Features, queries: Queries) -> float:
+def drifted_share(
+    policy: Policy, decisions: Decisions, features: Features, queries: Queries
+) -> tuple[float, Table]:
     steps, steered = features.state.steps, steered_numbers(policy)
     if steps.longest == 1 or not steered:
-        return 0.0
+        return 0.0, np.zeros(len(steps.times), np.float32)
     data = steps.records.data
     frames = data.observations[:, : policy.observation_dim].copy()
     of_states, of_actions = _linear_effects(_standardised(policy, frames), decisions, features, queries)

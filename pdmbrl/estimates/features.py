@@ -121,9 +121,11 @@ class Features:
 
 
 def measure_features(
-    decisions: Decisions, blanks: Table, rewards: Table, steps: Steps, queries: Queries
+    decisions: Decisions, blanks: Table, members: Table, rewards: Table, steps: Steps, queries: Queries
 ) -> Features:
-    """`blanks` [rows, numbers] are 1 where a number was not logged. `rewards` [rows] are standardised."""
+    """`blanks` [rows, numbers] are 1 where a number was not logged, and `members` [rows, groups] in a row's
+    own group. `rewards` [rows] are standardised.
+    """
     states, taken = decisions.states, decisions.logged.features
     bends = 1.5 * _MINOR * (np.abs(states[:, : 2 * _MOST_OTHERS]) - 0.8)
     # Those who acted knew which values were missing, where a state holds the last that was seen.
@@ -131,7 +133,7 @@ def measure_features(
     shares, noise = row_means(steps, blanks, queries)
     often = np.flatnonzero(shares > 0.005 + 2 * noise)
     stale = [blanks[:, often], 2 * blanks[:, often] * states[:, often]]
-    present = np.hstack([states, 0.7 * decisions.own.features, decisions.usual, bends, *stale])
+    present = np.hstack([states, 0.7 * decisions.own.features, decisions.usual, bends, *stale, members])
     columns = present
     if steps.longest > 1:
         is_first = (steps.times == 0)[:, None]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pdmbrl.estimates.doubly_robust import Weighed
+from pdmbrl.estimates.doubly_robust import Support
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.means import Mean
 from pdmbrl.models.judgement import Basis
@@ -22,6 +22,8 @@ Doubt = Literal[
     "disagreement",
 ]
 
+Harm = Literal["loss", "untried"]
+
 # A policy gets no figure with more of its actions, states or replayed steps beyond the logs, or its
 # mean state more deviations away.
 _MOST_BEYOND, _MOST_DRIFTED, _MOST_STRAYED, _FURTHEST_STATE = 0.15, 0.04, 0.3, 2.5
@@ -32,6 +34,8 @@ _CLEAR = 2.5
 _OF_THE_GAIN, _OF_A_CORRECTION, _OF_THE_BALANCE, _OF_A_REPLAY = 0.13, 0.45, 0.5, 0.2
 # Below a loss, likewise. The second is multiplied by the share of the steps that lie beyond the logs.
 _OF_A_LOSS, _OF_A_LOSS_BEYOND = 0.7, 5.0
+# A group is on untried ground with more of its steps beyond its logs, and this many times the share of all.
+_UNTRIED, _OF_ALL = 0.04, 2.0
 _NONE = Mean(0.0, 0.0)
 
 
@@ -51,6 +55,8 @@ class Finding:
     also: tuple[float, ...] = ()
     slopes_down: bool = False
     """Whether the real returns clearly fall after the policy's actions, whatever states it reaches."""
+    is_reward: bool = True
+    """If not, a rise may be a loss too."""
 
     @property
     def has_figure(self) -> bool:
@@ -59,10 +65,11 @@ class Finding:
     def interval(self, quantile: float) -> tuple[float, float]:
         if not self.has_figure:
             return -math.inf, math.inf
-        value, above = self.gain.value, math.hypot(self.gain.error, self.allowance)
+        value, usual = self.gain.value, math.hypot(self.gain.error, self.allowance)
         # Both estimators lean towards the logs, so they understate a loss that feeds on itself.
         understated = self.compounds * (_OF_A_LOSS + _OF_A_LOSS_BEYOND * self.beyond)
-        below = math.hypot(above, understated * min(value, 0.0))
+        below = math.hypot(usual, understated * min(value, 0.0))
+        above = usual if self.is_reward else math.hypot(usual, understated * max(value, 0.0))
         ends = (
             value - quantile * below - self.gain.clipping,
             value + quantile * above + self.gain.clipping,
@@ -71,7 +78,7 @@ class Finding:
         return min(ends), max(ends)
 
 
-def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> Finding:
+def from_weights(found: Mapping[str, Mean], support: Support, ahead: int | None, logs: Logged) -> Finding:
     near, distant, memory, shortfall, distance, cutting = (
         found.get(name, _NONE) for name in ("gain", "distant", "memory", "shortfall", "distance", "cutting")
     )
@@ -90,7 +97,7 @@ def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> F
     value = first.value + second.value * _weight_of_interplay(first.value, second.value)
     error = math.hypot(first.error, second.error, logs.horizon.error * value)
 
-    is_exact, beyond = "shortfall" in found, weighed.beyond
+    is_exact, beyond = support.is_exact, max(support.unlikely, support.outside)
     if shortfall.value > _CLEAR * shortfall.error:
         beyond = min(max(beyond, shortfall.value), 1.0)
     balance, misfit = (found.get(name, _NONE).clear_size for name in ("balance", "misfit"))
@@ -100,24 +107,25 @@ def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> F
         share * max(abs(value), 1.5 * found["stakes"].clear_size),
         _OF_A_CORRECTION * second.clear_size,
         of_the_fits,
-        weighed.drifted * logs.fall,
+        support.drifted * logs.fall,
         beyond * math.hypot(logs.spread, 2 * value),
     )
     finding = Finding(
         "propensities" if is_exact else "weights",
         Mean(value, error, near.clipping),
         allowance,
-        max(beyond, weighed.drifted),
+        max(beyond, support.drifted),
         logs.steps.longest > 1,
-        None if counts_distant else weighed.ahead,
+        None if counts_distant else ahead,
         slopes_down=first.value < -_CLEAR * math.hypot(first.error, of_the_fits),
+        is_reward=logs.is_reward,
     )
     doubts: dict[Doubt, bool] = {
         "few_units": not (logs.is_enough and math.isfinite(near.clipping)),
         "unseen_rewards": not math.isfinite(logs.mean.clipping),
-        "no_weights": not weighed.has_weights,
+        "no_weights": not support.has_weights,
         "actions": beyond > _MOST_BEYOND,
-        "states": weighed.drifted > _MOST_DRIFTED
+        "states": support.drifted > _MOST_DRIFTED
         or abs(distance.value) - 2 * distance.error > _FURTHEST_STATE,
         "cutting": abs(cutting.value)
         > _CLEAR * math.hypot(cutting.error, _OF_THE_GAIN * logs.horizon.cut_short),
@@ -136,6 +144,19 @@ def from_weights(found: Mapping[str, Mean], weighed: Weighed, logs: Logged) -> F
     return replace(
         finding, also=others, doubt="memory" if any(other * value < 0 for other in others) else None
     )
+
+
+def harm_in(group: Finding, whole: Finding) -> tuple[Finding, Harm | None]:
+    """Why a group may be harmed, if it may. On untried ground, its interval takes in 0."""
+    if group.doubt in ("actions", "states", "strays"):
+        return group, "untried"
+    if not group.has_figure:
+        return group, None
+    if min((group.gain.value, *group.also)) < -group.gain.error:
+        return group, "loss"
+    if group.beyond > max(_UNTRIED, _OF_ALL * whole.beyond):
+        return replace(group, also=(*group.also, 0.0)), "untried"
+    return group, None
 
 
 def _weight_of_interplay(first: float, second: float) -> float:

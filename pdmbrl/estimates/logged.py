@@ -1,7 +1,7 @@
 """What an estimate measures of the logs before it looks at any policy: their sizes, horizon and return."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,35 +17,53 @@ ReturnRange = tuple[float, float]
 
 # Noise may point to any length, and a table is kept for each step.
 _MOST_STEPS = 2**20
+_UNKNOWN = Mean(0.0, 0.0, math.inf)
 
 
 @dataclass(frozen=True)
 class Logged:
-    """The records and the `rewards` [rows] are sensitive, and the rest is noised."""
+    """Of the reward, or of an outcome. The records, `rewards` and `returns` are sensitive, and the rest is
+    noised.
+    """
 
     episodes: Episodes
     steps: Steps
-    rewards: Floats
-    """Weighted by the horizon."""
     horizon: Horizon
-    mean: Mean
-    """The return."""
-    as_cut: Mean
-    """The return of the episodes as they stand, with none made whole."""
-    spread: float
-    edge: float
-    fall: float
-    """The furthest that a return is seen to lie from the mean, and below it."""
-    reach: float
-    """The furthest from the mean that a return counts in full."""
-    hidden: float
-    """The share of the units that may lie further unseen."""
     is_enough: bool
     """Whether the units stand out from the noise at all."""
+    is_final: bool
+    """Whether much of a return may come with an episode's last step."""
+    is_bounded: bool = False
+    """Whether the user stated the returns' range."""
+    is_reward: bool = True
+    """If not, it is not known whether more is better."""
+    rewards: Floats = field(default_factory=lambda: np.zeros(0))
+    """[rows], weighted by the horizon."""
+    returns: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    """[episodes, 2], behind `mean` and `as_cut`, and less the `centre`."""
+    centre: float = 0.0
+    mean: Mean = _UNKNOWN
+    """The return."""
+    as_cut: Mean = _UNKNOWN
+    """The return of the episodes as they stand, with none made whole."""
+    spread: float = 1.0
+    edge: float = 1.0
+    fall: float = 1.0
+    """The furthest that a return is seen to lie from the mean, and on its worse side."""
+    reach: float = 1.0
+    """The furthest from the mean that a return counts in full."""
+    hidden: float = 1.0
+    """The share of the units that may lie further unseen."""
+    is_seen: bool = False
+    """Whether anything bounds the returns."""
 
-    def coded_as(self, records: Records) -> "Logged":
-        """With the same rows, as another policy's schema codes them."""
-        return replace(self, steps=replace(self.steps, records=records))
+    def with_means(self, mean: Mean, as_cut: Mean) -> "Logged":
+        """Given the means of the `returns`, over all episodes or over a group."""
+        mean, as_cut = (replace(each, value=each.value + self.centre) for each in (mean, as_cut))
+        mean = replace(mean, error=math.hypot(mean.error, self.horizon.error * mean.value))
+        if not (self.is_enough and self.is_seen):
+            mean = replace(mean, clipping=math.inf)
+        return replace(self, mean=mean, as_cut=as_cut if self.horizon.cut_short else mean)
 
 
 def measure_logs(records: Records, rewards: Floats, stated: ReturnRange | None, queries: Queries) -> Logged:
@@ -70,12 +88,39 @@ def measure_logs(records: Records, rewards: Floats, stated: ReturnRange | None, 
     rows = max(float(rows), 1.0)
     length = min(max(rows / episodes.usual, 1.0), horizon.longest)
     steps = Steps(records, rows, max(float(tails.sizes[1]), rows), length, horizon.longest)
-    rewards = rewards * horizon.weights(steps.times)
-    returns = episodes.by_unit(np.column_stack([np.add.reduceat(rewards, data.offsets[:-1]), plain]) - centre)
-    sides = np.maximum(returns[:, :1] * (-1, 1), 0)
-    tail = measure_tails(
-        sides, np.ones(2), tails.edges[[2, 2]], queries, "return_tail", per_octave=0.04, bound=1.0
+    logs = Logged(episodes, steps, horizon, bool(tails.is_seen[[1, 3]].all()), data.outcome is not None)
+    return _with_returns(logs, rewards, centre, float(tails.edges[2]), stated, queries)
+
+
+def measure_outcome(logs: Logged, values: np.ndarray, queries: Queries) -> Logged:
+    """With `values` [rows] in place of the rewards."""
+    records = logs.steps.records
+    firsts, values = records.data.offsets[:-1], values.astype(np.float64)
+    totals = records.unit_means(np.add.reduceat(values, firsts))
+    tails = measure_tails(totals[:, None], np.ones(1), np.ones(1), queries, "outcome_sizes")
+    edge, sizes = float(tails.edges[0]), np.abs(values)
+    comes_last = np.nan_to_num(2 * sizes[records.data.last_rows] / np.add.reduceat(sizes, firsts) - 1)
+    items = np.column_stack(
+        [(totals / edge).clip(-1, 1), records.unit_means(comes_last), np.ones(len(totals))]
     )
+    total, lateness, voters = queries.mean("outcome_sizes", [items], math.sqrt(3))
+    noise = queries.mean_noise("outcome_sizes", math.sqrt(3))
+    is_clear = tails.is_seen[0] and abs(total) > 2 * noise
+    centre = edge * float(np.clip(total / max(voters, 0.5), -1, 1)) if is_clear else 0.0
+    logs = replace(logs, is_final=bool(lateness > -2.5 * noise), is_reward=False)
+    return _with_returns(logs, values, centre, edge, None, queries)
+
+
+def _with_returns(
+    logs: Logged, rewards: Floats, centre: float, guess: float, stated: ReturnRange | None, queries: Queries
+) -> Logged:
+    """`centre` and `guess` are about the returns' mean and their largest size."""
+    episodes, horizon, firsts = logs.episodes, logs.horizon, logs.steps.records.data.offsets[:-1]
+    weighted = rewards * horizon.weights(logs.steps.times)
+    by_episode = np.column_stack([np.add.reduceat(each, firsts) for each in (weighted, rewards)]) - centre
+    returns = episodes.by_unit(by_episode)
+    sides = np.maximum(returns[:, :1] * (-1, 1), 0)
+    tail = measure_tails(sides, np.ones(2), np.full(2, guess), queries, "return_tail", bound=1.0)
     is_seen = bool(tail.is_seen.any())
     counted = tail.is_seen | (not is_seen)
     edge, spread = float(tail.edges[counted].max()), float(np.linalg.norm(tail.sizes[counted]))
@@ -89,22 +134,16 @@ def measure_logs(records: Records, rewards: Floats, stated: ReturnRange | None, 
         edge, spread = (edge, spread) if is_seen else (reach, reach / math.sqrt(queries.count))
     weights = np.array([1.0, 0.5 if horizon.cut_short else 0.01])
     found = episodes.means(returns, np.full(2, reach), np.full(2, spread), weights, queries, "return")
-    mean, as_cut = (replace(each, value=each.value + centre) for each in found)
-    mean = replace(mean, error=math.hypot(mean.error, horizon.error * mean.value))
-    is_enough = bool(tails.is_seen[[1, 3]].all())
-    if not (is_enough and (stated or is_seen)):
-        mean = replace(mean, clipping=math.inf)
-    return Logged(
-        episodes,
-        steps,
-        rewards,
-        horizon,
-        mean,
-        as_cut if horizon.cut_short else mean,
-        spread,
-        edge,
-        float(tail.edges[0]) if tail.is_seen[0] else spread,
-        reach,
-        min(float(tail.hidden[0]) / queries.count, 1.0),
-        is_enough,
-    )
+    return replace(
+        logs,
+        is_bounded=stated is not None,
+        rewards=weighted,
+        returns=by_episode,
+        centre=centre,
+        spread=spread,
+        edge=edge,
+        fall=(float(tail.edges[0]) if tail.is_seen[0] else spread) if logs.is_reward else edge,
+        reach=reach,
+        hidden=min(float(tail.hidden[0]) / queries.count, 1.0),
+        is_seen=bool(stated) or is_seen,
+    ).with_means(*found)

@@ -12,7 +12,7 @@ from pdmbrl.stages.shared.records import Records
 # Weights beside 1 for the first column: of the count of episodes, and of the count of clipped units.
 _OF_THE_COUNT, _OF_THE_CLIPPED = 0.25, 0.3
 # Past this share of clipped units, the histogram has missed the scale.
-_MOST_CLIPPED = 0.1
+MOST_CLIPPED = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,13 @@ class Episodes:
         return weighted
 
     @property
+    def weights(self) -> Floats:
+        """[episodes]: what each counts for. A usual unit's add up to 1."""
+        units = self.records.episode_units
+        weights: Floats = (self._counts / np.bincount(units) / self.usual)[units]
+        return weights
+
+    @property
     def _counts(self) -> Floats:
         counts: Floats = np.minimum(np.bincount(self.records.episode_units), self.most)
         return counts
@@ -65,7 +72,7 @@ class Episodes:
         norm = float(np.linalg.norm(scales))
         *sums, episodes, clipped = queries.mean(name, [items * scales], norm) / scales
         *noises, count_noise, clipped_noise = queries.mean_noise(name, norm) / scales
-        if episodes < 4 * count_noise or clipped - 2 * clipped_noise > _MOST_CLIPPED:
+        if episodes < 4 * count_noise or clipped - 2 * clipped_noise > MOST_CLIPPED:
             return [Mean(0.0, float(bound), math.inf) for bound in bounds]
         factor = self.usual / (episodes * self.most)
         found = factor * bounds * sums

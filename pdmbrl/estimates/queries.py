@@ -15,41 +15,51 @@ Queries = Gate[Records]
 BEHAVIOUR_ROUNDS, SPREAD_ROUNDS, VALUE_ROUNDS, EFFECT_ROUNDS = 16, 3, 8, 3
 DRIFT_ROUNDS, PAIRS = (3, 5), 2
 
-# For each mechanism: its share, its rounds, and whether it is asked for each policy.
+# For each mechanism: its share, its rounds, and what it is asked for each of. A measure is the reward or an
+# outcome.
 _FIGURES = {
-    "return_tail": (0.13, 1, False),
-    "return": (0.10, 1, False),
-    "gain_tail": (0.09, 1, True),
-    "gain": (0.24, 1, True),
+    "return_tail": (0.13, 1, "measure"),
+    "return": (0.10, 1, "measure"),
+    "gain_tail": (0.09, 1, "policy measure"),
+    "gain": (0.24, 1, "policy measure"),
+    "group_names": (0.03, 1, "grouping"),
+    "group_sizes": (0.02, 1, "grouping"),
+    "group_support": (0.2, 2, "grouping policy"),
+    "group_return": (0.1, 1, "grouping measure"),
+    "group_gain": (0.3, 1, "grouping policy measure"),
 }
 _FITS = {
-    "sizes": (0.04, 2, False),
-    "lengths": (0.04, 1, False),
-    "features": (0.07, 1, True),
-    "behaviour": (0.11, BEHAVIOUR_ROUNDS + SPREAD_ROUNDS, True),
-    "calibration": (0.07, 7, True),
-    "support": (0.07, 3, True),
-    "drift": (0.05, sum(DRIFT_ROUNDS) + 1, True),
-    "thresholds": (0.1, PAIRS + 4, True),
-    "values": (0.06, VALUE_ROUNDS, True),
-    "effects": (0.04, EFFECT_ROUNDS, True),
-    "interplay": (0.03, VALUE_ROUNDS + 2, True),
-    "errors": (0.03, 2, True),
+    "sizes": (0.04, 2, ""),
+    "lengths": (0.04, 1, ""),
+    "outcome_sizes": (0.03, 2, "outcome"),
+    "features": (0.07, 1, "policy"),
+    "behaviour": (0.11, BEHAVIOUR_ROUNDS + SPREAD_ROUNDS, "policy"),
+    "calibration": (0.07, 7, "policy"),
+    "support": (0.07, 3, "policy"),
+    "drift": (0.05, sum(DRIFT_ROUNDS) + 1, "policy"),
+    "thresholds": (0.1, PAIRS + 4, "policy measure"),
+    "values": (0.06, VALUE_ROUNDS, "policy measure"),
+    "effects": (0.04, EFFECT_ROUNDS, "policy measure"),
+    "interplay": (0.03, VALUE_ROUNDS + 2, "policy measure"),
+    "errors": (0.03, 2, "policy"),
 }
 # Past this many units times epsilon, the fits are near enough, and leave more to the figures.
 _AMPLE = 6000.0
 
 
-def requests(schemas: Sequence[Schema], units: float, epsilon: float) -> list[Request]:
+def requests(
+    schemas: Sequence[Schema], units: float, epsilon: float, outcomes: int = 0, has_groups: bool = False
+) -> list[Request]:
     """For policies with these `schemas`, and the noised number of `units`."""
     of_fits = min(max(math.sqrt(_AMPLE / (units * epsilon)), 0.3), 1.0)
+    counts = {"policy": len(schemas), "outcome": outcomes, "measure": 1 + outcomes, "grouping": has_groups}
     asked = [
         Request(f"estimate_{name}", times * scale * share, rounds=times * rounds)
         for table, scale in ((_FIGURES, 1.0), (_FITS, of_fits))
-        for name, (share, rounds, is_own) in table.items()
-        for times in [len(schemas) if is_own else 1]
+        for name, (share, rounds, kinds) in table.items()
+        if (times := math.prod(counts[kind] for kind in kinds.split()))
     ]
     # These are tables with an entry for each value of a large category.
-    if tables := sum(cell_column(schema) is not None for schema in schemas):
-        asked.append(Request("estimate_cells", 0.4 * tables, rounds=2 * tables))
+    if tables := (2 + outcomes) * sum(cell_column(schema) is not None for schema in schemas):
+        asked.append(Request("estimate_cells", 0.2 * tables, rounds=tables))
     return asked

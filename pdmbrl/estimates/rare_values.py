@@ -6,9 +6,10 @@ import numpy as np
 
 from pdmbrl.estimates.queries import Queries
 from pdmbrl.privacy.statistics import Floats
+from pdmbrl.privacy.units import Indices
 from pdmbrl.stages.shared.steps import Steps, Table
 
-_BINS = 32
+BINS = 32
 # Between two bins that the logs show, a value is outside if both are further than this.
 _WIDEST_GAP = 5
 # The logs speak for a policy that has some values up to this many times as often as they do.
@@ -22,7 +23,7 @@ def outside_share(logged: Table, own: Table, steps: Steps, queries: Queries) -> 
     """
     if not logged.shape[1]:
         return 0.0
-    (table, noise), shares, every = _histograms(logged, own, steps, queries), [0.0], np.arange(_BINS)
+    (table, noise), shares, every = _histograms(logged, own, steps, queries), [0.0], np.arange(BINS)
     for usual, reached in table:
         if len(shown := np.flatnonzero(usual > 2.5 * noise)):
             is_outside = (every < shown[0]) | (every > shown[-1])
@@ -32,27 +33,41 @@ def outside_share(logged: Table, own: Table, steps: Steps, queries: Queries) -> 
     return min(max(shares), 1.0)
 
 
-def tail_share(logged: Table, own: Table, steps: Steps, queries: Queries) -> float:
-    """The share of the steps that lie in a tail of the logged values, past what that tail speaks for."""
+def tail_share(logged: Table, own: Table, steps: Steps, queries: Queries) -> tuple[float, Table]:
+    """The share of the steps that lie in a tail of the logged values, past what that tail speaks for.
+
+    Also gives each step's sensitive part in it [rows], whose mean is about that share.
+    """
+    worst, parts = 0.0, np.zeros(len(own), np.float32)
     if not logged.shape[1]:
-        return 0.0
-    (table, noise), shares = _histograms(logged, own, steps, queries), [0.0]
-    for usual, reached in (*table, *table[..., ::-1]):
+        return worst, parts
+    (table, noise), bins = _histograms(logged, own, steps, queries), bins_of(own).T
+    for (usual, reached), places in zip(
+        (*table, *table[..., ::-1]), (*bins, *(BINS - 1 - bins)), strict=True
+    ):
         # A tail thins quickly, so its first few bins stand for it, with less noise than all of them.
         near = np.convolve(usual, np.ones(_NEAR))[: len(usual)].clip(min=0) + 0.5 * math.sqrt(_NEAR) * noise
-        whole = usual.cumsum() - 2 * noise * np.sqrt(np.arange(1, _BINS + 1))
-        surplus = (reached * (reached > 2 * noise)).cumsum() - _TAIL_RATIO * np.maximum(near, whole)
-        shares.append(surplus.max())
-    return min(max(shares), 1.0)
+        whole = usual.cumsum() - 2 * noise * np.sqrt(np.arange(1, BINS + 1))
+        in_tail = (reached * (reached > 2 * noise)).cumsum()
+        surplus = in_tail - _TAIL_RATIO * np.maximum(near, whole)
+        if surplus[cut := surplus.argmax()] > worst:
+            worst = float(surplus[cut])
+            parts = (places <= cut) * np.float32(worst / in_tail[cut])
+    return min(worst, 1.0), parts
+
+
+def bins_of(values: Table) -> Indices:
+    """Of `values` from -1 to 1."""
+    return np.asarray((np.nan_to_num(values).clip(-1, 0.999) + 1) * BINS / 2, np.int64)
 
 
 def _histograms(logged: Table, own: Table, steps: Steps, queries: Queries) -> tuple[Floats, float]:
     """Noised shares of the steps [columns, 2, bins], logged and then own, and the noise on each."""
     units, slots = steps.records.row_units, 2 * logged.shape[1]
-    bins = ((np.nan_to_num(np.hstack([logged, own])).clip(-1, 0.999) + 1) * _BINS / 2).astype(np.int64)
+    bins = bins_of(np.hstack([logged, own]))
     votes = np.repeat(1 / np.bincount(units)[units], slots)[:, None]
     bound = math.sqrt(slots * (0.3 + 0.7 / steps.rows))
-    places = (bins + _BINS * np.arange(slots)).ravel()
-    table = queries.tally("support", np.repeat(units, slots), places, votes, slots * _BINS, bound)
+    places = (bins + BINS * np.arange(slots)).ravel()
+    table = queries.tally("support", np.repeat(units, slots), places, votes, slots * BINS, bound)
     total = max(float(table.sum()) / slots, queries.count / 2)
-    return table.reshape(2, -1, _BINS).swapaxes(0, 1) / total, queries.tally_noise("support", bound) / total
+    return table.reshape(2, -1, BINS).swapaxes(0, 1) / total, queries.tally_noise("support", bound) / total

@@ -111,7 +111,7 @@ class Replay:
             "replayed": found[0] - np.add.reduceat(logs.rewards, data.offsets[:-1]),
             "strayed": found[1],
         }
-        return scores, share_outside(self.policy, frames, logs.steps, queries)
+        return scores, share_outside(self.policy, frames, logs.steps, queries)[0]
 
     def _predicts(self, logged: _LoggedSteps, records: Records, queries: Queries) -> bool:
         world, size = self.release.simulator, self.release.simulator.observation_dim

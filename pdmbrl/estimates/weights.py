@@ -41,6 +41,8 @@ class Weights:
     """The same terms, of the policy's action."""
     usual: Table
     """The fitted mean of the logged amounts, and the fitted chances less an even one."""
+    of_choices: Table
+    """The discrete actions' factor of the `values`."""
 
 
 def measure_weights(
@@ -59,6 +61,7 @@ def measure_weights(
         np.hstack([part.logged for part in parts]),
         np.hstack([part.own for part in parts]),
         np.hstack([part.usual for part in parts]),
+        parts[-1].of_choices,
     )
 
 
@@ -135,6 +138,7 @@ def _of_choices(
         taken,
         wanted,
         np.hstack([2 * p - 2 / p.shape[1] for p in chances]),
+        values,
     )
 
 
@@ -159,7 +163,8 @@ def _of_amounts(decisions: Decisions, usual: Table, features: Features, queries:
     own *= np.sqrt(LARGEST_VARIANCE / np.maximum(variances, LARGEST_VARIANCE))[:, None]
     beyond = (variances > LARGEST_VARIANCE).astype(np.float32)
     variances = np.minimum(variances, LARGEST_VARIANCE)
-    return Weights(1 + (taken * own).sum(1), variances, 1 + 2 * np.sqrt(variances), beyond, taken, own, usual)
+    values, tops = 1 + (taken * own).sum(1), 1 + 2 * np.sqrt(variances)
+    return Weights(values, variances, tops, beyond, taken, own, usual, np.ones_like(values))
 
 
 def _residual_shape(

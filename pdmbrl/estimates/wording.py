@@ -1,6 +1,8 @@
 """Why a verdict is what it is, and what it assumes, in one plain sentence each. Every figure is noised."""
 
-from pdmbrl.estimates.findings import Doubt, Finding
+from collections.abc import Mapping
+
+from pdmbrl.estimates.findings import Doubt, Finding, Harm
 from pdmbrl.estimates.horizon import BINS
 from pdmbrl.estimates.logged import Logged, ReturnRange
 from pdmbrl.models.judgement import Basis
@@ -31,7 +33,7 @@ _DOUBTS: dict[Doubt, str] = {
 }
 
 
-def reasons(finding: Finding, logs: Logged, reward: str) -> list[str]:
+def reasons(finding: Finding, logs: Logged, reward: str, outcomes: Mapping[str, Finding]) -> list[str]:
     sentences = [_DOUBTS[finding.doubt].format(beyond=finding.beyond)] if finding.doubt else []
     if finding.has_figure:
         sentences.append(_BASES[finding.basis])
@@ -41,7 +43,23 @@ def reasons(finding: Finding, logs: Logged, reward: str) -> list[str]:
             if finding.allowance > finding.gain.error
             else "Most of the interval is from sampling and noise, so more units would narrow it."
         )
+    sentences += [
+        f"Too few episodes differ in {name} to stand out from the privacy noise, so it has no figure."
+        for name, own in outcomes.items()
+        if own.doubt == "unseen_rewards"
+    ]
     return [*sentences, f"The reward is {reward}.", *[_horizon(logs)] * logs.is_enough]
+
+
+def group_reasons(finding: Finding, harm: Harm | None) -> list[str]:
+    sentences = [_DOUBTS[finding.doubt].format(beyond=finding.beyond)] if finding.doubt else []
+    if harm == "loss":
+        sentences.append("The logs point to a lower return for this group.")
+    elif harm and finding.has_figure:
+        sentences.append(
+            f"In {finding.beyond:.0%} of this group's steps it goes beyond what the logs show for that group."
+        )
+    return sentences
 
 
 def _horizon(logs: Logged) -> str:
@@ -74,12 +92,24 @@ def assumptions(finding: Finding, logs: Logged, stated: ReturnRange | None, is_c
     if stated:
         found.append(f"Every return lies from {stated[0]:g} to {stated[1]:g}, as return_range says.")
     elif logs.mean.clipping < float("inf"):
-        reach, units = (float(f"{value:.2g}") for value in (logs.reach, 1 / logs.hidden))
-        found.append(
-            f"Rare outcomes are no larger than the logs show: a return over {reach:,g} from the mean that "
-            f"befalls fewer than 1 logged unit in {units:,.0f} would have been missed."
-        )
+        found.append(f"Rare outcomes are no larger than the logs show: a return {_missed(logs)}.")
     return [*found, "Future units are like these, and the policy's actions are taken as it gives them."]
+
+
+def outcome_assumptions(outcomes: Mapping[str, Logged]) -> list[str]:
+    return [
+        f"The column {name} is added up over an episode, and a total {_missed(logs)}."
+        for name, logs in outcomes.items()
+        if logs.mean.clipping < float("inf")
+    ]
+
+
+def _missed(logs: Logged) -> str:
+    reach, units = (float(f"{value:.2g}") for value in (logs.reach, 1 / logs.hidden))
+    return (
+        f"over {reach:,g} from the mean that befalls fewer than 1 logged unit in {units:,.0f} would have "
+        "been missed"
+    )
 
 
 def _of_the_basis(finding: Finding, has_steps: bool, is_continuous: bool) -> list[str]:

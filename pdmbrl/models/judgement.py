@@ -11,6 +11,8 @@ from pdmbrl.runs.stored import Stored, Text
 ESTIMATE_FILE = "estimate.json"
 
 Basis = Literal["propensities", "weights", "model"]
+Verdict = Literal["better", "worse", "undecided"]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 # JSON has no infinity, so the ends of an interval that says nothing are words.
 _End = Annotated[
@@ -20,32 +22,16 @@ _End = Annotated[
 ]
 
 
-class Judgement(Stored):
-    """One policy beside the logged behaviour. Returns are sums over an episode, and every value is noised.
+class Figures(Stored):
+    """A sum over an episode, of the reward or of an outcome. Every value is noised.
 
     Attributes:
-        run: The name of the policy's folder.
-        policy_sha256: Of its policy.safetensors.
-        estimator: `doubly robust`, or `replay` for the logged episodes played again in a world model.
-        basis: What the verdict rests on: logged `propensities`, fitted `weights`, or the world `model`.
-        verdict: `better` or `worse` if the interval for the gain leaves out 0, and else `undecided`.
-        estimate: The policy's expected return, with the interval `low` to `high`. None where these logs
-            cannot judge the policy.
-        logged: The logged behaviour's, with `logged_low` and `logged_high`.
-        gain: Their difference, with `gain_low` and `gain_high`.
-        statistical_error: The gain's standard error from sampling and from the privacy noise.
-        model_error: The deviation that is allowed for the estimator's own error.
-        beyond_logs: The share of the policy's steps that the logs say little about.
-        horizon: The steps that a return covers, or None for whole episodes.
-        reasons: Why the verdict is what it is, in sentences.
-        assumptions: What it assumes, in one sentence each.
+        estimate: Its mean under the policy, with the interval `low` to `high`. None where these logs cannot
+            judge the policy.
+        logged: That under the logged behaviour, with `logged_low` and `logged_high`.
+        gain: The first less the second, with `gain_low` and `gain_high`.
     """
 
-    run: Text
-    policy_sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-    estimator: Literal["doubly robust", "replay"]
-    basis: Basis
-    verdict: Literal["better", "worse", "undecided"]
     estimate: float | None
     low: _End
     high: _End
@@ -55,12 +41,63 @@ class Judgement(Stored):
     gain: float | None
     gain_low: _End
     gain_high: _End
+
+
+class GroupJudgement(Figures):
+    """The `Figures` of one group's return.
+
+    Attributes:
+        verdict: As for all, by the group's own interval.
+        may_be_harmed: Whether the logs point to a loss for it, or the policy goes beyond its logs.
+        share: Of all episodes.
+        beyond_logs: The share of its steps that its logs say little about.
+        reasons: Why it may be harmed, or has no figure.
+        outcomes: By column.
+    """
+
+    verdict: Verdict
+    may_be_harmed: bool
+    share: _Share
+    beyond_logs: _Share
+    reasons: list[Text]
+    outcomes: dict[Text, Figures]
+
+
+class Judgement(Figures):
+    """One policy beside the logged behaviour: the `Figures` of its return, and what they rest on.
+
+    Attributes:
+        run: The name of the policy's folder.
+        policy_sha256: Of its policy.safetensors, and of the `rule` if there is one.
+        estimator: `doubly robust`, or `replay` for the logged episodes played again in a world model.
+        basis: What the verdict rests on: logged `propensities`, fitted `weights`, or the world `model`.
+        verdict: `better` or `worse` if the interval for the gain leaves out 0, and else `undecided`.
+        statistical_error: The gain's standard error from sampling and from the privacy noise.
+        model_error: The deviation that is allowed for the estimator's own error.
+        beyond_logs: The share of the policy's steps that the logs say little about.
+        horizon: The steps that a return covers, or None for whole episodes.
+        reasons: Why the verdict is what it is, in sentences.
+        assumptions: What it assumes, in one sentence each.
+        rule: By action column, what was judged in place of the run's policy.
+        outcomes: By column.
+        groups: By their value of `by`, the largest first.
+    """
+
+    run: Text
+    policy_sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    estimator: Literal["doubly robust", "replay"]
+    basis: Basis
+    verdict: Verdict
     statistical_error: float
     model_error: float
-    beyond_logs: Annotated[float, Field(ge=0, le=1)]
+    beyond_logs: _Share
     horizon: int | None
     reasons: list[Text]
     assumptions: list[Text]
+    rule: dict[Text, Text] = Field(default_factory=dict)
+    outcomes: dict[Text, Figures] = Field(default_factory=dict)
+    by: Text | None = None
+    groups: dict[Text, GroupJudgement] = Field(default_factory=dict)
 
 
 def surest_gain(judgements: Iterable[Judgement]) -> Judgement:

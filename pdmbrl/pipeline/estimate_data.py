@@ -1,7 +1,11 @@
 """The data of an estimate: read as the run read its own, and free of the units that it was trained on."""
 
+import hashlib
+import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pdmbrl.common.console import warn
@@ -17,6 +21,7 @@ from pdmbrl.data.trajectories.nested import with_tuples_in_parts
 from pdmbrl.estimates.aside import Coins
 from pdmbrl.migrations.readings import reads_leniently, with_original_reading
 from pdmbrl.pipeline.declared_schema import refuse_unlisted_actions
+from pdmbrl.pipeline.grouping import group_column
 from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.reading import read_data
@@ -54,7 +59,8 @@ class EstimateData:
         given = with_tuples_in_parts(
             given, schema.observation_space, schema.action_space, reading.columns or {}
         )
-        data = _with_stored_digests(reading, given, resumed, first.start)
+        read = partial(read_data, measures=config.outcome_names, group=group_column(config.by))
+        data = _with_stored_digests(read, reading, given, resumed, first.start)
         sheets = trajectory_sheets(data, reading)
         coins = {_aside_by(run, data, sheets) for run in runs}
         if len(coins) > 1:
@@ -69,7 +75,17 @@ class EstimateData:
         _refuse_names_for_numbers(records.data, schema)
         if toss := coins.pop():
             records = toss.part(records, aside=True)
-        return cls(records, sheets, content_digest(data), toss is not None)
+        return cls(records, sheets, _digest(data), toss is not None)
+
+
+def _digest(data: Trajectories) -> str:
+    if not data.measures and data.groups is None:
+        return content_digest(data)
+    digest = hashlib.sha256(content_digest(data).encode())
+    for values in data.measures.values():
+        digest.update(values.tobytes())
+    digest.update(json.dumps(None if data.groups is None else data.groups.tolist()).encode())
+    return digest.hexdigest()
 
 
 def _refuse_names_for_numbers(data: Trajectories, schema: Schema) -> None:
@@ -152,16 +168,20 @@ def _places(data: Trajectories, kind: str, own: tuple[Column, ...], wanted: tupl
 
 
 def _with_stored_digests(
-    reading: InspectConfig, given: DataSource | None, resumed: Start | None, judged: Start | None
+    read: Callable[[InspectConfig, DataSource | None], Trajectories],
+    reading: InspectConfig,
+    given: DataSource | None,
+    resumed: Start | None,
+    judged: Start | None,
 ) -> Trajectories:
     """To have the digests stored at the start of this estimate, if `resumed`, or of the `judged` run."""
     if reads_leniently(resumed):
-        return read_data(with_original_reading(reading, resumed), given)
+        return read(with_original_reading(reading, resumed), given)
     if judged and reads_leniently(judged) and (aside := judged.facts.get("aside")):
         given = rereadable(given)
         # The coins follow that run's units. Final observations have no part in them.
         own = replace(reading, columns={"final_obs": "drop"} | (reading.columns or {}))
         with suppress(UserError):
-            if split_digest(data := read_data(with_original_reading(own, judged), given)) == aside["digest"]:
+            if split_digest(data := read(with_original_reading(own, judged), given)) == aside["digest"]:
                 return data
-    return read_data(reading, given)
+    return read(reading, given)

@@ -1,7 +1,7 @@
 """`pdmbrl estimate`: the order of its stages, and of what it writes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -19,10 +19,19 @@ from pdmbrl.estimates.queries import requests
 from pdmbrl.loading.releases import STATEMENT_FILE, read_guarantee
 from pdmbrl.migrations.deltas import with_original_delta
 from pdmbrl.migrations.estimates import is_earlier_plan, noise_multipliers, todays_judgements
-from pdmbrl.models.judgement import ESTIMATE_FILE, Basis, Judgement, StatedEstimate, surest_gain
+from pdmbrl.models.judgement import (
+    ESTIMATE_FILE,
+    Basis,
+    Figures,
+    GroupJudgement,
+    Judgement,
+    StatedEstimate,
+    surest_gain,
+)
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.budgeting import plan_budget, warn_if_drowned
 from pdmbrl.pipeline.estimate_data import EstimateData
+from pdmbrl.pipeline.grouping import grouping_for
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
@@ -35,7 +44,12 @@ from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_account import Entry
 from pdmbrl.privacy.ledger_charge import Charge, charged
-from pdmbrl.privacy.mechanisms import GaussianPlan
+from pdmbrl.privacy.mechanisms import (
+    THRESHOLD_DELTA_SHARE,
+    GaussianPlan,
+    allowed_log_failure,
+    threshold_details,
+)
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.found_estimates import ESTIMATES_FOLDER, note_estimate, read_estimate
 from pdmbrl.reports.statement import rounded_up, statement, with_caveats
@@ -75,6 +89,10 @@ class EstimateResult:
     """The verdicts, their assumptions and the guarantee, in plain words."""
     basis: Basis = "weights"
     """What the verdict rests on: logged `propensities`, fitted `weights`, or the world `model`."""
+    outcomes: dict[str, Figures] = field(default_factory=dict)
+    """The figures of each column that `outcomes` names."""
+    groups: dict[str, GroupJudgement] = field(default_factory=dict)
+    """Those of each group, by its value of `by`."""
 
 
 @shared_cores()
@@ -141,6 +159,12 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     if len({_columns(run) for run in runs}) > 1:
         raise UserError("These runs' policies take different columns. Judge them one at a time.")
     yardstick, records = yardstick_for(config, runs, data.records, own, beside is not None)
+    yardstick = replace(yardstick, outcomes=config.outcome_names)
+    if config.by:
+        grouping, records = grouping_for(config.by, records, runs[0].policy)
+        yardstick = replace(yardstick, grouping=grouping)
+    if config.rule:
+        runs = [runs[0].following(config.rule, records)]
     cases = [run.case(yardstick.reward, is_models_reward(config, run), own) for run in runs]
     if life.start is None:
         spaces = runs[0].world.spaces
@@ -173,7 +197,7 @@ def _result(folder: RunFolder) -> EstimateResult:
     best = surest_gain(stated.runs)
     return EstimateResult(
         folder.path,
-        **best.model_dump(include={*EstimateResult.__dataclass_fields__}),
+        **{name: value for name, value in best if name in EstimateResult.__dataclass_fields__},
         epsilon=guarantee.epsilon,
         level=stated.level,
         runs=tuple(stated.runs),
@@ -191,7 +215,15 @@ def _judged(
     charge: Charge,
 ) -> tuple[Guarantee, list[Judgement]]:
     guarded = charge.guarding(folder)
-    asked = partial(requests, [case.policy.schema for case in cases], epsilon=privacy.epsilon)
+    schemas, grouping = [case.policy.schema for case in cases], yardstick.grouping
+    asked = partial(
+        requests,
+        schemas,
+        epsilon=privacy.epsilon,
+        outcomes=len(yardstick.outcomes),
+        has_groups=bool(grouping),
+    )
+    of_names = THRESHOLD_DELTA_SHARE * bool(grouping)
     budget = Budget(
         privacy.epsilon, DEFAULT_DELTA, records.unit, privacy.accountant, Randomness(privacy.noise_seed)
     )
@@ -206,9 +238,20 @@ def _judged(
             for each, noise in zip(asked(count), noises, strict=True)
         }
     else:
-        count = plan_budget(budget, records.count, partial(delta_for, privacy.delta), asked, guarded)
+        count = plan_budget(
+            budget,
+            records.count,
+            lambda units: (1 - of_names) * delta_for(privacy.delta, units),
+            asked,
+            guarded,
+        )
         plans = budget.plans()
-    guarantee = with_caveats(budget.guarantee(), *records.data.caveats)
+    delta = delta_for(privacy.delta, count)
+    details = threshold_details(of_names * delta, privacy.epsilon, count)
+    guarantee = with_caveats(replace(budget.guarantee(), delta=delta, details=details), *records.data.caveats)
+    if grouping:
+        log_failure = allowed_log_failure(of_names * delta, privacy.epsilon, count)
+        yardstick = replace(yardstick, grouping=replace(grouping, log_failure=log_failure))
     charge.record(guarantee)
     if answered:
         return guarantee, [Judgement.model_validate(each) for each in todays_judgements(answered[1])["runs"]]

@@ -1,13 +1,19 @@
 """The runs whose policies an estimate judges."""
 
 import hashlib
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from pdmbrl.common.errors import UserError
+from pdmbrl.common.text import one_line
 from pdmbrl.estimates.judging import Case
+from pdmbrl.estimates.own_rule import OwnRule
 from pdmbrl.estimates.replay import Replay, foresees_steps
 from pdmbrl.loading.releases import load_policy, open_world, read_guarantee, read_training_settings
 from pdmbrl.models.policy import POLICY_FILE, Policy
@@ -18,6 +24,8 @@ from pdmbrl.pipeline.resuming import saved_start
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.lifecycle import Start
 from pdmbrl.runs.origins import own_origin, started_with
+from pdmbrl.stages.shared.coding import coded
+from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.step_functions import CheckedFunction
 
 
@@ -35,6 +43,8 @@ class JudgedRun:
     """The user's own run that read the training data, if there is one."""
     start: Start | None
     """How that run began."""
+    rule: Mapping[str, str] = field(default_factory=dict)
+    """By action column: the holder's own rule, if that is the `policy`."""
 
     @classmethod
     def open(cls, run: str | Path, env: str | None, own: OwnParts) -> "JudgedRun":
@@ -74,11 +84,19 @@ class JudgedRun:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.folder.read_bytes(POLICY_FILE)).hexdigest()
+        """A rule has one of its own, so that its estimate is never shown as the policy's."""
+        rule = json.dumps(self.rule, sort_keys=True).encode() if self.rule else b""
+        return hashlib.sha256(self.folder.read_bytes(POLICY_FILE) + rule).hexdigest()
 
     @property
     def trained_with(self) -> dict[str, Any]:
         return self.start.settings if self.start else {}
+
+    def following(self, rule: Mapping[str, str], records: Records) -> "JudgedRun":
+        """With the holder's own `rule` in place of its policy."""
+        policy = OwnRule(self.policy, rule)
+        policy.refuse_gaps(torch.from_numpy(coded(records.data, policy.observations).observations))
+        return replace(self, policy=policy, rule={key: one_line(text) for key, text in policy.texts.items()})
 
     def case(self, reward: CheckedFunction | None, has_its_reward: bool, own: OwnParts) -> Case:
         """`reward` is a known one. Else its model can be asked only if it `has_its_reward` from the same
@@ -92,4 +110,6 @@ class JudgedRun:
             )
             release = replace(self.release, simulator=world)
             replay = Replay(self.policy, release) if foresees_steps(release) else None
-        return Case(self.folder.name, self.digest, self.policy, self.release.behaviour.clone, replay)
+        return Case(
+            self.folder.name, self.digest, self.policy, self.release.behaviour.clone, replay, self.rule
+        )

@@ -30,7 +30,7 @@ from pdmbrl.privacy.delta import DEFAULT_DELTA, delta_for, warn_of_large_delta
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger_charge import Charge
-from pdmbrl.privacy.mechanisms import allowed_log_failure, threshold_details
+from pdmbrl.privacy.mechanisms import THRESHOLD_DELTA_SHARE, allowed_log_failure, threshold_details
 from pdmbrl.privacy.randomness import Randomness
 from pdmbrl.reports.statement import with_caveats
 from pdmbrl.runs.folder import RunFolder
@@ -40,8 +40,6 @@ from pdmbrl.stages.runner import encoded, run_stages, untrained
 from pdmbrl.stages.shared.pretraining import PublicSources
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.stage import Given, Parts, requests_of
-
-_THRESHOLD_DELTA_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -139,7 +137,7 @@ class WorldStage:
 
     @property
     def _failure_share(self) -> float:
-        return _THRESHOLD_DELTA_SHARE * self.task.schema.selects_values
+        return THRESHOLD_DELTA_SHARE * self.task.schema.selects_values
 
     def _given(self, dataset: Dataset) -> Given:
         compute = choose_compute(self.config.device, self.config.precision)

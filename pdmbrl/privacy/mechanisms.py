@@ -8,6 +8,9 @@ from scipy.special import ndtri_exp
 
 from pdmbrl.privacy.events import ADD_OR_REMOVE, Event
 
+# The part of delta that pays for a threshold on names, where there is one.
+THRESHOLD_DELTA_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class GaussianPlan:

@@ -2,8 +2,9 @@
 
 import math
 import textwrap
+from collections.abc import Iterable, Mapping
 
-from pdmbrl.models.judgement import Judgement, StatedEstimate
+from pdmbrl.models.judgement import Figures, GroupJudgement, Judgement, StatedEstimate
 from pdmbrl.reports.statement import wrapped
 
 HEADLINES = {
@@ -15,20 +16,71 @@ _NO_FIGURE = "There is no figure for the policy."
 
 
 def estimate_findings(stated: StatedEstimate) -> str:
-    paragraphs = []
+    parts = []
     for judgement in stated.runs:
         name = f"{judgement.run}: " if len(stated.runs) > 1 else ""
         verdict = f"{name}Verdict: {judgement.verdict}. {HEADLINES[judgement.verdict]}"
-        paragraphs.append(" ".join([verdict, figures_of(judgement), *judgement.reasons]))
+        warnings = harm_warnings(judgement)
+        sentences = [verdict, *warnings[:1], *_rule(judgement), figures_of(judgement), *judgement.reasons]
+        parts.append(wrapped(" ".join(sentences), *warnings[1:]))
+        if judgement.outcomes:
+            parts.append(_listed("Beside the reward, in an episode:", _outcomes(judgement.outcomes)))
+        if judgement.by:
+            groups = [_group(name, group) for name, group in judgement.groups.items()]
+            parts.append(_listed(f"By {judgement.by}:", groups or ["No group stands out from the noise."]))
     assumptions = dict.fromkeys(sentence for judgement in stated.runs for sentence in judgement.assumptions)
-    listed = "\n".join(
-        textwrap.fill(each, 100, initial_indent="- ", subsequent_indent="  ") for each in assumptions
-    )
-    return f"{wrapped(*paragraphs, level_of(stated))}\n\nIt assumes:\n{listed}"
+    return "\n\n".join([*parts, wrapped(level_of(stated)), _listed("It assumes:", assumptions)])
+
+
+def harm_warnings(judgement: Judgement) -> list[str]:
+    """Nothing, or a sentence that names the groups that may be harmed, and then one on each."""
+    flagged = {name: group for name, group in judgement.groups.items() if group.may_be_harmed}
+    if not flagged:
+        return []
+    return [
+        f"WARNING: it may harm those for whom {judgement.by} is {' or '.join(flagged)}.",
+        *(f"Where {judgement.by} is {name}: {' '.join(group.reasons)}" for name, group in flagged.items()),
+    ]
+
+
+def _rule(judgement: Judgement) -> list[str]:
+    rule = " and ".join(f"{column} = {text}" for column, text in judgement.rule.items())
+    sentence = f"The policy here is the rule {rule}, with any other action column as in the run's own."
+    return [sentence] if rule else []
+
+
+def _group(name: str, group: GroupJudgement) -> str:
+    verdict = group.verdict + ", and MAY BE HARMED" * group.may_be_harmed
+    sentences = [f"{name} ({group.share:.0%} of episodes): {verdict}.", figures_of(group)]
+    return " ".join([*sentences, *group.reasons * (not group.may_be_harmed), *_outcomes(group.outcomes)])
+
+
+def _outcomes(outcomes: Mapping[str, Figures]) -> list[str]:
+    sentences = []
+    for name, figures in outcomes.items():
+        shown = _with_intervals(figures)
+        change = "higher" if figures.gain_low > 0 else "lower" if figures.gain_high < 0 else "no clear change"
+        if len(shown) == 3:
+            sentences.append(
+                "{name}: about {policy}, against {logged} in the logs: {change}, {gain}.".format(
+                    name=name, change=change, **shown
+                )
+            )
+        else:
+            logged = f" In the logs it is about {shown['logged']}." if "logged" in shown else ""
+            sentences.append(f"{name}: no figure.{logged}")
+    return sentences
+
+
+def _listed(heading: str, items: Iterable[str]) -> str:
+    lines = (textwrap.fill(item, 100, initial_indent="- ", subsequent_indent="  ") for item in items)
+    return "\n".join([heading, *lines])
 
 
 def level_of(stated: StatedEstimate) -> str:
     together = f", those of all {len(stated.runs)} runs together" if len(stated.runs) > 1 else ""
+    if any(each.outcomes or each.groups for each in stated.runs):
+        together = ", all of them together"
     source = " The units were set aside from the run's own data." * stated.set_aside
     is_fitted = any(each.gain is not None and each.model_error > 0 for each in stated.runs)
     allowance = ", and an allowance for what is fitted, which is no proven bound" * is_fitted
@@ -38,10 +90,12 @@ def level_of(stated: StatedEstimate) -> str:
     )
 
 
-def figures_of(judgement: Judgement) -> str:
-    shown = {
-        name: f"{value} ({low} to {high})" for name, (value, low, high) in intervals_of(judgement).items()
-    }
+def _with_intervals(figures: Figures) -> dict[str, str]:
+    return {name: f"{value} ({low} to {high})" for name, (value, low, high) in intervals_of(figures).items()}
+
+
+def figures_of(judgement: Figures) -> str:
+    shown = _with_intervals(judgement)
     if len(shown) == 3:
         return (
             "Its return is about {policy}, and the logged behaviour's {logged}. The gain is {gain}.".format(
@@ -55,7 +109,7 @@ def figures_of(judgement: Judgement) -> str:
     )
 
 
-def intervals_of(judgement: Judgement) -> dict[str, list[str]]:
+def intervals_of(judgement: Figures) -> dict[str, list[str]]:
     """The value and the two ends of each figure that there is, to as many digits as tell."""
     width = min(judgement.gain_high - judgement.gain_low, judgement.logged_high - judgement.logged_low)
     digits = min(max(0, 1 - math.floor(math.log10(width))), 9) if 0 < width < math.inf else 2

@@ -14,6 +14,7 @@ from pdmbrl.privacy.events import Event
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.mechanisms import (
+    THRESHOLD_DELTA_SHARE,
     GaussianPlan,
     NamesPlan,
     allowed_log_failure,
@@ -30,7 +31,6 @@ from pdmbrl.rewards.recipe import DescentRecipe
 
 TRAINING = "reward"
 _TEST_SHARE = 0.15
-_THRESHOLD_DELTA_SHARE = 0.1
 _NAMES_PER_USER, _NAMES_SHARES = 64, (0.05, 0.5)
 _REFIT_ROUNDS = 40
 # A mean of values up to 1 says little once its noise has this deviation.
@@ -77,7 +77,7 @@ def divide_budget(
     # Erring high, because a divisor below the true count makes a moving centre overshoot.
     count = budget.release_count(units) + 2 / (COUNT_SHARE * privacy.epsilon)
     delta = delta_for(privacy.delta, count)
-    threshold_delta = _THRESHOLD_DELTA_SHARE * delta if needs.names else 0.0
+    threshold_delta = THRESHOLD_DELTA_SHARE * delta if needs.names else 0.0
     budget.delta, noise = delta - threshold_delta, relative_noise(privacy.epsilon, delta, count)
     requests = _survey_requests(needs, noise)
     left = 1 - sum(request.share for request in requests)
@@ -105,7 +105,7 @@ def most_lenient_names(method: Method, privacy: PrivacyConfig, units: int) -> Na
     """The selection of item names with the largest share that it could get. Nothing is charged for it."""
     delta = delta_for(privacy.delta, units)
     multiplier = relative_noise(privacy.epsilon, delta, 1) / math.sqrt(_NAMES_SHARES[1])
-    log_failure = allowed_log_failure(_THRESHOLD_DELTA_SHARE * delta, privacy.epsilon, units)
+    log_failure = allowed_log_failure(THRESHOLD_DELTA_SHARE * delta, privacy.epsilon, units)
     return NamesPlan(GaussianPlan("items", method.unit, multiplier), _most_names(method.unit), log_failure)
 
 

@@ -1,0 +1,64 @@
+"""`estimate by=`: each episode's group, checked before anything is spent."""
+
+import ast
+import re
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pdmbrl.common.errors import UserError
+from pdmbrl.common.text import one_line
+from pdmbrl.config.estimate import MOST_GROUPS
+from pdmbrl.data.roles import matching
+from pdmbrl.estimates.groups import Grouping
+from pdmbrl.models.policy import Policy
+from pdmbrl.stages.shared.coding import coded
+from pdmbrl.stages.shared.records import Records
+from pdmbrl.tasks.formula import FUNCTIONS, OBSERVED, Formula
+from pdmbrl.tasks.spelling import measurement, text_of
+
+_OF_A_FORMULA = re.compile(r"[<>=]|//| in [(\[]")
+
+
+def group_column(by: str | None) -> str | None:
+    """The column that has to be read. None for a formula."""
+    return None if by is None or _OF_A_FORMULA.search(by) else by
+
+
+def grouping_for(by: str, records: Records, policy: Policy) -> tuple[Grouping, Records]:
+    """With the records, of which each episode has its group."""
+    schema, column = policy.schema, None
+    if group_column(by) is None:
+        records = Records(replace(records.data, groups=_by_formula(by, records, policy)))
+    elif matching([each.name for each in schema.actions], by):
+        raise UserError(f"by={by} is an action, which the policy changes. Name what was known before it.")
+    else:
+        column = next((each for each in schema.categories.values() if matching([each.name], by)), None)
+    grouping = Grouping(one_line(by), column)
+    assert records.data.groups is not None
+    names, places = grouping.named(records.data.groups)
+    are_amounts = sum(measurement(name) is not None for name in names) > MOST_GROUPS and column is None
+    if are_amounts or np.sort(np.bincount(places))[-MOST_GROUPS:].sum() < len(places) / 2:
+        raise UserError(
+            f"by={by} has {len(names):,} values, and the limit is {MOST_GROUPS} groups. Name a column with "
+            "fewer, or cut an observation, as in by='age >= 65' or by='age // 20 * 20'."
+        )
+    return grouping, records
+
+
+def _by_formula(text: str, records: Records, policy: Policy) -> np.ndarray:
+    """[episodes]: a test gives yes or no. It is blank where a column that it names is."""
+    formula = Formula(text, policy.schema, "by", (OBSERVED,))
+    states = torch.from_numpy(
+        coded(records.data, policy.observations).observations[records.data.offsets[:-1]]
+    )
+    values = formula(states, states, states)
+    names = [node for node in ast.walk(formula.tree) if isinstance(node, ast.Name)]
+    if all(node.id != "missing" for node in names):
+        places = [formula.place_of(node).at for node in names if node.id not in FUNCTIONS]
+        values[states[:, places].isnan().any(1)] = torch.nan
+    is_test = isinstance(formula.tree, ast.Compare | ast.BoolOp | ast.UnaryOp)
+    distinct, which = np.unique(values.numpy(), return_inverse=True)
+    words = {0: "no", 1: "yes"} if is_test else {}
+    return np.array([words.get(value, text_of(value)) for value in distinct], object)[which]
