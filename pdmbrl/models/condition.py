@@ -201,7 +201,8 @@ class Condition:
             return self._add(_rounded, self._codes(node))
         if column.is_category:
             self.widest = max(self.widest, len(column.codes))
-            return self._add(partial(_listed_amounts, column.codes, amounts_of(column)), self._codes(node))
+            amounts = partial(_listed_amounts, column.codes, amounts_of(column) or ())
+            return self._add(amounts, self._codes(node))
         return self._add(_Number if part == TAKEN else _rounded, self._codes(node), may_be_smooth=True)
 
     def _codes(self, node: ast.expr) -> int:
@@ -257,10 +258,11 @@ def _truth(yes: Tensor, no: Tensor) -> _Number:
     return _Number(torch.where(yes == 0, 1.0, torch.where(no == 0, 0.0, math.nan)))
 
 
-def _selected(test: _Number, *branches: _Number) -> _Number:
-    value = torch.where(test.value == 1, *(branch.value for branch in branches))
-    errors = [torch.zeros_like(own) if error is None else error for own, error in branches]
-    return _Number(torch.where(test.value.isnan(), math.nan, value), torch.where(test.value == 1, *errors))
+def _selected(test: _Number, if_so: _Number, if_not: _Number) -> _Number:
+    holds = test.value == 1
+    value = torch.where(test.value.isnan(), math.nan, torch.where(holds, if_so.value, if_not.value))
+    first, second = (torch.zeros_like(own) if error is None else error for own, error in (if_so, if_not))
+    return _Number(value, torch.where(holds, first, second))
 
 
 def _constant(number: float, step: tuple[Tensor, ...]) -> _Number:

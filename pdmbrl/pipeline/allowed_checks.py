@@ -17,7 +17,7 @@ from pdmbrl.stages.shared.category_values import codes, spellings_of
 from pdmbrl.tasks.formula import OBSERVED
 from pdmbrl.tasks.schema import Schema
 
-_STARTS, _MOST_TRIED_VALUES = 256, 32
+_STATES, _FEWEST_STATES = 4096, 64
 _MOST_OVERRIDDEN = 0.1
 
 
@@ -93,21 +93,24 @@ def refuse_stranded_steps(allowed: Allowed, box: ActionBox, data: Trajectories) 
 
 
 def check_for_model(text: str, world: Simulator, is_new: bool) -> None:
-    """With no logs at hand. A model's states may be unreal, so only what fails at all of them is refused.
+    """With no logs at hand. A formula that `is_new` has not been checked against the values in them.
 
-    A formula that `is_new` has not been checked against the values in the logs.
+    Made-up states may be unreal, so it is refused only if it fails at all of them, or all with some value.
     """
     allowed, schema = Allowed(text, world.schema), world.schema
-    assert allowed.condition
-    if not is_new:
+    if not (is_new and allowed.condition):
         return
     refuse_unlisted_values(allowed)
-    starts = world.reset(_STARTS, torch.Generator(world.device).manual_seed(0))[:, : world.observation_dim]
-    starts[:, [at for flags in schema.masks.values() for at in flags]] = 1.0
+    generator = torch.Generator().manual_seed(0)
+    frames = world.observations.restore(2 * torch.randn(_STATES, world.observation_dim, generator=generator))
+    for at, column in schema.categories.items():
+        places = torch.randint(max(1, len(column.codes)), (_STATES,), generator=generator)
+        frames[:, at] = world.observations.values(at)[places]
+    frames[:, [at for flags in schema.masks.values() for at in flags]] = 1.0
+    has_any = allowed.has_any(world.actions, frames)
     named = sorted(at for _, part, at in allowed.condition.places if part == OBSERVED)
-    cases = [(at, code) for at in named for code in schema.observations[at].codes[:_MOST_TRIED_VALUES]]
-    for at, code in [(0, starts[:, 0]), *cases]:
-        frames = starts.clone()
-        frames[:, at] = code
-        if not allowed.has_any(world.actions, frames).any():
-            raise allowed.refusal(frames[0], f"in any of {_STARTS} states of the model, such as one")
+    cases = [frames[:, at] == code for at in named for code in schema.observations[at].codes]
+    for rows in (torch.ones_like(has_any), *cases):
+        if rows.sum() >= _FEWEST_STATES and not has_any[rows].any():
+            where = f"in any of {int(rows.sum()):,} made-up states, such as one"
+            raise allowed.refusal(frames[rows][0], where)

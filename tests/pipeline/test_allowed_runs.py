@@ -123,7 +123,7 @@ def test_from_keeps_changes_or_lifts_the_rule_at_no_cost(run: Path, tmp_path: Pa
     assert_kept(*reused("same").T)
     assert reused("stricter", "allowed=dose <= 0.5")[:, 0].max() == 0.5
     assert (reused("free", "allowed=none")[:, 0] > 0.1 * NEW["weight"])[NEW["liver"] == 1].any()
-    with pytest.raises(UserError, match="in any of 256 states"):
+    with pytest.raises(UserError, match="in any of 4,096 made-up states"):
         reused("impossible", "allowed=dose > 10")
 
 
