@@ -58,6 +58,8 @@ class EstimateConfig(Checked):
     rule: dict[str, Name] | None = None
     """Judge this in place of the run's policy: for an action column, a value or a formula, as in
     rule.offer=email or rule.dose='prev_dose * 1.1'."""
+    allowed: str | None = None
+    """A formula that every action which is judged must satisfy. Left out, the run's own. `none` lifts it."""
 
     @property
     def outcome_names(self) -> tuple[str, ...]:

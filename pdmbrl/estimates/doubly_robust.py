@@ -78,7 +78,7 @@ class Footing:
     ) -> "Footing":
         """`blanks` [rows, observations] are 1 where a value was not logged."""
         steps, data = logs.steps, logs.steps.records.data
-        decisions, is_exact = Decisions.of(data, policy, prior), data.propensities is not None
+        decisions, is_exact = Decisions.of(data, blanks, policy, prior), data.propensities is not None
         usual_reward = logs.mean.value / steps.length * (not logs.is_final)
         surprises = ((logs.rewards - usual_reward) * math.sqrt(steps.length) / logs.spread).astype(np.float32)
         # Those who acted may have gone by the group, even where the policy does not see it.

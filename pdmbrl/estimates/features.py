@@ -48,14 +48,18 @@ class Decisions:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, data: Trajectories, policy: Policy, prior: BehaviourPrior | None) -> "Decisions":
+    def of(
+        cls, data: Trajectories, blanks: Table, policy: Policy, prior: BehaviourPrior | None
+    ) -> "Decisions":
+        """`blanks` [rows, observations] are 1 where a value was not logged."""
         schema, coder, found = policy.schema, policy.actions, []
         largest = cell_column(schema)
         for rows in row_blocks(data.steps, 8 * (schema.state_width + schema.choice_dim)):
             states = torch.from_numpy(data.observations[rows])
             encoded = policy.observations(states)
             parts = [state_features(encoded)]
-            for actions in (torch.from_numpy(data.actions[rows]), policy(states)):
+            frames = states[:, : policy.observation_dim].where(torch.from_numpy(blanks[rows]) == 0, math.nan)
+            for actions in (torch.from_numpy(data.actions[rows]), policy.actions_at(states, frames)):
                 features = coder(actions)
                 choices = coder.indices(actions) if isinstance(coder, MixedActions) else actions[:, :0].long()
                 parts += [

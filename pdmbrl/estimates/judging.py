@@ -6,6 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from pdmbrl.common.text import one_line
 from pdmbrl.estimates import wording
 from pdmbrl.estimates.doubly_robust import Footing
 from pdmbrl.estimates.figures import figures_of, published, verdict_of
@@ -151,6 +152,7 @@ def _judgement(
             *wording.outcome_assumptions({name: each[0] for name, each in logs.outcomes.items()}),
         ],
         rule=dict(case.rule),
+        allowed=case.policy.allowed_text and one_line(case.policy.allowed_text),
         outcomes=outcomes(0),
         by=yardstick.grouping.by if yardstick.grouping else None,
         groups={name: group(place, share) for place, (name, share) in enumerate(sizes, 1)},

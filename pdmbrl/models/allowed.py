@@ -70,13 +70,15 @@ class Allowed:
         shown = {at: columns[at].values_of(cells[at : at + 1])[0] for at in (*named, *flags)}
         shown = {at: "blank" if math.isnan(cells[at]) else value for at, value in shown.items()}
         facts = [f"{columns[at].name} is {'not listed' if v is None else v!s}" for at, v in shown.items()]
-        causes = [f"allowed={self.text!r}"] * (self.text is not None) + ["the action mask"] * bool(flags)
-        remedies = ["widen `allowed` (missing(COLUMN) tests for a blank)"] * (self.text is not None)
-        remedies += ["set a flag to 1"] * bool(flags)
+        described = ", ".join(facts[:12])
+        causes = [f"the rule {self.text!r}"] * (self.text is not None) + ["the action mask"] * bool(flags)
+        remedies = ["Widen `allowed`"] * (self.text is not None) + ["Set a flag to 1"] * bool(flags)
+        hint = " A blank permits nothing, and missing(COLUMN) tests for one."
         return UserError(
-            f"No action was found that is allowed by {' and '.join(causes)} {where}"
-            f"{', where ' * bool(facts)}{', '.join(facts[:12])}. Correct those values, or "
-            f"{', or '.join(remedies)}."
+            f"No action is allowed {where}{f' ({described})' * bool(facts)}, under {' and '.join(causes)}. "
+            f"{' or '.join(remedies).capitalize()}{', or correct those values' * bool(facts)}."
+            + hint
+            * any(math.isnan(cells[at]) for at in named)
         )
 
 

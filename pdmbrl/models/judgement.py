@@ -68,7 +68,7 @@ class Judgement(Figures):
 
     Attributes:
         run: The name of the policy's folder.
-        policy_sha256: Of its policy.safetensors, and of the `rule` if there is one.
+        policy_sha256: Of its policy.safetensors, and of any `rule`, or `allowed` other than the run's.
         estimator: `doubly robust`, or `replay` for the logged episodes played again in a world model.
         basis: What the verdict rests on: logged `propensities`, fitted `weights`, or the world `model`.
         verdict: `better` or `worse` if the interval for the gain leaves out 0, and else `undecided`.
@@ -79,6 +79,7 @@ class Judgement(Figures):
         reasons: Why the verdict is what it is, in sentences.
         assumptions: What it assumes, in one sentence each.
         rule: By action column, what was judged in place of the run's policy.
+        allowed: The formula that the judged actions keep.
         outcomes: By column.
         groups: By their value of `by`, the largest first.
     """
@@ -95,6 +96,7 @@ class Judgement(Figures):
     reasons: list[Text]
     assumptions: list[Text]
     rule: dict[Text, Text] = Field(default_factory=dict)
+    allowed: Text | None = None
     outcomes: dict[Text, Figures] = Field(default_factory=dict)
     by: Text | None = None
     groups: dict[Text, GroupJudgement] = Field(default_factory=dict)

@@ -112,5 +112,5 @@ def check_for_model(text: str, world: Simulator, is_new: bool) -> None:
     cases = [frames[:, at] == code for at in named for code in schema.observations[at].codes]
     for rows in (torch.ones_like(has_any), *cases):
         if rows.sum() >= _FEWEST_STATES and not has_any[rows].any():
-            where = f"in any of {int(rows.sum()):,} made-up states, such as one"
+            where = f"in any of {int(rows.sum()):,} made-up states" + ", such as this one" * bool(named)
             raise allowed.refusal(frames[rows][0], where)

@@ -163,6 +163,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     if config.by:
         grouping, records = grouping_for(config.by, records, runs[0].policy)
         yardstick = replace(yardstick, grouping=grouping)
+    runs = [run.keeping(config.allowed, records) for run in runs]
     if config.rule:
         runs = [runs[0].following(config.rule, records)]
     cases = [run.case(yardstick.reward, is_models_reward(config, run), own) for run in runs]

@@ -19,6 +19,7 @@ from pdmbrl.loading.releases import load_policy, open_world, read_guarantee, rea
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import Simulator
+from pdmbrl.pipeline.allowed_checks import refuse_stranded_steps, refuse_unlisted_values, stated_rule
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.resuming import saved_start
 from pdmbrl.runs.folder import RunFolder
@@ -45,10 +46,12 @@ class JudgedRun:
     """How that run began."""
     rule: Mapping[str, str] = field(default_factory=dict)
     """By action column: the holder's own rule, if that is the `policy`."""
+    has_other_allowed: bool = False
+    """Whether the `policy` keeps another formula than the one that was released."""
 
     @classmethod
     def open(cls, run: str | Path, env: str | None, own: OwnParts) -> "JudgedRun":
-        folder, policy = RunFolder.open(run).whole(), load_policy(run)
+        folder, policy = RunFolder.open(run).whole(), load_policy(run).in_model()
         settings, guarantee = read_training_settings(folder), read_guarantee(folder)
         has_own_network = "dynamics" in settings.own_parts
         release = open_world(folder, env, own.dynamics if has_own_network else None)[1]
@@ -84,17 +87,29 @@ class JudgedRun:
 
     @cached_property
     def digest(self) -> str:
-        """A rule has one of its own, so that its estimate is never shown as the policy's."""
+        """A changed policy has one of its own, so that its estimate is never shown as the released one's."""
         rule = json.dumps(self.rule, sort_keys=True).encode() if self.rule else b""
+        rule += json.dumps(self.policy.allowed_text).encode() * self.has_other_allowed
         return hashlib.sha256(self.folder.read_bytes(POLICY_FILE) + rule).hexdigest()
 
     @property
     def trained_with(self) -> dict[str, Any]:
         return self.start.settings if self.start else {}
 
+    def keeping(self, allowed: str | None, records: Records) -> "JudgedRun":
+        """With the key `allowed`, if it is given. Refuses `records` at which the policy could not act."""
+        run = self
+        if allowed is not None and (text := stated_rule(allowed)) != self.policy.allowed_text:
+            run = replace(self, policy=self.policy.keeping(text), has_other_allowed=True)
+        if kept := run.policy.allowed:
+            if run.has_other_allowed:
+                refuse_unlisted_values(kept)
+            refuse_stranded_steps(kept, run.policy.actions, records.data)
+        return run
+
     def following(self, rule: Mapping[str, str], records: Records) -> "JudgedRun":
         """With the holder's own `rule` in place of its policy."""
-        policy = OwnRule(self.policy, rule)
+        policy = OwnRule(self.policy, rule).keeping(self.policy.allowed_text).in_model()
         policy.refuse_gaps(torch.from_numpy(coded(records.data, policy.observations).observations))
         return replace(self, policy=policy, rule={key: one_line(text) for key, text in policy.texts.items()})
 

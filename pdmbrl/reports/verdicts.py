@@ -46,7 +46,8 @@ def harm_warnings(judgement: Judgement) -> list[str]:
 def _rule(judgement: Judgement) -> list[str]:
     rule = " and ".join(f"{column} = {text}" for column, text in judgement.rule.items())
     sentence = f"The policy here is the rule {rule}, with any other action column as in the run's own."
-    return [sentence] if rule else []
+    kept = f"It was judged with its actions held to {judgement.allowed}."
+    return [sentence] * bool(rule) + [kept] * (judgement.allowed is not None)
 
 
 def _group(name: str, group: GroupJudgement) -> str:

@@ -142,7 +142,7 @@ def test_the_learner_and_every_candidate_earn_only_what_allowed_actions_can(
     ("key", "changes", "message"),
     [
         ("allowed=dosage < 5", {}, "Choose from dose"),
-        ("allowed=dose > 10 or not liver", {}, r"at step \d of episode \d+ .*where liver is (1|blank)"),
+        ("allowed=dose > 10 or not liver", {}, r"at step \d of episode \d+ .*liver is (1|blank)"),
         ("allowed=dose < 5 or floor != 'hgih'", {"floor": "high"}, "'hgih', which is not among its values"),
         ("columns.action_mask=may_*", {}, "no column has that name"),
         ("columns.action_mask=ok_none,ok_heparin", {}, "not one flag for each value"),
@@ -158,6 +158,28 @@ def test_what_must_fail_is_refused_before_any_charge(key, changes, message, tmp_
         run_train(tmp_path / "run", logs(tmp_path / "logs.csv", table), *keys, key)
     assert not (tmp_path / "run").exists()
     assert not [path for path in pdmbrl_home.rglob("*") if path.is_file()]
+
+
+def test_an_estimate_judges_the_actions_that_are_allowed(run: Path, tmp_path: Path) -> None:
+    """Each step earns its dose. A third of the flags for liver disease are blank, often after a 0."""
+    table = patients(1500, 1)
+    path = logs(tmp_path / "later.csv", table).removeprefix("dataset=")
+
+    def judged(name: str, allowed: str | None):
+        privacy = pdmbrl.TrainPrivacyConfig(epsilon=float("inf"), noise_seed=0)
+        config = pdmbrl.EstimateConfig(
+            run, path, privacy, out=tmp_path / name, rule={"dose": 8}, allowed=allowed
+        )
+        return pdmbrl.estimate(config)
+
+    capped, free = judged("capped", "dose <= 5 or not liver"), judged("free", "none")
+    assert capped.estimate == pytest.approx(3 * np.where(table["liver"] == 0, 8, 5).mean(), abs=0.5)
+    assert free.estimate == pytest.approx(3 * 8, abs=0.5)
+    assert "held to dose <= 5 or not liver" in " ".join(capped.statement.split())
+    assert capped.runs[0].policy_sha256 != free.runs[0].policy_sha256
+    with pytest.raises(UserError, match=r"No action is allowed at step \d of episode \d+"):
+        judged("stranded", "dose <= weight - 20")
+    assert not (tmp_path / "stranded").exists()
 
 
 def episodes(with_final: bool) -> list[dict[str, np.ndarray]]:

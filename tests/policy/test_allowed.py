@@ -134,7 +134,9 @@ def test_a_state_with_no_allowed_action_gets_an_error_from_predict_and_nan_from_
     frames = torch.tensor([[3, 70, 0, 0, 1], [16, 70, 0, 0, 1], [math.nan, 70, 0, 0, 1]])
     assert policy(frames).isnan().tolist() == [[False] * 4, [True] * 4, [True] * 4]
     assert policy.in_model()(frames).isfinite().all()
-    with pytest.raises(UserError, match=r"allowed='dose >= prev' in row 1 \(from 0\), where prev is 16"):
+    with pytest.raises(
+        UserError, match=r"in row 1 \(from 0\) \(prev is 16.0\), under the rule 'dose >= prev'"
+    ):
         policy.predict(frames.numpy())
 
 
