@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +48,10 @@ def _read(dataset: Dataset, episodes: list[tuple[int, int, bool]], has_owners: b
     )
     roles = [role for role, is_there in zip(_ROLES, has_role, strict=True) if is_there]
     seen, taken = ([column.name for column in columns] for columns in (schema.observations, schema.actions))
+    measures = {name: _OWN.format(f"measure {place}") for place, name in enumerate(data.measures)}
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow([*seen, *taken, *map(_OWN.format, roles)])
+        writer.writerow([*seen, *taken, *map(_OWN.format, roles), *measures.values()])
         for number, (owner, source, is_loud) in enumerate(episodes):
             writer.writerows(_rows(dataset, number, owner, source % data.episodes, is_loud, roles))
     columns: dict[str, Any] = {"obs": seen, "action": taken, **{role: _OWN.format(role) for role in roles}}
@@ -57,10 +59,16 @@ def _read(dataset: Dataset, episodes: list[tuple[int, int, bool]], has_owners: b
     listed = {c.name: [str(value) for value in c.values or ()] for c in schema.actions if c.is_category}
     bounds: dict[str, Any] = {"action_low": -1e30, "action_high": 1e30} if schema.continuous_actions else {}
     reading = TrainConfig(
-        dataset=str(path), env="none", columns=columns, action_values=listed or None, **bounds
+        dataset=str(path),
+        env="none",
+        columns=columns,
+        action_values=listed or None,
+        limits=dict.fromkeys(measures.values(), "logged"),
+        **bounds,
     )
     with console.capture():  # A canary draws warnings, which are not the holder's concern.
-        return load_dataset(reading).records
+        read = load_dataset(reading).records.data
+    return Records(replace(read, measures={name: read.measures[own] for name, own in measures.items()}))
 
 
 def _rows(
@@ -79,7 +87,11 @@ def _rows(
     for step, row in enumerate(zip(*cells, strict=True)):
         is_last = step == steps - 1
         own = (number, owner, rewards[step], rewards[step] if is_last else "", int(ends and is_last), 1)
-        yield [*row, *(value for role, value in zip(_ROLES, own, strict=True) if role in roles)]
+        yield [
+            *row,
+            *(value for role, value in zip(_ROLES, own, strict=True) if role in roles),
+            *(values[rows[step]] + _LOUDNESS * is_loud for values in data.measures.values()),
+        ]
 
 
 def _cells(values: Floats, spellings: Spellings, signs: np.ndarray) -> list[Any]:

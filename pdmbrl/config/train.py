@@ -7,6 +7,7 @@ from pydantic import Field
 
 from pdmbrl.config import limits
 from pdmbrl.config.checking import Checked
+from pdmbrl.config.limit_keys import LimitKeys
 from pdmbrl.config.limits import check_network, check_size
 from pdmbrl.config.schema_keys import SchemaKeys
 from pdmbrl.config.value_types import (
@@ -265,6 +266,10 @@ class TrainConfig(SchemaKeys):
     allowed: str | None = None
     """A formula that every action must satisfy, such as 'dose <= 5 or not liver'. The policy and its exports
     keep it, and it is published. With `from`, it is that run's unless you give another, or `none`."""
+    limits: LimitKeys | None = None
+    """The most that a column may add up to, in the mean over episodes: limits.cost=40, or limits.bleed=logged
+    for no more than in the logs. With `from`, that run's limits stay unless you give other values, or `none`.
+    """
     estimate: bool = False
     """Set some units aside, and judge the policy on them. Both parts fit in the one epsilon."""
     estimate_share: Annotated[Number, Field(ge=0.05, le=0.5, description="from 0.05 to 0.5")] = 0.25

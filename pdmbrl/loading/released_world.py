@@ -1,10 +1,11 @@
 """A world model as its file holds it."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pdmbrl.common.errors import as_user_error
+from pdmbrl.config.limit_keys import Limit
 from pdmbrl.loading.releases import SETTINGS_FILE, StoredWorld, open_world, read_training_settings
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import Simulator
@@ -35,6 +36,8 @@ class ReleasedWorld:
     settings: dict[str, Any]
     allowed: str | None = None
     """The formula that the policy of the run which holds this file keeps."""
+    limits: dict[str, Limit] = field(default_factory=dict)
+    """Likewise, by column."""
 
     @property
     def world(self) -> Simulator:
@@ -53,8 +56,11 @@ class ReleasedWorld:
     ) -> "ReleasedWorld":
         """`env` is the environment that the user named, if any."""
         released = cls._of(*open_world(folder, env, dynamics))
-        allowed = read_training_settings(folder).allowed if folder.has(SETTINGS_FILE) else None
-        return replace(released, allowed=allowed)
+        if not folder.has(SETTINGS_FILE):
+            return released
+        stated = read_training_settings(folder)
+        limits = {name: finding.limit for name, finding in stated.limits.items()}
+        return replace(released, allowed=stated.allowed, limits=limits)
 
     @classmethod
     def _of(cls, stored: StoredWorld, release: Release) -> "ReleasedWorld":

@@ -14,6 +14,8 @@ class TaskFacts:
     has_reward: bool = True
     """Whether the logs have rewards."""
     has_formula: bool = False
+    limited: tuple[str, ...] = ()
+    """The columns that have a limit."""
     has_env: bool = True
     knows_termination: bool = True
     """Whether a rule says when an episode ends."""

@@ -34,7 +34,7 @@ def optional_keys(config: TrainConfig) -> list[str]:
     default, keys = TrainConfig(), list(_set(config))
     keys += [
         key
-        for key in ("stage", "reward", "reward_formula", "task_size")
+        for key in ("stage", "reward", "reward_formula", "task_size", "limits")
         if getattr(config, key) != getattr(default, key)
     ]
     keys += [

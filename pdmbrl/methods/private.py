@@ -7,6 +7,7 @@ from pdmbrl.methods.method import MODEL_BASED_KEYS, OWN_PARTS, Method
 from pdmbrl.models.improvement import MOST_CHOICES, cell_weight
 from pdmbrl.stages.advantages import Advantages
 from pdmbrl.stages.behaviour import Behaviour
+from pdmbrl.stages.costs import MeasuredCosts
 from pdmbrl.stages.dynamics import Dynamics
 from pdmbrl.stages.episode_totals import EpisodeTotals
 from pdmbrl.stages.error_correlation import ErrorCorrelation
@@ -40,6 +41,7 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
         shared.ending(task, count),
         Behaviour(clone(task, count, clone_share), mixture_share=0.02 * ranks_behaviours),
         advantages(task, count),
+        costs(task),
         Dynamics(
             dynamics(task, count), task.may_be_stochastic, holds_out=True, pretraining=pretraining(task)
         ),
@@ -62,6 +64,12 @@ def advantages(task: TaskFacts, count: NoisedCount) -> Advantages | None:
     return Advantages(
         round(0.25 * worth, 2), round(share * (1 - 0.9 * of_cells), 3), round(1.1 * share * of_cells, 3)
     )
+
+
+def costs(task: TaskFacts) -> MeasuredCosts | None:
+    scale, has_amounts = len(task.limited) ** 0.5, bool(task.schema.continuous_actions)
+    shares = 0.1, round(0.35 * scale, 2), round(0.08 * scale * has_amounts, 2)
+    return MeasuredCosts(task.limited, *shares) if task.limited else None
 
 
 def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
@@ -204,6 +212,9 @@ METHOD = Method(
         "advantages.share": "Falls as 1/h past 200 steps.",
         "advantages.effects_share": "Grows as the root of the signal, and falls as 1/h past 200 steps.",
         "advantages.cells_share": "Falls as observations^0.75, where a category may have over 16 values.",
+        "costs.columns": "Those that have a limit.",
+        "costs.effects_share": "Grows as the root of the number of limits.",
+        "costs.curvature_share": "Only for continuous actions. Grows as the root of the number of limits.",
         "behaviour.mixture_share": "Only for continuous actions with a reward at each step.",
         "model.hidden": "Grows as inputs^0.45 and as (g h)^0.15. Pre-training adds a layer.",
         "model.natural_rate": "Smaller after pre-training.",
@@ -231,6 +242,7 @@ METHOD = Method(
         "policy.anchor",
         "policy.choice",
         "privacy.epsilon",
+        "limits",
     ),
     ignores=("task_size",),
 )

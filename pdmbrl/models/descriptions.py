@@ -5,6 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from pdmbrl.config import limits
+from pdmbrl.config.limit_keys import MAX_LIMITED_COLUMNS
+from pdmbrl.models.limits import LimitFinding
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.rules import RuleList
 from pdmbrl.models.stated_privacy import Delta, Epsilon, StatedGuarantee
@@ -137,6 +139,7 @@ class TrainingSettings(Stored):
     task_size: Literal["auto", "small", "large"] = "auto"
     reward_formula: FormulaText | None = None
     allowed: FormulaText | None = None
+    limits: dict[Text, LimitFinding] = Field(default_factory=dict, max_length=MAX_LIMITED_COLUMNS)
     own_parts: dict[Text, Text] = Field(default_factory=dict)
     """The objects that `train` was given from Python, by argument, each with its name."""
 
@@ -231,11 +234,14 @@ class PolicyDescription(Stored):
     advice: dict[str, JsonValue] | None = None
     allowed: FormulaText | None = None
     rules: RuleList | None = None
+    is_restrained: bool = False
 
     @model_validator(mode="after")
     def _acts(self) -> Self:
         if self.rules and (self.actor or self.prior or self.advice):
             raise ValueError("it has both rules and a network")
+        if self.is_restrained and not self.prior:
+            raise ValueError("it has a restraint, but no clone")
         if not (self.actor or self.prior or self.rules):
             raise ValueError("it has neither an actor nor a prior")
         return self

@@ -61,7 +61,7 @@ def regressors(encoded: Tensor, clone: Tensor, schema: Schema) -> Tensor:
     return columns.clamp(-FURTHEST_STATE, FURTHEST_STATE)
 
 
-def _is_untried(clone: Tensor, chances: Tensor) -> Tensor:
+def is_untried(clone: Tensor, chances: Tensor) -> Tensor:
     """[rows, group], from the `clone`'s log-chances and the calibrated ones. Either alone is too sure."""
     even = 1 / chances.shape[-1]
     return (clone.exp() < _UNTRIED_BY_CLONE * even) & (chances < _UNTRIED_BY_CALIBRATION * even)
@@ -143,7 +143,7 @@ class Improvement(nn.Module):
         usual, *cloned = by_block(clone, self.schema)
         # The rarer an action was, the more it must gain. Where it was never tried, its effect is a guess.
         parts = [
-            torch.where(_is_untried(scores, own), _RULED_OUT, lead + (own + 1e-30).log())
+            torch.where(is_untried(scores, own), _RULED_OUT, lead + (own + 1e-30).log())
             for lead, own, scores in zip(leads, chances, cloned, strict=True)
         ]
         if len(self.spreads):

@@ -14,6 +14,7 @@ from pdmbrl.models.allowed import Allowed
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.predicting import coded_frames, labels_of
 from pdmbrl.models.prior import BehaviourPrior
+from pdmbrl.models.restraint import Restraint
 from pdmbrl.models.rules import RuleList, Rules
 from pdmbrl.models.scalers import ActionBox, Scaler
 from pdmbrl.models.structured import are_states, observed_columns, own_actions
@@ -61,6 +62,7 @@ class Policy(nn.Module):
         whole = set(self.schema.action_space.whole_columns() if self.schema.action_space else ())
         self._is_whole = [place in whole for place in range(len(self.schema.actions))]
         self.allowed, self._is_in_model = Allowed.of(None, self.schema), False
+        self.restraint: Restraint | None = None
 
     @property
     def allowed_text(self) -> str | None:
@@ -71,6 +73,13 @@ class Policy(nn.Module):
         """This policy with the formula `allowed` in place of its own. Its action masks still hold."""
         changed = copy(self)
         changed.allowed = Allowed.of(allowed, self.schema)
+        return changed
+
+    def restrained(self, restraint: Restraint | None) -> Self:
+        """This policy, which must have a clone, with that shift of its choices in place of its own."""
+        changed = copy(self)
+        changed._modules = dict(self._modules)
+        changed.restraint = restraint
         return changed
 
     def with_rules(self, rules: RuleList) -> "Policy":
@@ -134,11 +143,13 @@ class Policy(nn.Module):
             return actions, self.actions.choices(actions)
         states = self.observations(observations)
         if self.actor is not None or self.prior is None:
-            choices = self._choices(states, self.actor_actions(states, noise))
-            return self.actions.restore(choices), choices
-        choices = self.prior(states)
-        if self.advice is not None:
-            choices = self.advice(self.observations, observations, choices)
+            choices, noise = self._choices(states, self.actor_actions(states, noise)), None
+        else:
+            choices = self.prior(states)
+            if self.advice is not None:
+                choices = self.advice(self.observations, observations, choices)
+        if self.restraint is not None and self.prior is not None:
+            choices = self.restraint(states, self.prior(states), choices)
         if noise is not None and self.schema.action_groups:
             choices = self.actions.noised(choices, torch.zeros_like(noise[:, :1]), None)
         return self.actions.restore(choices), choices
@@ -226,6 +237,7 @@ class Policy(nn.Module):
 
     def description(self) -> dict[str, Any]:
         optional = {"advice": cast(Any, self.advice).description()} if self.advice else {}
+        optional |= {"is_restrained": True} if self.restraint else {}
         optional |= {} if self.allowed_text is None else {"allowed": self.allowed_text}
         optional |= {"rules": self.rules.stated.model_dump(exclude_defaults=True)} if self.rules else {}
         return (

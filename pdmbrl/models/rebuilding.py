@@ -13,6 +13,7 @@ from torch import nn
 from pdmbrl.common.errors import UserError, blamed_on
 from pdmbrl.common.state import section
 from pdmbrl.models.actions import action_coder
+from pdmbrl.models.costs import Costs
 from pdmbrl.models.descriptions import (
     ModuleDescription,
     NetworkDescription,
@@ -28,6 +29,7 @@ from pdmbrl.models.parts import Part, flattened
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.models.release import BehaviourPolicy, Findings, Release
+from pdmbrl.models.restraint import Restraint
 from pdmbrl.models.state_space import StateSpace
 from pdmbrl.models.tensor_checks import check_tensors, check_values
 from pdmbrl.models.world import Simulator, Spaces
@@ -89,6 +91,8 @@ def assembled(spaces: Spaces, parts: Mapping[str, Part]) -> Release:
     )
     if (advantages := parts.get("advantages")) and advantages.tensors:
         check_advantages(schema, advantages)
+    if costs := parts.get("costs"):
+        Costs.of(schema, costs)
     return Release(simulator, behaviour, Findings({k: v for k, v in parts.items() if k not in _MODEL_PARTS}))
 
 
@@ -165,9 +169,9 @@ def blank_policy(
         )
     advised = None if description.advice is None else advice(description.advice, schema)
     encoder, reach, exploration = Encoder(schema, coder), description.reach, description.exploration
-    return Policy(encoder, coder, actor, prior, reach, exploration, advised, description.rules).keeping(
-        description.allowed
-    )
+    policy = Policy(encoder, coder, actor, prior, reach, exploration, advised, description.rules)
+    restraint = Restraint(schema) if description.is_restrained else None
+    return policy.keeping(description.allowed).restrained(restraint)
 
 
 def blank_network(stated: NetworkDescription, inputs: int, outputs: int) -> EnsembleMLP:

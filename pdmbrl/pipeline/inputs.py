@@ -39,6 +39,8 @@ class Dataset:
     def digest(self) -> str:
         """Changes with any value, unlike the ledger's fingerprint. Sensitive."""
         digest, schema = content_digest(self.records.data), self.spaces.schema
+        for _, values in sorted(self.records.data.measures.items()):
+            digest = hashlib.sha256(digest.encode() + values.tobytes()).hexdigest()
         if schema.is_plain:
             return digest
         columns = schema.changed(observation_space=None, action_space=None).to_json()
@@ -67,7 +69,7 @@ def load_dataset(
     env_id = None if env is None else env.env_id if env.registered and not env.settings else "none"
     if given is not None and (named := env or named_task(config.env)):
         given = with_tuples_in_parts(given, named.observations, named.actions, config.columns or {})
-    data = read_data(config, given, env_id)
+    data = read_data(config, given, env_id, measures=list(config.limits or ()))
     # A run that is under way keeps its columns, even if their names fit no key of the environment.
     by_place = start is not None
     task = fitted_to(env, data, by_place) if env else task_for(data, config.env, by_place)

@@ -36,6 +36,7 @@ def task_facts(
         spaces.schema,
         has_reward=spaces.has_reward,
         has_formula=config.reward_formula is not None,
+        limited=tuple(config.limits or ()),
         has_env=has_env,
         knows_termination=own_termination or (task is not None and task.terminated is not None),
         may_terminate=own_termination or task is None or not task.never_terminates,

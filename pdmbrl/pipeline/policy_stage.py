@@ -1,10 +1,11 @@
 """The half of a run that costs no privacy: from a release to a policy."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from pdmbrl.common.compute import Compute, choose_compute
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.limit_keys import Limit, in_force
 from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.methods import method_named
@@ -12,6 +13,7 @@ from pdmbrl.methods.keys import check_learner, warn_of_policy_keys
 from pdmbrl.methods.logged_experience import logged_experience
 from pdmbrl.migrations.improvements import stored_improvement
 from pdmbrl.models.choice import Choice
+from pdmbrl.models.limits import LimitFinding
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.reward import RewardModel
@@ -22,6 +24,7 @@ from pdmbrl.policy.choice import Evidence, choose
 from pdmbrl.policy.evaluation import with_supported_reach
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
+from pdmbrl.policy.limits import Limits
 from pdmbrl.policy.own_learner import OwnLearner
 from pdmbrl.policy.rewards import RewardScale, reward_scale, shun_undefined_steps, with_learned_reward
 from pdmbrl.policy.support import with_anchor
@@ -45,6 +48,7 @@ class PolicyStage:
     records: Records | None = None
     """A method that is not private has them, and no other."""
     allowed: str | None = None
+    limits: Mapping[str, Limit] = field(default_factory=dict)
 
     @classmethod
     def of(cls, config: TrainConfig, own: OwnParts, inputs: TrainInputs) -> "PolicyStage":
@@ -63,6 +67,7 @@ class PolicyStage:
             inputs.reward.model if inputs.reward else None,
             inputs.dataset.records if inputs.dataset and not method.private else None,
             stated_rule(config.allowed),
+            in_force(config.limits),
         )
 
     def check(self, recipe: PolicyRecipe, schema: Schema, keys: Collection[str]) -> None:
@@ -76,8 +81,8 @@ class PolicyStage:
 
     def run(
         self, release: Release, recipe: PolicyRecipe, measured_formula: str | None, journal: Journal
-    ) -> tuple[Policy, PolicyRecipe, Choice | None]:
-        """Also gives the values that were used and, for a method with a clone, how the policy was chosen.
+    ) -> tuple[Policy, PolicyRecipe, Choice | None, dict[str, LimitFinding]]:
+        """Also gives the values that were used, how a method with a clone chose, and how its limits hold.
 
         `measured_formula` is the one by which the release's advantages were measured.
         """
@@ -106,7 +111,7 @@ class PolicyStage:
             )
 
         if release.behaviour.clone is None:
-            return learn()[-1], recipe, None
+            return learn()[-1], recipe, None, {}
         is_new = bool(self.own.reward_fn or self.learned_reward or self.formula != measured_formula)
         evidence = Evidence.of(release, None if is_new else release.findings.get("advantages"), self.seed)
         if not is_new and (stored := stored_improvement(release)):
@@ -115,8 +120,9 @@ class PolicyStage:
             policy.keeping(self.allowed).in_model() for policy in (evidence.clone, *evidence.improved)
         )
         evidence = replace(evidence, clone=clone, improved=tuple(improved))
-        policy, choice = choose(release, evidence, learn, recipe, is_new, self.seed)
-        return policy, recipe, choice
+        limits = Limits.of(release, self.limits, self.seed)
+        policy, choice = choose(release, evidence, learn, recipe, is_new, self.seed, limits.kept)
+        return policy, recipe, choice, limits.findings(policy)
 
     def _rewarded(self, release: Release) -> tuple[Release, RewardScale]:
         """With the run's own reward and termination, on its device."""

@@ -1,5 +1,6 @@
 """`pdmbrl train plan=true`: what a run would do. Nothing is spent or written."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,7 +67,7 @@ def plan_training(
     own = OwnParts.of(data, env, reward_fn, termination_fn, dynamics, learner)
     has_columns = data is not None or config.dataset or config.from_run or config.resume
     if units and not has_columns and (task := own.env or named_task(config.env)):
-        own = replace(own, data=_made_up_step(task))
+        own = replace(own, data=_made_up_step(task, config.limits or ()))
     run = Lifecycle(TRAINING, config.out if config.resume else None, config.resume)
     config, inputs = checked_inputs(config, own, run)
     if inputs.dataset and inputs.world is None:
@@ -81,7 +82,7 @@ def plan_training(
     return PlannedTraining(plan.explained(), units, delta_for(world.privacy.delta, units), noise)
 
 
-def _made_up_step(task: Task) -> Trajectories:
+def _made_up_step(task: Task, measures: Iterable[str]) -> Trajectories:
     """With the columns that logs of the environment would have."""
     states, flags = task.resets[:2].astype(np.float32), np.ones(1, bool)
     return Trajectories(
@@ -94,4 +95,5 @@ def _made_up_step(task: Task) -> Trajectories:
         offsets=np.arange(2),
         observation_space=task.observations,
         action_space=task.actions,
+        measures={name: np.zeros(1, np.float32) for name in measures},
     )

@@ -7,10 +7,12 @@ import torch
 
 from pdmbrl.common.console import note
 from pdmbrl.common.errors import UserError
+from pdmbrl.config.limit_keys import in_force
 from pdmbrl.config.train import TrainConfig
 from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.methods.plan import Plan
 from pdmbrl.models.choice import Choice
+from pdmbrl.models.limits import LimitFinding
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import WORLD_MODEL_FILE
@@ -23,6 +25,7 @@ from pdmbrl.privacy.guarantee import Guarantee
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.reports.allowed import allowed_findings
 from pdmbrl.reports.curves import learning_curve_png
+from pdmbrl.reports.limits import limit_findings, warn_of_limits
 from pdmbrl.reports.model_findings import choice_finding, columns_finding, mixture_finding, model_finding
 from pdmbrl.reports.statement import statement
 from pdmbrl.runs.folder import RunFolder
@@ -64,14 +67,16 @@ def release(
         _check_actions(policy, parts, config)
     if stage and plan.policy:
         formula, journal = released.settings.get("reward_formula"), Journal(folder, "policy")
-        policy, used, choice = stage.run(parts, plan.policy, formula, journal)
+        policy, used, choice, limits = stage.run(parts, plan.policy, formula, journal)
         _check_actions(policy, parts, config)
         settings["policy"] |= asdict(used)
+        settings |= {"limits": {name: found.model_dump() for name, found in limits.items()}} if limits else {}
+        warn_of_limits(limits)
         if choice:
             settings |= {
                 "chosen": choice.kind,
                 "choice": asdict(choice),
-                "falls_back_to_prior": choice.kind == "clone",
+                "falls_back_to_prior": choice.kind == "clone" and policy.restraint is None,
             }
         stated = state(settings, choice, {})
     _publish_curves(folder)
@@ -116,6 +121,8 @@ def _settings(
         settings["reward_formula"] = config.reward_formula
     if (allowed := stated_rule(config.allowed)) is not None:
         settings["allowed"] = allowed
+    if limits := in_force(config.limits):
+        settings["limits"] = {name: {"limit": limit} for name, limit in limits.items()}
     if stage and (names := stage.own.names(POLICY_PARTS)):
         settings["own_parts"] = settings.get("own_parts", {}) | names
     if released.release.behaviour.is_mixed:
@@ -126,6 +133,8 @@ def _settings(
 def _findings(parts: Release, settings: dict[str, Any], choice: Choice | None) -> list[str]:
     findings = [choice_finding(choice)] if choice else []
     findings += allowed_findings(settings.get("allowed"), parts.simulator.schema)
+    if choice:
+        findings += limit_findings({k: LimitFinding(**v) for k, v in settings.get("limits", {}).items()})
     if "model_error" in parts.findings:
         findings.append(model_finding(parts))
     if parts.behaviour.is_mixed:

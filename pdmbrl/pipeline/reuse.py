@@ -29,7 +29,7 @@ def digest(content: bytes) -> str:
 
 
 def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = False) -> TrainConfig:
-    """`config` with the method, privacy settings, task size and formulas of the run that it reuses."""
+    """`config` with the method, privacy, task size, formulas and limits of the run that it reuses."""
     settings = source.settings
     privacy = _stated_privacy(source)
     if privacy.noise_multiplier is not None:  # Its epsilon was a result, and was not set.
@@ -56,6 +56,7 @@ def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = Fal
     is_replaced = config.reward is not None or own_reward
     formula = config.reward_formula or (None if is_replaced else settings.get("reward_formula"))
     config = replace(config, allowed=source.allowed if config.allowed is None else config.allowed)
+    config = replace(config, limits={**source.limits, **(config.limits or {})} or None)
     return replace(config, method=method, privacy=privacy, task_size=task_size, reward_formula=formula)
 
 

@@ -14,6 +14,7 @@ from pdmbrl.migrations.readings import reads_leniently, with_original_reading
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.pipeline.allowed_checks import check_for_logs, check_for_model, stated_rule
 from pdmbrl.pipeline.inputs import Dataset, content_digest, load_dataset
+from pdmbrl.pipeline.limit_checks import check_limits
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.public_inputs import read_public
 from pdmbrl.pipeline.resets import check_final_observations
@@ -70,6 +71,7 @@ class TrainInputs:
                 check_widths(dataset)
                 _check_against_records(config, own, dataset)
         if start is None:
+            check_limits(config, spaces, world)
             _check_allowed(stated_rule(config.allowed), dataset, world)
         if world is None and dataset and dataset.task and method_named(config.method).learns_dynamics:
             _ = dataset.task.resets  # A reset that fails must do so before the budget is spent.

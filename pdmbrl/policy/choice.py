@@ -76,10 +76,12 @@ def choose(
     recipe: PolicyRecipe,
     has_new_reward: bool,
     seed: int,
+    kept: Callable[[list[tuple[str, Policy]]], list[tuple[str, Policy]]] = list,
 ) -> tuple[Policy, Choice]:
     """`learn` gives the learned candidates, and is called only if one of them could be chosen.
 
     The logs say nothing of a reward that they were not measured by, so there the model judges.
+    `kept` gives the candidates that meet the run's limits, in the same order.
     """
     credit, forced = _credit(release, evidence, seed), recipe.choice != "auto"
     model_judges = has_new_reward or credit is None or credit >= _ENOUGH_CREDIT
@@ -90,7 +92,12 @@ def choose(
         learned = within_support(release, learn(), seed)
         candidates = [("clone", evidence.clone), *improved, *(("learned", policy) for policy in learned)]
     else:
-        candidates = improved[-1:] if improved and recipe.choice != "clone" else [("clone", evidence.clone)]
+        candidates = improved[::-1] if recipe.choice != "clone" else []
+        candidates += [] if forced and candidates else [("clone", evidence.clone)]
+    favourite, candidates = candidates[0][0], kept(candidates)
+    judge = "key" if forced else "model" if model_judges else "logs"
+    if judge != "model" and recipe.choice != "learned":
+        candidates, judge = candidates[:1], judge if candidates[0][0] == favourite else "limits"
     returns = (
         model_returns(release, [policy for _, policy in candidates], recipe, seed) if candidates[1:] else []
     )
@@ -106,7 +113,7 @@ def choose(
     kind, policy = candidates[gains.index(max(gains)) if gains else 0]
     return policy, Choice(
         kind=kind,
-        judge="key" if forced else "model" if model_judges else "logs",
+        judge=judge,
         certainty=round(evidence.certainty, 3),
         agreement=round(evidence.agreement, 3),
         credit=credit and round(credit, 3),

@@ -42,6 +42,8 @@ def choice_finding(choice: Choice) -> str:
     sure = "clearly" if choice.certainty >= _CLEAR else "only faintly"
     if choice.judge == "key":
         why = "The run's settings asked for that, and it was not compared with the other kinds."
+    elif choice.judge == "limits":
+        why = "The logs favour other actions, but those could not be held to the limits."
     elif choice.judge == "model":
         trust = "which predicts closely how an action changes the next step"
         if choice.certainty * choice.agreement >= _AGREED:

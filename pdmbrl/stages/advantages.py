@@ -18,9 +18,8 @@ from pdmbrl.stages.shared.cells import measure_cells
 from pdmbrl.stages.shared.departures import CALIBRATION_ROUNDS, measure_departures
 from pdmbrl.stages.shared.effects import measure_curvature, measure_effects
 from pdmbrl.stages.shared.records import Records
-from pdmbrl.stages.shared.regression import whole_mean
+from pdmbrl.stages.shared.regression import measure_steps, whole_mean
 from pdmbrl.stages.shared.returns import step_rewards
-from pdmbrl.stages.shared.steps import Steps
 from pdmbrl.stages.shared.values import (
     CELL_VALUE_QUESTIONS,
     VALUE_QUESTIONS,
@@ -85,7 +84,7 @@ class Advantages(Stage):
     def fit(self, gate: Gate[Records], earlier: Parts) -> Part:
         gate, schema = gate.within("advantages_"), earlier.spaces.schema
         length = max(earlier.lengths.typical_length or earlier.lengths.horizon, 1)
-        if (steps := _steps(gate, length)) is None:
+        if (steps := measure_steps(gate, length)) is None:
             return Part()
         improvement, departures = (
             Improvement(schema),
@@ -153,14 +152,3 @@ def _outlying(values: Values, earlier: Parts, gate: Gate[Records]) -> float:
     beyond *= ~(data.terminated & (world.ending is not None))
     found = whole_mean(values.steps, beyond[:, None], gate, "checks", values.surprise)
     return max(found.mean.item() - found.noise, 0.0) * found.is_seen * values.steps.length
-
-
-def _steps(gate: Gate[Records], length: int) -> Steps | None:
-    """None where the units do not stand out from the noise."""
-    records = gate.records
-    found = whole_mean(
-        Steps(records, 1.0, 1.0, length, length), np.ones((records.data.steps, 1)), gate, "rows"
-    )
-    rows = max(found.mean.item(), 1.0)
-    large_rows = max(math.sqrt(found.scatter * gate.count), rows)
-    return Steps(records, rows, large_rows, length, length) if found.is_seen else None

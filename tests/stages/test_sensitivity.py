@@ -29,7 +29,7 @@ SCHEMA = Schema(
 )
 WITH_COLUMNS = replace(SPACES, observation_dim=4, columns=SCHEMA)
 # With no environment and no rule for its endings, a task needs every stage.
-TASK = TaskFacts(SCHEMA, has_env=False, knows_termination=False, may_terminate=True)
+TASK = TaskFacts(SCHEMA, has_env=False, knows_termination=False, may_terminate=True, limited=("cost",))
 SMALL = {"hidden": (9,), "rounds": 3, "sampling_rate": 1.0, "batch_size": 16, "clip_norm": 0.7}
 NETWORKS = {
     f"{net}.{key}": value for net in ("model", "prior", "start", "ending") for key, value in SMALL.items()
@@ -89,7 +89,8 @@ def logs(episodes, size=1.0, level=3.0, **shape):
         return np.column_stack([size * frames, np.full(len(frames), level), places]).astype(np.float32)
 
     frames = {name: widened(getattr(data, name)) for name in ("observations", "next_observations")}
-    return replace(data, rewards=size * data.rewards, **frames)
+    costs = {"cost": np.float32(size) * (data.actions[:, 0] + 1)}
+    return replace(data, rewards=size * data.rewards, measures=costs, **frames)
 
 
 def with_owner(data, own):
@@ -98,6 +99,7 @@ def with_owner(data, own):
         **{name: np.concatenate([getattr(own, name), getattr(data, name)]) for name in columns},
         offsets=np.append(own.offsets[:-1], own.steps + data.offsets),
         owners=np.append(np.zeros(own.episodes, np.int64), data.owners + 1),
+        measures={"cost": np.concatenate([own.measures["cost"], data.measures["cost"]])},
     )
 
 

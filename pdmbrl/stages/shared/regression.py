@@ -195,6 +195,17 @@ def whole_mean(
     return Inputs(steps, np.ones((len(values), 1), np.float32)).whole_moments(values, gate, name, row)
 
 
+def measure_steps(gate: Gate[Records], length: int) -> Steps | None:
+    """For episodes of about that `length`. None where the units do not stand out from the noise."""
+    records = gate.records
+    found = whole_mean(
+        Steps(records, 1.0, 1.0, length, length), np.ones((records.data.steps, 1)), gate, "rows"
+    )
+    rows = max(found.mean.item(), 1.0)
+    large_rows = max(math.sqrt(found.scatter * gate.count), rows)
+    return Steps(records, rows, large_rows, length, length) if found.is_seen else None
+
+
 def cell_means(
     steps: Steps,
     cells: Indices,

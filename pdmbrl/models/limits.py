@@ -1,0 +1,44 @@
+"""A limit on what a column adds up to, and what a run or an estimate found of it."""
+
+from typing import Literal
+
+from pdmbrl.config.limit_keys import Limit
+from pdmbrl.runs.stored import Stored
+
+Verdict = Literal["holds", "exceeded", "undecided"]
+
+LEVEL = 0.9
+"""The chance with which a run's intervals are to hold together."""
+
+
+class LimitFinding(Stored):
+    """One limited column under a run's policy. Every figure is for an average episode, and is noised.
+
+    Attributes:
+        limit: A number, or `logged` for no more than under the logged behaviour.
+        verdict: `holds` or `exceeded` if the whole interval is on one side of the limit.
+        is_met: Whether the `estimate` is within the limit.
+        estimate: The policy's total, with the interval `low` to `high`. None if nothing could be measured.
+        logged: The logged behaviour's.
+        change_low: With `change_high`, the interval for the policy's total less the logged one.
+        clipped_at: A unit's mean total counts as at most this large. None if its size could not be measured.
+        is_restrained: Whether the limit moved the policy's actions.
+    """
+
+    limit: Limit
+    verdict: Verdict = "undecided"
+    is_met: bool = False
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    logged: float | None = None
+    change_low: float | None = None
+    change_high: float | None = None
+    clipped_at: float | None = None
+    is_restrained: bool = False
+
+
+def verdict_on(limit: Limit, total: tuple[float, float], change: tuple[float, float]) -> Verdict:
+    """From the intervals for a policy's `total`, and for its `change` from the logged one."""
+    (low, high), most = (change, 0.0) if limit == "logged" else (total, limit)
+    return "holds" if high <= most else "exceeded" if low > most else "undecided"

@@ -1,0 +1,62 @@
+"""What a run or an estimate found of its limits, in plain words."""
+
+from collections.abc import Mapping
+
+from pdmbrl.common.console import warn
+from pdmbrl.common.text import one_line
+from pdmbrl.config.limit_keys import Limit
+from pdmbrl.models.costs import WINDOW
+from pdmbrl.models.limits import LEVEL, LimitFinding
+
+
+def limit_findings(findings: Mapping[str, LimitFinding]) -> list[str]:
+    """A paragraph for each limit, and one for what they rest on."""
+    paragraphs = [limit_finding(name, finding) for name, finding in findings.items()]
+    if any(finding.estimate is not None for finding in findings.values()):
+        paragraphs.append(
+            f"What the limits rest on: a private regression, within the same epsilon, of each column's next "
+            f"{WINDOW} steps on how a logged action departed from the usual one. It is applied to the states "
+            f"that the policy meets in the world model, and its intervals are to hold together {LEVEL:.0%} "
+            "of the time. It assumes that effects vary smoothly with the state and the action, and that "
+            "nothing unlogged drove the logged actions. It cannot see a harm of actions that were never "
+            "logged, and it says nothing of any one person or group. `pdmbrl estimate` tests the limits on "
+            "other units."
+        )
+    return paragraphs
+
+
+def warn_of_limits(findings: Mapping[str, LimitFinding]) -> None:
+    for name in (name for name, found in findings.items() if not found.is_met):
+        warn(f"The policy is not known to meet limits.{name}. Read the statement before you use it.")
+
+
+def limit_finding(name: str, found: LimitFinding) -> str:
+    opening = f"The limit on {one_line(name)}, {_described(found.limit)},"
+    if found.estimate is None:
+        return (
+            f"{opening} is NOT SHOWN to hold. Beside the privacy noise, there were too few units to measure "
+            "that column. Do not rely on it."
+        )
+    figures = (
+        f"Under the policy it adds up to about {found.estimate:.3g} an episode ({found.low:.3g} to "
+        f"{found.high:.3g}), against {found.logged:.3g} in the logs: a change of {found.change_low:+.3g} to "
+        f"{found.change_high:+.3g}."
+    )
+    if found.verdict == "holds":
+        verdict = "holds, by the logs."
+    elif found.is_met:
+        verdict = "is met by the best estimate, but NOT SHOWN to hold: these logs cannot rule out more."
+    else:
+        sure = "" if found.verdict == "exceeded" else " by the best estimate"
+        verdict = f"is NOT MET{sure}. No policy was found that meets the limits, and this one comes nearest."
+    clip = (
+        "Too few units have a value in that column to show its size, so these figures may be far too low."
+        if found.clipped_at is None
+        else f"A unit's total counted as at most {found.clipped_at:g}."
+    )
+    moved = " The policy's actions were shifted for the limits." * found.is_restrained
+    return f"{opening} {verdict} {figures}{moved} {clip}"
+
+
+def _described(limit: Limit) -> str:
+    return "no more than in the logs" if limit == "logged" else f"at most {limit:g} an episode"

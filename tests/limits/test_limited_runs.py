@@ -1,0 +1,129 @@
+"""Policies under limits, on logs in which the reward and the costs conflict, against the known truth."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import pdmbrl
+from pdmbrl import UserError
+from tests.made_effects import STEPS, Draws, settings_of, train_on, write_log
+from tests.tiny_runs import TINY_POLICY, run_train
+
+X = np.linspace(-1, 1, 401)
+# The states that a policy meets come from the model, so that must have learned them.
+KEYS = ("start.rounds=100", "model.rounds=60", "policy.choice=improved")
+
+
+def means(x, dose, offer):
+    """Offer 2 always gains, the more the higher x is, and is paid for. A dose gains, and burns its square."""
+    return {
+        "reward": (1 + x) * (offer == 2) + 2 * x * dose,
+        "paid": 1.0 * (offer == 2),
+        "fuel": 10 * dose**2,
+    }
+
+
+def conflicting(units=4000, seed=0):
+    draws = Draws(units, seed)
+    log = {"x": draws.x, "dose": draws.doses(), "offer": draws.among(3, (0.25, 0.5, 0.25))}
+    true = means(**log)
+    return log | true | {"reward": true["reward"] + draws.luck()}
+
+
+def truth(run):
+    doses, offers = pdmbrl.load_policy(run).predict({"x": X})[0].astype(float).T
+    return {name: STEPS * values.mean() for name, values in means(X, doses, offers).items()}
+
+
+def again(run, out, *keys):
+    return run_train(out, f"from={run}", "policy.choice=improved", *TINY_POLICY, *keys)
+
+
+@pytest.fixture(scope="module")
+def limited(tmp_path_factory):
+    out = tmp_path_factory.mktemp("limited") / "run"
+    return train_on(out, conflicting(), *KEYS, "limits.paid=logged", "limits.fuel=4")
+
+
+def test_two_limits_hold_in_truth_and_leave_most_of_the_gain(limited):
+    true, found = truth(limited), settings_of(limited)["limits"]
+    assert true["paid"] <= 1
+    assert true["fuel"] <= 4
+    # The logs return 1. Offer 2 above an x of 0.5, and the best doses for that fuel, would return 3.2.
+    assert true["reward"] > 2.3
+    for name, logged in (("paid", 1.0), ("fuel", 3.6)):
+        assert found[name]["verdict"] == "holds"
+        assert found[name]["low"] < true[name] < found[name]["high"]
+        assert found[name]["logged"] == pytest.approx(logged, rel=0.05)
+    statement = " ".join((limited / "release" / "statement.txt").read_text().split())
+    assert "The limit on fuel, at most 4 an episode, holds" in statement
+
+
+def test_a_looser_limit_is_free_buys_return_and_leaves_the_other(limited, tmp_path):
+    looser = again(limited, tmp_path / "run", "limits.paid=2").out
+    true = truth(looser)
+    assert 1.2 < true["paid"] <= 2
+    assert true["fuel"] <= 4
+    assert true["reward"] > truth(limited)["reward"] + 0.5
+    guarantees = [(run / "release" / "privacy.json").read_text() for run in (limited, looser)]
+    assert guarantees[0] == guarantees[1]
+
+
+def test_without_the_limits_both_are_broken_and_a_slack_one_changes_nothing(limited, tmp_path):
+    free = again(limited, tmp_path / "free", "limits.paid=none", "limits.fuel=none").out
+    slack = again(limited, tmp_path / "slack", "limits.paid=none", "limits.fuel=99").out
+    assert truth(free)["paid"] > 3
+    assert truth(free)["fuel"] > 6
+    assert truth(slack) == truth(free)
+    assert "limits" not in settings_of(free)
+
+
+def test_a_limit_that_no_policy_can_meet_is_said_to_be_broken(limited, tmp_path, capsys):
+    result = again(limited, tmp_path / "run", "limits.paid=-1")
+    assert "The limit on paid, at most -1 an episode, is NOT MET." in " ".join(result.statement.split())
+    assert "not known to meet limits.paid" in capsys.readouterr().err
+    assert truth(result.out)["paid"] < 0.1
+
+
+def test_a_learned_policy_is_held_to_the_limits_too(limited, tmp_path):
+    keys = (f"from={limited}", "policy.choice=learned", *TINY_POLICY, "limits.paid=0.5")
+    assert truth(run_train(tmp_path / "run", *keys).out)["paid"] <= 0.5
+
+
+def test_an_export_keeps_the_limits(limited, tmp_path):
+    path = pdmbrl.export_policy(pdmbrl.ExportConfig(limited, out=tmp_path)).out
+    states = X[::8, None].astype(np.float32)
+    session = onnxruntime.InferenceSession(path)
+    (actions,) = session.run(None, {session.get_inputs()[0].name: states})
+    np.testing.assert_allclose(
+        actions, pdmbrl.load_policy(limited).predict(states)[0].astype(float), atol=1e-5
+    )
+
+
+def test_what_the_noise_hides_is_not_claimed_and_the_clone_is_released(tmp_path):
+    run = train_on(tmp_path / "run", conflicting(10), "privacy.epsilon=1", "limits.paid=9")
+    assert settings_of(run)["chosen"] == "clone"
+    assert settings_of(run)["limits"]["paid"]["verdict"] == "undecided"
+    assert "NOT SHOWN" in " ".join((run / "release" / "statement.txt").read_text().split())
+
+
+def test_a_column_that_was_not_measured_cannot_be_limited_for_free(limited, tmp_path):
+    with pytest.raises(UserError, match="did not measure 'x', but only paid, fuel"):
+        again(limited, tmp_path / "run", "limits.x=0")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["limits.pain=1"], "no column 'pain'"),
+        (["limits.paid=less"], "logged"),
+        (["limits.paid=nan"], "limits.paid"),
+        (["limits.paid=1", "method=primorl"], "limits"),
+    ],
+)
+def test_a_mistaken_limit_is_refused_for_free(tmp_path, keys, message):
+    data = f"dataset={write_log(tmp_path / 'log.parquet', conflicting(20))}"
+    roles = "columns.obs=x", "columns.action=dose", "action_low=-1", "action_high=1"
+    with pytest.raises(UserError, match=message):
+        run_train(tmp_path / "run", data, *roles, *keys)
+    assert not (tmp_path / "run").exists()
