@@ -35,9 +35,10 @@ def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = Fal
     if privacy.noise_multiplier is not None:  # Its epsilon was a result, and was not set.
         privacy = replace(privacy, epsilon=TrainPrivacyConfig().epsilon)
     method = settings["method"] if config.method == "private" else config.method
-    if source.world.dynamics is None:
+    if source.world.dynamics is None and config.allowed is None:
         raise UserError(
-            f"{config.from_run} is a cloning run, with no world model to reuse. Give another run."
+            f"{config.from_run} is a cloning run, with no world model to reuse. Give another run, or give "
+            "`allowed`, which is all that can change."
         )
     if config.privacy not in (TrainPrivacyConfig(), privacy, replace(privacy, delta=None)):
         raise _fixed_guarantee(config, source)
@@ -73,7 +74,7 @@ def refuse_given_defaults(config: TrainConfig, given: Collection[str]) -> None:
     if not (folder := RunFolder.open(config.from_run)).has(WORLD_MODEL_FILE):
         return
     source = ReleasedWorld.read(folder, config.env)
-    if source.world.dynamics is None:  # `inherited` refuses it whatever is given.
+    if source.world.dynamics is None and config.allowed is None:  # `inherited` refuses that.
         return
     for key, value in vars(_stated_privacy(source)).items():
         if f"privacy.{key}" in given and getattr(config.privacy, key) not in (value, None):

@@ -93,6 +93,10 @@ def test_the_release_names_the_rule_and_its_policy_keeps_it(run: Path, tmp_path:
 def test_other_methods_keep_it(few: str, keys: tuple[str, ...], tmp_path: Path) -> None:
     out = run_train(tmp_path / "run", few, *KEYS, *keys, f"allowed={RULE}").out
     assert_kept(*load_policy(out).predict(NEW)[0].T)
+    if "method=bc" in keys:
+        changed = run_train(tmp_path / "changed", f"from={out}", "allowed=dose >= 9.5").out
+        assert load_policy(changed).predict(NEW)[0][:, 0].min() == 9.5
+        assert (changed / "release/privacy.json").read_bytes() == (out / "release/privacy.json").read_bytes()
 
 
 @pytest.mark.parametrize("name", ["policy.onnx", "policy.pt2", "policy.pt"])
@@ -180,6 +184,22 @@ def test_an_estimate_judges_the_actions_that_are_allowed(run: Path, tmp_path: Pa
     with pytest.raises(UserError, match=r"No action is allowed at step \d of episode \d+"):
         judged("stranded", "dose <= weight - 20")
     assert not (tmp_path / "stranded").exists()
+
+
+def test_a_torque_of_plain_numbers_keeps_its_rule_in_the_environment(tiny_run: Path, tmp_path: Path) -> None:
+    class Watched(gym.Wrapper):
+        def step(self, action):
+            torques.append(action[0])
+            return super().step(action)
+
+    keys = ("policy.choice=clone", "allowed=action_0 > 0.3 + 0.1 * abs(obs_2)")
+    out, torques = run_train(tmp_path / "run", f"from={tiny_run}", *keys).out, []
+    config = pdmbrl.EvaluateConfig(out, episodes=1, horizon=20)
+    pdmbrl.evaluate(config, env=lambda: Watched(gym.make("Pendulum-v1")))
+    assert min(torques[-20:]) > 0.3
+    seen = np.random.default_rng(0).uniform(-8, 8, (200, 3))
+    exported = torch.jit.load(export_policy(ExportConfig(out, "torch", tmp_path / "policy.pt")).out)
+    assert (exported(torch.tensor(seen).float())[:, 0].double().numpy() > 0.3 + 0.1 * abs(seen[:, 2])).all()
 
 
 def episodes(with_final: bool) -> list[dict[str, np.ndarray]]:
