@@ -40,6 +40,6 @@ def clinic_rows(stays: int = 300, first: int = 0) -> list[list[object]]:
 def train_on_clinic(folder: Path, *keys: str) -> Path:
     settings = {"dataset": str(write_rows(folder / "clinic.csv", clinic_rows()))} | CLINIC_KEYS
     (folder / "clinic.yaml").write_text(yaml.safe_dump(settings), "utf-8")
-    tiny = [*TINY_SIZES, "privacy.epsilon=50", "prior.rounds=40", *QUICK, *keys]
+    tiny = [*TINY_SIZES, "privacy.epsilon=50", "privacy.noise_seed=0", "prior.rounds=40", *QUICK, *keys]
     assert main(["train", f"config={folder / 'clinic.yaml'}", f"out={folder / 'run'}", *tiny]) == 0
     return folder / "run"

@@ -29,7 +29,7 @@ from pdmbrl.pipeline.reuse import digest
 from pdmbrl.policy.playing import Played, logged_behaviour, play
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import WORLD_MODEL_FILE, RunFolder
-from pdmbrl.tasks.schema import Column
+from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.step_functions import StepFunction
 
 _TABLES = ("csv", "parquet")
@@ -97,6 +97,7 @@ def synthesize(
     if not (private := read_guarantee(folder).private):
         warn("This run is not private, and neither are the logs that it makes up.")
     data = _played(release, config.episodes, config.seed)
+    _mend_masks(data, world.schema)
     data = _in_own_terms(data, world) if format in _TABLES else data
     # Its numbers are not people's, so the ledger must not take them for those of the real logs.
     population = f"made up from {digest(folder.read_bytes(WORLD_MODEL_FILE))[:16]}"
@@ -153,6 +154,17 @@ def _played(release: Release, count: int, seed: int) -> Trajectories:
     )
 
 
+def _mend_masks(data: Trajectories, schema: Schema) -> None:
+    """The model draws each flag by itself, and may leave no action allowed. The one that was taken is."""
+    goes_on = np.setdiff1d(np.arange(data.steps), data.last_rows)
+    for place, flags in schema.masks.items():
+        is_taken = data.actions[:, place, None] == np.array(schema.actions[place].codes, np.float32)
+        data.observations[:, flags] = (data.observations[:, flags] == 1) | is_taken
+        reached = data.next_observations[:, flags] == 1
+        reached[goes_on] = data.observations[goes_on + 1][:, flags]
+        data.next_observations[:, flags] = reached
+
+
 def _in_own_terms(data: Trajectories, world: Simulator) -> Trajectories:
     """For a table: with the columns' names, the categories' values, and a blank for any other value."""
     schema = world.schema
@@ -197,6 +209,7 @@ def _keys(data: Trajectories, world: Simulator, is_table: bool) -> dict[str, Any
         role: names if role in VECTOR_ROLES else without_references(names[0]) for role, names in roles.items()
     }
     roles["external"] = [name for name, column in seen.items() if column.external]
+    roles["action_mask"] = [list(seen)[flag] for flags in schema.masks.values() for flag in flags]
     keys: dict[str, Any] = {
         "env": data.recorded_env_id,
         "columns": {role: names for role, names in roles.items() if names},

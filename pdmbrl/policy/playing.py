@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pdmbrl.models.allowed import Allowed
 from pdmbrl.models.clone_rollouts import action_noise
 from pdmbrl.models.improvement import Improvement
 from pdmbrl.models.release import Release
@@ -54,7 +55,7 @@ def logged_behaviour(release: Release, generator: torch.Generator) -> Actor:
     """
     world, advantages = release.simulator, release.findings.get("advantages")
     calibration = Improvement.of(world.schema, advantages, 0) if advantages and advantages.tensors else None
-    size = len(world.schema.continuous_actions)
+    size, masks = len(world.schema.continuous_actions), Allowed.of(None, world.schema)
     if calibration:
         spreads = calibration.spreads
     else:
@@ -66,6 +67,10 @@ def logged_behaviour(release: Release, generator: torch.Generator) -> Actor:
         drawn, amounts = world.actions.noised(usual, spreads[None], generator), usual[:, :size].clamp(-1, 1)
         room = 1 - amounts.abs()
         drawn[:, :size] = amounts + (drawn - usual)[:, :size].clamp(-room, room)
-        return world.actions.restore(drawn)
+        wish = world.actions.restore(drawn)
+        if masks is None:
+            return wish
+        actions, has_any = masks(world.actions, states[:, : world.observation_dim], wish, drawn)
+        return torch.where(has_any[:, None], actions, wish)
 
     return act

@@ -167,6 +167,7 @@ def test_every_export_acts_as_predict_does(explained, fitted, tmp_path, name):
 
 def test_the_rules_are_a_run_with_the_same_guarantee_that_other_commands_take(tmp_path, capsys):
     clinic, rules = train_on_clinic(tmp_path, "policy.choice=clone", "history=2"), tmp_path / "rules"
+    spent = pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(clinic)))
     capsys.readouterr()
     assert main(["explain", f"run={clinic}", f"out={rules}", "json=true"]) == 0
     fields = json.loads(capsys.readouterr().out)
@@ -177,7 +178,7 @@ def test_the_rules_are_a_run_with_the_same_guarantee_that_other_commands_take(tm
     assert after.startswith(before)
     assert "rules.txt" in after.removeprefix(before)
     assert (rules / "release/privacy.json").read_text() == (clinic / "release/privacy.json").read_text()
-    assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(clinic))).runs) == 1
+    assert pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(clinic))) == spent
     assert np.isfinite(pdmbrl.evaluate(pdmbrl.EvaluateConfig(rules, episodes=4)).mean_return)
     with pytest.raises(pdmbrl.UserError, match="trained on"):
         pdmbrl.estimate(pdmbrl.EstimateConfig(rules, str(tmp_path / "clinic.csv")))

@@ -1,7 +1,6 @@
 import json
 import shutil
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,13 +68,37 @@ def test_they_need_only_the_release_cost_nothing_and_train_under_a_ledger_of_the
     assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(run))).runs) == 1
 
 
-def test_amounts_vary_around_the_released_clone_with_no_pull_from_the_bounds(tiny_run, tmp_path):
-    clone = run_train(tmp_path / "clone", f"from={tiny_run}", "policy.choice=clone").out
-    with h5py.File(synthesize(tiny_run, tmp_path / "a.hdf5", episodes=100).out) as file:
-        observations, actions = file["observations"][:], file["actions"][:]
-    departures = actions - pdmbrl.load_policy(clone).predict(observations)[0]
-    assert departures.std() > 0.05
-    assert abs(departures.mean()) < 4 * departures.std() / np.sqrt(len(actions))
+def test_amounts_vary_around_the_released_clone_with_no_pull_from_a_bound(clinic, tmp_path):
+    table = pd.read_parquet(synthesize(clinic, tmp_path / "a.parquet", episodes=8000).out).query(
+        "step_2 == 0"
+    )
+    usual = pdmbrl.load_policy(clinic).predict(table)[0][:, 0].astype(float)
+    departures = table["dose"] - usual
+    assert departures.std() > 0.5
+    near = departures[usual < 2]
+    assert len(near) > 100
+    assert abs(near.mean()) < 4 * near.std() / np.sqrt(len(near))
+
+
+def test_an_action_mask_holds_in_made_up_logs_and_in_rules(tmp_path, capsys):
+    rng, offers = np.random.default_rng(0), ["none", "email", "call"]
+    rows = [["id", "week", "age", "ok_none", "ok_email", "ok_call", "offer", "gain"]]
+    for row in range(1200):
+        flags = np.maximum(rng.random(3) < 0.3, np.arange(3) == (taken := rng.integers(3)))
+        rows.append([row // 3, row % 3, rng.normal(50, 9), *flags * 1, offers[taken], rng.random()])
+    keys = ("columns.obs=age", "columns.action=offer", "columns.reward=gain", "columns.episode=id")
+    keys += ("columns.step=week", "columns.action_mask=ok_*", "action_values.offer=[none,email,call]")
+    log = write_rows(tmp_path / "log.csv", rows)
+    run = run_train(tmp_path / "run", f"dataset={log}", "privacy.epsilon=50", *keys, *SIZES).out
+    for name, flags in (("a.npz", ["obs_3", "obs_2", "obs_1"]), ("a.csv", rows[0][3:6])):
+        result = synthesize(run, tmp_path / name, episodes=200)
+        assert inspected(result, capsys)["schema"]["actions"][0]["mask"] == flags
+        assert main(["train", f"config={result.keys}", "plan=true", "privacy.accountant=rdp"]) == 0
+    table = pd.read_csv(result.out)
+    rules = pdmbrl.explain(pdmbrl.ExplainConfig(run, tmp_path / "rules", rules=1))
+    assert "email only where ok_email = 1" in rules.text
+    for taken in (table["offer"], pdmbrl.load_policy(rules.out).predict(table)[0][:, 0]):
+        assert all(table[f"ok_{offer}"][row] == 1 for row, offer in enumerate(taken))
 
 
 def test_the_seed_fixes_the_file(clinic, tmp_path):
