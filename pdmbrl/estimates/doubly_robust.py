@@ -21,7 +21,7 @@ from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.queries import EFFECT_ROUNDS, VALUE_ROUNDS, Queries
 from pdmbrl.estimates.rare_values import outside_share
 from pdmbrl.estimates.thresholds import missed_values
-from pdmbrl.estimates.weights import LARGEST_VARIANCE, Weights, measure_weights
+from pdmbrl.estimates.weights import LARGEST_VARIANCE, Weights, measure_weights, normalised
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.prior import BehaviourPrior
 from pdmbrl.privacy.statistics import Floats
@@ -52,6 +52,8 @@ class Support:
     """If not, noise drowns the fit of the behaviour."""
     is_exact: bool
     """Whether the weights are of logged propensities."""
+    share: float = 1.0
+    """That of the episodes which it is for."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Footing:
         blanks = blanks[:, policy.observations.numbers]
         features = measure_features(decisions, blanks, members.astype(np.float32), surprises, steps, queries)
         weights = measure_weights(decisions, features, policy.schema, data.propensities, queries)
+        if (groups or policy.schema.continuous_actions) and not is_exact:
+            weights = normalised(weights, groups, steps, queries)
         unlikely, large_weight = _reach_of(weights, steps, queries)
         outside = outside_share(decisions.logged.amounts, decisions.own.amounts, steps, queries)
         drifted, drifts = drifted_share(policy, decisions, features, queries)

@@ -36,6 +36,7 @@ _OF_THE_GAIN, _OF_A_CORRECTION, _OF_THE_BALANCE, _OF_A_REPLAY = 0.13, 0.45, 0.5,
 _OF_A_LOSS, _OF_A_LOSS_BEYOND = 0.7, 5.0
 # A group is on untried ground with more of its steps beyond its logs, and this many times the share of all.
 _UNTRIED, _OF_ALL = 0.04, 2.0
+_LEAST_FITTED = 0.05
 _NONE = Mean(0.0, 0.0)
 
 
@@ -57,6 +58,8 @@ class Finding:
     """Whether the real returns clearly fall after the policy's actions, whatever states it reaches."""
     is_reward: bool = True
     """If not, a rise may be a loss too."""
+    fitted: float = 1.0
+    """The share of the gain that fitted effects account for. Only that share's interplay is measured."""
 
     @property
     def has_figure(self) -> bool:
@@ -70,11 +73,12 @@ class Finding:
         understated = self.compounds * (_OF_A_LOSS + _OF_A_LOSS_BEYOND * self.beyond)
         below = math.hypot(usual, understated * min(value, 0.0))
         above = usual if self.is_reward else math.hypot(usual, understated * max(value, 0.0))
-        ends = (
+        low, high = (
             value - quantile * below - self.gain.clipping,
             value + quantile * above + self.gain.clipping,
-            *self.also,
         )
+        # The rest may level off altogether, as where each step would mend the same fault.
+        ends = (low, high, max(self.fitted, _LEAST_FITTED) * min(max(low, 0.0), high), *self.also)
         return min(ends), max(ends)
 
 
@@ -100,11 +104,12 @@ def from_weights(found: Mapping[str, Mean], support: Support, ahead: int | None,
     is_exact, beyond = support.is_exact, max(support.unlikely, support.outside)
     if shortfall.value > _CLEAR * shortfall.error:
         beyond = min(max(beyond, shortfall.value), 1.0)
-    balance, misfit = (found.get(name, _NONE).clear_size for name in ("balance", "misfit"))
+    balance, misfit, stakes = (found.get(name, _NONE).clear_size for name in ("balance", "misfit", "stakes"))
     of_the_fits = math.hypot(_OF_THE_BALANCE * balance, misfit)
-    share = _OF_THE_GAIN * math.sqrt(math.sqrt(logs.steps.length) - is_exact)
+    # The faults of a fit cancel less over a small group.
+    share = _OF_THE_GAIN * math.sqrt((math.sqrt(logs.steps.length) - is_exact) / math.sqrt(support.share))
     allowance = math.hypot(
-        share * max(abs(value), 1.5 * found["stakes"].clear_size),
+        share * max(abs(value), 1.5 * stakes),
         _OF_A_CORRECTION * second.clear_size,
         of_the_fits,
         support.drifted * logs.fall,
@@ -119,6 +124,7 @@ def from_weights(found: Mapping[str, Mean], support: Support, ahead: int | None,
         None if counts_distant else ahead,
         slopes_down=first.value < -_CLEAR * math.hypot(first.error, of_the_fits),
         is_reward=logs.is_reward,
+        fitted=min(stakes / max(abs(first.value), 1e-300), 1.0) if logs.steps.longest > 1 else 1.0,
     )
     doubts: dict[Doubt, bool] = {
         "few_units": not (logs.is_enough and math.isfinite(near.clipping)),

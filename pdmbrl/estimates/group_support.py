@@ -29,7 +29,13 @@ def support_by_group(footing: Footing, groups: Groups, steps: Steps, queries: Qu
     usual, (means, noises) = np.array([whole.unlikely, whole.outside, whole.drifted]), found
     shares = np.clip(usual, means - _DIFFERS * noises, means + _DIFFERS * noises).clip(0, 1)
     return [
-        replace(whole, unlikely=unlikely, outside=outside, drifted=min(drifted, whole.drifted / share))
+        replace(
+            whole,
+            unlikely=unlikely,
+            outside=outside,
+            drifted=min(drifted, whole.drifted / share),
+            share=share,
+        )
         for (unlikely, outside, drifted), share in zip(shares.tolist(), groups.shares.tolist(), strict=True)
     ]
 

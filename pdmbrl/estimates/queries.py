@@ -25,6 +25,7 @@ _FIGURES = {
     "group_names": (0.03, 1, "grouping"),
     "group_sizes": (0.02, 1, "grouping"),
     "group_support": (0.2, 2, "grouping policy"),
+    "group_weights": (0.08, 1, "grouping policy"),
     "group_return": (0.1, 1, "grouping measure"),
     "group_gain": (0.3, 1, "grouping policy measure"),
 }
@@ -34,7 +35,7 @@ _FITS = {
     "outcome_sizes": (0.03, 2, "outcome"),
     "features": (0.07, 1, "policy"),
     "behaviour": (0.11, BEHAVIOUR_ROUNDS + SPREAD_ROUNDS, "policy"),
-    "calibration": (0.07, 7, "policy"),
+    "calibration": (0.08, 8, "policy"),
     "support": (0.07, 3, "policy"),
     "drift": (0.05, sum(DRIFT_ROUNDS) + 1, "policy"),
     "thresholds": (0.1, PAIRS + 4, "policy measure"),

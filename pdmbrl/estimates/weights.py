@@ -7,12 +7,13 @@ actions, read at the policy's.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
 from pdmbrl.estimates.features import Decisions, Features
+from pdmbrl.estimates.groups import Groups
 from pdmbrl.estimates.queries import BEHAVIOUR_ROUNDS, SPREAD_ROUNDS, Queries
 from pdmbrl.stages.shared.regression import Covariance, cell_means, usual_sizes
 from pdmbrl.stages.shared.steps import Steps, Table
@@ -23,6 +24,7 @@ from pdmbrl.tasks.schema import Schema
 LARGEST_VARIANCE = 100.0
 _ODDS_OCTAVES, _KNOTS, _MOST_CROSSED = (-7, 3), 9, 6
 _FURTHEST = 4.5
+_VARIANCE_EDGES = np.array([0.5, 1.0, 3.0])
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,21 @@ def measure_weights(
         np.hstack([part.usual for part in parts]),
         parts[-1].of_choices,
     )
+
+
+def normalised(weights: Weights, groups: Groups | None, steps: Steps, queries: Queries) -> Weights:
+    """With a mean of about 1 among steps of like variance, and in each group.
+
+    Where the fitted amount is off, the logged one and the policy's both seem to depart the same way, which
+    swells the weights. And a fit that serves the many may be well off for a few.
+    """
+    size, scales = len(_VARIANCE_EDGES) + 1, np.sqrt(weights.variances + 0.25)
+    cells, name = np.searchsorted(_VARIANCE_EDGES, weights.variances), "calibration"
+    if groups:
+        cells, size, name = cells + size * groups.row_places, size * (len(groups.names) + 1), "group_weights"
+    surplus = ((weights.values - 1) / scales)[:, None, None]
+    means = cell_means(steps, cells[:, None], surplus, size, queries, name)[cells, 0]
+    return replace(weights, values=weights.values / np.maximum(1 + scales * means, 0.5))
 
 
 def _behaviour(decisions: Decisions, features: Features, sizes: list[int], queries: Queries) -> list[Table]:
