@@ -45,6 +45,8 @@ from pdmbrl.loading.batched import load_world_model as load_world_model
 from pdmbrl.loading.gym_env import WorldModelEnv as WorldModelEnv
 from pdmbrl.loading.releases import load_policy as load_policy
 from pdmbrl.loading.releases import load_reward_model as load_reward_model
+from pdmbrl.models.judgement import Figures as Figures
+from pdmbrl.models.judgement import GroupJudgement as GroupJudgement
 from pdmbrl.models.judgement import Judgement as Judgement
 from pdmbrl.models.policy import Policy as Policy
 from pdmbrl.models.rule_table import WordedRule as WordedRule

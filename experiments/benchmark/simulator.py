@@ -125,6 +125,10 @@ class Simulator(Task):
         return self.mean_return(self.logged(0)), self.mean_return(self.reference)
 
     def true_return(self, policy: Predictor) -> float:
+        return self.mean_return(self.acting(policy))
+
+    def acting(self, policy: Predictor) -> Actor:
+        """It remembers what it saw, so it serves for one play."""
         names, listed, memory = self.keys["columns"]["action"], self.keys.get("action_values", {}), None
 
         def actor(state: Columns) -> Columns:
@@ -135,7 +139,7 @@ class Simulator(Task):
                 for name, column in zip(names, actions.T, strict=True)
             }
 
-        return self.mean_return(actor)
+        return actor
 
     def spelled(self, actions: Columns) -> Columns:
         """The actions in a log's own values."""
