@@ -36,7 +36,6 @@ _OF_THE_GAIN, _OF_A_CORRECTION, _OF_THE_BALANCE, _OF_A_REPLAY = 0.13, 0.45, 0.5,
 _OF_A_LOSS, _OF_A_LOSS_BEYOND = 0.7, 5.0
 # A group is on untried ground with more of its steps beyond its logs, and this many times the share of all.
 _UNTRIED, _OF_ALL = 0.04, 2.0
-_LEAST_FITTED = 0.05
 _NONE = Mean(0.0, 0.0)
 
 
@@ -58,8 +57,8 @@ class Finding:
     """Whether the real returns clearly fall after the policy's actions, whatever states it reaches."""
     is_reward: bool = True
     """If not, a rise may be a loss too."""
-    fitted: float = 1.0
-    """The share of the gain that fitted effects account for. Only that share's interplay is measured."""
+    lasting: float = 1.0
+    """The share of the gain that is left if it levels off as far as it may unseen."""
 
     @property
     def has_figure(self) -> bool:
@@ -77,8 +76,7 @@ class Finding:
             value - quantile * below - self.gain.clipping,
             value + quantile * above + self.gain.clipping,
         )
-        # The rest may level off altogether, as where each step would mend the same fault.
-        ends = (low, high, max(self.fitted, _LEAST_FITTED) * min(max(low, 0.0), high), *self.also)
+        ends = (low, high, self.lasting * min(max(low, 0.0), high), *self.also)
         return min(ends), max(ends)
 
 
@@ -124,7 +122,7 @@ def from_weights(found: Mapping[str, Mean], support: Support, ahead: int | None,
         None if counts_distant else ahead,
         slopes_down=first.value < -_CLEAR * math.hypot(first.error, of_the_fits),
         is_reward=logs.is_reward,
-        fitted=min(stakes / max(abs(first.value), 1e-300), 1.0) if logs.steps.longest > 1 else 1.0,
+        lasting=_lasting(abs(first.value), stakes, logs.spread) if logs.steps.longest > 1 else 1.0,
     )
     doubts: dict[Doubt, bool] = {
         "few_units": not (logs.is_enough and math.isfinite(near.clipping)),
@@ -163,6 +161,13 @@ def harm_in(group: Finding, whole: Finding) -> tuple[Finding, Harm | None]:
     if group.beyond > max(_UNTRIED, _OF_ALL * whole.beyond):
         return replace(group, also=(*group.also, 0.0)), "untried"
     return group, None
+
+
+def _lasting(gain: float, fitted: float, spread: float) -> float:
+    """Interplay is measured on the `fitted` effects alone. The rest of a gain may level off, as where each
+    step would mend the same fault, and the more so the larger it is beside a return's `spread`.
+    """
+    return 1 - max(gain - fitted, 0.0) / (gain + spread)
 
 
 def _weight_of_interplay(first: float, second: float) -> float:
