@@ -66,7 +66,8 @@ class RuleTable:
         lines = []
         for number, rule in enumerate(self.rules, 1):
             lead = "if " * (number < len(self.rules))
-            lines += [f"{number:>2}. {lead}{rule.when}", f"       {rule.then}    ({rule.share:.0%} of steps)"]
+            share = "under 1%" if rule.share < 0.01 else f"{rule.share:.0%}"
+            lines += [f"{number:>2}. {lead}{rule.when}", f"       {rule.then}    ({share} of steps)"]
         return "\n".join([*lines, "", *self.notes, self.summary])
 
 

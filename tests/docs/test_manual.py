@@ -64,6 +64,11 @@ def test_the_tutorial_leads_from_its_csv_to_a_policy_that_onnxruntime_runs(small
     assert re.sub(r"6\d(\.\d)?%", "63.6%", guarantee).split() in shown
     expected, _ = pdmbrl.load_policy("runs/heating").predict(names["observations"])
     np.testing.assert_allclose(names["actions"], expected, atol=1e-4)
+    assert "The limit on Cost, at most 17" in Path("rules/statement.txt").read_text("utf-8")
+    assert Path("runs/rules/release/rules.txt").read_text("utf-8") in printed.out
+    assert "By outdoor_temp < 5:" in printed.out
+    cold = {"observations": np.array([[10, 5], [14, 0]], np.float32)}
+    assert names["onnxruntime"].InferenceSession("rules/policy.onnx").run(None, cold)[0].max() <= 3
 
 
 def test_the_snippets_on_extending_run_in_order(small_runs):
