@@ -13,8 +13,8 @@ from pdmbrl.common.console import note
 from pdmbrl.models.release import Release
 from pdmbrl.pipeline.inputs import Dataset
 from pdmbrl.pipeline.world_stage import WorldStage
+from pdmbrl.privacy.attacks import stated_limit
 from pdmbrl.reports.figures import png_bytes
-from pdmbrl.reports.page.plots import members_found
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.examples import misses, on_device
 from pdmbrl.stages.shared.records import Records, drawn_rows, rows_worth_drawing
@@ -97,7 +97,7 @@ def roc_png(curves: dict[str, Roc], epsilon: float, delta: float) -> bytes:
     figure = Figure(figsize=(9.0, 4.2), layout="constrained")
     figure.suptitle("Membership inference on the released model. NOT RELEASABLE: computed from raw data.")
     rates = np.geomspace(1e-3, 1, 300)
-    limit = [members_found(epsilon, delta, rate) for rate in rates]
+    limit = [stated_limit(epsilon, delta).members_found(rate) for rate in rates]
     # A rate that rests on a handful of units is mostly chance, and would seem to pass the limit.
     lowest = float(np.clip(20 / len(curves["private"].false_positives), 1e-3, 0.1))
     labels = {"private": f"private, ε = {epsilon:.3g}", "non_private": "the same without noise"}

@@ -71,7 +71,7 @@ def read_ledger(config: LedgerConfig, data: DataSource | None = None) -> LedgerR
     LedgerConfig.require(config)
     if data is not None and (config.dataset is not None or config.run is not None):
         raise UserError("`data` names a ledger, and so does `dataset` or `run`. Give one of them.")
-    ledger = _of_run(config.run) if config.run is not None else ledger_of(_sheets(config, data))
+    ledger = ledger_of_run(config.run) if config.run is not None else ledger_of(_sheets(config, data))
     if config.cap is not None:
         ledger.set_cap(config.cap, config.delta)
     else:
@@ -93,7 +93,7 @@ def _listed(entry: Entry) -> LedgerRun:
     return LedgerRun(entry.label, entry.started, not entry.recorded, **stated)
 
 
-def _of_run(run: str) -> Ledger:
+def ledger_of_run(run: str) -> Ledger:
     if (ledger := Ledger.of_run(RunFolder.open(run).run_id)) is None:
         raise UserError(
             f"No ledger in {home()} holds {run}: it reused another run's model, stopped before it spent "

@@ -1,5 +1,6 @@
 """`pdmbrl report`: the page on a release, joined with the one figure that needs the ledger."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,14 @@ from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import ReportConfig
-from pdmbrl.config.ledger import LedgerConfig
 from pdmbrl.loading.releases import read_guarantee
-from pdmbrl.pipeline.ledger import read_ledger
+from pdmbrl.models.rule_table import RuleTable
+from pdmbrl.pipeline.explaining import rules_of
+from pdmbrl.pipeline.ledger import ledger_of_run
+from pdmbrl.privacy.attacks import accuracy_over_runs
 from pdmbrl.reports.found_estimates import find_estimates
-from pdmbrl.reports.page.rendering import DatasetTotal, render
+from pdmbrl.reports.page.protection import Cost, DatasetTotal
+from pdmbrl.reports.page.rendering import render
 from pdmbrl.runs.files import write_atomically
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.origins import own_origin
@@ -40,13 +44,25 @@ def report(config: ReportConfig) -> ReportResult:
     ReportConfig.require(config)
     folder = RunFolder.open(config.run).whole()
     out = _destination(config.out, folder)
-    estimates, total = find_estimates(folder, config.estimate), None
-    if config.ledger:
-        spent = read_ledger(LedgerConfig(run=str((own_origin(folder) or folder).path)))
-        total = DatasetTotal(spent.epsilon, spent.delta, len(spent.runs), len(spent.non_private_runs))
-    write_atomically(out, render(folder, estimates, total).encode())
+    estimates = find_estimates(folder, config.estimate)
+    total = _dataset_total(own_origin(folder) or folder) if config.ledger else None
+    write_atomically(out, render(folder, estimates, total, _rules(folder)).encode())
     guarantees = [read_guarantee(folder), *(estimate.guarantee for estimate in estimates)]
     return ReportResult(out, total is None and all(guarantee.private for guarantee in guarantees))
+
+
+def _dataset_total(run: RunFolder) -> DatasetTotal:
+    account = ledger_of_run(str(run.path)).read()
+    total = account.total()
+    cost = Cost(total.epsilon, total.delta, total.unit, accuracy_over_runs(account.groups(), total))
+    return DatasetTotal(cost, len(account.entries), len(account.non_private()))
+
+
+def _rules(folder: RunFolder) -> RuleTable | None:
+    """None where there is no policy, or no model in which to watch it."""
+    with suppress(UserError):
+        return rules_of(folder)
+    return None
 
 
 def _destination(named: str | Path | None, folder: RunFolder) -> Path:

@@ -48,6 +48,11 @@ class AttackLimit:
         return float(np.min(lines, initial=1.0))
 
 
+def stated_limit(epsilon: float, delta: float) -> AttackLimit:
+    """What that one pair alone allows."""
+    return _limit(None, 0.0, epsilon, delta)
+
+
 def attack_limit(guarantee: Guarantee) -> AttackLimit:
     """Of one run, without its learned reward. It holds given the noised count, which chose the events."""
     curve = _curve(guarantee.events, guarantee.delta)
@@ -65,7 +70,7 @@ def accuracy_over_runs(runs: Sequence[Sequence[Guarantee]], total: Total) -> flo
     """As `AttackLimit.accuracy`, for the `runs` that `compose_runs` made this `total` of."""
     flat = [run for group in runs for run in group]
     if total.unit is None or not all(_can_compose(run.events) for run in flat):
-        return _gaussian_limit(math.inf, total.epsilon, total.delta).accuracy
+        return stated_limit(total.epsilon, total.delta).accuracy
     kinds = {(event.unit, event.neighbouring) for run in flat for event in run.events}
     if len(runs) == 1 and len(kinds) == 1:
         return max(attack_limit(run).accuracy for run in flat)

@@ -7,14 +7,11 @@ from pdmbrl.tasks.schema import Column, Schema
 
 _MOST_NAMED, _CLEAR, _AGREED = 12, 0.7, 0.4
 _KINDS = {
-    "clone": "a private clone of the logged behaviour",
+    "clone": "an imitation of the logged behaviour",
     "improved": "the logged behaviour, moved towards the actions that gained most in the logs themselves",
     "learned": "one that was learned in the world model",
 }
-_UNTRUSTED = (
-    "The world model was not relied on, since the logs do not bear out what it says actions gain. "
-    "from=RUN policy.choice=learned learns in it all the same."
-)
+_UNTRUSTED = "The world model was not relied on, since the logs do not bear out what it says actions gain."
 
 
 def columns_finding(schema: Schema, formula: str | None) -> str:
@@ -39,6 +36,17 @@ def mixture_finding() -> str:
 
 
 def choice_finding(choice: Choice) -> str:
+    words = choice_in_words(choice)
+    remedy = " from=RUN policy.choice=learned learns in it all the same." * words.endswith(_UNTRUSTED)
+    return f"Which policy this is: {words}{remedy} `pdmbrl estimate` can test whether it gains."
+
+
+def kind_in_words(kind: str) -> str:
+    return _KINDS[kind]
+
+
+def choice_in_words(choice: Choice) -> str:
+    """What follows "The policy is": its kind, and why that was chosen."""
     sure = "clearly" if choice.certainty >= _CLEAR else "only faintly"
     if choice.judge == "key":
         why = "The run's settings asked for that, and it was not compared with the other kinds."
@@ -57,7 +65,7 @@ def choice_finding(choice: Choice) -> str:
         why = f"The logs show {sure} which actions those are. {_UNTRUSTED}"
     else:
         why = f"Beside chance and the privacy noise, the logs show no action to be better. {_UNTRUSTED}"
-    return f"Which policy this is: {_KINDS[choice.kind]}. {why} `pdmbrl estimate` can test whether it gains."
+    return f"{_KINDS[choice.kind]}. {why}"
 
 
 def model_finding(release: Release) -> str:

@@ -55,7 +55,7 @@ def _private(guarantee: Guarantee) -> list[str]:
         *strength_in_words(guarantee),
         "Covered: every file in release/, and anything computed from those files alone. privacy.json lists "
         "each mechanism, so that anyone can recompute the guarantee.",
-        f"Not covered: {'; '.join(gaps_of(guarantee))}.",
+        f"Not covered: {'; '.join(_gaps(guarantee))}.",
         *(f"Caveat: {caveat}" for caveat in caveats_of(guarantee)),
     ]
 
@@ -79,13 +79,17 @@ def strength_in_words(guarantee: Guarantee) -> list[str]:
     return paragraphs
 
 
-def gaps_of(guarantee: Guarantee) -> list[str]:
+def _gaps(guarantee: Guarantee) -> list[str]:
     return [
-        *(_GAPS[part.unit] for part in _parts(guarantee) if part.unit in _GAPS),
+        *filter(None, (gap_of(part.unit) for part in _parts(guarantee))),
         "other runs on the same data, tuning included (`pdmbrl ledger` adds them up)",
         "the tensorboard/ and sensitive/ folders",
         "floating-point and timing side channels",
     ]
+
+
+def gap_of(unit: str) -> str | None:
+    return _GAPS.get(unit)
 
 
 def caveats_of(guarantee: Guarantee) -> list[str]:
@@ -123,7 +127,8 @@ def _pair(epsilon: float, delta: float) -> str:
 
 
 def _meaning(guarantee: Guarantee) -> str:
-    change, unit = change_in_words(guarantee), unit_in_words(guarantee.unit)
+    replaced = any(event.neighbouring == REPLACE for event in guarantee.events)
+    change, unit = "Changing" if replaced else "Adding or removing", unit_in_words(guarantee.unit)
     if guarantee.epsilon > 10:
         odds = "changes the odds of any result by a factor of up to e^epsilon: a weak promise."
     else:
@@ -137,11 +142,6 @@ def _meaning(guarantee: Guarantee) -> str:
         f"the two cases apart, is right {how_often(accuracy)}, where a coin toss gives 50%."
         f"{weakness(accuracy)}"
     )
-
-
-def change_in_words(guarantee: Guarantee) -> str:
-    replaced = any(event.neighbouring == REPLACE for event in guarantee.events)
-    return "Changing" if replaced else "Adding or removing"
 
 
 def how_often(accuracy: float) -> str:

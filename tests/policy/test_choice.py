@@ -145,7 +145,7 @@ def test_a_run_says_what_it_chose_and_its_release_alone_gives_the_same(run, tmp_
 
 @pytest.mark.parametrize(
     ("key", "words"),
-    [("clone", "a private clone"), ("improved", "moved towards"), ("learned", "learned in the world model")],
+    [("clone", "an imitation"), ("improved", "moved towards"), ("learned", "learned in the world model")],
 )
 def test_the_key_decides_and_the_statement_says_so(run, tmp_path, key, words):
     again = run_train(tmp_path / "again", f"from={run}", f"policy.choice={key}", *TINY_POLICY).out

@@ -51,4 +51,4 @@ def test_an_estimate_finds_its_gain_and_the_report_shows_that(made, run, tmp_pat
     assert found.verdict == "better"
     page = pdmbrl.report(pdmbrl.ReportConfig(run, tmp_path / "page.html", found.out)).out.read_text("utf-8")
     assert "Verdict: better" in page
-    assert "The policy is asked what to do in made-up states" in page
+    assert "moved towards the actions that gained most" in page

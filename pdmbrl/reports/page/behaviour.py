@@ -32,19 +32,22 @@ class ActionComparison:
 
 
 @torch.no_grad()
-def compare_actions(release: Release, policy: Policy) -> list[ActionComparison]:
+def compare_actions(release: Release, policy: Policy, names: list[str]) -> list[ActionComparison]:
+    """Empty where there is no model to draw states from."""
     world, behaviour = release.simulator, release.behaviour
+    if world.dynamics is None:
+        return []
     generator = torch.Generator().manual_seed(0)
     noise = action_noise(release, world.reset(256, generator))
     states = clone_rollouts(release, 128, min(world.horizon, 100), generator, noise)[0]
-    own, usual = policy(states), behaviour.actions(states)
+    own, usual = policy.in_model()(states), behaviour.actions(states)
     comparisons = []
     for index, column in enumerate(world.schema.actions[:MOST_ACTIONS]):
         low, high = float(world.action_low[index]), float(world.action_high[index])
         shares = list(map(Share, *_shares(column, own[:, index], low, high)))
         common = sorted(shares, key=lambda share: -share.policy)[:_MOST_VALUES]
-        summary = _summary(column, own[:, index], usual[:, index], high - low) if behaviour.clone else ""
-        comparisons.append(ActionComparison(column.name, summary, [s for s in shares if s in common]))
+        summary = _summary(column, own[:, index], usual[:, index]) if behaviour.clone else ""
+        comparisons.append(ActionComparison(names[index], summary, [s for s in shares if s in common]))
     return comparisons
 
 
@@ -57,13 +60,11 @@ def _shares(column: Column, actions: Tensor, low: float, high: float) -> tuple[l
     return [f"{a:.3g} to {b:.3g}" for a, b in pairwise(edges)], list(counts / len(actions))
 
 
-def _summary(column: Column, own: Tensor, usual: Tensor, span: float) -> str:
+def _summary(column: Column, own: Tensor, usual: Tensor) -> str:
     if column.is_category:
         differs = float((own != usual).float().mean())
-        return f"The policy takes another value than the clone's likeliest in {differs:.0%} of steps."
-    apart = float((own - usual).abs().mean())
+        return f"It departs from the usual choice in {differs:.0%} of steps."
     return (
-        f"In those states its mean is {own.mean():.3g} under the policy, and {usual.mean():.3g} under "
-        f"the clone. In a given step the two lie {apart:.3g} apart on average, which is "
-        f"{apart / max(span, 1e-12):.0%} of its range."
+        f"Its mean is {own.mean():z.3g}, where the usual choice in the same cases has {usual.mean():z.3g}. "
+        f"In a given step the two lie {(own - usual).abs().mean():.3g} apart on average."
     )

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from pdmbrl.models.judgement import Judgement
+from pdmbrl.models.judgement import Figures
+from pdmbrl.privacy.attacks import AttackLimit
 
 
 @dataclass(frozen=True)
@@ -16,20 +17,15 @@ class GainPlot:
     high: float
 
 
-def gain_plot(judgement: Judgement) -> GainPlot | None:
-    low, high = judgement.gain_low, judgement.gain_high
-    if judgement.gain is None or not -math.inf < low < high < math.inf:
+def gain_plot(figures: Figures) -> GainPlot | None:
+    low, high = figures.gain_low, figures.gain_high
+    if figures.gain is None or not -math.inf < low < high < math.inf:
         return None
     reach = 1.15 * max(abs(low), abs(high))
-    return GainPlot(*(round(50 + 50 * value / reach, 1) for value in (0.0, low, judgement.gain, high)))
+    return GainPlot(*(round(50 + 50 * value / reach, 1) for value in (0.0, low, figures.gain, high)))
 
 
-def attack_limit(epsilon: float, delta: float) -> str:
+def attack_curve(limit: AttackLimit) -> str:
     """SVG points in a square of 100: the most members that a test can find, against its false alarms."""
-    alarms = (0.0, (1 - delta) / (1 + math.exp(min(epsilon, 50))), 1 - delta, 1.0)
-    return " ".join(f"{100 * x:.2f},{100 - 100 * members_found(epsilon, delta, x):.2f}" for x in alarms)
-
-
-def members_found(epsilon: float, delta: float, alarms: float) -> float:
-    factor = math.exp(min(epsilon, 50))
-    return min(1.0, factor * alarms + delta, 1 - (1 - alarms - delta) / factor)
+    alarms = [(step / 80) ** 2 for step in range(81)]
+    return " ".join(f"{100 * x:.2f},{100 - 100 * limit.members_found(x):.2f}" for x in alarms)

@@ -1,10 +1,12 @@
 """What the report says of a release."""
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import TypeAdapter, ValidationError
 
 from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
@@ -15,102 +17,113 @@ from pdmbrl.loading.releases import (
     read_training_settings,
     read_world,
 )
+from pdmbrl.models.choice import Choice
 from pdmbrl.models.descriptions import TrainingSettings, WorldDescription
-from pdmbrl.models.policy import POLICY_FILE
+from pdmbrl.models.policy import POLICY_FILE, Policy
+from pdmbrl.models.release import Release
+from pdmbrl.models.rule_table import RuleTable
 from pdmbrl.models.world import WORLD_MODEL_FILE
 from pdmbrl.privacy.guarantee import Guarantee
-from pdmbrl.privacy.ledger_total import compose_runs
-from pdmbrl.reports import statement, verdicts
+from pdmbrl.reports import statement
+from pdmbrl.reports.allowed import allowed_findings
 from pdmbrl.reports.found_estimates import FoundEstimate
-from pdmbrl.reports.page import plots
-from pdmbrl.reports.page.behaviour import MOST_ACTIONS, ActionComparison, compare_actions
+from pdmbrl.reports.limits import limit_findings
+from pdmbrl.reports.model_findings import choice_in_words, kind_in_words
+from pdmbrl.reports.page.behaviour import MOST_ACTIONS, compare_actions
+from pdmbrl.reports.page.protection import DatasetTotal, protection, unit_in_words
+from pdmbrl.reports.page.results import result
 from pdmbrl.runs.folder import RunFolder
+from pdmbrl.tasks.known_names import shown_names
 from pdmbrl.tasks.schema import Column, Schema
 
 _MOST_COLUMNS, _MOST_VALUES = 200, 12
 # The mean absolute error of predicting a constant, in spreads.
 _ERROR_OF_A_GUESS = 0.8
+_FILTERS = {
+    "up": lambda value: f"{statement.rounded_up(value):,g}",
+    "percent": "{:.0%}".format,
+    "decimal": lambda value: np.format_float_positional(float(f"{statement.rounded_up(value):g}"), trim="-"),
+    "exp": math.exp,
+    "unit": unit_in_words,
+    "how_often": statement.how_often,
+    "weakness": statement.weakness,
+}
 
 
-@dataclass(frozen=True)
-class DatasetTotal:
-    """From the ledger, and so sensitive."""
-
-    epsilon: float
-    delta: float
-    runs: int
-    non_private_runs: int
-
-
-def render(folder: RunFolder, estimates: list[FoundEstimate], total: DatasetTotal | None) -> str:
+def render(
+    folder: RunFolder, estimates: list[FoundEstimate], total: DatasetTotal | None, rules: RuleTable | None
+) -> str:
     if not folder.has(WORLD_MODEL_FILE):
         raise UserError(f"{folder.path} has released no model of trajectories. Give a finished `train` run.")
     folder.verify()
     read_guarantee(folder)
     guarantee, settings = Guarantee.from_json(folder.read_json(PRIVACY_FILE)), read_training_settings(folder)
     world = read_world(folder).description
-    schema = world.spaces.columns or Schema.of_numbers(
-        world.spaces.observation_dim, len(world.spaces.action_low)
-    )
+    spaces = world.spaces
+    schema = spaces.columns or Schema.of_numbers(spaces.observation_dim, len(spaces.action_low))
+    names = shown_names(schema, spaces.env_id, spaces.env_settings)
+    observed, actions = names[: len(schema.observations)], names[len(schema.observations) :]
+    policy, release = load_policy(folder.path) if folder.has(POLICY_FILE) else None, _opened(folder, settings)
     pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {"up": lambda value: f"{statement.rounded_up(value):g}", "percent": "{:.0%}".format}
+    pages.filters |= _FILTERS
     return pages.get_template("report.html").render(
         name=folder.name,
         guarantee=guarantee,
-        unit=statement.unit_in_words(guarantee.unit),
-        paragraphs=statement.strength_in_words(guarantee),
-        gaps=statement.gaps_of(guarantee),
-        caveats=statement.caveats_of(guarantee),
-        attack=plots.attack_limit(guarantee.epsilon, guarantee.delta),
-        found=plots.members_found(guarantee.epsilon, guarantee.delta, 0.01),
+        protection=protection(guarantee, estimates) if guarantee.private else None,
+        why_not_private=[] if guarantee.private else statement.strength_in_words(guarantee),
         settings=settings,
         schema=schema,
-        columns=_columns(schema, world),
+        observed=observed,
+        columns=_columns(schema, observed, world),
         more_columns=max(0, len(schema.observations) - _MOST_COLUMNS),
         error=world.error,
         has_dynamics=world.has_dynamics,
-        actions=[(c.name, _action_kind(c, world, index)) for index, c in enumerate(schema.actions)],
-        behaviour=_behaviour(folder, settings),
+        actions=[
+            {"name": actions[index], "key": column.name, "kind": _action_kind(column, world, index)}
+            for index, column in enumerate(schema.actions)
+        ],
+        has_policy=policy is not None,
+        origin=policy and _origin(policy, settings),
+        rules=rules,
+        allowed=allowed_findings(policy.allowed_text, policy.schema) if policy else [],
+        limits=limit_findings(settings.limits),
+        behaviour=compare_actions(release, policy, actions) if policy and release else [],
         more_actions=max(0, len(schema.actions) - MOST_ACTIONS),
-        estimates=[_estimate(estimate) for estimate in estimates],
-        page_cost=_page_cost(guarantee, estimates),
+        results=[result(estimate, release.simulator if release else None) for estimate in estimates],
         total=total,
         inf=math.inf,
     )
 
 
-def _page_cost(run: Guarantee, estimates: list[FoundEstimate]) -> dict[str, Any] | None:
-    """What all the page's figures cost a unit. Estimates are taken to share their units with each other.
+def _opened(folder: RunFolder, settings: TrainingSettings) -> Release | None:
+    """None where the model cannot be run here, for want of its environment or its maker's own network."""
+    if "dynamics" not in settings.own_parts:
+        with suppress(UserError):
+            return open_world(folder, None)[1].simulating(formula=None)
+    return None
 
-    Only for units that were set aside is it known that the run did not read them too.
-    """
-    parts = [Guarantee.from_json(each.guarantee.model_dump(exclude_none=True)) for each in estimates]
-    if not parts or not all(part.private for part in (run, *parts)):
+
+def _origin(policy: Policy, settings: TrainingSettings) -> str | None:
+    """Which kind of policy was trained and, if the run says so, why. None if nothing tells."""
+    with suppress(ValidationError, LookupError):
+        return choice_in_words(TypeAdapter(Choice).validate_python(getattr(settings, "choice", None)))
+    if policy.rules is not None:
         return None
-    delta = max(part.delta for part in (run, *parts))
-    judged, both = compose_runs(parts, delta), compose_runs([run, *parts], delta)
-    if both.unit is None:
-        return None
-    # An epsilon for one kind of unit is not that for another, and only the joint total converts them.
-    is_alike = all(part.unit == run.unit for part in parts)
-    is_apart = all(each.stated.set_aside for each in estimates)
-    return {
-        "epsilon": max(run.epsilon, judged.epsilon) if is_alike else both.epsilon,
-        "delta": max(judged.delta, both.delta),
-        "unit": statement.unit_in_words(both.unit),
-        "in_both": both.epsilon if is_alike and not is_apart else None,
-    }
+    kind = "learned" if policy.actor is not None else "clone" if policy.advice is None else "improved"
+    return f"{kind_in_words(kind)}."
 
 
-def _columns(schema: Schema, world: WorldDescription) -> list[dict[str, Any]]:
+def _columns(schema: Schema, names: list[str], world: WorldDescription) -> list[dict[str, Any]]:
     errors: list[float | None] = [*world.error.columns] if world.error else []
-    rows = [(column.name, _kind(column), column.is_category) for column in schema.observations]
-    rows += [("the reward", "a number", False)] * (world.spaces.has_reward and schema.step_rewards)
+    rows = [(n, c.name, _kind(c), c.is_category) for n, c in zip(names, schema.observations, strict=True)]
+    rows += [("the reward", "the reward", "a number", False)] * (
+        world.spaces.has_reward and schema.step_rewards
+    )
     errors += [None] * len(rows)
     described = [
-        {"name": name, "kind": kind, "error": error}
+        {"name": name, "key": key, "kind": kind, "error": error}
         | {"bar": error and min(100.0, 100 * error / (1.0 if is_category else _ERROR_OF_A_GUESS))}
-        for (name, kind, is_category), error in zip(rows, errors, strict=False)
+        for (name, key, kind, is_category), error in zip(rows, errors, strict=False)
     ]
     return described[: min(_MOST_COLUMNS, len(schema.observations))] + described[len(schema.observations) :]
 
@@ -130,37 +143,3 @@ def _values(column: Column) -> str:
     if not 0 < len(values := column.values or ()) <= _MOST_VALUES:
         return f"{len(values):,} values"
     return ", ".join(map(str, column.codec.own_values))
-
-
-def _behaviour(folder: RunFolder, settings: TrainingSettings) -> list[ActionComparison] | str:
-    """The comparison, or why there is none."""
-    if not folder.has(POLICY_FILE):
-        return "This run stopped at the world model, and has no policy."
-    policy = load_policy(folder.path)
-    if getattr(settings, "clones_better_episodes", False):
-        return (
-            "The policy rests on a clone of the better logged episodes, and no clone of them all is released."
-        )
-    if getattr(settings, "chosen", None) == "clone" or (policy.actor is None and policy.advice is None):
-        return "The policy is a clone of the logged behaviour: it takes the action that the logs usually do."
-    if "dynamics" in settings.own_parts:
-        return "The world model is a network of its maker's own, and a release holds no code to run it with."
-    try:
-        release = open_world(folder, None)[1]
-    except UserError:
-        return "The run's environment cannot be made here, so there are no states to compare the two on."
-    return compare_actions(release.simulating(formula=None), policy)
-
-
-def _estimate(estimate: FoundEstimate) -> dict[str, Any]:
-    judgement = estimate.judgement
-    return {
-        "judgement": judgement,
-        "headline": verdicts.HEADLINES[judgement.verdict],
-        "intervals": verdicts.intervals_of(judgement),
-        "plot": plots.gain_plot(judgement),
-        "level": verdicts.level_of(estimate.stated),
-        "guarantee": estimate.guarantee,
-        "unit": statement.unit_in_words(estimate.guarantee.unit),
-        "set_aside": estimate.stated.set_aside,
-    }
