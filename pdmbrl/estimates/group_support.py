@@ -9,6 +9,7 @@ from pdmbrl.estimates.doubly_robust import Footing, Support
 from pdmbrl.estimates.groups import Groups
 from pdmbrl.estimates.queries import Queries
 from pdmbrl.estimates.rare_values import BINS, bins_of
+from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.steps import Steps, Table
 
 # In deviations of the noise: what a bin needs to count as shown, and what a group's share needs to differ
@@ -26,8 +27,7 @@ def support_by_group(footing: Footing, groups: Groups, steps: Steps, queries: Qu
     values = np.column_stack([footing.weights.beyond, outside, footing.drifts])
     weights = np.array([0.5, 1.0 if amounts[0].shape[1] else 0.01, 0.5 if whole.drifted else 0.01])
     found = groups.step_shares(values, np.array([1, _RATIO, 1]), weights, queries, "group_support")
-    usual, (means, noises) = np.array([whole.unlikely, whole.outside, whole.drifted]), found
-    shares = np.clip(usual, means - _DIFFERS * noises, means + _DIFFERS * noises).clip(0, 1)
+    shares = nearest_to_all(np.array([whole.unlikely, whole.outside, whole.drifted]), *found)
     return [
         replace(
             whole,
@@ -38,6 +38,11 @@ def support_by_group(footing: Footing, groups: Groups, steps: Steps, queries: Qu
         )
         for (unlikely, outside, drifted), share in zip(shares.tolist(), groups.shares.tolist(), strict=True)
     ]
+
+
+def nearest_to_all(usual: Floats | float, means: Floats | float, errors: Floats | float) -> Floats:
+    """A group's share is the `usual` one, as far as its own noisy measure allows."""
+    return np.asarray(np.clip(usual, means - _DIFFERS * errors, means + _DIFFERS * errors)).clip(0, 1)
 
 
 def _outside(logged: Table, own: Table, groups: Groups, steps: Steps, queries: Queries) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from pdmbrl.estimates import findings
 from pdmbrl.estimates.doubly_robust import UNITLESS, Footing, Support, weigh
 from pdmbrl.estimates.findings import Finding
+from pdmbrl.estimates.group_support import nearest_to_all
 from pdmbrl.estimates.groups import Groups
 from pdmbrl.estimates.logged import Logged
 from pdmbrl.estimates.means import Mean
@@ -74,5 +75,8 @@ class Scoring:
             size = max(float(tails.sizes[list(scores).index("replayed")]), abs(found["replayed"].value))
             return findings.with_replay(weighted, found, size, outside, self.quantile)
 
-        named = (dict(zip(scores, each, strict=True)) for each in means)
+        named = [dict(zip(scores, each, strict=True)) for each in means]
+        for found in named[1:] if "strayed" in scores else ():
+            own, usual = found["strayed"], named[0]["strayed"].value
+            found["strayed"] = replace(own, value=float(nearest_to_all(usual, own.value, own.error)))
         return list(map(finding, named, by_group, self.supports))

@@ -37,15 +37,16 @@ def harm_warnings(judgement: Judgement) -> list[str]:
     flagged = {name: group for name, group in judgement.groups.items() if group.may_be_harmed}
     if not flagged:
         return []
+    names = " and ".join(f'"{name}"' for name in flagged)
     return [
-        f"WARNING: it may harm those for whom {judgement.by} is {' or '.join(flagged)}.",
-        *(f"Where {judgement.by} is {name}: {' '.join(group.reasons)}" for name, group in flagged.items()),
+        f"WARNING: by {judgement.by}, it may harm the group{'s' * (len(flagged) > 1)} {names}.",
+        *(f'The group "{name}": {" ".join(group.reasons)}' for name, group in flagged.items()),
     ]
 
 
 def _rule(judgement: Judgement) -> list[str]:
     rule = " and ".join(f"{column} = {text}" for column, text in judgement.rule.items())
-    sentence = f"The policy here is the rule {rule}, with any other action column as in the run's own."
+    sentence = f"The policy here is the rule {rule}. Any other action is as in the run's policy."
     kept = f"It was judged with its actions held to {judgement.allowed}."
     return [sentence] * bool(rule) + [kept] * (judgement.allowed is not None)
 
