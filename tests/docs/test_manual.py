@@ -61,7 +61,7 @@ def test_the_tutorial_leads_from_its_csv_to_a_policy_that_onnxruntime_runs(small
     guarantee, _, findings = Path("policy/statement.txt").read_text("utf-8").partition("Which policy this is")
     assert "How good the world model is" in findings
     # The attacker's chance follows the run's own noise, which the tests' small sizes change.
-    assert re.sub(r"6\d(\.\d)?%", "63.6%", guarantee).split() in shown
+    assert re.sub(r"6\d(\.\d)?%", "63.8%", guarantee).split() in shown
     expected, _ = pdmbrl.load_policy("runs/heating").predict(names["observations"])
     np.testing.assert_allclose(names["actions"], expected, atol=1e-4)
     assert "The limit on Cost, at most 17" in Path("rules/statement.txt").read_text("utf-8")
