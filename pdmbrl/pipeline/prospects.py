@@ -93,9 +93,9 @@ def _variations(data: Trajectories, schema: Schema) -> tuple[Variation, ...]:
     rows = rng.choice(data.steps, min(data.steps, _MOST_ROWS), replace=False)
     episodes = np.unique(np.searchsorted(data.offsets, rows, side="right"), return_inverse=True)[1]
     is_tried = (episodes if episodes.max() >= 8 else np.arange(len(rows))) % 4 == 0
-    seen = np.ma.masked_invalid(data.observations[rows].astype(np.float64))
+    seen = np.ma.masked_invalid(data.observations[rows, : len(rows) // 10].astype(np.float64))
     inputs = np.ma.filled((seen - seen.mean(0)) / seen.std(0), 0.0)
-    inputs = np.column_stack([np.ones(len(rows)), inputs[:, : len(rows) // 10]])
+    inputs = np.column_stack([np.ones(len(rows)), inputs])
     columns = schema.actions[:_MOST_ACTIONS]
     blocks = [
         _one_hot(taken) if column.is_category else taken[:, None] / (taken.std() or 1.0)
