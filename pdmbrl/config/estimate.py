@@ -9,6 +9,7 @@ from pydantic import Field
 from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.config.checking import Checked
+from pdmbrl.config.limit_keys import LimitKeys
 from pdmbrl.config.schema_keys import Population
 from pdmbrl.config.train import TrainPrivacyConfig
 from pdmbrl.config.value_types import Columns, Name, Number, Range
@@ -60,6 +61,9 @@ class EstimateConfig(Checked):
     rule.offer=email or rule.dose='prev_dose * 1.1'."""
     allowed: str | None = None
     """A formula that every action which is judged must satisfy. Left out, the run's own. `none` lifts it."""
+    limits: LimitKeys | None = None
+    """Say whether a column stays within this, in the mean over episodes: limits.cost=40, or
+    limits.bleed=logged. The run's own limits are judged too, unless you give another value, or `none`."""
 
     @property
     def outcome_names(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from pdmbrl.models.limits import JudgedLimit
 from pdmbrl.runs.stored import Stored, Text
 
 ESTIMATE_FILE = "estimate.json"
@@ -81,6 +82,7 @@ class Judgement(Figures):
         rule: By action column, what was judged in place of the run's policy.
         allowed: The formula that the judged actions keep.
         outcomes: By column.
+        limits: By column. Each has its figures among the `outcomes`.
         groups: By their value of `by`, the largest first.
     """
 
@@ -98,6 +100,7 @@ class Judgement(Figures):
     rule: dict[Text, Text] = Field(default_factory=dict)
     allowed: Text | None = None
     outcomes: dict[Text, Figures] = Field(default_factory=dict)
+    limits: dict[Text, JudgedLimit] = Field(default_factory=dict)
     by: Text | None = None
     groups: dict[Text, GroupJudgement] = Field(default_factory=dict)
 

@@ -22,7 +22,7 @@ class LimitFinding(Stored):
         logged: The logged behaviour's.
         change_low: With `change_high`, the interval for the policy's total less the logged one.
         clipped_at: A unit's mean total counts as at most this large. None if its size could not be measured.
-        is_restrained: Whether the limit moved the policy's actions.
+        is_restrained: Whether the limits, together, moved the policy's actions.
     """
 
     limit: Limit
@@ -36,6 +36,13 @@ class LimitFinding(Stored):
     change_high: float | None = None
     clipped_at: float | None = None
     is_restrained: bool = False
+
+
+class JudgedLimit(Stored):
+    """An estimate's `verdict` on a `limit`, from its interval for that column among its outcomes."""
+
+    limit: Limit
+    verdict: Verdict
 
 
 def verdict_on(limit: Limit, total: tuple[float, float], change: tuple[float, float]) -> Verdict:

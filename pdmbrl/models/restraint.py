@@ -17,12 +17,14 @@ class Restraint(nn.Module):
     Attributes:
         calibration: [regressors, choice_dim]. With `spreads` [amounts], as in an `Improvement`.
         shifts: [regressors, choice_dim], in spreads of an amount, or in log-odds.
-        pulls: [amounts]: how hard a cost that bends upwards draws each towards the logged mean.
+        curvatures: [amounts]: how hard a cost that bends upwards draws each towards the logged mean.
+        pull: What is added to all of those, whatever the prices. At 1 it halves an amount's departure.
     """
 
     calibration: Tensor
     shifts: Tensor
-    pulls: Tensor
+    curvatures: Tensor
+    pull: Tensor
     spreads: Tensor
 
     def __init__(self, schema: Schema) -> None:
@@ -32,18 +34,20 @@ class Restraint(nn.Module):
             self.register_buffer(
                 name, torch.zeros(1 + schema.state_width + schema.choice_dim, schema.choice_dim)
             )
-        for name in ("pulls", "spreads"):
+        for name in ("curvatures", "spreads"):
             self.register_buffer(name, torch.zeros(len(schema.continuous_actions)))
+        self.register_buffer("pull", torch.zeros(()))
 
     @classmethod
-    def of(cls, costs: Costs, prices: Tensor) -> "Restraint":
+    def of(cls, costs: Costs, prices: Tensor, pull: float) -> "Restraint":
         """`prices` [columns] are about the spreads by which each column moves an amount."""
         restraint = cls(costs.schema).to(costs.shrunk.device)
         priced = (prices / costs.effect_sizes().clamp(min=1e-100)) @ costs.shrunk
         slopes, curvatures = costs.slopes_and_curvatures(priced)
         restraint.calibration.copy_(costs.calibration)
         restraint.shifts.copy_(-slopes)
-        restraint.pulls.copy_(2 * curvatures.clamp(min=0))
+        restraint.curvatures.copy_(2 * curvatures.clamp(min=0))
+        restraint.pull.fill_(pull)
         restraint.spreads.copy_(costs.spreads)
         return restraint
 
@@ -64,7 +68,7 @@ class Restraint(nn.Module):
         moved = wished.clamp(-1, 1) - usual
         reach = torch.maximum(moved.abs(), FURTHEST_ACTION * tried)
         return usual + torch.maximum(
-            torch.minimum((moved + shifts * tried) / (1 + self.pulls), reach), -reach
+            torch.minimum((moved + shifts * tried) / (1 + (self.pull + self.curvatures).abs()), reach), -reach
         )
 
     def _scores(self, wished: Tensor, shifts: Tensor, cloned: Tensor, calibrated: Tensor) -> Tensor:

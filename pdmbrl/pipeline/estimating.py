@@ -28,11 +28,13 @@ from pdmbrl.models.judgement import (
     StatedEstimate,
     surest_gain,
 )
+from pdmbrl.models.limits import JudgedLimit
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.budgeting import plan_budget, warn_if_drowned
 from pdmbrl.pipeline.estimate_data import EstimateData
 from pdmbrl.pipeline.grouping import grouping_for
 from pdmbrl.pipeline.inputs import Dataset
+from pdmbrl.pipeline.judged_limits import limits_to_judge, with_limited_outcomes, with_verdicts
 from pdmbrl.pipeline.judged_runs import JudgedRun
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.recognition import ledger_of
@@ -93,6 +95,8 @@ class EstimateResult:
     """The figures of each column that `outcomes` names."""
     groups: dict[str, GroupJudgement] = field(default_factory=dict)
     """Those of each group, by its value of `by`."""
+    limits: dict[str, JudgedLimit] = field(default_factory=dict)
+    """By column: each `limit`, and the `verdict` holds, exceeded or undecided."""
 
 
 @shared_cores()
@@ -151,6 +155,8 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     parent = first.path / ESTIMATES_FOLDER if first.is_own() else Path("runs")
     life = Lifecycle(ESTIMATING, config.out, config.resume, parent)
     config = with_original_delta(config, life.start)
+    limits = limits_to_judge(config, runs)
+    config = with_limited_outcomes(config, limits)
     life.check_settings(config)
     data = EstimateData.read(config, runs, own.data, life.start)
     if beside and not data.is_aside:
@@ -186,6 +192,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
         guarantee = _with_reservations(guarantee, runs, data, own)
         if data.is_aside and not all(run.private for run in runs):
             charge.ledger.record(folder.run_id, guarantee)  # Its entry must be void too.
+        judgements = list(map(with_verdicts, judgements, limits))
         stated = StatedEstimate(level=config.level, set_aside=data.is_aside, runs=judgements)
         text = "\n\n".join([estimate_findings(stated), statement(guarantee)])
         publish(folder, guarantee.to_json(), text, {ESTIMATE_FILE: stated.model_dump()})

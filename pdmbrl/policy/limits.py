@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.config.limit_keys import Limit
-from pdmbrl.models.costs import Costs
+from pdmbrl.models.costs import Costs, LoggedTotal
 from pdmbrl.models.improvement import tried_spreads
 from pdmbrl.models.limits import LEVEL, LimitFinding, verdict_on
 from pdmbrl.models.policy import Policy
@@ -21,9 +21,15 @@ from pdmbrl.models.scalers import LIMIT
 
 _STATES, _MOST_STEPS, _FEWEST_EPISODES, _MOST_VALUES = 8192, 256, 32, 4_000_000
 _PRICES, _HALVINGS, _ROUNDS = np.geomspace(1 / 16, 128, 12).tolist(), 5, 4
+_PULLS = (0.0, 0.4, 1.0, 2.5, 8.0)
 # Of the most that a departure so far could change a column: the error that is allowed for the form of the fit
-# and for the model's states, and the margin below the limit that is worth its price in return.
-_MISFIT, _WORTH_A_MARGIN = 0.1, 0.4
+# and for the model's states. Each logged spread of the departure adds as much again.
+_MISFIT = 0.05
+# A margin below the limit is worth its price in return up to these parts of that most, and of the room that
+# the limit leaves above the logged total.
+_OF_THE_MOST, _OF_THE_ROOM = 0.4, 0.6
+# A total is not rare once the largest is only this many times the mean.
+_COMMON = 4.0
 
 Candidate = tuple[str, Policy]
 
@@ -64,23 +70,45 @@ class Limits:
         if self.costs is None:
             return {name: LimitFinding(limit=limit) for name, limit in self.limits.items()}
         forecasts = self._forecaster(policy, self.costs)(policy)
-        return {name: forecast.finding for name, forecast in forecasts.items()}
+        moved = {"is_restrained": policy.restraint is not None}
+        return {name: forecast.finding.model_copy(update=moved) for name, forecast in forecasts.items()}
 
+    @torch.no_grad()
     def _restrained(self, policy: Policy, costs: Costs) -> tuple[Policy, float]:
+        """The nearest to the `policy` that meets the limits, or else comes nearest to that, and its excess.
+
+        The further amounts stray, the less sure their cost is, so shorter steps may need far lower prices.
+        """
+        world, states = self.release.simulator, _visited(self.release, policy, self.seed)
+        wished = world.actions.choices(policy(states))
+        # Another discrete action counts as much as a move by two spreads.
+        units = torch.cat(
+            [costs.spreads, costs.spreads.new_full(wished[0, len(costs.spreads) :].shape, 2**0.5)]
+        )
+        best, least = policy, (math.inf, math.inf)
+        for pull in _PULLS if len(costs.spreads) else _PULLS[:1]:
+            priced, excess = self._priced(policy, costs, pull)
+            distance = float(
+                ((world.actions.choices(priced(states)) - wished) / units).square().sum(1).mean()
+            )
+            if (excess, distance) < least:
+                best, least = priced, (excess, distance)
+            if least[0] == 0 and (best is not priced or not distance):
+                break
+        return best, least[0]
+
+    def _priced(self, policy: Policy, costs: Costs, pull: float) -> tuple[Policy, float]:
         """By the least prices that meet the limits. Also gives its excess, in errors of the logged totals.
 
         A price moves the states that the policy meets, and the other columns, so it takes a few rounds.
         """
-        prices, sizes = (
-            dict.fromkeys(costs.names, 0.0),
-            dict(zip(costs.names, costs.effect_sizes(), strict=True)),
-        )
+        prices = dict.fromkeys(costs.names, 0.0)
+        sizes = dict(zip(costs.names, costs.effect_sizes(), strict=True))
 
         def at(prices: Mapping[str, float]) -> Policy:
-            listed = costs.sizes.new_tensor(list(prices.values()))
-            return policy.restrained(Restraint.of(costs, listed)) if listed.any() else policy
+            return _at_prices(policy, costs, list(prices.values()), pull)
 
-        forecasts = self._forecaster(policy, costs)
+        forecasts = self._forecaster(at(prices), costs)
         for _ in range(_ROUNDS):
             before = dict(prices)
             for name in (name for name in self.limits if sizes[name] > 0):
@@ -98,7 +126,7 @@ class Limits:
 
     @torch.no_grad()
     def _forecaster(self, policy: Policy, costs: Costs) -> "_Forecaster":
-        """For the `policy` under any restraint, at the states that it meets in the model as it stands."""
+        """For the `policy` at any prices, at the states that it meets in the model as it stands."""
         world, states = self.release.simulator, _visited(self.release, policy, self.seed)
         encoded, clone = world.observations(states), self.release.behaviour.choices(states)
         quantile = NormalDist().inv_cdf(1 - (1 - LEVEL) / (2 * len(self.limits)))
@@ -107,7 +135,8 @@ class Limits:
         def departure(policy: Policy) -> Tensor:
             return costs.departure(encoded, clone, world.actions.choices(policy(states)))
 
-        free = departure(policy.restrained(None))
+        pull = float(policy.restraint.pull) if policy.restraint else 0.0
+        free = departure(_at_prices(policy, costs, [0.0] * len(costs.names), pull))
 
         def forecasts(policy: Policy) -> dict[str, _Forecast]:
             own = departure(policy)
@@ -122,26 +151,36 @@ class Limits:
 _Forecaster = Callable[[Policy], dict[str, _Forecast]]
 
 
+def _at_prices(policy: Policy, costs: Costs, prices: list[float], pull: float) -> Policy:
+    is_moved = pull or any(prices)
+    return policy.restrained(Restraint.of(costs, costs.sizes.new_tensor(prices), pull) if is_moved else None)
+
+
 def _forecast(
     costs: Costs, place: int, limit: Limit, departure: Tensor, free: Tensor, quantile: float
 ) -> _Forecast:
-    """For a policy with that `departure`, which without its restraint would be `free`."""
+    """For a policy with that `departure`, which at no price would be `free`."""
     total, shrunk = costs.totals[place], costs.shrunk[place]
-    # The restraint follows the measurement's errors too, so its own effect must be read off the shrunk fit.
+    # A price follows the measurement's errors too, so its own effect must be read off the shrunk fit.
     centre = costs.length * float(costs.measured[place] @ free + shrunk @ (departure - free))
-    most = costs.length * float(costs.effect_sizes()[place]) * costs.distance(departure)
+    distance = costs.distance(departure)
+    most = costs.length * float(costs.effect_sizes()[place]) * distance
     chance = costs.length * float((costs.errors[place] * (departure @ costs.directions)).norm())
     # The less the logged amounts varied, the more of their departures is the clone's own error.
     doubt = float((costs.spreads / tried_spreads(costs.spreads)).mean()) if len(costs.spreads) else 1.0
-    error = doubt * math.hypot(chance, _MISFIT * most)
+    error = doubt * math.hypot(chance, _MISFIT * (1 + distance) * max(most, abs(centre)))
     # Shrinking would hide an effect that lies along this very departure, so it may go only one error far.
     change = min(max(costs.length * float(shrunk @ departure), centre - error), centre + error)
     margin, whole = quantile * error, quantile * math.hypot(error, total.error)
-    changes = centre - margin, centre + margin
-    totals = total.mean + centre - whole, total.mean + centre + whole
-    room, own_margin = (0.0, margin) if limit == "logged" else (limit - total.mean, whole)
+    growth = _compounding(total, centre + margin)
+    changes = centre - margin, centre + margin + growth
+    totals = total.mean + centre - whole, total.mean + centre + whole + growth
+    room, own_margin = (0.0, margin + growth) if limit == "logged" else (limit - total.mean, whole + growth)
     # Where the logs hardly show what moves the column, no policy could reach the margin by a small step.
-    worth = min(1.0, _WORTH_A_MARGIN * most / (own_margin + 1e-300))
+    reach, slack = (
+        min(part / (own_margin + 1e-300), 1.0) for part in (_OF_THE_MOST * most, _OF_THE_ROOM * room)
+    )
+    worth = min(1.0, reach**2 + max(slack, 0.0))
     figures = {
         "estimate": total.mean + change,
         **dict(zip(("low", "high", "change_low", "change_high"), (*totals, *changes), strict=True)),
@@ -153,9 +192,14 @@ def _forecast(
         is_met=change <= room,
         **{name: float(f"{figure:.6g}") for name, figure in figures.items()},
         clipped_at=total.clipped_at if total.is_seen else None,
-        is_restrained=not departure.equal(free),
     )
     return _Forecast(finding, worth * (centre + own_margin) + (1 - worth) * change - room)
+
+
+def _compounding(total: LoggedTotal, rise: float) -> float:
+    """What a fitted `rise` may fall short by. The risk of a rare harm tends to multiply, not to add up."""
+    rarity = max(0.0, 1 - _COMMON * abs(total.mean) / (total.clipped_at + 1e-300))
+    return rarity * max(rise, 0.0) * min(rise / (2 * abs(total.mean) + 1e-300), 1.0)
 
 
 def _least_price(excess: Callable[[float], float], low: float) -> float:

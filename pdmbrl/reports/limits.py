@@ -6,7 +6,14 @@ from pdmbrl.common.console import warn
 from pdmbrl.common.text import one_line
 from pdmbrl.config.limit_keys import Limit
 from pdmbrl.models.costs import WINDOW
+from pdmbrl.models.judgement import Judgement
 from pdmbrl.models.limits import LEVEL, LimitFinding
+
+_JUDGED = {
+    "holds": "holds",
+    "exceeded": "is EXCEEDED",
+    "undecided": "is NOT SHOWN to hold: these logs cannot tell",
+}
 
 
 def limit_findings(findings: Mapping[str, LimitFinding]) -> list[str]:
@@ -56,6 +63,14 @@ def limit_finding(name: str, found: LimitFinding) -> str:
     )
     moved = " The policy's actions were shifted for the limits." * found.is_restrained
     return f"{opening} {verdict} {figures}{moved} {clip}"
+
+
+def judged_limits(judgement: Judgement) -> list[str]:
+    """A sentence on each limit of an estimate."""
+    return [
+        f"The limit on {name}, {_described(judged.limit)}, {_JUDGED[judged.verdict]}."
+        for name, judged in judgement.limits.items()
+    ]
 
 
 def _described(limit: Limit) -> str:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 
 from pdmbrl.models.judgement import Figures, GroupJudgement, Judgement, StatedEstimate
+from pdmbrl.reports.limits import judged_limits
 from pdmbrl.reports.statement import wrapped
 
 HEADLINES = {
@@ -21,7 +22,14 @@ def estimate_findings(stated: StatedEstimate) -> str:
         name = f"{judgement.run}: " if len(stated.runs) > 1 else ""
         verdict = f"{name}Verdict: {judgement.verdict}. {HEADLINES[judgement.verdict]}"
         warnings = harm_warnings(judgement)
-        sentences = [verdict, *warnings[:1], *_rule(judgement), figures_of(judgement), *judgement.reasons]
+        sentences = [
+            verdict,
+            *warnings[:1],
+            *judged_limits(judgement),
+            *_rule(judgement),
+            figures_of(judgement),
+            *judgement.reasons,
+        ]
         parts.append(wrapped(" ".join(sentences), *warnings[1:]))
         if judgement.outcomes:
             parts.append(_listed("Beside the reward, in an episode:", _outcomes(judgement.outcomes)))

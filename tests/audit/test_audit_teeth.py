@@ -118,12 +118,16 @@ def test_the_mechanisms_of_tables_and_estimates_pass(
         (customer_rows(600), CUSTOMER_KEYS) if table == "customers" else (tank_rows(200, 16), TANK_KEYS)
     )
     keys += ("columns.external=inflow", "history=2", "reward_formula=-pump") * (table == "tanks")
+    is_limited = (table, method) == ("tanks", "private")
+    keys += ("limits.pump=logged",) * is_limited
     path = write_rows(tmp_path / "log.csv", rows)
     result = run_audit(
         f"dataset={path}", *keys, *TINY_SIZES[:-4], f"method={method}", "privacy.epsilon=8", "canaries=100"
     )
     assert result.findings == ()
     assert not {"category_values", "dynamics", "prior"} & result.not_run.keys()
+    if is_limited:
+        assert not any(name.startswith("costs_") for name in result.not_run)
 
 
 def test_it_says_what_it_did_not_run(tmp_path: Path) -> None:

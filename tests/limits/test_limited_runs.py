@@ -1,5 +1,7 @@
 """Policies under limits, on logs in which the reward and the costs conflict, against the known truth."""
 
+import json
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -98,6 +100,40 @@ def test_an_export_keeps_the_limits(limited, tmp_path):
     np.testing.assert_allclose(
         actions, pdmbrl.load_policy(limited).predict(states)[0].astype(float), atol=1e-5
     )
+
+
+def test_an_estimate_judges_the_runs_limits_and_those_that_it_is_given(limited, tmp_path):
+    privacy = pdmbrl.TrainPrivacyConfig(epsilon=8, noise_seed=0)
+    dataset = str(write_log(tmp_path / "fresh.parquet", conflicting(seed=1)))
+    limits = {"fuel": 8, "reward": "logged"}
+    found = pdmbrl.estimate(
+        pdmbrl.EstimateConfig(limited, dataset, privacy, out=tmp_path / "e", limits=limits)
+    )
+    assert found.limits["paid"].limit == "logged"
+    assert found.limits["paid"].verdict != "exceeded"
+    assert (found.limits["fuel"].verdict, found.limits["reward"].verdict) == ("holds", "exceeded")
+    assert "The limit on reward, no more than in the logs, is EXCEEDED" in " ".join(found.statement.split())
+
+
+def test_a_rare_harm_counts_in_full_and_is_not_said_to_hold_on_no_evidence(tmp_path):
+    """It strikes 2% of the units, whatever is done."""
+    log = conflicting()
+    log["harm"] = np.random.default_rng(3).random(log["x"].shape) < 0.005
+    run = train_on(tmp_path / "run", log, "policy.choice=improved", "limits.harm=logged", "estimate=true")
+    found = settings_of(run)["limits"]["harm"]
+    assert found["logged"] == pytest.approx(0.02, abs=0.007)
+    assert found["change_low"] < 0 < found["change_high"]
+    assert found["verdict"] == "undecided"
+    assert truth(run)["reward"] > 4
+    aside = json.loads((run / "estimates" / "aside" / "release" / "estimate.json").read_text())
+    assert aside["runs"][0]["limits"] == {"harm": {"limit": "logged", "verdict": "undecided"}}
+
+
+def test_a_run_does_not_resume_on_other_values_of_a_limited_column(tmp_path):
+    log, keys = conflicting(30), ("limits.paid=1", "stage=model")
+    train_on(tmp_path / "run", log, *keys)
+    with pytest.raises(UserError, match="dataset"):
+        train_on(tmp_path / "run", log | {"paid": 2 * log["paid"]}, *keys, "resume=true")
 
 
 def test_what_the_noise_hides_is_not_claimed_and_the_clone_is_released(tmp_path):

@@ -16,7 +16,11 @@ from pdmbrl.stages.shared.regression import Inputs, whole_mean
 from pdmbrl.stages.shared.shrinkage import posterior
 from pdmbrl.stages.shared.steps import Table
 
-_OF_THE_CONSTANT, _LEAST_SIZE, _LEAST_BEND = 0.3, 1e-4, 0.05
+_OF_THE_CONSTANT, _LEAST_SIZE, _LEAST_BEND, _LARGEST_BOOST = 0.3, 1e-4, 0.05, 2.5
+# The evidence that chance seldom passes. A fit with less is 0, or noise would steer the policy.
+_BY_CHANCE = 2.0
+# For a rare value, in the regressors' usual norms. A harm comes most where those are large.
+_ROOM = {"slopes": 1.3, "curvature": 2.5}
 # They make the second, third and fourth powers of a Gaussian about equally large.
 _OF_THE_POWERS = np.array([1.0, 0.4, 0.15])
 
@@ -35,6 +39,7 @@ class Terms:
 
     Their second moments are noised: the `grams` of the `blocks` of choices, and the eigenvalues `sizes` and
     eigenvectors `directions` of all together. `name` is that of the mechanism.
+    `boosts` [choices] give a block of rare actions more of a unit's norm, and so less noise.
     """
 
     name: str
@@ -44,17 +49,20 @@ class Terms:
     grams: list[Floats]
     sizes: Floats
     directions: Floats
+    boosts: Floats
 
     @classmethod
     def of(
         cls, name: str, inputs: Inputs, values: Table, blocks: list[slice], grams: list[Floats]
     ) -> "Terms":
         places = np.arange(inputs.features.shape[1] * values.shape[1]).reshape(-1, values.shape[1])
-        whole = np.zeros((places.size, places.size))
-        for block, gram in zip(blocks, grams, strict=True):
-            whole[np.ix_(places[:, block].ravel(), places[:, block].ravel())] = gram
-        sizes, directions = np.linalg.eigh(whole)
-        return cls(name, inputs, values, blocks, grams, sizes.clip(min=_LEAST_SIZE), directions)
+        sizes, directions = np.zeros(places.size), np.zeros((places.size, places.size))
+        boosts, powers = np.ones(values.shape[1]), [np.trace(gram) / len(gram) + 1e-30 for gram in grams]
+        for block, gram, power in zip(blocks, grams, powers, strict=True):
+            own = places[:, block].ravel()
+            sizes[own], directions[np.ix_(own, own)] = np.linalg.eigh(gram)
+            boosts[block] = min((max(powers) / power) ** 0.25, _LARGEST_BOOST)
+        return cls(name, inputs, values, blocks, grams, sizes.clip(min=_LEAST_SIZE), directions, boosts)
 
     def fitted(self, coefficients: Floats) -> Table:
         """[rows]"""
@@ -64,16 +72,20 @@ class Terms:
 
     def refitted(self, start: Floats, left: Table, row: float, gate: Gate[Records], name: str) -> CostEffects:
         """From the coefficients `start`, and what they have `left` of the target [rows]."""
-        total = self.sizes.sum()
-        found = self.inputs.whole_moments(self.values * left[:, None], gate, name, row * math.sqrt(total))
+        boosts = np.tile(self.boosts, self.inputs.features.shape[1])
+        total, products = self.sizes @ boosts**2, self.values * left[:, None] * self.boosts.astype(np.float32)
+        room = _ROOM[self.name] * row * math.sqrt(total)
+        found = self.inputs.whole_moments(products, gate, name, room)
         scatter = found.scatter / total
-        measured = start + self.directions @ (found.mean.ravel() @ self.directions / self.sizes)
+        measured = start + self.directions @ (
+            (found.mean / self.boosts).ravel() @ self.directions / self.sizes
+        )
         by_choice, shrunk = measured.reshape(found.mean.shape), np.zeros_like(found.mean)
         for block, gram in zip(self.blocks, self.grams, strict=True):
             moments = (gram @ by_choice[:, block].ravel()).reshape(len(shrunk), -1)
-            fit = posterior(moments, gram, scatter, found.noise)
-            shrunk[:, block] = -math.expm1(-fit.evidence) * fit.coefficients
-        errors = np.sqrt(scatter * self.sizes + found.noise**2) / self.sizes
+            fit = posterior(moments, gram, scatter, found.noise / self.boosts[block.start])
+            shrunk[:, block] = -math.expm1(min(_BY_CHANCE - fit.evidence, 0.0)) * fit.coefficients
+        errors = np.sqrt(scatter * self.sizes + (found.noise / boosts) ** 2) / self.sizes
         return CostEffects(measured, errors, shrunk.ravel())
 
 
