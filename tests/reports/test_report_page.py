@@ -61,7 +61,9 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def report(run):
     later = str(ward(run.parent / "later.csv", 1))
-    config = pdmbrl.EstimateConfig(run, later, {"epsilon": 8}, by="state", outcomes=["rash"])
+    config = pdmbrl.EstimateConfig(
+        run, later, {"epsilon": 8}, by="state", outcomes=["rash"], limits={"rash": "logged"}
+    )
     pdmbrl.estimate(config)
     return pdmbrl.report(pdmbrl.ReportConfig(run)).out
 
@@ -85,6 +87,8 @@ def test_it_leads_with_the_result_in_the_datas_terms_and_then_says_what_the_poli
     assert low < policy < high
     parts = ("may harm those for whom state is <i>frail", "rash higher", "They assume", "supervised trial")
     assert all(part in summary for part in parts)
+    assert "no more than in the logs, is EXCEEDED" in summary
+    assert "Settle the warnings above first" in summary
     assert page.locator("h2").all_inner_texts()[:3] == [
         "What the policy does",
         "What it must not do",
@@ -127,4 +131,4 @@ def test_a_run_of_rules_shows_them_as_what_acts_and_claims_nothing_of_them(run, 
     page = pdmbrl.report(pdmbrl.ReportConfig(rules)).out.read_text("utf-8")
     assert "The policy is the list of rules below" in page
     assert "has not been shown for the rules" in page
-    assert "has not been measured" in page.partition("<h2")[0]
+    assert all(words in page.partition("<h2")[0] for words in ("not been measured", "not been shown to hold"))

@@ -2,10 +2,11 @@
 
 import math
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from pydantic import TypeAdapter, ValidationError
 
 from pdmbrl.common.destinations import PRIVACY_FILE
@@ -64,9 +65,7 @@ def render(
     names = shown_names(schema, spaces.env_id, spaces.env_settings)
     observed, actions = names[: len(schema.observations)], names[len(schema.observations) :]
     policy, release = load_policy(folder.path) if folder.has(POLICY_FILE) else None, _opened(folder, settings)
-    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= _FILTERS
-    return pages.get_template("report.html").render(
+    return _template().render(
         name=folder.name,
         guarantee=guarantee,
         protection=protection(guarantee, estimates) if guarantee.private else None,
@@ -93,6 +92,13 @@ def render(
         total=total,
         inf=math.inf,
     )
+
+
+@cache
+def _template() -> Template:
+    pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+    pages.filters |= _FILTERS
+    return pages.get_template("report.html")
 
 
 def _opened(folder: RunFolder, settings: TrainingSettings) -> Release | None:

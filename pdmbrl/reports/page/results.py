@@ -9,6 +9,7 @@ from pdmbrl.models.judgement import Figures, Judgement
 from pdmbrl.models.world import Simulator
 from pdmbrl.reports import verdicts
 from pdmbrl.reports.found_estimates import FoundEstimate
+from pdmbrl.reports.limits import judged_limits
 from pdmbrl.reports.page import plots
 
 # An estimate names its reward in one of its reasons.
@@ -40,6 +41,7 @@ def result(estimate: FoundEstimate, world: Simulator | None) -> dict[str, Any]:
             | {"outcomes": _outcomes(group.outcomes)}
             for name, group in judgement.groups.items()
         ],
+        "limits": judged_limits(judgement),
         "plot": plots.gain_plot(_in_per_cent(judgement) if measure.is_share else judgement),
         "level": verdicts.level_of(estimate.stated),
         "stated": estimate.stated,
