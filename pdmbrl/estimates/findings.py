@@ -156,7 +156,7 @@ def harm_in(group: Finding, whole: Finding) -> tuple[Finding, Harm | None]:
         return group, "untried"
     if not group.has_figure:
         return group, None
-    if min((group.gain.value, *group.also)) < -group.gain.error:
+    if min((group.gain.value, *group.also)) < 0:
         return group, "loss"
     if group.beyond > max(_UNTRIED, _OF_ALL * whole.beyond):
         return replace(group, also=(*group.also, 0.0)), "untried"

@@ -150,6 +150,7 @@ def _judgement(
         assumptions=[
             *wording.assumptions(finding, whole, stated, is_continuous),
             *wording.outcome_assumptions({name: each[0] for name, each in logs.outcomes.items()}),
+            *(wording.group_assumptions(yardstick.grouping.by) if yardstick.grouping else ()),
         ],
         rule=dict(case.rule),
         allowed=case.policy.allowed_text and one_line(case.policy.allowed_text),

@@ -104,6 +104,10 @@ def outcome_assumptions(outcomes: Mapping[str, Logged]) -> list[str]:
     ]
 
 
+def group_assumptions(by: str) -> list[str]:
+    return [f"In an episode's first row, {by} holds what was known before any action."]
+
+
 def _missed(logs: Logged) -> str:
     reach, units = (float(f"{value:.2g}") for value in (logs.reach, 1 / logs.hidden))
     return (

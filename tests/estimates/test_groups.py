@@ -145,7 +145,8 @@ def test_a_test_makes_groups_and_an_estimate_resumes_only_on_the_same_outcomes(j
     ("keys", "message"),
     [
         ({"by": "age"}, "has 7. values.*by='age >= 65'"),
-        ({"by": "call"}, "is an action"),
+        ({"by": "call"}, "is read as action"),
+        ({"by": "reward"}, "is read as reward"),
         ({"by": "ward"}, "no column 'ward'"),
         ({"outcomes": "site"}, "'site'.*holds"),
         ({"rule": {"offer": 1}}, "Choose from 'dose', 'call'"),

@@ -24,6 +24,7 @@ from pdmbrl.tasks.spelling import folded, measurement, text_of
 
 # Keys of `Steps.values`, each [N, 1]. A total is a measure that is stored once for its episode.
 _MEASURE, _TOTAL, _GROUP = "measure/", "total/", "group"
+_AFTER_THE_STATE = ("action", "reward", "outcome", "next_obs", "terminated", "done")
 _LETTERS = {"y": "1", "t": "1", "n": "0", "f": "0"}
 _NOT_A_MEASURE = "which is neither a number nor yes or no. Write one of those, or leave it empty"
 
@@ -44,6 +45,13 @@ class ExtraColumns:
         coded = {name for role in ("obs", "action") for name in roles[role]}
         scored = {name for role in ("reward", "outcome") for name in roles.get(role, ())}
         found = {name: _find(source, names, name) for name in (*layout.measures, layout.group) if name}
+        if role := next(
+            (r for r in _AFTER_THE_STATE if found.get(layout.group or "") in roles.get(r, ())), None
+        ):
+            raise UserError(
+                f"{source}: {layout.group!r} is read as {role}, which a policy may change, so it cannot name "
+                "groups. Name a column that was known before the first action."
+            )
         own = {name: column for name, column in found.items() if column and column not in coded}
         measures = {name: own[name] for name in layout.measures if name in own and own[name] not in scored}
         flags = [name for name in layout.flags_among(names) if name not in coded]
