@@ -190,9 +190,8 @@ def _forecast(
         limit=limit,
         verdict=verdict_on(limit, totals, changes) if total.is_seen else "undecided",
         is_met=change <= room,
-        **{name: float(f"{figure:.6g}") for name, figure in figures.items()},
         clipped_at=total.clipped_at if total.is_seen else None,
-    )
+    ).model_copy(update={name: float(f"{figure:.6g}") for name, figure in figures.items()})
     return _Forecast(finding, worth * (centre + own_margin) + (1 - worth) * change - room)
 
 

@@ -33,7 +33,7 @@ def limit_findings(findings: Mapping[str, LimitFinding]) -> list[str]:
 
 
 def warn_of_limits(findings: Mapping[str, LimitFinding]) -> None:
-    for name in (name for name, found in findings.items() if not found.is_met):
+    for name in (name for name, found in findings.items() if found.verdict != "holds"):
         warn(f"The policy is not known to meet limits.{name}. Read the statement before you use it.")
 
 
@@ -52,7 +52,10 @@ def limit_finding(name: str, found: LimitFinding) -> str:
     if found.verdict == "holds":
         verdict = "holds, by the logs."
     elif found.is_met:
-        verdict = "is met by the best estimate, but NOT SHOWN to hold: these logs cannot rule out more."
+        verdict = (
+            "is NOT SHOWN to hold. The logs show no clear excess, but cannot rule one out, so go by the top "
+            "of the interval."
+        )
     else:
         sure = "" if found.verdict == "exceeded" else " by the best estimate"
         verdict = f"is NOT MET{sure}. No policy was found that meets the limits, and this one comes nearest."

@@ -76,7 +76,7 @@ class Terms:
         total, products = self.sizes @ boosts**2, self.values * left[:, None] * self.boosts.astype(np.float32)
         room = _ROOM[self.name] * row * math.sqrt(total)
         found = self.inputs.whole_moments(products, gate, name, room)
-        scatter = found.scatter / total
+        scatter = float(found.scatter / total)
         measured = start + self.directions @ (
             (found.mean / self.boosts).ravel() @ self.directions / self.sizes
         )
