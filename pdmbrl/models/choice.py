@@ -14,7 +14,7 @@ class Choice:
         agreement: From -1 to 1: how far the model has the same effects.
         credit: What the model has earned. None where its error was never measured.
         has_new_reward: Whether the policy is for a reward that the logs were not measured by.
-        model_returns: Each candidate's kind and its return in the model, if several were compared there.
+        model_returns: Each candidate's kind and its penalised return in the model, if several were compared.
     """
 
     kind: str

@@ -147,7 +147,9 @@ class Improvement(nn.Module):
             for lead, own, scores in zip(leads, chances, cloned, strict=True)
         ]
         if len(self.spreads):
-            steps = steps / (steps.square().sum(-1, keepdim=True).sqrt() / FURTHEST_ACTION).clamp(min=1)
+            # Logged departures are longer too where there are more amounts.
+            furthest = FURTHEST_ACTION * len(self.spreads) ** 0.25
+            steps = steps / (steps.square().sum(-1, keepdim=True).sqrt() / furthest).clamp(min=1)
             parts.insert(0, usual + self.centring * (means - usual) + steps * tried_spreads(self.spreads))
         return torch.cat(parts, -1)
 

@@ -21,13 +21,13 @@ from pdmbrl.pipeline.allowed_checks import stated_rule
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.train_inputs import TrainInputs
 from pdmbrl.policy.choice import Evidence, choose
-from pdmbrl.policy.evaluation import with_supported_reach
+from pdmbrl.policy.evaluation import Trials, with_supported_reach
 from pdmbrl.policy.learner import LearnerSetup
 from pdmbrl.policy.learners import built_in_name, is_built_in, learner_named
 from pdmbrl.policy.limits import Limits
 from pdmbrl.policy.own_learner import OwnLearner
 from pdmbrl.policy.rewards import RewardScale, reward_scale, shun_undefined_steps, with_learned_reward
-from pdmbrl.policy.support import with_anchor
+from pdmbrl.policy.support import support, with_anchor
 from pdmbrl.policy.training import as_used, train_policy
 from pdmbrl.runs.journal import Journal
 from pdmbrl.stages.shared.coding import coded
@@ -91,7 +91,8 @@ class PolicyStage:
         if self.own_learner and recipe.choice == "auto":
             recipe = replace(recipe, choice="learned")
         recipe = with_supported_reach(release, recipe)
-        recipe = as_used(with_anchor(release, recipe, self.seed), learner, release.simulator.horizon)
+        usual = support(release, self.compute.generator(self.seed))
+        recipe = as_used(with_anchor(release, recipe, usual), learner, release.simulator.horizon)
 
         def learn() -> list[Policy]:
             logged = None
@@ -113,7 +114,8 @@ class PolicyStage:
         if release.behaviour.clone is None:
             return learn()[-1], recipe, None, {}
         is_new = bool(self.own.reward_fn or self.learned_reward or self.formula != measured_formula)
-        evidence = Evidence.of(release, None if is_new else release.findings.get("advantages"), self.seed)
+        trials = Trials(release, recipe, reward, usual, self.seed)
+        evidence = Evidence.of(trials, None if is_new else release.findings.get("advantages"))
         if not is_new and (stored := stored_improvement(release)):
             evidence = replace(evidence, improved=(stored,))
         clone, *improved = (
@@ -121,7 +123,7 @@ class PolicyStage:
         )
         evidence = replace(evidence, clone=clone, improved=tuple(improved))
         limits = Limits.of(release, self.limits, self.seed)
-        policy, choice = choose(release, evidence, learn, recipe, is_new, self.seed, limits.kept)
+        policy, choice = choose(trials, evidence, learn, is_new, limits.kept)
         return policy, recipe, choice, limits.findings(policy)
 
     def _rewarded(self, release: Release) -> tuple[Release, RewardScale]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pdmbrl.models.improvement import Improvement, Sample, regressors
 from pdmbrl.models.release import Release
-from pdmbrl.policy.support import support
+from pdmbrl.policy.support import Support
 
 _MOST_STATES, _MOST_VALUES, _MOST_STEPS = 6000, 4_000_000, 30
 # Of all the choices together. Their covariance is inverted.
@@ -17,7 +17,7 @@ _RIDGE = 1e-3
 
 @torch.no_grad()
 def agreement(
-    release: Release, improvement: Improvement, projection: Tensor, discount: float, seed: int
+    release: Release, usual: Support, improvement: Improvement, projection: Tensor, discount: float, seed: int
 ) -> float:
     """The correlation between the logs' fitted effects and the same regression's in the model.
 
@@ -26,7 +26,7 @@ def agreement(
     """
     world, generator = release.simulator, torch.Generator(release.simulator.device).manual_seed(seed)
     projection = projection[:, : max(1, _MOST_COEFFICIENTS // world.schema.choice_dim)]
-    pool = support(release, generator).observations
+    pool = usual.observations
     count = min(
         _MOST_STATES,
         max(256, _MOST_VALUES // (world.step_width + projection.shape[1] * world.schema.choice_dim)),

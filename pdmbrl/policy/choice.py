@@ -7,14 +7,12 @@ earned that. Elsewhere the logs' own evidence does.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pdmbrl.config.recipe import PolicyRecipe
 from pdmbrl.models.choice import Choice
 from pdmbrl.models.improvement import Improvement, Summary
 from pdmbrl.models.parts import Part
 from pdmbrl.models.policy import Policy
-from pdmbrl.models.release import Release
 from pdmbrl.policy.agreement import agreement
-from pdmbrl.policy.evaluation import model_returns, within_support
+from pdmbrl.policy.evaluation import Trials
 from pdmbrl.policy.support import caution
 
 # The model judges from this much credit on. Knowing exactly what an action does to the next step earns that
@@ -22,11 +20,12 @@ from pdmbrl.policy.support import caution
 _ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP, _MOST_CREDIT_OF_STEPS = 0.5, 0.75, 0.9
 # Below this certainty the logs show nothing.
 _LEAST_CERTAINTY = 0.05
-_STRENGTHS = (0.3, 1.0)
-# The model overrates what was fitted to please it, by about its measured error, up to this part of the gain.
-_MOST_OVERRATING = 0.25
+# Of the improvement. The logs alone take the first, and the next only where that breaks a limit.
+_STRENGTHS = (1.0, 0.3, 2.0)
 # A learned policy is blind to outlying rewards, and may lose this many times what they add up to.
 _OF_THE_OUTLYING = 3.0
+
+Candidate = tuple[str, Policy]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Evidence:
 
     Attributes:
         clone: Calibrated, if the advantages were measured.
-        improved: The weakest first. Empty where the logs show nothing.
+        improved: At each strength. Empty where the logs show nothing.
         certainty: From 0 to 1: the part of the actions' effects that was told from noise.
         agreement: From -1 to 1: how far the model has the same effects.
         outlying: What an episode's rewards add up to beyond the model's reach.
@@ -48,7 +47,8 @@ class Evidence:
     outlying: float = 0.0
 
     @classmethod
-    def of(cls, release: Release, advantages: Part | None, seed: int) -> "Evidence":
+    def of(cls, trials: Trials, advantages: Part | None) -> "Evidence":
+        release = trials.release
         world, clone = release.simulator, release.behaviour.clone
 
         def policy(advice: Improvement | None) -> Policy:
@@ -65,52 +65,40 @@ class Evidence:
         if certainty < _LEAST_CERTAINTY:
             return cls(policy(calibrated), (), certainty, outlying=stated.outlying)
         projection = advantages.tensors["projection"].to(world.device)
-        found = agreement(release, improvements[-1], projection, stated.discount, seed)
+        found = agreement(release, trials.usual, improvements[0], projection, stated.discount, trials.seed)
         return cls(policy(calibrated), tuple(map(policy, improvements)), certainty, found, stated.outlying)
 
 
 def choose(
-    release: Release,
+    trials: Trials,
     evidence: Evidence,
     learn: Callable[[], list[Policy]],
-    recipe: PolicyRecipe,
-    has_new_reward: bool,
-    seed: int,
-    kept: Callable[[list[tuple[str, Policy]]], list[tuple[str, Policy]]] = list,
+    has_new_reward: bool = False,
+    kept: Callable[[list[Candidate]], list[Candidate]] = list,
 ) -> tuple[Policy, Choice]:
     """`learn` gives the learned candidates, and is called only if one of them could be chosen.
 
     The logs say nothing of a reward that they were not measured by, so there the model judges.
     `kept` gives the candidates that meet the run's limits, in the same order.
     """
-    credit, forced = _credit(release, evidence, seed), recipe.choice != "auto"
+    key, credit = trials.recipe.choice, _credit(trials, evidence)
     model_judges = has_new_reward or credit is None or credit >= _ENOUGH_CREDIT
-    improved = [("improved", policy) for policy in evidence.improved]
-    if recipe.choice == "learned":
-        candidates = [("learned", policy) for policy in learn()]
-    elif recipe.choice == "auto" and model_judges:
-        learned = within_support(release, learn(), seed)
-        candidates = [("clone", evidence.clone), *improved, *(("learned", policy) for policy in learned)]
+    judge = "key" if key != "auto" else "model" if model_judges else "logs"
+    clone, improved = [("clone", evidence.clone)], [("improved", policy) for policy in evidence.improved]
+    returns: list[tuple[str, float]] = []
+    if key == "learned" or judge == "model":
+        learned = [
+            ("learned", policy) for policy in learn() if key == "learned" or trials.is_supported(policy)
+        ]
+        candidates = kept(learned if key == "learned" else clone + improved + learned)
+        if candidates[1:]:
+            kinds, policies = zip(*candidates, strict=True)
+            returns = list(zip(kinds, trials.returns(policies), strict=True))
+        kind, policy = candidates[_best(returns, trials, evidence)]
     else:
-        candidates = improved[::-1] if recipe.choice != "clone" else []
-        candidates += [] if forced and candidates else [("clone", evidence.clone)]
-    favourite, candidates = candidates[0][0], kept(candidates)
-    judge = "key" if forced else "model" if model_judges else "logs"
-    if judge != "model" and recipe.choice != "learned":
-        candidates, judge = candidates[:1], judge if candidates[0][0] == favourite else "limits"
-    returns = (
-        model_returns(release, [policy for _, policy in candidates], recipe, seed) if candidates[1:] else []
-    )
-    error = release.findings.error
-    overrating = min(error.mean, _MOST_OVERRATING) if error else _MOST_OVERRATING
-    gains = [
-        (1 - overrating) * (value - returns[0]) - _OF_THE_OUTLYING * evidence.outlying
-        if name == "learned"
-        else value - returns[0]
-        for (name, _), value in zip(candidates, returns, strict=False)
-    ]
-    # A tie goes to the candidate that is nearer to the clone.
-    kind, policy = candidates[gains.index(max(gains)) if gains else 0]
+        wanted = {"clone": clone, "improved": improved[:2] or clone}.get(key, improved[:2] + clone)
+        kind, policy = kept(wanted)[0]
+        judge = judge if kind == wanted[0][0] else "limits"
     return policy, Choice(
         kind=kind,
         judge=judge,
@@ -118,18 +106,36 @@ def choose(
         agreement=round(evidence.agreement, 3),
         credit=credit and round(credit, 3),
         has_new_reward=has_new_reward,
-        model_returns=[
-            (name, float(f"{value:.4g}")) for (name, _), value in zip(candidates, returns, strict=False)
-        ],
+        model_returns=[(name, float(f"{value:.4g}")) for name, value in returns],
     )
 
 
-def _credit(release: Release, evidence: Evidence, seed: int) -> float | None:
+def _best(returns: list[tuple[str, float]], trials: Trials, evidence: Evidence) -> int:
+    """The place of the largest gain over the first candidate. A tie goes to the earlier one.
+
+    The model overrates what was fitted to please it, unless it knows its steps or has the logs' effects.
+    """
+    overrating = (1 - _exactness(trials)) * (1 - max(evidence.agreement, 0.0) ** 2) * evidence.certainty
+    gains = [
+        (1 - overrating) * (value - returns[0][1]) - _OF_THE_OUTLYING * evidence.outlying
+        if kind == "learned"
+        else value - returns[0][1]
+        for kind, value in returns
+    ]
+    return gains.index(max(gains)) if gains else 0
+
+
+def _exactness(trials: Trials) -> float:
+    """From 0 to 1: the part of the model's error that goes when it is told the action."""
+    error = trials.release.findings.error
+    return max(0.0, 1 - 1 / error.action_gain) if error else 0.0
+
+
+def _credit(trials: Trials, evidence: Evidence) -> float | None:
     """None for a model whose error no run tried to measure."""
-    if "model_error" not in release.findings:
+    if "model_error" not in trials.release.findings:
         return None
-    error = release.findings.error
-    exactness = max(0.0, 1 - 1 / error.action_gain) if error else 0.0
     # Logs that are sure of an effect show that the rewards can be learned, even where the linear fit is off.
-    of_steps = min(_CREDIT_OF_AN_EXACT_STEP * exactness * (1 + evidence.certainty**2), _MOST_CREDIT_OF_STEPS)
-    return evidence.certainty * evidence.agreement + of_steps / caution(release, seed)
+    of_steps = _CREDIT_OF_AN_EXACT_STEP * _exactness(trials) * (1 + evidence.certainty**2)
+    wariness = caution(trials.release, trials.usual.skill)
+    return evidence.certainty * evidence.agreement + min(of_steps, _MOST_CREDIT_OF_STEPS) / wariness

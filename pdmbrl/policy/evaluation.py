@@ -1,7 +1,7 @@
 """Policies' returns in the world model, and how far they stray. Both come from the release, so are free."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.policy.penalty import Penalty
 from pdmbrl.policy.rewards import RewardScale
-from pdmbrl.policy.support import support
+from pdmbrl.policy.support import Support
 
 # For each policy. A wide step gets fewer, so that its episodes fit in memory.
 _STEPS, _FEWEST_EPISODES, _MOST_VALUES = 40_000, 64, 400_000
@@ -22,50 +22,53 @@ _FURTHEST = 6.0
 _FURTHEST_ANYWHERE = 10.0
 
 
-@torch.no_grad()
-def model_returns(
-    release: Release, policies: Sequence[Policy], recipe: PolicyRecipe, seed: int
-) -> list[float]:
-    """With the `recipe`'s noise, and the same starts and luck for all.
+@dataclass(frozen=True)
+class Trials:
+    """In the model, with the `recipe`'s noise and penalty. `usual` is where the logs have support."""
 
-    An episode that leaves what the model knows goes on from its first state, so that it earns no fantasy.
-    """
-    world, generator = release.simulator, torch.Generator(release.simulator.device).manual_seed(seed)
-    penalty = Penalty(world, recipe, RewardScale(0.0, 1.0), support(release, generator)[:2], generator)
-    count = max(_FEWEST_EPISODES, min(_STEPS // world.horizon, _MOST_VALUES // world.step_width))
-    starts = world.reset(count, generator)
+    release: Release
+    recipe: PolicyRecipe
+    reward: RewardScale
+    usual: Support
+    seed: int
 
-    def mean_return(policy: Policy) -> float:
-        generator.manual_seed(seed + 1)
-        observations, totals = starts, starts.new_zeros(count, dtype=torch.float64)
-        is_running = starts.new_ones(count, dtype=torch.bool)
-        for time in range(world.horizon):
-            step = world.step(observations, policy(observations), generator, "mean", recipe.model_noise, time)
-            totals += step.rewards.where(is_running, 0.0)
-            is_running &= ~step.terminated
-            if not is_running.any():
-                break
-            restarts = penalty.halts(step, penalty.uncertainty(step)) | ~is_running
-            observations = torch.where(restarts[:, None], starts, step.next_observations)
-        return float(totals.mean().nan_to_num(-1e300, 1e300, -1e300))
+    @torch.no_grad()
+    def returns(self, policies: Sequence[Policy]) -> list[float]:
+        """Less the penalty on unusual uncertainty, with the same starts and luck for all.
 
-    return [mean_return(policy) for policy in policies]
+        An episode that leaves what the model knows goes on from its first state, so that it earns no fantasy.
+        """
+        world, noise = self.release.simulator, self.recipe.model_noise
+        generator = torch.Generator(world.device).manual_seed(self.seed)
+        penalty = Penalty(world, self.recipe, self.reward, self.usual[:2], generator)
+        count = max(_FEWEST_EPISODES, min(_STEPS // world.horizon, _MOST_VALUES // world.step_width))
+        starts = world.reset(count, generator)
 
+        def mean_return(policy: Policy) -> float:
+            generator.manual_seed(self.seed + 1)
+            observations, totals = starts, starts.new_zeros(count, dtype=torch.float64)
+            is_running = starts.new_ones(count, dtype=torch.bool)
+            for time in range(world.horizon):
+                step = world.step(observations, policy(observations), generator, "mean", noise, time)
+                uncertainty = penalty.uncertainty(step)
+                totals += (step.rewards - penalty.extra_cost(uncertainty)).where(is_running, 0.0)
+                is_running &= ~step.terminated
+                if not is_running.any():
+                    break
+                restarts = penalty.halts(step, uncertainty) | ~is_running
+                observations = torch.where(restarts[:, None], starts, step.next_observations)
+            return float(totals.mean().nan_to_num(-1e300, 1e300, -1e300))
 
-@torch.no_grad()
-def within_support(release: Release, policies: Sequence[Policy], seed: int) -> list[Policy]:
-    """Those whose amounts the logs can vouch for. Of an action that never varied, a model only guesses."""
-    world, spreads = release.simulator, _spreads(release)
-    if not len(spreads):
-        return list(policies)
-    states = support(release, torch.Generator(world.device).manual_seed(seed)).observations
-    usual = release.behaviour.choices(states)
+        return [mean_return(policy) for policy in policies]
 
-    def distance(policy: Policy) -> float:
-        departures = (world.actions.choices(policy(states)) - usual)[:, : len(spreads)]
-        return float((departures / spreads).square().mean().sqrt())
-
-    return [policy for policy in policies if distance(policy) <= _FURTHEST]
+    @torch.no_grad()
+    def is_supported(self, policy: Policy) -> bool:
+        """Whether the logs vouch for its amounts. Of an action that never varied, a model only guesses."""
+        release, states, spreads = self.release, self.usual.observations, _spreads(self.release)
+        if not len(spreads):
+            return True
+        departures = release.simulator.actions.choices(policy(states)) - release.behaviour.choices(states)
+        return float((departures[:, : len(spreads)] / spreads).square().mean().sqrt()) <= _FURTHEST
 
 
 def with_supported_reach(release: Release, recipe: PolicyRecipe) -> PolicyRecipe:

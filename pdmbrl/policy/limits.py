@@ -18,6 +18,7 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.restraint import Restraint
 from pdmbrl.models.scalers import LIMIT
+from pdmbrl.policy.choice import Candidate
 
 _STATES, _MOST_STEPS, _FEWEST_EPISODES, _MOST_VALUES = 8192, 256, 32, 4_000_000
 _PRICES, _HALVINGS, _ROUNDS = np.geomspace(1 / 16, 128, 12).tolist(), 5, 4
@@ -30,8 +31,6 @@ _MISFIT = 0.05
 _OF_THE_MOST, _OF_THE_ROOM = 0.4, 0.6
 # A total is not rare once the largest is only this many times the mean.
 _COMMON = 4.0
-
-Candidate = tuple[str, Policy]
 
 
 class _Forecast(NamedTuple):

@@ -13,7 +13,7 @@ from pdmbrl.models.release import Release
 
 _EPISODES, _STEPS, _FEWEST_ROWS = 128, 128, 8192
 # In spreads of reward a step, for an action that is one of the clone's spreads from its own.
-_LEAST_ANCHOR = 0.006
+_LEAST_ANCHOR, _ANCHOR_PER_DRIFT = 0.002, 0.006
 # An error far past this, in spreads of what is predicted, is mostly the world's own chance.
 _ERROR_OF_CHANCE = 0.3
 # The drift at which the anchor of a single action has doubled.
@@ -56,15 +56,14 @@ def drift(release: Release) -> float:
     return fault * steps * len(world.schema.actions)
 
 
-def caution(release: Release, seed: int) -> float:
+def caution(release: Release, skill: float) -> float:
     """About 1 where the `drift` is small. It says how much a policy stands to lose by a larger one.
 
     That is much where terminations cut off many steps, since one small mistake can end such an episode. It is
-    little where the clone has no skill.
+    little where the clone has no `skill`.
     """
     world, error = release.simulator, release.findings.error
     cut_off = max(0.0, world.horizon / ((error and error.logged_length) or world.horizon) - 1)
-    skill = support(release, torch.Generator(world.device).manual_seed(seed)).skill
     excess = _excess_drift(release)
     return 1 + skill * excess * cut_off - _NOTHING_TO_LOSE * (1 - skill) * excess / (1 + excess)
 
@@ -73,7 +72,7 @@ def _excess_drift(release: Release) -> float:
     return float((drift(release) / _BEARABLE_DRIFT) ** 2.6)
 
 
-def with_anchor(release: Release, recipe: PolicyRecipe, seed: int) -> PolicyRecipe:
+def with_anchor(release: Release, recipe: PolicyRecipe, usual: Support) -> PolicyRecipe:
     """An open anchor is firmer on narrow logs, with the `drift`, and with more actions to resolve.
 
     The drift counts as far as the clone has skill to lose, so random logs leave the policy free.
@@ -81,8 +80,8 @@ def with_anchor(release: Release, recipe: PolicyRecipe, seed: int) -> PolicyReci
     if recipe.anchor is not None:
         return recipe
     world = release.simulator
-    *_, spread, skill = support(release, torch.Generator(world.device).manual_seed(seed))
+    *_, spread, skill = usual
     excess = _excess_drift(release)
-    firmness = (len(world.schema.actions) + excess) / (1 + excess) * (1 + skill * excess)
-    anchor = _LEAST_ANCHOR * firmness / spread**2
+    actions = (len(world.schema.actions) + excess) / (1 + excess)
+    anchor = actions * (_LEAST_ANCHOR + _ANCHOR_PER_DRIFT * skill * excess) / spread**2
     return replace(recipe, anchor=float(f"{anchor * (_PPO_SHARE if recipe.algorithm == 'ppo' else 1):.3g}"))

@@ -14,9 +14,10 @@ from pdmbrl.models.improvement import Improvement, cell_weight, check_advantages
 from pdmbrl.models.parts import Part
 from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
-from pdmbrl.stages.shared.cells import measure_cells
-from pdmbrl.stages.shared.departures import CALIBRATION_ROUNDS, measure_departures
-from pdmbrl.stages.shared.effects import measure_curvature, measure_effects
+from pdmbrl.privacy.statistics import Floats
+from pdmbrl.stages.shared.cells import CellTable, measure_cells
+from pdmbrl.stages.shared.departures import CALIBRATION_ROUNDS, Departures, measure_departures
+from pdmbrl.stages.shared.effects import Effects, measure_curvature, measure_effects
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.regression import measure_steps, whole_mean
 from pdmbrl.stages.shared.returns import step_rewards
@@ -31,14 +32,14 @@ from pdmbrl.stages.stage import Parts, Stage
 
 # For each mechanism, its part of a share and its rounds.
 _GROUNDWORK = {
-    "rows": (0.02, 1),
-    "features": (0.1, 1),
-    "calibration": (0.14, CALIBRATION_ROUNDS),
-    "habits": (0.04, 2),
-    "values": (0.33, VALUE_QUESTIONS),
-    "checks": (0.08, 3),
-    "surprises": (0.14, 1),
-    "tail": (0.17, 7 + VALUE_QUESTIONS),
+    "rows": (0.012, 1),
+    "features": (0.06, 1),
+    "calibration": (0.09, CALIBRATION_ROUNDS),
+    "habits": (0.025, 2),
+    "values": (0.58, VALUE_QUESTIONS),
+    "checks": (0.05, 3),
+    "surprises": (0.08, 1),
+    "tail": (0.103, 7 + VALUE_QUESTIONS),
 }
 _FOR_CELLS = {
     "cell_values": (0.12, CELL_VALUE_QUESTIONS),
@@ -50,6 +51,8 @@ _MISFIT = 0.1
 # In spreads of reward.
 _REACH_OF_THE_LOSS = 4.0
 _LEAST_SURENESS = 0.3
+# The log-odds that one error of effect adds to a discrete action, and the episode's length that halves them.
+_ODDS_PER_ERROR, _HALVING_STEPS = 2.5, 25.0
 
 
 @dataclass(frozen=True)
@@ -86,16 +89,14 @@ class Advantages(Stage):
         length = max(earlier.lengths.typical_length or earlier.lengths.horizon, 1)
         if (steps := measure_steps(gate, length)) is None:
             return Part()
-        improvement, departures = (
-            Improvement(schema),
-            measure_departures(earlier.release.behaviour, steps, gate),
-        )
+        blank = Improvement(schema)
+        departures = measure_departures(earlier.release.behaviour, steps, gate)
         discount = 1.0 if schema.outcome else 1 - 1 / (1.5 * math.sqrt(length) - 0.5)
         rewards = step_rewards(gate.records.data, earlier.formula)
         values = fit_values(departures.features.inputs, rewards, discount, gate)
         weight = cell_weight(schema) if self.cells_share and departures.cells is not None else 0.0
         if weight and departures.cells is not None:
-            values = with_cell_values(values, departures.cells, len(improvement.cell_effects), gate)
+            values = with_cell_values(values, departures.cells, len(blank.cell_effects), gate)
         # A category may prove to have few values, and its table's budget must not be lost then.
         is_spare = self.cells_share > self.effects_share and not weight
         name = "cell_effects" if is_spare else "effects"
@@ -103,41 +104,67 @@ class Advantages(Stage):
             return Part()
         table = None
         if weight:
-            table = measure_cells(departures, values, effects, len(improvement.cell_effects), weight, gate)
+            table = measure_cells(departures, values, effects, len(blank.cell_effects), weight, gate)
 
-        projection, sizes, errors = departures.features.projection, effects.sizes, effects.errors
-        found = {
-            "calibration": projection @ departures.calibration,
-            "effects": projection[:, : len(effects.coefficients)] @ effects.coefficients,
-            "centring": np.array(licence := 1 / (1 + length / self.compounding_steps)),
-            "spreads": departures.spreads,
-            "projection": projection[:, : len(effects.coefficients)],
+        found = self._improvement(departures, effects, table, length, gate)
+        sizes, errors = _sizes_and_errors(departures, effects, table)
+        summary = {
+            "size": math.hypot(*sizes),
+            "error": math.hypot(*errors),
+            "discount": discount,
+            "evidence": effects.evidence + (table.evidence if table else 0.0),
+            "outlying": _outlying(values, earlier, gate),
         }
-        if table:
-            found |= {"cell_effects": table.effects, "cell_steps": table.steps}
-            # The table's figures are for one amount, or one group.
-            slots = np.sqrt([len(departures.spreads), *[1] * len(schema.group_sizes)])
-            sizes, errors = np.hypot(sizes, slots * table.size), np.hypot(errors, slots * table.error)
-        widths = [block.stop - block.start for block in departures.blocks]
-        found["rates"] = np.repeat(1 / np.hypot(errors, _MISFIT * sizes), widths)
-        if amounts := widths[0]:
-            slope = math.hypot(sizes[0], errors[0]) / math.sqrt(amounts)
-            # A step in a wrong direction costs more than a right one gains, so an unsure step is shorter.
-            step = self.step * licence * max(sizes[0] / math.hypot(sizes[0], errors[0]), _LEAST_SURENESS)
-            assumed = slope * departures.spreads / (2 * step)
-            found["rates"][:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
         tensors = {name: torch.from_numpy(part).float() for name, part in found.items()}
-        summary = {"size": math.hypot(*sizes), "error": math.hypot(*errors), "discount": discount}
-        evidence = effects.evidence + (table.evidence if table else 0.0)
-        part = Part(
-            improvement.state_dict() | tensors,
-            summary | {"evidence": evidence, "outlying": _outlying(values, earlier, gate)},
-        )
+        part = Part(blank.state_dict() | tensors, summary)
         try:
             check_advantages(schema, part)
         except ValueError:  # An overflow must not cost the run its other parts.
             return Part()
         return part
+
+    def _improvement(
+        self,
+        departures: Departures,
+        effects: Effects,
+        table: CellTable | None,
+        length: int,
+        gate: Gate[Records],
+    ) -> dict[str, Floats]:
+        """The tensors of an `Improvement`, and the projection from its regressors to the features."""
+        sizes, errors = _sizes_and_errors(departures, effects, table)
+        widths, licence = (
+            [b.stop - b.start for b in departures.blocks],
+            1 / (1 + length / self.compounding_steps),
+        )
+        odds = _ODDS_PER_ERROR / (1 + length / _HALVING_STEPS)
+        rates = np.repeat(odds / np.hypot(errors, _MISFIT * sizes), widths)
+        if amounts := widths[0]:
+            slope = math.hypot(sizes[0], errors[0])
+            # A step in a wrong direction costs more than a right one gains, so an unsure step is shorter.
+            step = self.step * licence * max(sizes[0] / slope, _LEAST_SURENESS)
+            assumed = slope / math.sqrt(amounts) * departures.spreads / (2 * step)
+            rates[:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
+        projection = departures.features.projection[:, : len(effects.coefficients)]
+        return {
+            "calibration": departures.features.projection @ departures.calibration,
+            "effects": projection @ effects.coefficients,
+            "rates": rates,
+            "centring": np.array(licence),
+            "spreads": departures.spreads,
+            "projection": projection,
+        } | ({"cell_effects": table.effects, "cell_steps": table.steps} if table else {})
+
+
+def _sizes_and_errors(
+    departures: Departures, effects: Effects, table: CellTable | None
+) -> tuple[Floats, Floats]:
+    """Each [blocks], of the regression and the `table` together."""
+    if table is None:
+        return effects.sizes, effects.errors
+    # The table's figures are for one amount, or one group.
+    slots = np.sqrt([len(departures.spreads), *[1] * (len(departures.blocks) - 1)])
+    return np.hypot(effects.sizes, slots * table.size), np.hypot(effects.errors, slots * table.error)
 
 
 def _outlying(values: Values, earlier: Parts, gate: Gate[Records]) -> float:

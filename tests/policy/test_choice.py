@@ -18,6 +18,9 @@ from pdmbrl.models.release import Findings
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.policy.agreement import agreement
 from pdmbrl.policy.choice import Evidence, choose
+from pdmbrl.policy.evaluation import Trials
+from pdmbrl.policy.rewards import RewardScale
+from pdmbrl.policy.support import support
 from pdmbrl.tasks.schema import Column, Schema
 from tests.made_effects import dosed, mixed, settings_of, train_on
 from tests.releases import edit_tensors, stranger_copy
@@ -36,6 +39,11 @@ def run(tmp_path_factory):
 
 def statement_of(run):
     return " ".join((run / "release" / "statement.txt").read_text().split())
+
+
+def trials_in(release, choice="auto"):
+    usual = support(release, torch.Generator().manual_seed(0))
+    return Trials(release, replace(RECIPE, choice=choice), RewardScale(0.0, 1.0), usual, 0)
 
 
 def chosen(
@@ -62,8 +70,9 @@ def chosen(
         actor.weights[0] = learned_slope
         return [Policy(release.simulator.observations, release.simulator.actions, actor)]
 
-    evidence = Evidence.of(release, findings["advantages"] if has_advantages else None, 0)
-    return *choose(release, evidence, learn, replace(RECIPE, choice=choice), False, 0), len(calls)
+    trials = trials_in(release, choice)
+    evidence = Evidence.of(trials, findings["advantages"] if has_advantages else None)
+    return *choose(trials, evidence, learn), len(calls)
 
 
 @pytest.mark.parametrize("action_gain", [1.0, 100.0])
@@ -79,8 +88,17 @@ def test_a_model_that_agrees_with_the_logs_judges_by_its_returns(run):
     kinds, returns = zip(*choice.model_returns, strict=True)
     assert (choice.kind, choice.judge, learnings) == ("learned", "model", 1)
     assert choice.agreement > 0.9
-    assert kinds == ("clone", "improved", "improved", "learned")
-    assert list(returns) == sorted(set(returns))
+    assert kinds == ("clone", "improved", "improved", "improved", "learned")
+    assert returns[0] < min(returns[1:-1]) < max(returns[1:-1]) < returns[-1]
+
+
+@pytest.mark.parametrize(("action_gain", "kind"), [(1.0, "improved"), (100.0, "learned")])
+def test_a_small_lead_counts_only_in_a_model_that_knows_its_steps(run, action_gain, kind):
+    # The constant is an effect that the logs do not show.
+    _, choice, _ = chosen(run, "dose * (x + 0.55)", action_gain)
+    assert choice.judge == "model"
+    assert max(choice.model_returns, key=lambda each: each[1])[0] == "learned"
+    assert choice.kind == kind
 
 
 def test_a_learned_policy_that_does_worse_in_the_model_is_passed_over(run):
@@ -113,7 +131,8 @@ def test_exact_steps_earn_no_trust_where_their_errors_add_up_to_a_fall(run, logg
     error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": 20.0, "action_gain_noise": 0}
     findings = Findings({"model_error": Part(values=error | {"logged_length": logged_length})})
     release = replace(release, behaviour=replace(release.behaviour, action_power=0.0), findings=findings)
-    _, choice = choose(release, Evidence.of(release, None, 0), list, RECIPE, False, 0)
+    trials = trials_in(release)
+    _, choice = choose(trials, Evidence.of(trials, None), list)
     assert choice.judge == judge
 
 
@@ -123,7 +142,8 @@ def test_a_rougher_model_will_do_where_the_clone_has_no_skill_to_lose(run, actio
     error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": 2.6, "action_gain_noise": 0}
     behaviour = replace(release.behaviour, action_power=action_power)
     release = replace(release, behaviour=behaviour, findings=Findings({"model_error": Part(values=error)}))
-    _, choice = choose(release, Evidence.of(release, None, 0), list, RECIPE, False, 0)
+    trials = trials_in(release)
+    _, choice = choose(trials, Evidence.of(trials, None), list)
     assert choice.judge == judge
 
 
@@ -241,8 +261,12 @@ def test_agreement_reads_only_as_many_features_as_it_can_afford(run):
     advantages = release.findings["advantages"]
     improvement = Improvement.of(release.simulator.schema, advantages)
     vast = advantages.tensors["projection"].repeat(1, 100_000)
-    assert agreement(release.simulating(horizon=1), improvement, vast, 0.5, 0) == pytest.approx(
-        agreement(release.simulating(horizon=1), improvement, vast[:, :2048], 0.5, 0)
+    assert agreement(
+        release.simulating(horizon=1), trials_in(release).usual, improvement, vast, 0.5, 0
+    ) == pytest.approx(
+        agreement(
+            release.simulating(horizon=1), trials_in(release).usual, improvement, vast[:, :2048], 0.5, 0
+        )
     )
 
 

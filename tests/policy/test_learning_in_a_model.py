@@ -19,13 +19,13 @@ from pdmbrl.models.scalers import Scaler
 from pdmbrl.models.uncertainty import UNCERTAINTIES
 from pdmbrl.models.world import Simulator, Spaces
 from pdmbrl.nets.mlp import EnsembleMLP
-from pdmbrl.policy.evaluation import model_returns
+from pdmbrl.policy.evaluation import Trials
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.learners import learner_named
 from pdmbrl.policy.own_learner import OwnLearner
 from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.policy.rollouts import Rollouts
-from pdmbrl.policy.support import support, with_anchor
+from pdmbrl.policy.support import Support, support, with_anchor
 from pdmbrl.policy.training import _RunawayWatch, train_policy
 from pdmbrl.runs.folder import RunFolder
 from pdmbrl.runs.journal import Journal
@@ -199,7 +199,9 @@ def anchor(error: float | None = 0.1, horizon: int = 1000, spread: float = 0.4, 
     world.behaviour.clone.network.weights[-1] = np.arctanh(push)
     behaviour = replace(world.behaviour, action_power=push**2 + spread**2)
     world = replace(world, behaviour=behaviour, findings=findings)
-    return with_anchor(world, replace(SMALL, anchor=None), 0).anchor
+    return with_anchor(
+        world, replace(SMALL, anchor=None), support(world, torch.Generator().manual_seed(0))
+    ).anchor
 
 
 def test_the_usual_anchor_is_firmer_for_a_worse_model_a_longer_episode_and_narrower_logs() -> None:
@@ -228,6 +230,11 @@ def constant_policy(world: Release, unit_action: float) -> Policy:
     return Policy(world.simulator.observations, world.simulator.actions, actor)
 
 
+def model_returns(world: Release, policies: list[Policy], recipe: PolicyRecipe, seed: int) -> list[float]:
+    usual = support(world, torch.Generator().manual_seed(seed))
+    return Trials(world, recipe, RewardScale(0.0, 1.0), usual, seed).returns(policies)
+
+
 def test_returns_in_the_model_are_those_worked_out_by_hand() -> None:
     world, starts = line(uncertainty=1.0, cliff=-1.5), np.linspace(-1, 1, 2001)[:, None]
     pushes = (0.0, -0.5, 0.2)
@@ -235,6 +242,16 @@ def test_returns_in_the_model_are_those_worked_out_by_hand() -> None:
     for push, result in zip(pushes, found, strict=True):
         places = starts + 0.5 * push * np.arange(10)
         assert result == pytest.approx(-(np.abs(places - GOAL) * (places >= -1.5)).sum(1).mean(), abs=0.3)
+
+
+def test_a_policy_pays_in_the_model_for_going_where_the_logs_did_not() -> None:
+    world, recipe = line(uncertainty=1.0), replace(SMALL, penalty_weight=2.0, penalty_units="task")
+    on_the_left = Support(torch.full((64, 1), -0.5), torch.full((64, 1), 4.0), 0.25, 1.0)
+    starts, pushes = np.linspace(-1, 1, 2001)[:, None], (-0.2, 0.2)
+    trials = Trials(world, replace(recipe, penalty="pairwise"), RewardScale(0.0, 1.0), on_the_left, 0)
+    for push, result in zip(pushes, trials.returns([constant_policy(world, p) for p in pushes]), strict=True):
+        places = starts + 0.5 * push * np.arange(10)
+        assert result == pytest.approx(-(np.abs(places - GOAL) + 2 * 2 * (places > 0)).sum(1).mean(), abs=1.0)
 
 
 def test_equal_policies_share_their_luck() -> None:

@@ -59,16 +59,10 @@ def measure_effects(
         evidence += fit.evidence
     fitted = np.einsum("ij,ij->i", inputs.features @ coefficients.astype(np.float32), departures.terms)
 
-    # A state may only be a sign of what it is worth, as last week's sales are. Moving it then gains nothing,
-    # which the rewards past the trace show.
-    size = math.hypot(*sizes, 1e-18)
     later = weights * (values.advantages(1.0) - advantages)
-    check = whole_mean(
-        inputs.steps, (fitted / size * later / size)[:, None], gate, "checks", values.surprise / size
-    )
-    bias = check.is_seen * check.mean.item() * _BIAS**2 / (_BIAS**2 + check.variance)
+    borne_out = _borne_out(fitted, math.hypot(*sizes, 1e-18), later, values, gate)
     # The prior's size was fitted to these very answers, so they count only as far as they rule out no effect.
-    kept = float(np.clip(1 + bias, 0.0, 1.0)) * -math.expm1(-evidence)
+    kept = borne_out * -math.expm1(-evidence)
     return Effects(
         kept * scales[:, None] * coefficients,
         kept * sizes,
@@ -76,6 +70,18 @@ def measure_effects(
         kept**2 * evidence,
         advantages - kept * fitted,
     )
+
+
+def _borne_out(fitted: Table, size: float, later: Table, values: Values, gate: Gate[Records]) -> float:
+    """From 0 to 1: the part of the `fitted` gains [rows], of that `size`, that the `later` rewards leave.
+
+    A state may only be a sign of what it is worth, as last week's sales are. Moving it then gains nothing,
+    which the rewards past the trace show.
+    """
+    products = (fitted / size * later / size)[:, None]
+    check = whole_mean(values.steps, products, gate, "checks", values.surprise / size)
+    bias = check.is_seen * check.mean.item() * _BIAS**2 / (_BIAS**2 + check.variance)
+    return float(np.clip(1 + bias, 0.0, 1.0))
 
 
 def measure_curvature(
