@@ -11,11 +11,13 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from experiments.benchmark.ablations import ABLATIONS
 from experiments.benchmark.catalogue import REPORTED, expanded, task_named
 from experiments.benchmark.runner import Run, Variant, Workshop
 from experiments.benchmark.table import LABELS, append_row, markdown, read_rows
@@ -30,7 +32,12 @@ def parser() -> argparse.ArgumentParser:
     add("work", type=Path, help="a folder for the logs and the runs")
     add("--tasks", nargs="*", default=REPORTED, help=f"by default: {' '.join(REPORTED)}")
     add("--epsilons", nargs="+", type=float, help="by default, each task's own; inf is no noise")
-    add("--variants", nargs="+", default=["private", "bc"], help="methods, or 'NAME: KEY=VALUE ...'")
+    add(
+        "--variants",
+        nargs="+",
+        default=["private", "bc"],
+        help="methods, ablations, or 'NAME: KEY=VALUE ...'",
+    )
     add("--seeds", nargs="+", type=int, default=[0], help="each has a log of its own")
     add("--processes", type=int, default=1, help="runs side by side, on one thread each")
     add("--table", type=Path, help="the CSV file; by default WORK/results.csv")
@@ -40,7 +47,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 def unfinished(options: argparse.Namespace, rows: list[dict[str, str]]) -> list[Run]:
-    variants = [Variant.parse(text) for text in dict.fromkeys(options.variants)]
+    texts = [name for text in options.variants for name in (ABLATIONS if text == "ablations" else [text])]
+    variants = [Variant.parse(text) for text in dict.fromkeys(texts)]
     known = {row["variant"]: row["keys"] for row in rows}
     for variant in variants:
         if known.setdefault(variant.name, variant.keys) != variant.keys:
@@ -70,14 +78,25 @@ def attempt(workshop: Workshop, run: Run) -> dict[str, Any] | None:
     return row
 
 
+def attempt_together(workshop: Workshop, runs: list[Run]) -> list[dict[str, Any] | None]:
+    """The variants on one log at one epsilon. A run that fails keeps its folder."""
+    runs = sorted(runs, key=lambda run: run.variant.is_free)
+    rows = [attempt(workshop, run) for run in runs]
+    for run in compress(runs, rows):
+        workshop.clear(run)
+    return rows
+
+
 def attempts(workshop: Workshop, runs: list[Run], processes: int) -> Iterator[dict[str, Any] | None]:
+    groups = [list(group) for _, group in groupby(runs, lambda run: (run.task, run.epsilon, run.seed))]
     if processes == 1:
-        yield from (attempt(workshop, run) for run in runs)
+        for group in groups:
+            yield from attempt_together(workshop, group)
     else:
         pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))
         try:
-            for finished in as_completed([pool.submit(attempt, workshop, run) for run in runs]):
-                yield finished.result()
+            for finished in as_completed([pool.submit(attempt_together, workshop, each) for each in groups]):
+                yield from finished.result()
         finally:
             pool.shutdown(cancel_futures=True)
 
