@@ -82,6 +82,6 @@ def with_anchor(release: Release, recipe: PolicyRecipe, usual: Support) -> Polic
     world = release.simulator
     *_, spread, skill = usual
     excess = _excess_drift(release)
-    actions = (len(world.schema.actions) + excess) / (1 + excess)
+    actions = (len(world.schema.actions) ** 1.5 + excess) / (1 + excess)
     anchor = actions * (_LEAST_ANCHOR + _ANCHOR_PER_DRIFT * skill * excess) / spread**2
     return replace(recipe, anchor=float(f"{anchor * (_PPO_SHARE if recipe.algorithm == 'ppo' else 1):.3g}"))
