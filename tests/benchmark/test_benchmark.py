@@ -1,12 +1,15 @@
 """The benchmark's scores mean what they say, and its command resumes."""
 
 import csv
+from inspect import signature
+from pkgutil import resolve_name
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import pdmbrl
+from experiments.benchmark.ablations import ABLATIONS
 from experiments.benchmark.catalogue import expanded, task_named
 from experiments.benchmark.command import main
 from experiments.benchmark.table import COLUMNS, markdown
@@ -108,6 +111,21 @@ def test_a_second_command_runs_only_what_the_table_lacks(benchmark, tmp_path, pd
     assert [row["epsilon"] for row in rows_in(tmp_path)] == ["8", "inf"]
     assert [run.name for run in (tmp_path / "runs").iterdir()] == ["own_epsiloninf_tiny_seed0"]
     assert not list(pdmbrl_home.iterdir())
+
+
+def test_a_variant_of_the_policy_alone_reuses_the_default_run(benchmark, tmp_path):
+    small = "model.rounds=1 prior.rounds=2 policy.choice=clone"
+    variants = ["only-improved", f"private: {small}"]
+    assert benchmark("--tasks", "own", "--epsilons", "8", "--keep", "--variants", *variants) == 0
+    assert [row["variant"] for row in rows_in(tmp_path)] == ["private", "only-improved"]
+    models = [path.read_bytes() for path in tmp_path.glob("runs/*/run/release/world_model.safetensors")]
+    assert models[0] == models[1]
+
+
+@pytest.mark.parametrize("name", [name for name, each in ABLATIONS.items() if each.stand_ins])
+def test_an_ablation_stands_in_for_a_function_of_the_method(name):
+    for path, stand_in in ABLATIONS[name].stand_ins.items():
+        signature(stand_in).bind(*signature(resolve_name(path)).parameters)
 
 
 def test_a_failed_run_stops_no_other(benchmark, tmp_path, capsys):

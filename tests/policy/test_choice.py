@@ -95,7 +95,7 @@ def test_a_model_that_agrees_with_the_logs_judges_by_its_returns(run):
 @pytest.mark.parametrize(("action_gain", "kind"), [(1.0, "improved"), (100.0, "learned")])
 def test_a_small_lead_counts_only_in_a_model_that_knows_its_steps(run, action_gain, kind):
     # The constant is an effect that the logs do not show.
-    _, choice, _ = chosen(run, "dose * (x + 2)", action_gain)
+    _, choice, _ = chosen(run, "dose * (x + 1.2)", action_gain)
     assert choice.judge == "model"
     assert max(choice.model_returns, key=lambda each: each[1])[0] == "learned"
     assert choice.kind == kind
