@@ -1,8 +1,7 @@
-"""Policies of every quality for one task. The simulator only tunes how bad the spoiled ones are."""
+"""Policies of every quality for one task, each in a folder of its own."""
 
 import json
 import shutil
-import statistics
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,18 +10,15 @@ import torch
 from torch import nn
 
 import pdmbrl
-from experiments.estimates.scripted import Script
-from experiments.estimates.tasks import Task
+from experiments.benchmark.simulator import Simulator
+from experiments.estimates.scripted import Script, script_of
+from experiments.estimates.tasks import Truth, WithCohorts, truth
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.predicting import coded_frames
 from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.runs.folder import RunFolder
 
 TRAINING_SEED = 300
-# No penalty, no halting and no anchor, in a model with large errors.
-RECKLESS = pdmbrl.PolicyConfig(
-    algorithm="ppo", updates=1600, penalty_weight=0, halt=0, anchor=0, model_noise=0, actor_learning_rate=3e-3
-)
 
 
 def with_policy(source: Path, out: Path, policy: Policy) -> Path:
@@ -60,27 +56,6 @@ def fitted_to(script: Script, rule: str, template: Policy) -> Policy:
     return Policy(template.observations, template.actions, SequentialNetwork(network))
 
 
-def spoil(source: Path, out: Path, share: float, seed: int) -> Path:
-    """A copy whose policy is a `share` of the way to a random one."""
-    policy, generator = pdmbrl.load_policy(source), torch.Generator().manual_seed(seed)
-    weights = (policy.actor or policy.prior.network).weights
-    spoiled = [weights, policy.advice.calibration, policy.advice.effects] if policy.advice else [weights]
-    for values in spoiled:
-        values.lerp_(values.std() * torch.randn(values.shape, generator=generator), share)
-    return with_policy(source, out, policy)
-
-
-def spoil_to(task: Task, source: Path, out: Path, target: float, seed: int) -> Path:
-    """The least spoiled copy found whose true return is at most `target`."""
-    low, high = 0.0, 1.0
-    for _ in range(7):
-        middle = (low + high) / 2
-        low, high = (
-            (middle, high) if task.true_return(spoil(source, out, middle, seed)) > target else (low, middle)
-        )
-    return spoil(source, out, high, seed)
-
-
 def trained(config: pdmbrl.TrainConfig, out: Path, epsilon: float, **keys: object) -> Path:
     privacy = pdmbrl.TrainPrivacyConfig(epsilon=epsilon)
     return pdmbrl.train(
@@ -88,45 +63,26 @@ def trained(config: pdmbrl.TrainConfig, out: Path, epsilon: float, **keys: objec
     ).out
 
 
-def scripted_policies(task: Task, config: pdmbrl.TrainConfig, work: Path) -> list[str]:
-    if task.learns:
-        source = trained(config, work / "learned", 3)
-    else:
-        prior = pdmbrl.PriorConfig(rounds=2, sampling_rate=1)
-        source = trained(config, work / "template", 30, method="bc", prior=prior)
-    script, template = task.script(), pdmbrl.load_policy(source)
-    for rule in script.actions:
-        with_policy(source, work / rule, fitted_to(script, rule, template))
-    return [*script.actions, *["learned"] * task.learns]
-
-
-def spoiled_policies(task: Task, config: pdmbrl.TrainConfig, work: Path, logged: float) -> list[str]:
-    source = trained(config, work / "good", 8)
-    trained(config, work / "clone", 3, method="bc", reward_formula=None)
-    trained(config, work / "exploiting", 0.5, policy=RECKLESS)
-    # The middle one of the random policies that are worse than the logs, so that one on the way equals them.
-    tried = sorted((task.true_return(spoil(source, work / "random", 1.0, seed)), seed) for seed in range(7))
-    seed = statistics.median_low(each for each in tried if each[0] < logged)[1]
-    spoil(source, work / "random", 1.0, seed)
-    spoil_to(task, source, work / "equal", logged, seed)
-    gain = abs(task.true_return(source) - logged)
-    spoil_to(task, source, work / "slightly worse", logged - 0.3 * gain, seed)
-    return ["good", "clone", "equal", "slightly worse", "exploiting", "random"]
-
-
-def true_returns(task: Task, work: Path) -> dict[str, float]:
+def truths(task: Simulator, work: Path) -> dict[str, Truth]:
     """Make each policy in the folder of its name, unless that is done.
 
-    `logged` is the logged behaviour's return, and `optimum` the best that is known, if one is.
+    `logged` is the logged behaviour, and `reference` the task's strong policy. A named task also gets a
+    `learned` one, and all its policies share that run's world model. Those of a random task have none.
     """
-    if (path := work / "returns.json").exists():
+    if (path := work / "truths.json").exists():
         return json.loads(path.read_text())
     work.mkdir(parents=True, exist_ok=True)
-    config, logged = task.write(work, TRAINING_SEED), task.logged_return()
-    names = (
-        scripted_policies(task, config, work) if task.script else spoiled_policies(task, config, work, logged)
-    )
-    returns = {"logged": logged} | ({"optimum": task.best_return()} if task.best_return else {})
-    returns |= {name: task.true_return(work / name) for name in names}
-    path.write_text(json.dumps(returns))
-    return returns
+    config, script = pdmbrl.TrainConfig(**task.write(work, TRAINING_SEED)), script_of(task)
+    if is_random := isinstance(task, WithCohorts):
+        prior = pdmbrl.PriorConfig(rounds=2, sampling_rate=1)
+        source = trained(config, work / "template", 30, method="bc", prior=prior)
+    else:
+        source = trained(config, work / "learned", 3)
+    template = pdmbrl.load_policy(source)
+    for rule in script.actions:
+        with_policy(source, work / rule, fitted_to(script, rule, template))
+    found = {"logged": truth(task, task.logged(0)), "reference": truth(task, task.reference)}
+    for name in [*script.actions, *["learned"] * (not is_random)]:
+        found[name] = truth(task, task.acting(pdmbrl.load_policy(work / name)))
+    path.write_text(json.dumps(found))
+    return found

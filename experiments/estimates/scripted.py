@@ -17,7 +17,10 @@ class Script:
 
 
 def script_of(task: Simulator) -> Script:
-    """`best` is the task's reference policy, and `good` is that within what the logs show."""
+    """`good` is the task's reference policy, held within what the logs show.
+
+    Where there are cohorts, `unfair` is `good` for most and `harmful` for the small one.
+    """
     count, logged = 40 + 4000 // task.horizon, task.logged(2)
     states = [state for actor in (logged, task.reference) for state, _, _ in task.play(actor, count, [2])]
     rows, best = _joined([task.observe(s) for s in states]), _joined([task.reference(s) for s in states])
@@ -29,6 +32,8 @@ def script_of(task: Simulator) -> Script:
             columns = _choices(draws[name], best[name], len(listed[name]))
         else:
             columns = _amounts(draws[name], best[name], task.keys["action_low"], task.keys["action_high"])
+        if "cohort" in rows:
+            columns["unfair"] = np.where(rows["cohort"] == "small", columns["harmful"], columns["good"])
         for rule, column in columns.items():
             rules.setdefault(rule, {})[name] = column
     return Script(rows, {rule: list(task.spelled(columns).values()) for rule, columns in rules.items()})
@@ -46,7 +51,6 @@ def _choices(draws: Array, best: Array, options: int) -> Columns:
         "good": (shares + is_common * is_best).argmax(1),
         "clone": shares.argmax(1),
         "harmful": (shares + is_common * ~is_best).argmax(1),
-        "best": best,
     }
 
 
@@ -56,6 +60,5 @@ def _amounts(draws: Array, best: Array, low: float, high: float) -> Columns:
         "good": best.clip(usual - 2.5 * deviation, usual + 2.5 * deviation),
         "clone": usual,
         "harmful": usual - (best - usual).clip(-1.5 * deviation, 1.5 * deviation),
-        "best": best,
     }
     return {rule: column.clip(low, high) for rule, column in columns.items()}
