@@ -129,7 +129,7 @@ class Improvement(nn.Module):
 
     @classmethod
     def of(cls, schema: Schema, part: Part, strength: float = 1.0) -> "Improvement":
-        """From the part of the stage `advantages`. At a `strength` of 0 it only calibrates the clone."""
+        """From the part of the stage `advantages`. Its steps are `strength` times as long."""
         improvement = cls(schema)
         for name, buffer in improvement.named_buffers():
             buffer.copy_(part.tensor(name, *buffer.shape))

@@ -33,7 +33,6 @@ class Evidence:
     """What the logs show of the run's reward.
 
     Attributes:
-        clone: Calibrated, if the advantages were measured.
         improved: At each strength. Empty where the logs show nothing.
         certainty: From 0 to 1: the part of the actions' effects that was told from noise.
         agreement: From -1 to 1: how far the model has the same effects.
@@ -57,16 +56,15 @@ class Evidence:
         if not (advantages and advantages.tensors):
             return cls(policy(None))
         stated = Summary.model_validate(advantages.values)
-        calibrated, *improvements = (
-            Improvement.of(world.schema, advantages, strength).to(world.device)
-            for strength in (0, *_STRENGTHS)
-        )
+        improvements = [
+            Improvement.of(world.schema, advantages, each).to(world.device) for each in _STRENGTHS
+        ]
         certainty = stated.size**2 / (stated.size**2 + stated.error**2 + 1e-300)
         if certainty < _LEAST_CERTAINTY:
-            return cls(policy(calibrated), (), certainty, outlying=stated.outlying)
+            return cls(policy(None), (), certainty, outlying=stated.outlying)
         projection = advantages.tensors["projection"].to(world.device)
         found = agreement(release, trials.usual, improvements[0], projection, stated.discount, trials.seed)
-        return cls(policy(calibrated), tuple(map(policy, improvements)), certainty, found, stated.outlying)
+        return cls(policy(None), tuple(map(policy, improvements)), certainty, found, stated.outlying)
 
 
 def choose(

@@ -168,8 +168,8 @@ def _forecast(
     # The less the logged amounts varied, the more of their departures is the clone's own error.
     doubt = float((costs.spreads / tried_spreads(costs.spreads)).mean()) if len(costs.spreads) else 1.0
     error = doubt * math.hypot(chance, _MISFIT * (1 + distance) * max(most, abs(centre)))
-    # Shrinking would hide an effect that lies along this very departure, so it may go only one error far.
-    change = min(max(costs.length * float(shrunk @ departure), centre - error), centre + error)
+    # Shrinking would hide a rise that lies along this very departure, so it may only make a fall smaller.
+    change = min(max(costs.length * float(shrunk @ departure), centre), centre + error)
     margin, whole = quantile * error, quantile * math.hypot(error, total.error)
     growth = _compounding(total, centre + margin)
     changes = centre - margin, centre + margin + growth

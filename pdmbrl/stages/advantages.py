@@ -16,7 +16,12 @@ from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.cells import CellTable, measure_cells
-from pdmbrl.stages.shared.departures import CALIBRATION_ROUNDS, Departures, measure_departures
+from pdmbrl.stages.shared.departures import (
+    CALIBRATION_ROUNDS,
+    DEPARTURE_MEANS,
+    Departures,
+    measure_departures,
+)
 from pdmbrl.stages.shared.effects import Effects, measure_curvature, measure_effects
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.regression import measure_steps, whole_mean
@@ -35,11 +40,11 @@ _GROUNDWORK = {
     "rows": (0.012, 1),
     "features": (0.06, 1),
     "calibration": (0.09, CALIBRATION_ROUNDS),
-    "habits": (0.025, 2),
-    "values": (0.58, VALUE_QUESTIONS),
+    "habits": (0.04, DEPARTURE_MEANS),
+    "values": (0.56, VALUE_QUESTIONS),
     "checks": (0.05, 3),
     "surprises": (0.08, 1),
-    "tail": (0.103, 7 + VALUE_QUESTIONS),
+    "tail": (0.108, 5 + DEPARTURE_MEANS + VALUE_QUESTIONS),
 }
 _FOR_CELLS = {
     "cell_values": (0.12, CELL_VALUE_QUESTIONS),

@@ -18,7 +18,7 @@ from pdmbrl.privacy.budget import Request
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats
 from pdmbrl.stages.shared.cost_effects import Design, measure_cost_effects
-from pdmbrl.stages.shared.departures import CALIBRATION_ROUNDS, measure_departures
+from pdmbrl.stages.shared.departures import CALIBRATION_ROUNDS, DEPARTURE_MEANS, measure_departures
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.regression import Inputs, measure_steps
 from pdmbrl.stages.shared.shrinkage import shrunk_together
@@ -49,8 +49,8 @@ class MeasuredCosts(Stage):
             "episodes": (0.04 * self.share, 1),
             "features": (0.22 * self.share, 1),
             "calibration": (0.32 * self.share, CALIBRATION_ROUNDS),
-            "habits": (0.1 * self.share, 2),
-            "tail": (0.28 * self.share, 4 + 5 * columns),
+            "habits": (0.1 * self.share, DEPARTURE_MEANS),
+            "tail": (0.28 * self.share, 2 + DEPARTURE_MEANS + 5 * columns),
             "sizes": (0.14 * self.effects_share, columns),
             "totals": (0.14 * self.effects_share, columns),
             "baseline": (0.04 * self.effects_share, columns),

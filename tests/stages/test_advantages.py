@@ -5,6 +5,7 @@ import pytest
 
 from pdmbrl.models.improvement import Improvement
 from pdmbrl.models.policy import Policy
+from pdmbrl.stages.shared.regression import Inputs
 from tests.made_effects import (
     BEST_OFFER_BY_PLACE,
     BEST_SIDE_BY_PLACE,
@@ -110,6 +111,14 @@ def test_doses_that_are_the_best_already_stay():
         {"x": draws.x, "dose": dose, "reward": draws.luck() - 2 * (dose - 0.4 * draws.x) ** 2}
     )
     assert np.abs(doses - 0.4 * X).mean() < 0.1
+
+
+def test_a_calibration_that_diverges_does_not_move_the_doses(monkeypatch):
+    descend, draws = Inputs.descend, Draws()
+    monkeypatch.setattr(Inputs, "descend", lambda *given, **named: descend(*given, **named) + np.float32(3))
+    dose = (0.4 * draws.x + draws.doses()).clip(-1, 1)
+    (doses,) = improved({"x": draws.x, "dose": dose, "reward": draws.luck()})
+    assert np.abs(doses - 0.4 * X).mean() < 0.15
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])

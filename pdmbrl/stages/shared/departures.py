@@ -18,7 +18,7 @@ from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.regression import Covariance, Inputs, whole_mean, with_ones
 from pdmbrl.stages.shared.steps import Steps, Table
 
-CALIBRATION_ROUNDS = 12
+CALIBRATION_ROUNDS, DEPARTURE_MEANS = 12, 3
 _OF_THE_CLONE = 0.6
 # More columns than these are mixed down, by fixed random directions.
 _MOST_STATES, _MOST_CHOICES = 64, 32
@@ -108,6 +108,10 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
     calibration = inputs.descend(
         residuals, rates, 0.55, CALIBRATION_ROUNDS, bound, gate, "calibration", row=1.2 * norm
     )
+    # Under much noise the features are far from white, and the descent can end up worse than it began.
+    if sizes[0]:
+        shifts = inputs.features @ calibration[:, amounts]
+        calibration[:, amounts] *= _useful_part(shifts, taken[:, amounts] - clone[:, amounts], steps, gate)
     terms, weights = residuals(inputs.features @ calibration), np.ones(data.steps, np.float32)
     if data.propensities is not None and not sizes[0]:
         chances = np.prod([((taken - terms) * taken)[:, group].sum(1) for group in groups], 0)
@@ -117,7 +121,7 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
     spreads = np.ones(0)
     if sizes[0]:
         squares = whole_mean(steps, np.square(terms[:, amounts]), gate, "habits")
-        spreads = np.sqrt(np.maximum(squares.mean[0], squares.noise + _LEAST_SPREAD**2))
+        spreads = np.sqrt(np.maximum(squares.mean[0], squares.noise + _LEAST_SPREAD**2).clip(max=1.0))
         terms[:, amounts] = (terms[:, amounts] / spreads).clip(-FURTHEST_ACTION, FURTHEST_ACTION)
     return Departures(features, terms, taken, weights, cells, blocks, first + calibration, spreads)
 
@@ -175,10 +179,14 @@ def _habits(terms: Table, steps: Steps, gate: Gate[Records]) -> Table:
     Units differ in ways that no column shows, and their actions follow. That must not pass for an effect.
     """
     before = steps.means_before(terms)
-    products = np.column_stack([np.einsum("ij,ij->i", before, part) for part in (terms, before)])
+    return before * _useful_part(before, terms, steps, gate)
+
+
+def _useful_part(guesses: Table, targets: Table, steps: Steps, gate: Gate[Records]) -> np.float32:
+    """From 0 to 1: the factor by which the `guesses` [rows, columns] fit the `targets` best, if it shows."""
+    products = np.column_stack([np.einsum("ij,ij->i", guesses, part) for part in (targets, guesses)])
     found = whole_mean(steps, products, gate, "habits")
     along, square = found.mean[0]
-    habits: Table = before * np.float32(
-        np.clip(along * square / (square**2 + 4 * found.noise**2 + 1e-30), 0, 1)
+    return np.float32(
+        found.is_seen * np.clip(along * square / (square**2 + 4 * found.noise**2 + 1e-30), 0, 1)
     )
-    return habits
