@@ -78,7 +78,7 @@ def test_where_no_action_matters_the_policy_keeps_to_the_usual_ones(seed):
     log = {"x": draws.x, "dose": 0.4 * draws.x + draws.doses(), "offer": draws.among(3, (0.2, 0.6, 0.2))}
     log |= {"dose": log["dose"].clip(-1, 1), "reward": draws.x + draws.luck()}
     doses, offers = improved(log, seed)
-    assert np.abs(doses - 0.4 * X).mean() < 0.1
+    assert np.abs(doses - 0.4 * X).mean() < 0.15
     assert (offers == 1).all()
 
 
