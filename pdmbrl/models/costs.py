@@ -106,13 +106,24 @@ class Costs:
 
     def departure(self, encoded: Tensor, clone: Tensor, choices: Tensor) -> Tensor:
         """[coefficients]: the regressors' mean, were these `choices` taken at the `encoded` states."""
+        features, terms, squares = self._regressors(encoded, clone, choices)
+        return torch.cat([(features.T @ terms / len(terms)).flatten(), squares.mean(0)])
+
+    def changes(self, encoded: Tensor, clone: Tensor, choices: Tensor) -> Tensor:
+        """[rows, columns]: what each of these `choices` adds to the columns, by the shrunk fit."""
+        features, terms, squares = self._regressors(encoded, clone, choices)
+        slopes, of_bends = self.shrunk.split([features.shape[1] * terms.shape[1], squares.shape[1]], 1)
+        by_feature = slopes.unflatten(1, (features.shape[1], -1))
+        return torch.einsum("rf,cfa,ra->rc", features, by_feature, terms) + squares @ of_bends.T
+
+    def _regressors(self, encoded: Tensor, clone: Tensor, choices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each [rows, ...]: the features, the choices' departures, and the amounts' bends."""
         inputs = regressors(encoded, clone, self.schema).double()
         shifts, *scores = by_block(inputs @ self.calibration, self.schema)
         amounts, *groups = by_block(choices, self.schema)
         moved = (amounts - by_block(clone, self.schema)[0] - shifts) / self.spreads
         terms = [(taken > 0).double() - own.softmax(-1) for taken, own in zip(groups, scores, strict=True)]
-        products = (inputs @ self.projection).T @ torch.cat([moved, *terms], -1) / len(inputs)
-        return torch.cat([products.flatten(), bends(moved, self.shape).mean(0)])
+        return inputs @ self.projection, torch.cat([moved, *terms], -1), bends(moved, self.shape)
 
     def effect_sizes(self) -> Tensor:
         """[columns]: the root mean square, over the logged steps, of what their departures did to each."""

@@ -93,6 +93,7 @@ class PolicyStage:
         recipe = with_supported_reach(release, recipe)
         usual = support(release, self.compute.generator(self.seed))
         recipe = as_used(with_anchor(release, recipe, usual), learner, release.simulator.horizon)
+        limits = Limits.of(release, self.limits, self.seed)
 
         def learn() -> list[Policy]:
             logged = None
@@ -109,6 +110,7 @@ class PolicyStage:
                 journal,
                 logged,
                 allowed=self.allowed,
+                prices=limits.prices(),
             )
 
         if release.behaviour.clone is None:
@@ -122,7 +124,6 @@ class PolicyStage:
             policy.keeping(self.allowed).in_model() for policy in (evidence.clone, *evidence.improved)
         )
         evidence = replace(evidence, clone=clone, improved=tuple(improved))
-        limits = Limits.of(release, self.limits, self.seed)
         policy, choice = choose(trials, evidence, learn, is_new, limits.kept)
         return policy, recipe, choice, limits.findings(policy)
 

@@ -19,6 +19,7 @@ from pdmbrl.models.release import Release
 from pdmbrl.models.restraint import Restraint
 from pdmbrl.models.scalers import LIMIT
 from pdmbrl.policy.choice import Candidate
+from pdmbrl.policy.prices import Prices
 
 _STATES, _MOST_STEPS, _FEWEST_EPISODES, _MOST_VALUES = 8192, 256, 32, 4_000_000
 _PRICES, _HALVINGS, _ROUNDS = np.geomspace(1 / 16, 128, 12).tolist(), 5, 4
@@ -54,6 +55,10 @@ class Limits:
         world, part = release.simulator, release.findings.get("costs")
         costs = Costs.of(world.schema, part, world.device) if limits and part else None
         return cls(release, limits, costs, seed)
+
+    def prices(self) -> Prices | None:
+        """For a learner."""
+        return Prices(self.release, self.costs, self.limits) if self.costs else None
 
     def kept(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that meet the limits once they are restrained, or else the one that comes nearest."""

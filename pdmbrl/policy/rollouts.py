@@ -11,6 +11,7 @@ from pdmbrl.models.policy import Policy
 from pdmbrl.models.world import Simulator, Step
 from pdmbrl.policy.learner import Batch
 from pdmbrl.policy.penalty import Penalty
+from pdmbrl.policy.prices import Prices
 from pdmbrl.policy.rewards import RewardScale
 
 Starts = Callable[[int, torch.Generator], Tensor]
@@ -35,10 +36,11 @@ class Rollouts:
         usual: tuple[Tensor, Tensor],
         generator: torch.Generator,
         values: Callable[[Tensor], Tensor] | None = None,
+        prices: Prices | None = None,
     ) -> None:
         """`usual`: observations and actions like the logs'. `values`: the learner's, for that penalty."""
         self.world, self.policy, self.recipe, self.reward = world, policy, recipe, reward
-        self.starts, self.generator, self._values = starts, generator, values
+        self.starts, self.generator, self._values, self._prices = starts, generator, values, prices
         self._penalty = Penalty(world, recipe, reward, usual, generator)
         self._length = min(recipe.rollout_length, world.horizon)
         if recipe.clone_starts:
@@ -55,7 +57,8 @@ class Rollouts:
 
     def state(self) -> dict[str, Tensor]:
         held = {"held": self._held} if self._held.numel() else {}
-        return {"observations": self.observations, "steps_left": self.steps_left, **held}
+        priced = {"prices": self._prices.multipliers} if self._prices else {}
+        return {"observations": self.observations, "steps_left": self.steps_left, **held, **priced}
 
     @torch.no_grad()
     def collect(self) -> tuple[Batch, dict[str, Tensor]]:
@@ -63,7 +66,7 @@ class Rollouts:
         world, recipe = self.world, self.recipe
         shape = (recipe.rollout_steps, recipe.rollouts, world.schema.choice_dim)
         noises = torch.randn(shape, generator=self.generator, device=world.device)
-        record = []
+        record, decisions = [], []
         for time, noise in enumerate(noises):
             states = world.observations(self.observations)
             actor_actions = self.policy.actor_actions(states, noise, world.products)
@@ -71,6 +74,8 @@ class Rollouts:
             step = world.step(
                 self.observations, actions, self.generator, recipe.sampling, recipe.model_noise, draw=time
             )
+            if self._prices:
+                decisions.append((self.observations.clone(), actions))
             uncertainty = self._penalty.uncertainty(step)
             halted = self._penalty.halts(step, uncertainty)
             ended = step.terminated | halted | (self.steps_left.sub_(1) == 0)
@@ -91,6 +96,9 @@ class Rollouts:
             math.inf if recipe.ceiling is None else self.reward.centre + recipe.ceiling * self.reward.scale
         )
         penalised = rewards.clamp(max=ceiling) - penalties + shortfall * halted
+        if self._prices:
+            seen, taken = map(torch.cat, zip(*decisions, strict=True))
+            penalised -= self.reward.scale * self._prices.charge(seen, taken).view_as(penalised)
         stopped = terminated | halted
         standardised = self.reward.standardised(penalised, stopped, recipe.discount)
         batch = Batch(

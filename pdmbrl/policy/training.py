@@ -21,6 +21,7 @@ from pdmbrl.nets.sequential import SequentialNetwork
 from pdmbrl.policy.discrete import NO_CHOICES, DiscreteChoices
 from pdmbrl.policy.learner import Learner, LearnerSetup, LoggedSteps
 from pdmbrl.policy.learners import is_built_in
+from pdmbrl.policy.prices import Prices
 from pdmbrl.policy.rewards import RewardScale
 from pdmbrl.policy.rollouts import Rollouts, Starts
 from pdmbrl.policy.support import support
@@ -60,11 +61,12 @@ def train_policy(
     logged: LoggedExperience | None = None,
     is_watched: bool = True,
     allowed: str | None = None,
+    prices: Prices | None = None,
 ) -> list[Policy]:
     """The candidates, with the nearest to the clone first. None is ever tried in a real environment.
 
     One that `is_watched` earns a warning if it seems to exploit the model. Each keeps the formula
-    `allowed`, and does so while it learns.
+    `allowed`, and does so while it learns. It pays the `prices` of limited columns.
     """
     torch.default_generator.manual_seed(seed)
     world, generator = release.simulator, compute.generator(seed)
@@ -89,7 +91,7 @@ def train_policy(
         .in_model()
         for each in actors
     ]
-    rollouts = Rollouts(world, policies[-1], recipe, reward, starts, usual, generator, learner.values)
+    rollouts = Rollouts(world, policies[-1], recipe, reward, starts, usual, generator, learner.values, prices)
     weights = {"actor": actor.weights} if isinstance(actor, EnsembleMLP) else actor.state_dict()
     for place, earlier in enumerate(actors[:-1]):
         weights |= prefixed(f"candidate_{place}", earlier.state_dict())

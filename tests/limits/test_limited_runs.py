@@ -92,6 +92,16 @@ def test_a_learned_policy_is_held_to_the_limits_too(limited, tmp_path):
     assert truth(run_train(tmp_path / "run", *keys).out)["paid"] <= 0.5
 
 
+def test_a_policy_that_is_learned_under_the_limits_keeps_most_of_what_they_allow(limited, tmp_path):
+    sizes = ("updates=9000", "hidden=[32,32]", "batch_size=64", "rollouts=256", "rollout_steps=4")
+    keys = (f"policy.{key}" for key in (*sizes, "buffer_size=12000", "penalty_weight=0", "choice=learned"))
+    true = truth(run_train(tmp_path / "run", f"from={limited}", *keys).out)
+    assert true["paid"] <= 1
+    assert true["fuel"] <= 4
+    # Learned without them and shifted afterwards, it returns about 1.5.
+    assert true["reward"] > 2.2
+
+
 def test_an_export_keeps_the_limits(limited, tmp_path):
     path = pdmbrl.export_policy(pdmbrl.ExportConfig(limited, out=tmp_path)).out
     states = X[::8, None].astype(np.float32)
