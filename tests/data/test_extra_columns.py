@@ -1,6 +1,7 @@
 """Measures and groups stay with their rows however those are stored, and change nothing else."""
 
 from dataclasses import replace
+from decimal import Decimal
 
 import gymnasium as gym
 import minari
@@ -115,6 +116,14 @@ def test_what_is_stored_once_or_on_a_final_row_counts_once_at_the_end():
     table = logs().assign(bleed=[0, 1, 0, 1] * 6)
     data = load_trajectories(table, {"last_row": "observation"}, measures=["bleed"])
     assert data.measures["bleed"].tolist() == [0, 1, 1] * 6
+
+
+def test_no_episode_decides_how_anothers_group_is_spelt():
+    def others(first):
+        codes = np.array([first, *[Decimal("250.1")] * 5], object)
+        return load_trajectories(stacked(logs()) | {"site": codes}, group="site").groups[1:].tolist()
+
+    assert others(Decimal("250.10")) == others(Decimal(7)) == ["250.1"] * 5
 
 
 def test_a_trajectories_of_ones_own_holds_measures():

@@ -218,11 +218,13 @@ def _field_numbers(stored: Field) -> Floats:
 
 
 def _each_distinct(stored: Field, convert: Callable[[Any], Any], dtype: type) -> NDArray[Any]:
-    """[rows, 1] each cell converted, which is done once for each value."""
-    known: dict[Any, Any] = {}
+    """[rows, 1] each cell converted, which is done once for each way that a value is written."""
+    known: dict[str, Any] = {}
     cells = (cell for _, block in stored.placed_blocks() for cell in block[:, 0].tolist())
     cells = (None if cell != cell else cell for cell in cells)
-    converted = (known[cell] if cell in known else known.setdefault(cell, convert(cell)) for cell in cells)
+    # Equal cells may be spelt apart, as the decimals 1.1 and 1.10 are, and the first must not speak for both.
+    keyed = ((repr(cell), cell) for cell in cells)
+    converted = (known[key] if key in known else known.setdefault(key, convert(cell)) for key, cell in keyed)
     return np.fromiter(converted, dtype, stored.rows)[:, None]
 
 
