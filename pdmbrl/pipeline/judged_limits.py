@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pdmbrl.common.console import note
+from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.config.estimate import EstimateConfig
 from pdmbrl.config.limit_keys import Limit, in_force
@@ -21,6 +22,11 @@ def limits_to_judge(config: EstimateConfig, runs: Sequence[JudgedRun]) -> list[d
         for name in (name for name in own if name not in given):
             note(f"{run.folder.path} limits {name}, so that is judged too. limits.{name}=none leaves it out.")
         found.append({one_line(name).strip(): limit for name, limit in in_force({**own, **given}).items()})
+        if "" in found[-1]:
+            raise UserError(
+                "A limit names no column. Write it as in limits.cost=40 or, if it is one of "
+                f"{run.folder.path}, get a new copy of that run."
+            )
     return found
 
 

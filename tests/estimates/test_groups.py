@@ -149,6 +149,7 @@ def test_a_test_makes_groups_and_an_estimate_resumes_only_on_the_same_outcomes(j
         ({"by": "reward"}, "is read as reward"),
         ({"by": "ward"}, "no column 'ward'"),
         ({"outcomes": "site"}, "'site'.*holds"),
+        ({"limits": {" ": 1}}, "names no column"),
         ({"rule": {"offer": 1}}, "Choose from 'dose', 'call'"),
         ({"rule": {"dose": 9}}, "from 0 to 8"),
         ({"rule": {"call": "letter"}}, "one of 'none', 'phone'"),
