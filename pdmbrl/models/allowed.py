@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pdmbrl.common.errors import UserError
-from pdmbrl.models.amount_search import SCATTERED_POINTS, AmountSearch
+from pdmbrl.models.amount_search import AmountSearch, most_points
 from pdmbrl.models.condition import HOPELESS, LEAST_SHORTFALL, Condition
 from pdmbrl.models.scalers import ActionBox
 from pdmbrl.tasks.formula import OBSERVED
@@ -17,8 +17,8 @@ from pdmbrl.tasks.schema import Schema
 
 # Of the actions that one formula names: the continuous ones, and the combinations of the discrete ones.
 _MOST_AMOUNTS, _MOST_COMBINATIONS, _MOST_BESIDE_AMOUNTS = 8, 8192, 256
-# That a search holds at once, and for a single row.
-_VALUES_AT_ONCE, _MOST_VALUES = 1 << 24, 1 << 27
+# That a search holds at once. A single row must fit.
+_VALUES_AT_ONCE = 1 << 24
 
 
 class Allowed:
@@ -105,10 +105,13 @@ class _Block:
         places = combinations([len(schema.actions[at].codes) for at in discrete])
         self._places = dict(zip(discrete, places, strict=True))
         self._in_group = combinations([schema.group_sizes[number] for number in groups])
-        points = SCATTERED_POINTS if self._amounts else 1
-        values = count * (points * condition.size + condition.widest if condition else 1)
-        if condition and values > _MOST_VALUES:
-            raise condition.error(f"is too long to try on {count:,} combinations of actions. Shorten it")
+        values = count
+        if condition:
+            values *= condition.size * (most_points(condition) if self._amounts else 1)
+            if values > _VALUES_AT_ONCE:
+                raise condition.error(f"is too long to try on {count:,} combinations of actions. Shorten it")
+            # This follows the values that a run selects, after its charge, so it must refuse nothing.
+            values += count * condition.widest
         self._rows = max(1, _VALUES_AT_ONCE // values)
         self._count = count
 

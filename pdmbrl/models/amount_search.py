@@ -16,9 +16,14 @@ from pdmbrl.models.condition import HOPELESS, Condition
 
 # Each round looks between the neighbours of the last one's best point, which ends at 5e-7 of the range.
 _POINTS, _ROUNDS = 65, 4
-SCATTERED_POINTS = 256
+_SCATTERED_POINTS = 256
 # In ranges, how far each later round scatters them.
 _SCATTERS = (0.3, 0.15, 0.06, 0.02, 0.005)
+
+
+def most_points(condition: Condition) -> int:
+    """That a round tries: scattered ones, or a grid with the limits, the bounds, a wish and a find."""
+    return max(_SCATTERED_POINTS, _POINTS + condition.most_limits + 4)
 
 
 class AmountSearch:
@@ -97,7 +102,7 @@ def _picks(action: int, marks: int) -> tuple[int, ...]:
     """For each scattered point, a place among the marks and the grid: often the wish, or another mark."""
     draw = random.Random(action).random
     kinds = [(0, 1), (0, marks), (marks, _POINTS), (marks, _POINTS)]
-    picked = (kinds[int(draw() * len(kinds))] for _ in range(SCATTERED_POINTS))
+    picked = (kinds[int(draw() * len(kinds))] for _ in range(_SCATTERED_POINTS))
     return tuple(first + int(draw() * count) for first, count in picked)
 
 
@@ -105,4 +110,4 @@ def _picks(action: int, marks: int) -> tuple[int, ...]:
 def _offsets(action: int) -> tuple[float, ...]:
     """From -1 to 1 for each scattered point. The first, and some others, leave this action as it is."""
     draw = random.Random(action).random
-    return (0.0, *((2 * draw() - 1) * (draw() < 0.8) for _ in range(SCATTERED_POINTS - 1)))
+    return (0.0, *((2 * draw() - 1) * (draw() < 0.8) for _ in range(_SCATTERED_POINTS - 1)))

@@ -90,6 +90,11 @@ class Condition:
     def size(self) -> int:
         return len(self._nodes)
 
+    @property
+    def most_limits(self) -> int:
+        """That `limits` can give for one action."""
+        return 3 * len(self._limits)
+
     def values(self, frames: Tensor, actions: Sequence[Tensor], earlier: Sequence[Any] = ()) -> list[Any]:
         """Of every part, for `frames` [..., columns] and each action [..., 1] or [..., candidates].
 

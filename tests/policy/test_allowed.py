@@ -171,3 +171,11 @@ def test_too_many_actions_are_refused() -> None:
     policy = untrained(actions=tuple(Column(name=f"a{index}") for index in range(9)))
     with pytest.raises(UserError, match="limit of 8"):
         policy.keeping(" + ".join(f"a{index}" for index in range(9)) + " < 1")
+
+
+def test_a_search_too_large_to_hold_is_refused() -> None:
+    kinds = Column(name="kind").with_values(range(32))
+    policy = untrained(actions=(Column(name="d"), kinds))
+    assert policy.keeping("kind < 9 and " + "<".join(["d", "prev"] * 10)).allowed
+    with pytest.raises(UserError, match="too long to try"):
+        policy.keeping("kind < 9 and " + "<".join(["d", "prev"] * 300))
