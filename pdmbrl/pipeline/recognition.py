@@ -5,8 +5,10 @@ import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from pdmbrl.common.destinations import PRIVACY_FILE
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.inspect import InspectConfig
 from pdmbrl.config.ledger import LedgerConfig
@@ -23,10 +25,13 @@ from pdmbrl.privacy.roster_making import Sheet
 from pdmbrl.privacy.roster_matching import overlap
 
 READING_KEYS = ("env", "columns", "encoding", "date_format", "action_values", "categories")
+MADE_UP = "made up from "
+"""Begins the population that `synthesize` gives its logs."""
 
 
 def trajectory_sheets(data: Trajectories, config: TrainConfig | InspectConfig | LedgerConfig) -> list[Sheet]:
     """That of `data`, which was read by `config`. Then those of any data in it whose ledger has no roster."""
+    _refuse_real_logs_as_made_up(config.dataset, config.population)
     sheets = [trajectory_sheet(data, config.population)]
     if wanted := fingerprints_without_rosters() - {sheets[0].fingerprint}:
         for reading in (data, *_other_readings(config, wanted)):
@@ -34,6 +39,18 @@ def trajectory_sheets(data: Trajectories, config: TrainConfig | InspectConfig | 
                 sheets.append(trajectory_sheet(found, config.population))
                 wanted.discard(sheets[-1].fingerprint)
     return sheets
+
+
+def _refuse_real_logs_as_made_up(dataset: str | None, population: str | None) -> None:
+    """Keys that were tried on made-up logs go on to real ones, which would then escape their own ledger."""
+    if dataset is None or not (population or "").startswith(MADE_UP):
+        return
+    if not (beside := Path(f"{Path(dataset).expanduser().absolute()}.{PRIVACY_FILE}")).exists():
+        raise UserError(
+            f"The population {population!r} is that of logs from `synthesize`, but {dataset} has no "
+            f"{beside.name} beside it. For real logs add population=null, so that their own ledger is "
+            "charged. For made-up ones, put that file back."
+        )
 
 
 def other_sheets(config: RewardConfig) -> list[Sheet]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from pdmbrl.loading.releases import STATEMENT_FILE, open_release, read_guarantee
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import Simulator
 from pdmbrl.nets.modules import ModuleFactory
+from pdmbrl.pipeline.recognition import MADE_UP
 from pdmbrl.pipeline.reuse import digest
 from pdmbrl.policy.playing import Played, logged_behaviour, play
 from pdmbrl.runs.files import write_atomically
@@ -35,6 +37,8 @@ from pdmbrl.tasks.step_functions import StepFunction
 _TABLES = ("csv", "parquet")
 # Of the episodes that are played side by side, and of their values in one step.
 _MOST_AT_ONCE, _MOST_VALUES = 4096, 1_000_000
+# A cell that calls a function, or another program, when a spreadsheet opens it.
+_CALL = re.compile(r"\s*[=+@-].*(\w\s*\(|\|)")
 _PREFACE = """\
 These logs are made up. No row is a real person's: a world model and a clone of the logged behaviour
 drew them, from the files of one release alone, so its guarantee covers them, however many there are.
@@ -88,6 +92,8 @@ def synthesize(
     world = release.simulator
     if release.behaviour.clone is None:
         raise UserError(f"{config.run} has no clone of the logged behaviour. Give a run of method=private.")
+    if format == "csv":
+        _refuse_calls(world.schema)
     statement, privacy, keys, schema = beside = [
         out.absolute().with_name(f"{out.absolute().name}.{name}")
         for name in (STATEMENT_FILE, PRIVACY_FILE, "yaml", "schema.json")
@@ -100,7 +106,7 @@ def synthesize(
     _mend_masks(data, world.schema)
     data = _in_own_terms(data, world) if format in _TABLES else data
     # Its numbers are not people's, so the ledger must not take them for those of the real logs.
-    population = f"made up from {digest(folder.read_bytes(WORLD_MODEL_FILE))[:16]}"
+    population = MADE_UP + digest(folder.read_bytes(WORLD_MODEL_FILE))[:16]
     settings = {"dataset": without_references(str(config.out)), "population": population} | _keys(
         data, world, format in _TABLES
     )
@@ -116,6 +122,14 @@ def synthesize(
     returns = data.returns()
     mean = None if returns is None else float(returns.mean())
     return Synthesized(out, data.episodes, data.steps, mean, statement, private, keys, schema)
+
+
+def _refuse_calls(schema: Schema) -> None:
+    """The names may be a stranger's. To escape one would make it another name."""
+    columns = (*schema.observations, *schema.actions)
+    names = [schema.outcome or "", *(str(name) for c in columns for name in (c.name, *(c.values or ())))]
+    for name in filter(_CALL.match, names):
+        raise UserError(f"A spreadsheet would run the name {name!r} in a CSV file. End `out` in .parquet.")
 
 
 def _played(release: Release, count: int, seed: int) -> Trajectories:

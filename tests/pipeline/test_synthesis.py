@@ -68,6 +68,22 @@ def test_they_need_only_the_release_cost_nothing_and_train_under_a_ledger_of_the
     assert len(pdmbrl.read_ledger(pdmbrl.LedgerConfig(run=str(run))).runs) == 1
 
 
+def test_their_keys_cannot_charge_real_logs_to_their_ledger(clinic, tmp_path, capsys):
+    result = synthesize(clinic, tmp_path / "a.csv")
+    other = shutil.copy(result.out, tmp_path / "real.csv")
+    assert main(["train", f"config={result.keys}", f"dataset={other}", f"out={tmp_path / 'run'}", *SIZES])
+    assert "population=null" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+    assert main(["ledger", f"config={result.keys}", f"dataset={other}", "population=null"]) == 0
+
+
+def test_no_csv_holds_a_name_that_a_spreadsheet_would_run(tmp_path):
+    run = train_on_clinic(tmp_path, "policy.choice=clone", """categories.ward=['007','-','=HYPERLINK(A1)']""")
+    with pytest.raises(pdmbrl.UserError, match=r"HYPERLINK.*parquet"):
+        synthesize(run, tmp_path / "a.csv")
+    assert synthesize(run, tmp_path / "a.parquet").episodes == 40
+
+
 def test_amounts_vary_around_the_released_clone_with_no_pull_from_a_bound(clinic, tmp_path):
     table = pd.read_parquet(synthesize(clinic, tmp_path / "a.parquet", episodes=8000).out).query(
         "step_2 == 0"
