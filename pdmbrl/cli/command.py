@@ -35,3 +35,5 @@ class Command(Generic[Config]):
     from_train_file: Callable[[dict[str, Any], Collection[str], bool], dict[str, Any]] | None = None
     """For a command that also takes the YAML file of `train`: the settings to use of those that it knows.
     It is told the keys on the command line, and whether the file had any that only `train` takes."""
+    run_beside: Callable[[str, Collection[str], Config], Outcome] | None = None
+    """In place of `run` where that file had such keys. It is told the file's name, and those keys."""

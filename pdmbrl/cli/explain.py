@@ -15,7 +15,7 @@ def run(config: ExplainConfig) -> Outcome:
     if result.out:
         closing = (
             f"They are the policy of {result.out}. Agreeing is not gaining, so judge them before they are "
-            f"used: pdmbrl estimate {shlex.quote(f'run={result.out}')}"
+            f"used: pdmbrl estimate {shlex.quote(f'run={result.out}')} dataset=OTHER_LOGS"
         )
     return Outcome(asdict(result), f"{result.text}\n\n{closing}")
 

@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from dataclasses import asdict
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from pdmbrl.cli.command import Command, Outcome
@@ -12,6 +13,7 @@ from pdmbrl.config.inspect import InspectConfig
 
 if TYPE_CHECKING:
     from pdmbrl.data.trajectories.summary import Summary
+    from pdmbrl.pipeline.inspection import Inspection
     from pdmbrl.pipeline.prospects import Prospects, Variation
     from pdmbrl.tasks.schema import Schema
 
@@ -21,7 +23,18 @@ _MOST_SHOWN, _MOST_ACTIONS = 60, 4
 def run(config: InspectConfig) -> Outcome:
     from pdmbrl.pipeline.inspection import inspect
 
+    return _outcome(config, inspect(config))
+
+
+def run_beside(file: str, keys: Collection[str], config: InspectConfig) -> Outcome:
+    from pdmbrl.pipeline.inspection import inspect
+    from pdmbrl.pipeline.suggestion import with_file
+
     result = inspect(config)
+    return _outcome(config, replace(result, command=with_file(result.command, file, keys)))
+
+
+def _outcome(config: InspectConfig, result: "Inspection") -> Outcome:
     for message in result.summary.warnings:
         warn(message)
     lines = [
@@ -128,4 +141,5 @@ COMMAND = Command(
         "dataset=hopper-medium-v2",
     ),
     from_train_file=lambda settings, *_: settings,
+    run_beside=run_beside,
 )

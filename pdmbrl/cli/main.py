@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 
 from pdmbrl.cli.help import command_help, overview
@@ -67,7 +69,10 @@ def _execute(name: str, arguments: list[str], sweep: bool) -> str:
     given = parse_arguments(argument for argument in arguments if not is_for_hydra(argument))
     config_name = convert("config", given.pop("config", None), str | None)
     file = find_config(config_name) if config_name else None
-    stored = borrowed_by(command, read_config(file), given) if file else ConfigFile()
+    whole = read_config(file) if file else ConfigFile()
+    stored = borrowed_by(command, whole, given) if file else whole
+    if command.run_beside and (unused := whole.settings.keys() - stored.settings.keys()):
+        command = replace(command, run=partial(command.run_beside, config_name, unused))
     launcher, parameters, sweep = split_hydra_arguments(
         list(filter(is_for_hydra, arguments)), stored.parameters, sweep or stored.multirun
     )

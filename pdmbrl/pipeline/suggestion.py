@@ -1,6 +1,7 @@
 """The `train` command that suits a dataset. It is read off exact values, so it is for the data's holder."""
 
 import shlex
+from collections.abc import Collection
 from dataclasses import asdict, fields, replace
 
 import numpy as np
@@ -88,3 +89,11 @@ def train_command(config: InspectConfig, data: Trajectories, schema: Schema, tas
         key: value for key, value in asdict(config.privacy).items() if key == "epsilon" or value != usual[key]
     }
     return shlex.join(["pdmbrl", "train", *overrides(settings | {"privacy": privacy})])
+
+
+def with_file(command: str, file: str, keys: Collection[str]) -> str:
+    """The `command`, with those `keys` left to the user's own `file` of settings."""
+    program, name, *words = shlex.split(command)
+    own = {*keys, *["method"] * ("reward" in keys)}  # With a learned reward, the logs need none.
+    kept = [word for word in words if word.partition("=")[0] not in own]
+    return shlex.join([program, name, *overrides({"config": file}), *kept])

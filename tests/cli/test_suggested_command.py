@@ -137,3 +137,11 @@ def test_constant_or_many_whole_actions_without_rewards_train_as_printed(actions
 )
 def test_typed_codes_are_no_floats(typed, values):
     assert parsed(shlex.join(["pdmbrl", "train", f"categories.dx={typed}"])).categories == {"dx": values}
+
+
+def test_the_command_keeps_what_only_train_takes_of_a_file(tmp_path, capsys):
+    pd.DataFrame(log([0.5, 12.5, 3.25])).to_csv("log.csv", index=False)
+    (tmp_path / "my run.yaml").write_text("dataset: log.csv\naction_low: 0\naction_high: 14\nseed: 3\n")
+    assert main(["inspect", "config=my run.yaml", "json=true"]) == 0
+    command = shlex.split(json.loads(capsys.readouterr().out)["command"])
+    assert command == ["pdmbrl", "train", "config=my run.yaml", "dataset=log.csv", "privacy.epsilon=1"]
