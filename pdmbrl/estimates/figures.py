@@ -7,7 +7,10 @@ from pdmbrl.estimates.logged import Logged, ReturnRange
 from pdmbrl.models.judgement import Figures, Verdict
 
 
-def figures_of(finding: Finding, logs: Logged, quantile: float, stated: ReturnRange | None = None) -> Figures:
+def figures_of(
+    finding: Finding, logs: Logged, quantile: float, stated: ReturnRange | None = None, is_sure: bool = True
+) -> Figures:
+    """Within the `stated` range. One that `is_sure` to hold needs no sign of that from the logs."""
     logged, gain, horizon = logs.mean, finding.gain, logs.horizon
     margin = quantile * logged.error + logged.clipping
     logged_ends, gain_ends = [logged.value - margin, logged.value + margin], list(finding.interval(quantile))
@@ -20,11 +23,19 @@ def figures_of(finding: Finding, logs: Logged, quantile: float, stated: ReturnRa
         gain_ends += [end * min(share, 1.0) for end in gain_ends]
         ends += [cut + min(gain_ends) - margin, cut + max(gain_ends) + margin]
     # Units past the clip would show that the range does not hold.
-    least, most = stated if stated and logged.clipping in (0, math.inf) else (-math.inf, math.inf)
+    least, most = (
+        stated if stated and (is_sure or logged.clipping in (0, math.inf)) else (-math.inf, math.inf)
+    )
 
     def in_range(value: float) -> float:
         return published(min(max(value, least), most))
 
+    def gained(value: float, lowest: float, highest: float) -> float:
+        """As far as the range leaves room beside a logged return from `lowest` to `highest`."""
+        down, up = least - min(max(highest, least), most), most - max(min(lowest, most), least)
+        return published(min(max(value, down), up) if math.isfinite(value + lowest + highest) else value)
+
+    low, high = (gained(end(gain_ends), min(logged_ends), max(logged_ends)) for end in (min, max))
     return Figures(
         estimate=in_range(logged.value + gain.value) if finding.has_figure else None,
         low=in_range(min(ends)),
@@ -32,9 +43,11 @@ def figures_of(finding: Finding, logs: Logged, quantile: float, stated: ReturnRa
         logged=in_range(logged.value),
         logged_low=in_range(min(logged_ends)),
         logged_high=in_range(max(logged_ends)),
-        gain=published(gain.value) if finding.has_figure else None,
-        gain_low=published(min(gain_ends)),
-        gain_high=published(max(gain_ends)),
+        gain=min(max(gained(gain.value, logged.value, logged.value), low), high)
+        if finding.has_figure
+        else None,
+        gain_low=low,
+        gain_high=high,
     )
 
 

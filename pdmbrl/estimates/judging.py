@@ -1,5 +1,6 @@
 """From records to intervals and verdicts, for one policy or several."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
@@ -55,6 +56,10 @@ class Yardstick:
     level: float = 0.9
     outcomes: tuple[str, ...] = ()
     grouping: Grouping | None = None
+    is_range_checked: bool = False
+    """Whether logs with a return outside the `return_range` were refused."""
+    never_negative: frozenset[str] = frozenset()
+    """The outcomes of which that is public."""
 
     def rewards(self, records: Records) -> np.ndarray:
         """[rows] of coded `records`."""
@@ -113,14 +118,17 @@ def _judgement(
     found = scoring.findings(logs.returns, case.replay)
     changes = {name: scoring.findings(by_group) for name, by_group in logs.outcomes.items()}
 
+    ranges, is_sure = dict.fromkeys(yardstick.never_negative, (0.0, math.inf)), yardstick.is_range_checked
+
     def outcomes(place: int) -> dict[str, Figures]:
         return {
-            name: figures_of(changes[name][place], logs.outcomes[name][place], quantile) for name in changes
+            name: figures_of(changes[name][place], logs.outcomes[name][place], quantile, ranges.get(name))
+            for name in changes
         }
 
     def group(place: int, share: float) -> GroupJudgement:
         finding, harm = harm_in(found[place], found[0])
-        figures = figures_of(finding, logs.returns[place], quantile, stated)
+        figures = figures_of(finding, logs.returns[place], quantile, stated, is_sure)
         return GroupJudgement(
             **figures.model_dump(),
             verdict=verdict_of(figures),
@@ -132,7 +140,7 @@ def _judgement(
         )
 
     finding = found[0]
-    figures = figures_of(finding, whole, quantile, stated)
+    figures = figures_of(finding, whole, quantile, stated, is_sure)
     sizes = zip(groups.names, groups.shares.tolist(), strict=True) if groups else ()
     is_continuous = bool(case.policy.schema.continuous_actions)
     return Judgement(

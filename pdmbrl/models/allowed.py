@@ -19,6 +19,8 @@ from pdmbrl.tasks.schema import Schema
 _MOST_AMOUNTS, _MOST_COMBINATIONS, _MOST_BESIDE_AMOUNTS = 8, 8192, 256
 # That a search holds at once. A single row must fit.
 _VALUES_AT_ONCE = 1 << 24
+# That the searches of one set of made-up states may take in all, and the states that any rule gets.
+_VALUES_IN_ALL, _FEWEST_STATES = 1 << 30, 64
 
 
 class Allowed:
@@ -35,6 +37,8 @@ class Allowed:
         masked = [number for number, group in enumerate(groups) if set(group) & set(schema.masks)]
         self._blocks = [_Block(schema, joint, self.condition)] if self.condition else []
         self._blocks += [_Block(schema, [number], None) for number in masked if number not in joint]
+        self.cost = sum(block.cost for block in self._blocks)
+        """About the values that the search for one row works out."""
 
     def __reduce__(self) -> tuple[type, tuple[str | None, Schema]]:
         return Allowed, (self.text, self.schema)
@@ -82,6 +86,11 @@ class Allowed:
         )
 
 
+def affordable_states(allowed: Allowed | None) -> int:
+    """The most made-up states at which to watch a policy that keeps this rule."""
+    return max(_FEWEST_STATES, _VALUES_IN_ALL // (allowed.cost if allowed else 1))
+
+
 class _Block:
     """Actions that are settled together: some `groups` of discrete ones, and the `condition`'s amounts."""
 
@@ -113,7 +122,7 @@ class _Block:
             # This follows the values that a run selects, after its charge, so it must refuse nothing.
             values += count * condition.widest
         self._rows = max(1, _VALUES_AT_ONCE // values)
-        self._count = count
+        self._count, self.cost = count, values * max(len(self._amounts), 1)
 
     def kept(self, box: ActionBox, frames: Tensor, wish: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]

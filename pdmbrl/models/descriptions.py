@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 
 from pdmbrl.config import limits
 from pdmbrl.config.limit_keys import MAX_LIMITED_COLUMNS
-from pdmbrl.models.limits import LimitFinding
+from pdmbrl.models.limits import ColumnForecast, LimitFinding
 from pdmbrl.models.model_error import ModelError
 from pdmbrl.models.rules import RuleList
 from pdmbrl.models.stated_privacy import Delta, Epsilon, StatedGuarantee
@@ -140,6 +140,8 @@ class TrainingSettings(Stored):
     reward_formula: FormulaText | None = None
     allowed: FormulaText | None = None
     limits: dict[Text, LimitFinding] = Field(default_factory=dict, max_length=MAX_LIMITED_COLUMNS)
+    forecasts: dict[Text, ColumnForecast] = Field(default_factory=dict, max_length=MAX_LIMITED_COLUMNS)
+    """Of the columns that were measured, and have no limit."""
     own_parts: dict[Text, Text] = Field(default_factory=dict)
     """The objects that `train` was given from Python, by argument, each with its name."""
 

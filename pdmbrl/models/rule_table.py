@@ -1,6 +1,7 @@
 """A policy of rules in words. Every number is written with all of its digits."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,9 +44,13 @@ class RuleTable:
         assert policy.rules is not None
         stated, schema = policy.rules.stated, policy.schema
         names, columns = schema.state_names, state_columns(schema)
+        defaults = _defaults(stated, columns)
         rules = (
             WordedRule(
-                " and ".join(_condition(each, names[each.place], columns[each.place]) for each in rule.when)
+                " and ".join(
+                    _condition(each, names[each.place], columns[each.place], defaults.get(each.place))
+                    for each in rule.when
+                )
                 or ("otherwise" if stated.rules[1:] else "always"),
                 ", ".join(
                     _setting(each, action, names)
@@ -71,8 +76,18 @@ class RuleTable:
         return "\n".join([*lines, "", *self.notes, self.summary])
 
 
-def _condition(condition: Condition, name: str, column: Column) -> str:
-    if values := [_value(code, column) for code in condition.codes]:
+def _defaults(stated: RuleList, columns: Sequence[Column]) -> dict[int, float]:
+    """By place, the one of a column's two values that no condition names. Any other then acts as it does."""
+    unnamed = {place: set(columns[place].codes) for place in stated.places if len(columns[place].codes) == 2}
+    for condition in (each for rule in stated.rules for each in rule.when if each.place in unnamed):
+        unnamed[condition.place] -= set(condition.codes)
+    return {place: codes.pop() for place, codes in unnamed.items() if len(codes) == 1}
+
+
+def _condition(condition: Condition, name: str, column: Column, default: float | None) -> str:
+    if default is not None and condition.unless:
+        return f"{name} = {_observed(default, column)}"
+    if values := [_observed(code, column) for code in condition.codes]:
         if values[1:]:
             return f"{name} {'not in' if condition.unless else 'in'} {{{', '.join(values)}}}"
         return f"{name} {'!=' if condition.unless else '='} {values[0]}"
@@ -88,6 +103,10 @@ def _setting(setting: Setting, action: Column, names: list[str]) -> str:
     added = f" {'-' if setting.value < 0 else '+'} {_number(abs(setting.value))}" * bool(setting.value)
     slope = f"{_number(setting.slope)} * " * (setting.slope != 1)
     return f"{action.name} = {slope}{names[setting.place]}{added}"
+
+
+def _observed(code: float, column: Column) -> str:
+    return ("yes" if code else "no") if column.is_yes_or_no else _value(code, column)
 
 
 def _value(code: float, column: Column) -> str:
@@ -111,8 +130,16 @@ def _notes(stated: RuleList, policy: Policy) -> list[str]:
         notes.append("A blank counts as the value last seen in its episode, where that is at hand.")
     if numbers := [f"{name} = {_number(blank)}" for name, column, blank in read if not column.is_category]:
         notes.append(f"Failing that, {', '.join(numbers)}.")
-    if any(column.is_category for _, column, _ in read):
-        notes.append("A category that is still blank, or has a new value, equals none of the values named.")
+    defaults = _defaults(stated, columns)
+    if usual := [f"{names[place]} = {_observed(code, columns[place])}" for place, code in defaults.items()]:
+        notes.append(f"Where it is still blank, or has a third value, {', '.join(usual)}.")
+    if any(columns[place].is_category and place not in defaults for place in stated.places):
+        which = "Any other" if defaults else "A"
+        notes.append(
+            f"{which} category that is still blank, or has a new value, equals none of the values named."
+        )
+    if any(column.is_yes_or_no for _, column, _ in read):
+        notes.append("In a condition, yes is the same as 1, and no as 0.")
     notes += [f"{name} is taken modulo {_number(c.period)}." for name, c, _ in read if c.period]
     if max(stated.places, default=0) >= len(schema.observations):
         first = policy.observations.first_states(torch.zeros(1, len(schema.observations)))[0]

@@ -32,10 +32,11 @@ from pdmbrl.models.limits import JudgedLimit
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.pipeline.budgeting import plan_budget, warn_if_drowned
 from pdmbrl.pipeline.estimate_data import EstimateData
-from pdmbrl.pipeline.grouping import grouping_for
+from pdmbrl.pipeline.grouping import grouping_for, in_words
 from pdmbrl.pipeline.inputs import Dataset
-from pdmbrl.pipeline.judged_limits import limits_to_judge, with_limited_outcomes, with_verdicts
+from pdmbrl.pipeline.judged_limits import by_outcome, limits_to_judge, with_limited_outcomes, with_verdicts
 from pdmbrl.pipeline.judged_runs import JudgedRun
+from pdmbrl.pipeline.limit_names import first_spellings
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.recognition import ledger_of
 from pdmbrl.pipeline.yardsticks import is_models_reward, yardstick_for
@@ -165,7 +166,7 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
     if len({_columns(run) for run in runs}) > 1:
         raise UserError("These runs' policies take different columns. Judge them one at a time.")
     yardstick, records = yardstick_for(config, runs, data.records, own, beside is not None)
-    yardstick = replace(yardstick, outcomes=config.outcome_names)
+    limits = [by_outcome(config, each, first_spellings(records.data.measure_columns)) for each in limits]
     if config.by:
         grouping, records = grouping_for(config.by, records, runs[0].policy)
         yardstick = replace(yardstick, grouping=grouping)
@@ -194,7 +195,10 @@ def _estimate(config: EstimateConfig, own: OwnParts, beside: str | None = None) 
             charge.ledger.record(folder.run_id, guarantee)  # Its entry must be void too.
         judgements = list(map(with_verdicts, judgements, limits))
         stated = StatedEstimate(level=config.level, set_aside=data.is_aside, runs=judgements)
-        text = "\n\n".join([estimate_findings(stated), statement(guarantee)])
+        worded = [in_words(judgement, runs[0].policy.schema) for judgement in judgements]
+        text = "\n\n".join(
+            [estimate_findings(stated.model_copy(update={"runs": worded})), statement(guarantee)]
+        )
         publish(folder, guarantee.to_json(), text, {ESTIMATE_FILE: stated.model_dump()})
     note_estimate(folder, stated)
     return _result(folder)

@@ -1,6 +1,5 @@
 """`pdmbrl explain`: a run's policy as rules, and a run whose policy they are."""
 
-import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,11 +15,17 @@ from pdmbrl.loading.releases import (
     load_policy,
     open_release,
     read_guarantee,
+    read_training_settings,
 )
+from pdmbrl.models.limits import limit_settings
 from pdmbrl.models.policy import POLICY_FILE, Policy
+from pdmbrl.models.release import Release
 from pdmbrl.models.rule_table import RULES_FILE, RuleTable, WordedRule
 from pdmbrl.nets.modules import ModuleFactory
 from pdmbrl.policy.distilling import distilled
+from pdmbrl.policy.limits import Limits
+from pdmbrl.reports.limits import is_limit_finding, limit_findings, warn_of_limits
+from pdmbrl.reports.statement import wrapped
 from pdmbrl.runs.folder import WORLD_MODEL_FILE, RunFolder
 from pdmbrl.runs.lifecycle import publish
 from pdmbrl.runs.origins import started_with
@@ -70,9 +75,11 @@ def explain(
         refuse_inside_release(Path(config.out).expanduser())
         if RunFolder.is_used(config.out):
             raise UserError(f"{config.out} exists already, and is never overwritten. Choose another `out`.")
+    out = None
     if policy.rules is None:
         release = open_release(config.run, config.env, dynamics, None, termination_fn)
-        policy = distilled(release, policy, config.rules, config.seed)
+        trained, policy = policy, distilled(release, policy, config.rules, config.seed)
+        out = None if config.out is None else _published(config, source, release, trained, policy)
     elif config.out is not None or (config.rules, config.seed) != (ExplainConfig.rules, ExplainConfig.seed):
         raise UserError(
             f"The policy of {config.run} is rules already. Give only run= to see them, or give the run that "
@@ -81,7 +88,6 @@ def explain(
     if not read_guarantee(source).private:
         warn("This run is not private, and neither are its rules.")
     table = RuleTable.of(policy)
-    out = None if config.out is None else _published(config, source, policy, table)
     return Explanation(table.rules, table.notes, table.agreement, table.text(), out)
 
 
@@ -94,22 +100,33 @@ def rules_of(folder: RunFolder) -> RuleTable:
     return replace(RuleTable.of(rules), acts=False)
 
 
-def _published(config: ExplainConfig, source: RunFolder, policy: Policy, table: RuleTable) -> Path:
+def _published(
+    config: ExplainConfig, source: RunFolder, release: Release, trained: Policy, policy: Policy
+) -> Path:
     """Like a run made with `from=`, it leads back to its source, whose data and ledger an estimate needs."""
-    files = {name: source.read_bytes(name) for name in (SETTINGS_FILE, WORLD_MODEL_FILE)}
+    table, own = RuleTable.of(policy), read_training_settings(source).limits
+    limits = Limits.of(release, {name: each.limit for name, each in own.items()}, config.seed)
+    pair = policy.in_model(), trained.in_model()
+    findings, forecasts = limits.findings(*pair), limits.forecasts(*pair)
+    warn_of_limits(findings)
+    files = {
+        SETTINGS_FILE: source.read_json(SETTINGS_FILE) | limit_settings(findings, forecasts),
+        WORLD_MODEL_FILE: source.read_bytes(WORLD_MODEL_FILE),
+        RULES_FILE: f"{table.text()}\n".encode(),
+    }
     stated = source.read_bytes(STATEMENT_FILE).decode().replace("\r\n", "\n").rstrip()
     caveat = (
         f"What acts in this release is not the trained policy but the table of rules in {RULES_FILE}, which "
         f"was fitted to imitate it, from the released files alone. {table.summary} What is said above of the "
-        "trained policy's return, or of its limits on an outcome, has not been shown for the rules. "
-        "`pdmbrl estimate` can test them."
+        "trained policy's return has not been shown for the rules. `pdmbrl estimate` can test them."
     )
+    paragraphs = [paragraph for paragraph in stated.split("\n\n") if not is_limit_finding(paragraph)]
+    paragraphs.append(wrapped(caveat, *limit_findings(findings, forecasts, of_rules=True)))
     settings = started_with(source) if source.is_own() else {}
     settings |= {"from_run": str(source.path.resolve()), "rules": config.rules}
     folder = RunFolder.create(str(config.out))
     with folder.lock():
         folder.save_checkpoint("explain_run", {}, {"config": settings})
-        files[RULES_FILE] = f"{table.text()}\n".encode()
-        publish(folder, source.read_json(PRIVACY_FILE), f"{stated}\n\n{textwrap.fill(caveat, 100)}", files)
+        publish(folder, source.read_json(PRIVACY_FILE), "\n\n".join(paragraphs), files)
         folder.publish_tensors(POLICY_FILE, policy.state_dict(), policy.description())
     return folder.path

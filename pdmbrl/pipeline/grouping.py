@@ -12,10 +12,12 @@ from pdmbrl.common.text import one_line
 from pdmbrl.config.estimate import MOST_GROUPS
 from pdmbrl.data.roles import matching
 from pdmbrl.estimates.groups import Grouping
+from pdmbrl.models.judgement import Judgement
 from pdmbrl.models.policy import Policy
 from pdmbrl.stages.shared.coding import coded
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.tasks.formula import FUNCTIONS, OBSERVED, Formula
+from pdmbrl.tasks.schema import Column, Schema
 from pdmbrl.tasks.spelling import measurement, text_of
 
 _OF_A_FORMULA = re.compile(r"[<>=]|//| in [(\[]")
@@ -34,7 +36,7 @@ def grouping_for(by: str, records: Records, policy: Policy) -> tuple[Grouping, R
     elif matching([each.name for each in schema.actions], by):
         raise UserError(f"by={by} is an action, which the policy changes. Name what was known before it.")
     else:
-        column = next((each for each in schema.categories.values() if matching([each.name], by)), None)
+        column = _category(schema, by)
     grouping = Grouping(one_line(by), column)
     assert records.data.groups is not None
     names, places = grouping.named(records.data.groups)
@@ -45,6 +47,20 @@ def grouping_for(by: str, records: Records, policy: Policy) -> tuple[Grouping, R
             "fewer, or cut an observation, as in by='age >= 65' or by='age // 20 * 20'."
         )
     return grouping, records
+
+
+def in_words(judgement: Judgement, schema: Schema) -> Judgement:
+    """For a reader: the groups 0 and 1 of a column of no and yes go by those words."""
+    column = _category(schema, judgement.by) if judgement.by and group_column(judgement.by) else None
+    words = {"0": "no", "1": "yes"} if column and column.is_yes_or_no else {}
+    groups = {words.get(name, name): group for name, group in judgement.groups.items()}
+    return (
+        judgement.model_copy(update={"groups": groups}) if len(groups) == len(judgement.groups) else judgement
+    )
+
+
+def _category(schema: Schema, name: str) -> Column | None:
+    return next((each for each in schema.categories.values() if matching([each.name], name)), None)
 
 
 def _by_formula(text: str, records: Records, policy: Policy) -> np.ndarray:

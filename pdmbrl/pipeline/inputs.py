@@ -18,6 +18,7 @@ from pdmbrl.migrations.categories import earlier_schema
 from pdmbrl.migrations.readings import takes_episodes_whole, with_original_episodes
 from pdmbrl.models.world import Spaces
 from pdmbrl.pipeline.declared_schema import check_categories, declared_schema, refuse_unlisted_actions
+from pdmbrl.pipeline.limit_names import respelt
 from pdmbrl.pipeline.reading import read_data
 from pdmbrl.pipeline.resets import without_resets
 from pdmbrl.pipeline.structures import fitted_to, task_for
@@ -70,6 +71,7 @@ def load_dataset(
     if given is not None and (named := env or named_task(config.env)):
         given = with_tuples_in_parts(given, named.observations, named.actions, config.columns or {})
     data = read_data(config, given, env_id, measures=list(config.limits or ()))
+    respelt(config.limits or {}, data.measure_columns)
     # A run that is under way keeps its columns, even if their names fit no key of the environment.
     by_place = start is not None
     task = fitted_to(env, data, by_place) if env else task_for(data, config.env, by_place)

@@ -12,14 +12,18 @@ from pdmbrl.loading.releases import read_training_settings
 from pdmbrl.models.judgement import Judgement
 from pdmbrl.models.limits import JudgedLimit, verdict_on
 from pdmbrl.pipeline.judged_runs import JudgedRun
+from pdmbrl.pipeline.limit_names import respelt, spellings_among
 
 
 def limits_to_judge(config: EstimateConfig, runs: Sequence[JudgedRun]) -> list[dict[str, Limit]]:
-    """For each run: its own, with the given ones in their places."""
+    """For each run: its own that are not lifted, and the given ones. See `by_outcome`."""
     found, given = [], config.limits or {}
     for run in runs:
         own = {name: each.limit for name, each in read_training_settings(run.folder).limits.items()}
-        for name in (name for name in own if name not in given):
+        spellings = spellings_among(own, given)
+        lifted = {spellings[name] for name, limit in given.items() if limit == "none"}
+        own = {name: limit for name, limit in own.items() if name not in lifted}
+        for name in (name for name in own if name not in spellings.values()):
             note(f"{run.folder.path} limits {name}, so that is judged too. limits.{name}=none leaves it out.")
         found.append({one_line(name).strip(): limit for name, limit in in_force({**own, **given}).items()})
         if "" in found[-1]:
@@ -33,6 +37,14 @@ def limits_to_judge(config: EstimateConfig, runs: Sequence[JudgedRun]) -> list[d
 def with_limited_outcomes(config: EstimateConfig, limits: Sequence[Mapping[str, Limit]]) -> EstimateConfig:
     names = [name for own in limits for name in own]
     return replace(config, outcomes=(*config.outcome_names, *names)) if names else config
+
+
+def by_outcome(
+    config: EstimateConfig, limits: Mapping[str, Limit], spellings: Mapping[str, str]
+) -> dict[str, Limit]:
+    """Under the names of their outcomes. A given limit takes the place of the run's own on that column."""
+    given = {one_line(name).strip(): limit for name, limit in in_force(config.limits).items()}
+    return {spellings[name]: limit for name, limit in limits.items()} | respelt(given, spellings)
 
 
 def with_verdicts(judgement: Judgement, limits: Mapping[str, Limit]) -> Judgement:

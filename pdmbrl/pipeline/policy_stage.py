@@ -13,7 +13,7 @@ from pdmbrl.methods.keys import check_learner, warn_of_policy_keys
 from pdmbrl.methods.logged_experience import logged_experience
 from pdmbrl.migrations.improvements import stored_improvement
 from pdmbrl.models.choice import Choice
-from pdmbrl.models.limits import LimitFinding
+from pdmbrl.models.limits import ColumnForecast, LimitFinding
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.reward import RewardModel
@@ -81,8 +81,9 @@ class PolicyStage:
 
     def run(
         self, release: Release, recipe: PolicyRecipe, measured_formula: str | None, journal: Journal
-    ) -> tuple[Policy, PolicyRecipe, Choice | None, dict[str, LimitFinding]]:
-        """Also gives the values that were used, how a method with a clone chose, and how its limits hold.
+    ) -> tuple[Policy, PolicyRecipe, Choice | None, dict[str, LimitFinding], dict[str, ColumnForecast]]:
+        """Also gives the values that were used, how a method with a clone chose, how its limits hold, and
+        what the other measured columns add up to.
 
         `measured_formula` is the one by which the release's advantages were measured.
         """
@@ -114,7 +115,7 @@ class PolicyStage:
             )
 
         if release.behaviour.clone is None:
-            return learn()[-1], recipe, None, {}
+            return learn()[-1], recipe, None, {}, {}
         is_new = bool(self.own.reward_fn or self.learned_reward or self.formula != measured_formula)
         trials = Trials(release, recipe, reward, usual, self.seed)
         evidence = Evidence.of(trials, None if is_new else release.findings.get("advantages"))
@@ -125,7 +126,7 @@ class PolicyStage:
         )
         evidence = replace(evidence, clone=clone, improved=tuple(improved))
         policy, choice = choose(trials, evidence, learn, is_new, limits.kept)
-        return policy, recipe, choice, limits.findings(policy)
+        return policy, recipe, choice, limits.findings(policy), limits.forecasts(policy)
 
     def _rewarded(self, release: Release) -> tuple[Release, RewardScale]:
         """With the run's own reward and termination, on its device."""

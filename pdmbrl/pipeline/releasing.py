@@ -12,7 +12,7 @@ from pdmbrl.config.train import TrainConfig
 from pdmbrl.loading.released_world import ReleasedWorld
 from pdmbrl.methods.plan import Plan
 from pdmbrl.models.choice import Choice
-from pdmbrl.models.limits import LimitFinding
+from pdmbrl.models.limits import ColumnForecast, LimitFinding, limit_settings
 from pdmbrl.models.policy import POLICY_FILE, Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.world import WORLD_MODEL_FILE
@@ -67,10 +67,10 @@ def release(
         _check_actions(policy, parts, config)
     if stage and plan.policy:
         formula, journal = released.settings.get("reward_formula"), Journal(folder, "policy")
-        policy, used, choice, limits = stage.run(parts, plan.policy, formula, journal)
+        policy, used, choice, limits, forecasts = stage.run(parts, plan.policy, formula, journal)
         _check_actions(policy, parts, config)
         settings["policy"] |= asdict(used)
-        settings |= {"limits": {name: found.model_dump() for name, found in limits.items()}} if limits else {}
+        settings |= limit_settings(limits, forecasts)
         warn_of_limits(limits)
         if choice:
             settings |= {
@@ -134,7 +134,10 @@ def _findings(parts: Release, settings: dict[str, Any], choice: Choice | None) -
     findings = [choice_finding(choice)] if choice else []
     findings += allowed_findings(settings.get("allowed"), parts.simulator.schema)
     if choice:
-        findings += limit_findings({k: LimitFinding(**v) for k, v in settings.get("limits", {}).items()})
+        findings += limit_findings(
+            {name: LimitFinding(**found) for name, found in settings.get("limits", {}).items()},
+            {name: ColumnForecast(**found) for name, found in settings.get("forecasts", {}).items()},
+        )
     if "model_error" in parts.findings:
         findings.append(model_finding(parts))
     if parts.behaviour.is_mixed:

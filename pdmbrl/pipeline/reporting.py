@@ -1,7 +1,7 @@
 """`pdmbrl report`: the page on a release, joined with the one figure that needs the ledger."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pdmbrl.common.compute import exact_float32
@@ -9,9 +9,10 @@ from pdmbrl.common.cores import shared_cores
 from pdmbrl.common.destinations import refuse_inside_release
 from pdmbrl.common.errors import UserError
 from pdmbrl.config.estimate import ReportConfig
-from pdmbrl.loading.releases import read_guarantee
+from pdmbrl.loading.releases import load_policy, read_guarantee
 from pdmbrl.models.rule_table import RuleTable
 from pdmbrl.pipeline.explaining import rules_of
+from pdmbrl.pipeline.grouping import in_words
 from pdmbrl.pipeline.ledger import ledger_of_run
 from pdmbrl.privacy.attacks import accuracy_over_runs
 from pdmbrl.reports.found_estimates import find_estimates
@@ -45,6 +46,9 @@ def report(config: ReportConfig) -> ReportResult:
     folder = RunFolder.open(config.run).whole()
     out = _destination(config.out, folder)
     estimates = find_estimates(folder, config.estimate)
+    if estimates:
+        schema = load_policy(folder.path).schema
+        estimates = [replace(each, judgement=in_words(each.judgement, schema)) for each in estimates]
     total = _dataset_total(own_origin(folder) or folder) if config.ledger else None
     write_atomically(out, render(folder, estimates, total, _rules(folder)).encode())
     guarantees = [read_guarantee(folder), *(estimate.guarantee for estimate in estimates)]

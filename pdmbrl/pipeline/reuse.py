@@ -16,6 +16,7 @@ from pdmbrl.models.reward import RewardModel
 from pdmbrl.models.world import WORLD_MODEL_FILE, Spaces
 from pdmbrl.pipeline import resuming
 from pdmbrl.pipeline.inputs import Dataset, load_dataset
+from pdmbrl.pipeline.limit_names import respelt, spellings_among
 from pdmbrl.pipeline.own_parts import OwnParts, ask_for_again
 from pdmbrl.pipeline.setting_aside import training_part
 from pdmbrl.privacy.guarantee import Guarantee
@@ -57,7 +58,9 @@ def inherited(config: TrainConfig, source: ReleasedWorld, own_reward: bool = Fal
     is_replaced = config.reward is not None or own_reward
     formula = config.reward_formula or (None if is_replaced else settings.get("reward_formula"))
     config = replace(config, allowed=source.allowed if config.allowed is None else config.allowed)
-    config = replace(config, limits={**source.limits, **(config.limits or {})} or None)
+    costs, given = source.release.findings.get("costs"), config.limits or {}
+    given = respelt(given, spellings_among(costs.values["columns"] if costs else (), given))
+    config = replace(config, limits={**source.limits, **given} or None)
     return replace(config, method=method, privacy=privacy, task_size=task_size, reward_formula=formula)
 
 

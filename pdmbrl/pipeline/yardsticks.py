@@ -1,5 +1,6 @@
 """The reward by which an estimate judges, checked against the logs before anything is spent."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +9,12 @@ from pdmbrl.common.errors import UserError
 from pdmbrl.common.text import one_line
 from pdmbrl.config.estimate import EstimateConfig
 from pdmbrl.data.roles import ABSENT
-from pdmbrl.data.trajectories.dataset import Trajectories
+from pdmbrl.data.trajectories.dataset import Trajectories, plain_schema
 from pdmbrl.estimates.judging import Yardstick
 from pdmbrl.estimates.logged import ReturnRange
+from pdmbrl.models.policy import Policy
 from pdmbrl.pipeline.judged_runs import JudgedRun
+from pdmbrl.pipeline.limit_names import first_spellings
 from pdmbrl.pipeline.own_parts import OwnParts
 from pdmbrl.pipeline.resets import check_final_observations
 from pdmbrl.stages.shared.coding import coded
@@ -19,6 +22,7 @@ from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.returns import step_rewards
 from pdmbrl.tasks.formula import Formula
 from pdmbrl.tasks.schema import Schema
+from pdmbrl.tasks.spelling import measurement
 from pdmbrl.tasks.step_functions import CheckedFunction
 
 _ROLES = ("reward", "outcome")
@@ -95,7 +99,28 @@ def yardstick_for(
     if stated and not is_paid:
         known = Records(coded(records.data, first.policy.observations))
         refuse_returns_outside(known.data, yardstick.rewards(known), stated)
-    return yardstick, records
+    # `train` has checked the logged rewards, but no others.
+    is_checked = not (is_paid and (formula or reward))
+    outcomes = tuple(dict.fromkeys(first_spellings(data.measure_columns).values()))
+    known_unsigned = _never_negative(data, first.policy)
+    unsigned = frozenset(name for name in outcomes if data.measure_columns[name] in known_unsigned)
+    return replace(
+        yardstick, outcomes=outcomes, is_range_checked=is_checked, never_negative=unsigned
+    ), records
+
+
+def _never_negative(data: Trajectories, policy: Policy) -> set[str]:
+    """The data's columns of which the release says so. What any other column holds is not public."""
+    own, schema = plain_schema(data), policy.schema
+    names = [column.name for column in (*own.observations, *own.actions)]
+    lows = [-math.inf] * len(schema.observations) + policy.action_low.tolist()
+    return {
+        name
+        for name, column, low in zip(names, (*schema.observations, *schema.actions), lows, strict=True)
+        if all(
+            value is not None and value >= 0 for value in [*map(measurement, column.values or ())] or [low]
+        )
+    }
 
 
 def refuse_densities(data: Trajectories, schema: Schema) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdmbrl.models.allowed import affordable_states
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.rule_table import NEAR
@@ -13,7 +14,7 @@ from pdmbrl.policy.rule_tree import fit_rules
 
 # For each actor. A wide state gets fewer, so that they fit in memory.
 _STATES, _FEWEST_STATES, _MOST_VALUES = 12_000, 500, 1_000_000
-_MOST_STEPS = 250
+_MOST_STEPS, _FEWEST_EPISODES = 250, 16
 
 
 @torch.no_grad()
@@ -27,14 +28,17 @@ def distilled(release: Release, policy: Policy, most: int, seed: int) -> Policy:
     def fitted(states: Tensor) -> RuleList:
         return fit_rules(states.numpy(), policy(states).numpy(), policy, most)
 
+    def visited(actor: Actor) -> Tensor:
+        return _visited(release, actor, generator, affordable_states(policy.allowed))
+
     actors = (logged_behaviour(release, generator), policy)
-    seen = torch.cat([_visited(release, actor, generator) for actor in actors])
+    seen = torch.cat([visited(actor) for actor in actors])
     stated = fitted(seen)
     if release.simulator.horizon > 1:
-        stated = fitted(torch.cat([seen, _visited(release, policy.with_rules(stated).in_model(), generator)]))
+        stated = fitted(torch.cat([seen, visited(policy.with_rules(stated).in_model())]))
     rules = policy.with_rules(stated).in_model()
     assert rules.rules is not None
-    fresh = _visited(release, rules, generator)
+    fresh = visited(rules)
     shares = np.bincount(rules.rules.acting(fresh), minlength=len(stated.rules)) / len(fresh)
     counted = [
         rule.model_copy(update={"share": round(share, 4)})
@@ -45,12 +49,12 @@ def distilled(release: Release, policy: Policy, most: int, seed: int) -> Policy:
     )
 
 
-def _visited(release: Release, actor: Actor, generator: torch.Generator) -> Tensor:
-    """[rows, state_dim], of whole episodes or of their first steps."""
+def _visited(release: Release, actor: Actor, generator: torch.Generator, most: int) -> Tensor:
+    """[rows, state_dim], of whole episodes or of their first steps. There are about `most` or fewer."""
     world = release.simulator
-    wanted = max(_FEWEST_STATES, min(_STATES, _MOST_VALUES // world.schema.state_dim))
-    steps = min(world.horizon, _MOST_STEPS)
-    count = max(16, min(wanted // steps, 8 * _MOST_VALUES // world.step_width))
+    wanted = min(most, max(_FEWEST_STATES, min(_STATES, _MOST_VALUES // world.schema.state_dim)))
+    steps = min(world.horizon, _MOST_STEPS, most // _FEWEST_EPISODES)
+    count = max(_FEWEST_EPISODES, min(wanted // steps, 8 * _MOST_VALUES // world.step_width))
     states: list[Tensor] = []
     while sum(map(len, states)) < wanted:
         states.append(torch.cat([step.states for step in play(world, actor, count, steps, generator)]))

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from pdmbrl.config.limit_keys import Limit
+from pdmbrl.models.allowed import affordable_states
 from pdmbrl.models.costs import Costs, LoggedTotal
 from pdmbrl.models.improvement import tried_spreads
-from pdmbrl.models.limits import LEVEL, LimitFinding, verdict_on
+from pdmbrl.models.limits import LEVEL, ColumnForecast, LimitFinding, verdict_on
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
 from pdmbrl.models.restraint import Restraint
@@ -70,12 +71,26 @@ class Limits:
         least = min(excess for *_, excess in tried)
         return [(kind, policy) for kind, policy, excess in tried if excess <= least] or list(candidates[:1])
 
-    def findings(self, policy: Policy) -> dict[str, LimitFinding]:
-        if self.costs is None:
+    def findings(self, policy: Policy, imitated: Policy | None = None) -> dict[str, LimitFinding]:
+        """A `policy` of rules takes after the prices of the one that it `imitated`."""
+        if self.costs is None or not self.limits.keys() <= set(self.costs.names):
             return {name: LimitFinding(limit=limit) for name, limit in self.limits.items()}
-        forecasts = self._forecaster(policy, self.costs)(policy)
+        forecasts = self._forecaster(policy, self.costs, imitated)(policy)
         moved = {"is_restrained": policy.restraint is not None}
         return {name: forecast.finding.model_copy(update=moved) for name, forecast in forecasts.items()}
+
+    def forecasts(self, policy: Policy, imitated: Policy | None = None) -> dict[str, ColumnForecast]:
+        """Likewise, for the columns that were measured and have no limit."""
+        part = self.release.findings.get("costs")
+        free: dict[str, Limit] = {
+            name: "logged" for name in (part.values["columns"] if part else ()) if name not in self.limits
+        }
+        findings = Limits.of(self.release, free, self.seed).findings(policy, imitated)
+        fields = ColumnForecast.model_fields
+        return {
+            name: ColumnForecast.model_construct(**{key: value for key, value in found if key in fields})
+            for name, found in findings.items()
+        }
 
     @torch.no_grad()
     def _restrained(self, policy: Policy, costs: Costs) -> tuple[Policy, float]:
@@ -129,7 +144,7 @@ class Limits:
         return at(prices), sum(max(each.excess, 0.0) / errors[name] for name, each in found.items())
 
     @torch.no_grad()
-    def _forecaster(self, policy: Policy, costs: Costs) -> "_Forecaster":
+    def _forecaster(self, policy: Policy, costs: Costs, imitated: Policy | None = None) -> "_Forecaster":
         """For the `policy` at any prices, at the states that it meets in the model as it stands."""
         world, states = self.release.simulator, _visited(self.release, policy, self.seed)
         encoded, clone = world.observations(states), self.release.behaviour.choices(states)
@@ -139,8 +154,9 @@ class Limits:
         def departure(policy: Policy) -> Tensor:
             return costs.departure(encoded, clone, world.actions.choices(policy(states)))
 
-        pull = float(policy.restraint.pull) if policy.restraint else 0.0
-        free = departure(_at_prices(policy, costs, [0.0] * len(costs.names), pull))
+        priced = imitated if imitated and imitated.restraint else policy
+        pull = float(priced.restraint.pull) if priced.restraint else 0.0
+        free = departure(_at_prices(priced, costs, [0.0] * len(costs.names), pull))
 
         def forecasts(policy: Policy) -> dict[str, _Forecast]:
             own = departure(policy)
@@ -225,7 +241,11 @@ def _visited(release: Release, policy: Policy, seed: int) -> Tensor:
     """[rows, state_dim], in the model. An episode that ends, or leaves what it knows, starts afresh."""
     world = release.simulator
     generator, steps = torch.Generator(world.device).manual_seed(seed), min(world.horizon, _MOST_STEPS)
-    count = max(_FEWEST_EPISODES, min(_STATES, _MOST_VALUES // world.step_width) // steps)
+    wanted = min(_STATES, _MOST_VALUES // world.step_width)
+    if policy.rules is not None:  # They may be of a stranger's release.
+        most = affordable_states(policy.allowed)
+        wanted, steps = min(wanted, most), min(steps, most // _FEWEST_EPISODES)
+    count = max(_FEWEST_EPISODES, wanted // steps)
     states = [world.reset(count, generator)]
     for time in range(steps - 1):
         step = world.step(states[-1], policy(states[-1]), generator, draw=time)

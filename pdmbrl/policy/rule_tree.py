@@ -26,6 +26,7 @@ _MOVED_SHARE, _MOVED_SPREADS = 0.03, 0.25
 _NEGLIGIBLE = 0.01
 # An amount follows a number if that leaves at most this share of its variance.
 _LEFT_BY_A_LINE = 0.6
+_FEW_BLANKS = 0.05
 # So that an action that hardly varies takes no rules: of a discrete one, and of an amount's range squared.
 _LEAST_VARIANCE, _LEAST_OF_THE_RANGE = 0.05, 0.03**2
 
@@ -174,8 +175,9 @@ def _features(place: int, column: Column, given: Table, targets: Table) -> list[
         (np.bincount(places, target, size + 1) + target.mean()) / (rows + 1)
         for target in targets.T[np.argsort(-targets.var(0))[:_MOST_RANKINGS]]
     ]
-    if not rows[-1]:  # So a blank goes with the commonest value.
-        tables = [np.append(table[:-1], table[rows.argmax()]) for table in tables]
+    # So a blank goes with the commonest value. A column of two values then reads as one of two.
+    if rows[-1] <= _FEW_BLANKS * len(given) * (size == 2):
+        tables = [np.append(table[:-1], table[rows[:-1].argmax()]) for table in tables]
     return [_Feature(place, column, table[places], table) for table in tables]
 
 

@@ -7,8 +7,9 @@ from pdmbrl.common.text import one_line
 from pdmbrl.config.limit_keys import Limit
 from pdmbrl.models.costs import WINDOW
 from pdmbrl.models.judgement import Judgement
-from pdmbrl.models.limits import LEVEL, LimitFinding
+from pdmbrl.models.limits import LEVEL, ColumnForecast, LimitFinding
 
+_LIMITED, _UNLIMITED, _BASIS = "The limit on", "There is no limit on", "What these figures rest on:"
 _JUDGED = {
     "holds": "holds",
     "exceeded": "is EXCEEDED",
@@ -16,12 +17,15 @@ _JUDGED = {
 }
 
 
-def limit_findings(findings: Mapping[str, LimitFinding]) -> list[str]:
-    """A paragraph for each limit, and one for what they rest on."""
-    paragraphs = [limit_finding(name, finding) for name, finding in findings.items()]
-    if any(finding.estimate is not None for finding in findings.values()):
+def limit_findings(
+    findings: Mapping[str, LimitFinding], forecasts: Mapping[str, ColumnForecast], of_rules: bool = False
+) -> list[str]:
+    """A paragraph for each limit and each other measured column, and one for what they rest on."""
+    paragraphs = [limit_finding(name, finding, of_rules) for name, finding in findings.items()]
+    paragraphs += [_unlimited(name, forecast, of_rules) for name, forecast in forecasts.items()]
+    if any(each.estimate is not None for each in (*findings.values(), *forecasts.values())):
         paragraphs.append(
-            f"What the limits rest on: a private regression, within the same epsilon, of each column's next "
+            f"{_BASIS} a private regression, within the same epsilon, of each column's next "
             f"{WINDOW} steps on how a logged action departed from the usual one. It is applied to the states "
             f"that the policy meets in the world model, and its intervals are to hold together {LEVEL:.0%} "
             "of the time. It assumes that effects vary smoothly with the state and the action, and that "
@@ -32,23 +36,23 @@ def limit_findings(findings: Mapping[str, LimitFinding]) -> list[str]:
     return paragraphs
 
 
+def is_limit_finding(paragraph: str) -> bool:
+    """Whether a statement's paragraph is one of the `limit_findings`."""
+    return paragraph.startswith((_LIMITED, _UNLIMITED, _BASIS))
+
+
 def warn_of_limits(findings: Mapping[str, LimitFinding]) -> None:
     for name in (name for name, found in findings.items() if found.verdict != "holds"):
         warn(f"The policy is not known to meet limits.{name}. Read the statement before you use it.")
 
 
-def limit_finding(name: str, found: LimitFinding) -> str:
-    opening = f"The limit on {one_line(name)}, {_described(found.limit)},"
+def limit_finding(name: str, found: LimitFinding, of_rules: bool = False) -> str:
+    opening = f"{_LIMITED} {one_line(name)}, {_described(found.limit)},"
     if found.estimate is None:
         return (
             f"{opening} is NOT SHOWN to hold. Beside the privacy noise, there were too few units to measure "
             "that column. Do not rely on it."
         )
-    figures = (
-        f"Under the policy it adds up to about {found.estimate:.3g} an episode ({found.low:.3g} to "
-        f"{found.high:.3g}), against {found.logged:.3g} in the logs: a change of {found.change_low:+.3g} to "
-        f"{found.change_high:+.3g}."
-    )
     if found.verdict == "holds":
         verdict = "holds, by the logs."
     elif found.is_met:
@@ -58,14 +62,28 @@ def limit_finding(name: str, found: LimitFinding) -> str:
         )
     else:
         sure = "" if found.verdict == "exceeded" else " by the best estimate"
-        verdict = f"is NOT MET{sure}. No policy was found that meets the limits, and this one comes nearest."
+        why = "No policy was found that meets the limits, and this one comes nearest."
+        verdict = f"is NOT MET{sure}. {'The rules were not fitted to meet it.' if of_rules else why}"
+    moved = " The policy's actions were shifted for the limits." * found.is_restrained
+    return f"{opening} {verdict} {_figures(found, of_rules)}{moved}"
+
+
+def _unlimited(name: str, found: ColumnForecast, of_rules: bool) -> str:
+    hidden = "Beside the privacy noise, there were too few units to measure that column."
+    return f"{_UNLIMITED} {one_line(name)}. {hidden if found.estimate is None else _figures(found, of_rules)}"
+
+
+def _figures(found: ColumnForecast, of_rules: bool) -> str:
     clip = (
         "Too few units have a value in that column to show its size, so these figures may be far too low."
         if found.clipped_at is None
         else f"A unit's total counted as at most {found.clipped_at:g}."
     )
-    moved = " The policy's actions were shifted for the limits." * found.is_restrained
-    return f"{opening} {verdict} {figures}{moved} {clip}"
+    return (
+        f"Under the {'rules' if of_rules else 'policy'} it adds up to about {found.estimate:.3g} an episode "
+        f"({found.low:.3g} to {found.high:.3g}), against {found.logged:.3g} in the logs: a change of "
+        f"{found.change_low:+.3g} to {found.change_high:+.3g}. {clip}"
+    )
 
 
 def judged_limits(judgement: Judgement) -> list[str]:

@@ -14,6 +14,10 @@ HEADLINES = {
     "undecided": "These logs cannot tell whether the policy is better than the logged behaviour.",
 }
 _NO_FIGURE = "There is no figure for the policy."
+GROUPS_APART = (
+    "The groups and the whole are each measured with privacy noise of their own, so their figures need not "
+    "add up, and may even differ in sign where the intervals take in 0."
+)
 
 
 def estimate_findings(stated: StatedEstimate) -> str:
@@ -36,20 +40,31 @@ def estimate_findings(stated: StatedEstimate) -> str:
         if judgement.by:
             groups = [_group(name, group) for name, group in judgement.groups.items()]
             parts.append(_listed(f"By {judgement.by}:", groups or ["No group stands out from the noise."]))
+            parts += [wrapped(GROUPS_APART)] * bool(groups)
     assumptions = dict.fromkeys(sentence for judgement in stated.runs for sentence in judgement.assumptions)
     return "\n\n".join([*parts, wrapped(level_of(stated)), _listed("It assumes:", assumptions)])
 
 
 def harm_warnings(judgement: Judgement) -> list[str]:
-    """Nothing, or a sentence that names the groups that may be harmed, and then one on each."""
+    """Nothing, or a warning that names the groups that may be harmed, and then the reasons for each."""
     flagged = {name: group for name, group in judgement.groups.items() if group.may_be_harmed}
     if not flagged:
         return []
     names = " and ".join(f'"{name}"' for name in flagged)
+    evidence = " ".join(f'For "{name}", {harm_evidence(group)}.' for name, group in flagged.items())
     return [
-        f"WARNING: by {judgement.by}, it may harm the group{'s' * (len(flagged) > 1)} {names}.",
+        f"WARNING: by {judgement.by}, it may harm the group{'s' * (len(flagged) > 1)} {names}. {evidence}",
         *(f'The group "{name}": {" ".join(group.reasons)}' for name, group in flagged.items()),
     ]
+
+
+def harm_evidence(group: GroupJudgement) -> str:
+    """How strong the evidence is behind a group's flag."""
+    if group.gain_high < 0:
+        return "the logs show a loss"
+    if group.gain is not None and group.gain < 0:
+        return "that is not shown either way, but the logs lean to harm"
+    return "that is not shown either way, and the logs cannot rule it out"
 
 
 def _rule(judgement: Judgement) -> list[str]:
@@ -60,7 +75,7 @@ def _rule(judgement: Judgement) -> list[str]:
 
 
 def _group(name: str, group: GroupJudgement) -> str:
-    verdict = group.verdict + ", and MAY BE HARMED" * group.may_be_harmed
+    verdict = group.verdict + f", and MAY BE HARMED: {harm_evidence(group)}" * group.may_be_harmed
     sentences = [f"{name} ({group.share:.0%} of episodes): {verdict}.", figures_of(group)]
     return " ".join([*sentences, *group.reasons * (not group.may_be_harmed), *_outcomes(group.outcomes)])
 

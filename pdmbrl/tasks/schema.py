@@ -78,6 +78,11 @@ class Column(_Public):
     def is_category(self) -> bool:
         return self.kind == "category"
 
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether its values are 0 and 1, which is how a column of no and yes is read."""
+        return self.values == (0, 1)
+
     @cached_property
     def codec(self) -> Codec:
         return Codec(self.name, (self.values or ()) if self.is_category else None, self.literal)

@@ -15,12 +15,16 @@ from pdmbrl.estimates import judging
 from pdmbrl.estimates.groups import Grouping
 from pdmbrl.estimates.own_rule import OwnRule
 from pdmbrl.estimates.queries import requests
+from pdmbrl.models.judgement import GroupJudgement
 from pdmbrl.pipeline import estimating
+from pdmbrl.pipeline.grouping import in_words
 from pdmbrl.privacy.budget import Budget, Request
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.randomness import Randomness
+from pdmbrl.reports.verdicts import harm_warnings
 from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.tails import measure_tails
+from pdmbrl.tasks.schema import Column, Schema
 
 COLUMNS = {"obs": ["age", "frail"], "action": ["dose", "call"], "episode": "visit", "terminated": "done"}
 BOTH = {"dose": 3, "call": "phone"}
@@ -104,10 +108,44 @@ def test_a_rule_that_helps_most_and_harms_a_tenth_is_better_and_flagged(run, tmp
     assert holds(found.groups["1"].outcomes["cost"], 3, 2)
     text = " ".join((tmp_path / "out/release/statement.txt").read_text().split())
     assert 'WARNING: by frail, it may harm the group "1".' in text
+    assert "their figures need not add up" in text
     assert 0 < stated["details"]["threshold_delta"] < stated["delta"]
     # The run's own policy was not judged, so its report must not show these figures.
     with pytest.raises(UserError, match="does not judge the policy"):
         pdmbrl.report(pdmbrl.ReportConfig(run, out=tmp_path / "report.html", estimate=tmp_path / "out"))
+
+
+def test_two_spellings_of_a_column_are_one_outcome_and_two_like_columns_are_two(judged):
+    table = logs(500).assign(**{"cost %": 1.0})
+    result = judged(table, outcomes="fell,cost,FELL,cost %,Age,age", limits={"Fell": 1})
+    assert list(result.outcomes) == ["fell", "cost", "cost %", "Age"]
+    assert list(result.limits) == ["fell"]
+
+
+def test_figures_stay_within_what_is_public(judged):
+    table = logs(1500)
+    table["reward"] = 1.0 * ((table.call == "phone") | (table.index % 50 > 0))
+    result = judged(table, rule=BOTH | {"dose": 0}, outcomes="dose", return_range=(0, 1))
+    (found,) = result.runs
+    assert found.estimate <= found.high == 1
+    assert found.gain_low <= found.gain <= found.gain_high <= 1 - found.logged_low + 1e-5
+    assert 0 == found.outcomes["dose"].low <= found.outcomes["dose"].estimate
+
+
+@pytest.mark.parametrize(
+    ("gain", "high", "words"),
+    [
+        (-2, -1, "show a loss"),
+        (-1, 1, "lean to harm"),
+        (1, 2, "cannot rule it out"),
+        (None, 9, "cannot rule"),
+    ],
+)
+def test_a_flag_says_how_strong_its_evidence_is_and_names_a_one_as_yes(gain, high, words):
+    group = GroupJudgement.model_construct(gain=gain, gain_high=high, may_be_harmed=True, reasons=[])
+    schema = Schema(observations=(Column(name="Frail").with_values((0, 1)),), actions=(Column(name="dose"),))
+    judgement = in_words(pdmbrl.Judgement.model_construct(by="frail", groups={"1": group}), schema)
+    assert words in harm_warnings(judgement)[0].partition('For "yes"')[2]
 
 
 def test_a_dose_that_one_group_never_had_is_flagged_there(judged):
@@ -150,6 +188,7 @@ def test_a_test_makes_groups_and_an_estimate_resumes_only_on_the_same_outcomes(j
         ({"by": "ward"}, "no column 'ward'"),
         ({"outcomes": "site"}, "'site'.*holds"),
         ({"limits": {" ": 1}}, "names no column"),
+        ({"limits": {"cost": 1, "Cost": 2}}, "name the same column"),
         ({"rule": {"offer": 1}}, "Choose from 'dose', 'call'"),
         ({"rule": {"dose": 9}}, "from 0 to 8"),
         ({"rule": {"call": "letter"}}, "one of 'none', 'phone'"),

@@ -62,7 +62,7 @@ def test_two_limits_hold_in_truth_and_leave_most_of_the_gain(limited):
 
 
 def test_a_looser_limit_is_free_buys_return_and_leaves_the_other(limited, tmp_path):
-    looser = again(limited, tmp_path / "run", "limits.paid=2").out
+    looser = again(limited, tmp_path / "run", "limits.Paid=2").out
     true = truth(looser)
     assert 1.2 < true["paid"] <= 2
     assert true["fuel"] <= 4
@@ -78,6 +78,20 @@ def test_without_the_limits_both_are_broken_and_a_slack_one_changes_nothing(limi
     assert truth(free)["fuel"] > 6
     assert truth(slack) == truth(free)
     assert "limits" not in settings_of(free)
+    forecast = settings_of(free)["forecasts"]["paid"]
+    assert forecast["low"] < truth(free)["paid"] < forecast["high"]
+    assert "verdict" not in forecast
+    assert "There is no limit on paid. Under the policy" in (slack / "release/statement.txt").read_text()
+
+
+def test_rules_get_a_forecast_of_their_own(limited, tmp_path):
+    """A lone rule cannot keep the offer for those who gain most by it."""
+    rules = pdmbrl.explain(pdmbrl.ExplainConfig(limited, tmp_path / "rules", rules=1)).out
+    true, found = truth(rules), settings_of(rules)["limits"]
+    assert abs(true["paid"] - truth(limited)["paid"]) > 0.5
+    assert all(found[name]["low"] < true[name] < found[name]["high"] for name in ("paid", "fuel"))
+    statement = " ".join((rules / "release/statement.txt").read_text().split())
+    assert (statement.count("Under the rules"), statement.count("Under the policy")) == (2, 0)
 
 
 def test_a_limit_that_no_policy_can_meet_is_said_to_be_broken(limited, tmp_path, capsys):
@@ -115,10 +129,11 @@ def test_an_export_keeps_the_limits(limited, tmp_path):
 def test_an_estimate_judges_the_runs_limits_and_those_that_it_is_given(limited, tmp_path):
     privacy = pdmbrl.TrainPrivacyConfig(epsilon=8, noise_seed=0)
     dataset = str(write_log(tmp_path / "fresh.parquet", conflicting(seed=1)))
-    limits = {"fuel": 8, "reward": "logged"}
+    limits = {"FUEL": 8, "reward": "logged"}
     found = pdmbrl.estimate(
         pdmbrl.EstimateConfig(limited, dataset, privacy, out=tmp_path / "e", limits=limits)
     )
+    assert list(found.outcomes) == ["paid", "fuel", "reward"]
     assert found.limits["paid"].limit == "logged"
     assert found.limits["paid"].verdict != "exceeded"
     assert (found.limits["fuel"].verdict, found.limits["reward"].verdict) == ("holds", "exceeded")
@@ -162,6 +177,7 @@ def test_a_column_that_was_not_measured_cannot_be_limited_for_free(limited, tmp_
     ("keys", "message"),
     [
         (["limits.pain=1"], "no column 'pain'"),
+        (["limits.paid=1", "limits.Paid=2"], "name the same column"),
         (["limits.paid=less"], "logged"),
         (["limits.paid=nan"], "limits.paid"),
         (["limits.paid=1", "method=primorl"], "limits"),

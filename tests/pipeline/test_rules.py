@@ -10,6 +10,7 @@ import torch
 import pdmbrl
 from pdmbrl.cli.main import main
 from pdmbrl.models.actions import action_coder
+from pdmbrl.models.allowed import affordable_states
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.rule_table import RuleTable
 from pdmbrl.policy.rule_tree import fit_rules
@@ -126,6 +127,28 @@ def test_a_large_category_is_split_into_sets_and_listed_amounts_keep_their_digit
     assert rules.predict({"shop": [117, 118, 999]})[0][:, 0].tolist() == [0.7, 0.1, 0.1]
 
 
+def test_a_column_of_yes_and_no_is_printed_one_way():
+    flags = tuple(Column(name=name).with_values((0, 1)) for name in ("grows", "hurt"))
+    schema = Schema(observations=flags, actions=(Column(name="plan").with_values([1, 2, 3]),))
+    coder = action_coder([1], [3], schema)
+    policy = pdmbrl.Policy(Encoder(schema, coder), coder, None)
+    states = (np.random.default_rng(0).random((ROWS, 2)) < (0.2, 0.7)).astype("f")
+    states[:20] = -1
+    plans = np.where(states[:, :1] == 1, 1, np.where(states[:, 1:] == 1, 2, 3)).astype("f")
+    rules = policy.with_rules(fit_rules(states, plans, policy, 12))
+    table = RuleTable.of(rules)
+    conditions = {part for rule in table.rules[:-1] for part in rule.when.split(" and ")}
+    assert conditions <= {f"{name} = {word}" for name in ("grows", "hurt") for word in ("yes", "no")}
+    assert "Where it is still blank, or has a third value, grows = no, hurt = yes." in table.notes
+    assert rules.predict({"grows": [None, "yes"], "hurt": [None, "no"]})[0][:, 0].tolist() == [2, 1]
+
+
+def test_a_costly_rule_is_watched_at_fewer_states(clinic):
+    policy = pdmbrl.load_policy(clinic)
+    costly = policy.keeping(" and ".join(f"dose <= step + {number}" for number in range(150)))
+    assert affordable_states(costly.allowed) < 4000 < 12_000 < affordable_states(policy.allowed)
+
+
 def test_what_is_printed_is_what_acts_and_the_agreement_is_as_stated(clinic, explained):
     rules, policy = pdmbrl.load_policy(explained.out), pdmbrl.load_policy(clinic)
     assert 1 < len(explained.rules) <= 6
@@ -171,6 +194,8 @@ def test_the_rules_are_a_run_with_the_same_guarantee_that_other_commands_take(tm
     capsys.readouterr()
     assert main(["explain", f"run={clinic}", f"out={rules}", "json=true"]) == 0
     fields = json.loads(capsys.readouterr().out)
+    assert main(["explain", f"run={clinic}", f"out={tmp_path / 'one'}", "rules=1"]) == 0
+    assert capsys.readouterr().out.endswith(" dataset=OTHER_LOGS\n")
     assert fields["rules"][-1]["when"] == "otherwise"
     assert 0 < fields["agreement"] <= 1
     assert pdmbrl.explain(pdmbrl.ExplainConfig(rules)).text == fields["text"]

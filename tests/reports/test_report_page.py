@@ -88,6 +88,7 @@ def test_it_leads_with_the_result_in_the_datas_terms_and_then_says_what_the_poli
     parts = ("may harm those for whom state is <i>frail", "rash higher", "They assume", "supervised trial")
     assert all(part in summary for part in parts)
     assert "no more than in the logs, is EXCEEDED" in summary
+    assert "For <i>frail, the logs show a loss." in summary
     assert "Settle the warnings above first" in summary
     assert page.locator("h2").all_inner_texts()[:3] == [
         "What the policy does",
@@ -126,9 +127,9 @@ def test_on_a_phone_names_stay_text_and_nothing_breaks_in_the_middle(page):
     assert page.evaluate(BROKEN_WORDS) == []
 
 
-def test_a_run_of_rules_shows_them_as_what_acts_and_claims_nothing_of_them(run, tmp_path):
+def test_a_run_of_rules_shows_them_as_what_acts_with_their_own_forecast(run, tmp_path):
     rules = pdmbrl.explain(pdmbrl.ExplainConfig(str(run), out=str(tmp_path / "rules"))).out
     page = pdmbrl.report(pdmbrl.ReportConfig(rules)).out.read_text("utf-8")
     assert "The policy is the list of rules below" in page
-    assert "has not been shown for the rules" in page
-    assert all(words in page.partition("<h2")[0] for words in ("not been measured", "not been shown to hold"))
+    assert "Under the rules it adds up to" in page
+    assert "not been measured" in page.partition("<h2")[0]

@@ -74,7 +74,7 @@ def read_arrays(source: str, stored: Mapping[str, Field], layout: Layout) -> Ste
     check_size(source, actions.rows or observations.rows, parts["obs"], parts["action"])
     if "reward" in parts and parts["reward"][0].rows == observations.rows:  # blame the odd one out
         actions.require_shape(observations.rows, actions.width, repr(observations.name))
-    steps = Steps(source, {"action": joined_floats(parts["action"])}, roles.names)
+    steps = Steps(source, {"action": joined_floats(parts["action"])}, roles.names, measured=extra.measures)
     steps.warnings = roles.warnings(extra.names)
     steps.discrete_actions = all(field.dtype.kind in "biu" for field in parts["action"])
     steps.spaces = {role: stored_structure(roles.names[role], parts[role]) for role in ("obs", "action")}

@@ -55,6 +55,7 @@ class Trajectories:
         measures: for each further column that was asked for, such as a harm or a cost: [N] its value at each
             step. An empty cell is 0, and what is stored once for an episode is on its last row.
         groups: [E] the text in each episode's first row of the column that was asked for as `group`.
+        measure_columns: for each of the `measures` that was asked for, the data's own name for its column.
     """
 
     observations: Floats
@@ -86,6 +87,7 @@ class Trajectories:
     action_space: Structure | None = None
     measures: Mapping[str, Floats] = field(default_factory=dict)
     groups: NDArray[np.object_] | None = None
+    measure_columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def steps(self) -> int:

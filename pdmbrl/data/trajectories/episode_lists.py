@@ -106,7 +106,9 @@ def join_episodes(
     if not values["stored_next"].any():
         del values["next_obs"], values["stored_next"]
     labels = [episode.label for episode in episodes]
-    steps = Steps(source, values, names, place=lambda row: _place(labels, lengths, row))
+    steps = Steps(
+        source, values, names, place=lambda row: _place(labels, lengths, row), measured=extra.measures
+    )
     return replace(
         steps,
         discrete_actions=discrete,

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pdmbrl.common.errors import UserError
+from pdmbrl.data.names import normalise
 from pdmbrl.data.roles import listed, matching, usual_role
 from pdmbrl.data.tables.cells import Cells
 from pdmbrl.data.trajectories.action_masks import FLAGS, flags_of_fields
@@ -132,7 +133,20 @@ def with_extra_columns(data: Trajectories, layout: Layout, steps: Steps | None =
             values, spellings = _required_column(data, layout.group)
             distinct, places = np.unique(values[firsts], return_inverse=True)
             groups = _texts([spellings.get(float(value), value) for value in distinct])[places]
-    return replace(data, measures=measures, groups=groups, warnings=(*data.warnings, *warnings))
+    columns = {name: _column_of(data, name, steps) for name in layout.measures}
+    return replace(
+        data, measures=measures, groups=groups, measure_columns=columns, warnings=(*data.warnings, *warnings)
+    )
+
+
+def _column_of(data: Trajectories, name: str, steps: Steps | None) -> str:
+    """The data's own name for a measure. Only names decide, since two columns may hold the same values."""
+    if steps and name in steps.measured:
+        return steps.measured[name]
+    schema = plain_schema(data)
+    scored = [own for role in ("reward", "outcome") for own in steps.names.get(role, ())] if steps else []
+    coded = [column.name for column in (*schema.observations, *schema.actions)]
+    return (matching([*scored, *data.measures, *coded], name) or [normalise(name)])[0]
 
 
 def _measure(data: Trajectories, name: str, steps: Steps | None) -> Floats:

@@ -57,7 +57,7 @@ def read_table(table: Table, layout: Layout) -> Steps:
         name, problem = numbers.gap(roles.names[role], row)
         return UserError(f"{table.source}: column {name!r}, {place(row)} {problem} or remove the record.")
 
-    steps = Steps(table.source, values, roles.names, "column", place, missing)
+    steps = Steps(table.source, values, roles.names, "column", place, missing, measured=extra.measures)
     steps.discrete_actions, steps.warnings, steps.labels = discrete, roles.warnings(extra.names), labels
     steps.spellings = {name: book.spellings for name, book in numbers.books.items()}
     if layout.envs is not None:

@@ -37,6 +37,7 @@ class Steps:
         missing: the error for a NaN at (role, stored row), where a reader can say more about it.
         stacked: whether the episodes were stored along an axis, so that short ones had to be padded.
         exact: whether the format defines what each row is, so that none is filler.
+        measured: the file's own name for each measure that no role brings along.
     """
 
     source: str
@@ -56,6 +57,7 @@ class Steps:
     spaces: Mapping[str, Structure | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    measured: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values["action"])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdmbrl.models.allowed import affordable_states
 from pdmbrl.models.clone_rollouts import action_noise, clone_rollouts
 from pdmbrl.models.policy import Policy
 from pdmbrl.models.release import Release
@@ -40,6 +41,8 @@ def compare_actions(release: Release, policy: Policy, names: list[str]) -> list[
     generator = torch.Generator().manual_seed(0)
     noise = action_noise(release, world.reset(256, generator))
     states = clone_rollouts(release, 128, min(world.horizon, 100), generator, noise)[0]
+    if len(states) > (most := affordable_states(policy.allowed)):
+        states = states[torch.randperm(len(states), generator=generator)[:most]]
     own, usual = policy.in_model()(states), behaviour.actions(states)
     comparisons = []
     for index, column in enumerate(world.schema.actions[:MOST_ACTIONS]):

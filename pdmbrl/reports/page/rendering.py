@@ -85,7 +85,7 @@ def render(
         origin=policy and _origin(policy, settings),
         rules=rules,
         allowed=allowed_findings(policy.allowed_text, policy.schema) if policy else [],
-        limits=limit_findings(settings.limits),
+        limits=limit_findings(settings.limits, settings.forecasts, bool(rules and rules.acts)),
         behaviour=compare_actions(release, policy, actions) if policy and release else [],
         more_actions=max(0, len(schema.actions) - MOST_ACTIONS),
         results=[result(estimate, release.simulator if release else None) for estimate in estimates],

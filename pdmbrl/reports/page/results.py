@@ -38,9 +38,10 @@ def result(estimate: FoundEstimate, world: Simulator | None) -> dict[str, Any]:
         "outcomes": _outcomes(judgement.outcomes),
         "groups": [
             {"name": name, "stated": group, "figures": _shown(group, measure.is_share)}
-            | {"outcomes": _outcomes(group.outcomes)}
+            | {"outcomes": _outcomes(group.outcomes), "evidence": verdicts.harm_evidence(group)}
             for name, group in judgement.groups.items()
         ],
+        "groups_apart": verdicts.GROUPS_APART,
         "limits": judged_limits(judgement),
         "plot": plots.gain_plot(_in_per_cent(judgement) if measure.is_share else judgement),
         "level": verdicts.level_of(estimate.stated),
