@@ -194,7 +194,7 @@ class Simulator:
             return means, deviations, {}
         outputs, size = self.dynamics.outputs(states, features, dtype, draw), 2 * self.spaces.target_dim
         if self.has_external:
-            alone = self.dynamics.outputs(states * self.external_inputs, 0 * features, dtype, draw)
+            alone = self.dynamics.outputs(*self.external_only(states, features), dtype, draw)
             outputs = torch.where(self._external_outputs(), alone, outputs)
         means, deviations = (part * self.learned_targets for part in gaussians(outputs[..., :size]))
         if self.categories is None:
@@ -205,6 +205,10 @@ class Simulator:
             deviations,
             dict(self.categories.chances(self.observations, outputs[..., size:].mean(0), places)),
         )
+
+    def external_only(self, states: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Encoded states and actions [..., width], with 0 for all that an action can change."""
+        return states * self.external_inputs, 0 * features
 
     def category_places(self, frames: Tensor) -> Tensor:
         """[..., columns] -> [..., categories]"""

@@ -81,7 +81,7 @@ def examples(
         )
         targets.masked_fill_(torch.cat([world.external_targets != external, others]), torch.nan)
     if external:
-        states, actions = states * world.external_inputs, 0 * actions
+        states, actions = world.external_only(states, actions)
     return world.dynamics.inputs(states, actions), targets
 
 

@@ -30,4 +30,9 @@ def _rolled_out(release: Release, count: int, seed: int) -> Tensor:
     generator, rollouts = torch.Generator(world.device).manual_seed(seed), 2 * -(-count // _ROLLOUT_STEPS)
     noise = action_noise(release, world.reset(rollouts, generator))
     observations, actions = noised_episodes(release, rollouts, _ROLLOUT_STEPS, generator, noise)
-    return world.dynamics.inputs(world.observations(observations), world.actions(actions))[: 2 * count : 2]
+    states, features = world.observations(observations), world.actions(actions)
+    inputs = world.dynamics.inputs(states, features)
+    if world.has_external:
+        # Draws agree only near the probes, and external columns are predicted from inputs that no step has.
+        inputs[2::4] = world.dynamics.inputs(*world.external_only(states[2::4], features[2::4]))
+    return inputs[: 2 * count : 2]
