@@ -114,7 +114,8 @@ class Costs:
         features, terms, squares = self._regressors(encoded, clone, choices)
         slopes, of_bends = self.shrunk.split([features.shape[1] * terms.shape[1], squares.shape[1]], 1)
         by_feature = slopes.unflatten(1, (features.shape[1], -1))
-        return torch.einsum("rf,cfa,ra->rc", features, by_feature, terms) + squares @ of_bends.T
+        found: Tensor = torch.einsum("rf,cfa,ra->rc", features, by_feature, terms) + squares @ of_bends.T
+        return found
 
     def _regressors(self, encoded: Tensor, clone: Tensor, choices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each [rows, ...]: the features, the choices' departures, and the amounts' bends."""

@@ -152,7 +152,7 @@ class Advantages(Stage):
             rates[:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
         projection = departures.features.projection[:, : len(effects.coefficients)]
         return {
-            "calibration": departures.features.projection @ departures.calibration,
+            "calibration": departures.calibration,
             "effects": projection @ effects.coefficients,
             "rates": rates,
             "centring": np.array(licence),

@@ -92,7 +92,7 @@ class MeasuredCosts(Stage):
             totals.append(total)
         found = {
             "projection": design.projection,
-            "calibration": departures.features.projection @ departures.calibration,
+            "calibration": departures.calibration,
             "spreads": departures.spreads,
             "shape": design.shape,
             "directions": block_diag(*(terms.directions for terms in design.terms)),

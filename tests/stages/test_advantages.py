@@ -113,11 +113,12 @@ def test_doses_that_are_the_best_already_stay():
     assert np.abs(doses - 0.4 * X).mean() < 0.1
 
 
-def test_a_calibration_that_diverges_does_not_move_the_doses(monkeypatch):
-    descend, draws = Inputs.descend, Draws()
-    monkeypatch.setattr(Inputs, "descend", lambda *given, **named: descend(*given, **named) + np.float32(3))
-    dose = (0.4 * draws.x + draws.doses()).clip(-1, 1)
-    (doses,) = improved({"x": draws.x, "dose": dose, "reward": draws.luck()})
+def test_a_calibration_that_diverges_moves_no_action(monkeypatch):
+    descend, draws, stray = Inputs.descend, Draws(), np.float32([3, 0, 0, 3])
+    monkeypatch.setattr(Inputs, "descend", lambda *given, **named: descend(*given, **named) + stray)
+    dose, offer = (0.4 * draws.x + draws.doses()).clip(-1, 1), draws.among(3, (0.2, 0.6, 0.2))
+    doses, offers = improved({"x": draws.x, "dose": dose, "offer": offer, "reward": draws.luck()})
+    assert (offers == 1).all()
     assert np.abs(doses - 0.4 * X).mean() < 0.15
 
 

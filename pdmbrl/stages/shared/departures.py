@@ -55,6 +55,9 @@ class Departures:
     blocks: list[slice]
     """Of the choices: the amounts, which may be none, and then each discrete group."""
     calibration: Floats
+    """[regressors, choice_dim], as an `Improvement` has it."""
+    odds: Floats
+    """[features, choice_dim]: about the same, from the features alone."""
     spreads: Floats
 
     def gram(self, block: slice, scales: Floats) -> Floats:
@@ -67,7 +70,7 @@ class Departures:
             return np.diag(np.repeat(variances[: len(scales)] * scales**2, size))
         states = np.random.default_rng(0).normal(size=(_MADE_UP_STATES, len(variances))) * np.sqrt(variances)
         states[:, 0] = 1.0
-        chances = softmax(states @ self.calibration[:, block], 1)
+        chances = softmax(states @ self.odds[:, block], 1)
         states = states[:, : len(scales)] * scales
         products = (states[:, :, None] * chances[:, None]).reshape(len(states), -1)
         gram: Floats = -products.T @ products
@@ -86,33 +89,39 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
     features = _features(columns, mixings, steps, gate)
     taken[:, amounts.stop :] = taken[:, amounts.stop :] > 0
 
-    # The fit of discrete actions only starts at the clone, since it must be able to leave all of it behind.
-    first = (
-        _OF_THE_CLONE / LOG_ODDS_SCALE * features.clone_slopes * (np.arange(schema.choice_dim) >= sizes[0])
-    )
-    clone[:, sizes[0] :] = features.inputs.features @ first[:, sizes[0] :].astype(np.float32)
-
-    def residuals(corrections: Table) -> Table:
-        usual: Table = clone + corrections
+    def residuals(outputs: Table) -> Table:
+        """From amounts and log-odds, which it overwrites."""
         for group in groups:
-            usual[:, group] = softmax(usual[:, group], 1)
-        np.subtract(taken, usual, out=usual)
-        return usual
+            outputs[:, group] = softmax(outputs[:, group], 1)
+        np.subtract(taken, outputs, out=outputs)
+        return outputs
 
-    inputs = features.inputs
+    # The fit of discrete actions only starts at the clone, since it must be able to leave all of it behind.
+    of_odds = (np.arange(schema.choice_dim) >= sizes[0]) / LOG_ODDS_SCALE
+    cloned, inputs = of_odds * features.clone_slopes, features.inputs
+    start = np.where(of_odds, inputs.features @ (_OF_THE_CLONE * cloned).astype(np.float32), clone)
     rates = np.concatenate(
         [np.full(sizes[0], 0.7), *(np.full(size, math.sqrt(2 * size)) for size in sizes[1:])]
     )
     norm = math.sqrt(features.variances.sum())
     bound = norm * (0.2 + 1 / math.sqrt(steps.rows))
-    calibration = inputs.descend(
-        residuals, rates, 0.55, CALIBRATION_ROUNDS, bound, gate, "calibration", row=1.2 * norm
+    found = inputs.descend(
+        lambda shifts: residuals(start + shifts),
+        rates,
+        0.55,
+        CALIBRATION_ROUNDS,
+        bound,
+        gate,
+        "calibration",
+        row=1.2 * norm,
     )
-    # Under much noise the features are far from white, and the descent can end up worse than it began.
-    if sizes[0]:
-        shifts = inputs.features @ calibration[:, amounts]
-        calibration[:, amounts] *= _useful_part(shifts, taken[:, amounts] - clone[:, amounts], steps, gate)
-    terms, weights = residuals(inputs.features @ calibration), np.ones(data.steps, np.float32)
+    # Under much noise the fit is worse than the clone, so it counts only as far as it is better.
+    fitted, left = start + inputs.features @ found, residuals(clone.copy())
+    useful = _useful_part(left - residuals(fitted.copy()), left, steps, gate)
+    own = useful * (_OF_THE_CLONE * cloned + found)
+    calibration = features.projection @ own
+    calibration[-schema.choice_dim :] += np.diag((1 - useful) * of_odds)
+    terms, weights = residuals(clone + useful * (fitted - clone)), np.ones(data.steps, np.float32)
     if data.propensities is not None and not sizes[0]:
         chances = np.prod([((taken - terms) * taken)[:, group].sum(1) for group in groups], 0)
         weights = np.minimum(chances / data.propensities, _LARGEST_WEIGHT, dtype=np.float32)
@@ -123,7 +132,9 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
         squares = whole_mean(steps, np.square(terms[:, amounts]), gate, "habits")
         spreads = np.sqrt(np.maximum(squares.mean[0], squares.noise + _LEAST_SPREAD**2).clip(max=1.0))
         terms[:, amounts] = (terms[:, amounts] / spreads).clip(-FURTHEST_ACTION, FURTHEST_ACTION)
-    return Departures(features, terms, taken, weights, cells, blocks, first + calibration, spreads)
+    return Departures(
+        features, terms, taken, weights, cells, blocks, calibration, own + (1 - useful) * cloned, spreads
+    )
 
 
 def _mixing(width: int, most: int) -> Floats:
@@ -139,7 +150,7 @@ def _mixing(width: int, most: int) -> Floats:
 def _encoded(
     behaviour: BehaviourPolicy, records: Records, mixing: Floats
 ) -> tuple[Table, Table, Table, Indices | None]:
-    """Each [rows, ...]: the mixed regressors, the clone's choices, the logged ones, and the cells."""
+    """Each [rows, ...]: mixed regressors, the clone's amounts and log-odds, logged choices, and cells."""
     assert behaviour.clone is not None
     encoder, data, found = behaviour.encoder, records.data, []
     schema, column = encoder.schema, cell_column(encoder.schema)
@@ -147,7 +158,9 @@ def _encoded(
     for rows in row_blocks(data.steps, 8 * (schema.state_width + schema.choice_dim)):
         states, actions = (matrix.new_tensor(part[rows]) for part in (data.observations, data.actions))
         clone = behaviour.clone(encoded := encoder(states), torch.float32)
-        columns = regressors(encoded, clone, schema)[:, 1:] @ matrix
+        columns = (every := regressors(encoded, clone, schema))[:, 1:] @ matrix
+        amounts = len(schema.continuous_actions)
+        clone[:, amounts:] = every[:, 1 + schema.state_width + amounts :] / LOG_ODDS_SCALE
         cells = states[:, 0].long() if column is None else encoder.places(states, column)
         found.append([part.cpu() for part in (columns, clone, behaviour.coder.choices(actions), cells)])
     *parts, places = (torch.cat(part).numpy() for part in zip(*found, strict=True))
