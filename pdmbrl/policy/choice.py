@@ -111,9 +111,9 @@ def choose(
 def _best(returns: list[tuple[str, float]], trials: Trials, evidence: Evidence) -> int:
     """The place of the largest gain over the first candidate. A tie goes to the earlier one.
 
-    The model overrates what was fitted to please it, unless it knows its steps or has the logs' effects.
+    The model overrates what was fitted to please it, the less so the better it knows its steps and effects.
     """
-    overrating = (1 - _exactness(trials)) * (1 - max(evidence.agreement, 0.0) ** 2) * evidence.certainty
+    overrating = (1 - _exactness(trials)) * (1 - max(evidence.agreement, 0.0) ** 2 / 2) * evidence.certainty
     gains = [
         (1 - overrating) * (value - returns[0][1]) - _OF_THE_OUTLYING * evidence.outlying
         if kind == "learned"
@@ -135,5 +135,5 @@ def _credit(trials: Trials, evidence: Evidence) -> float | None:
         return None
     # Logs that are sure of an effect show that the rewards can be learned, even where the linear fit is off.
     of_steps = _CREDIT_OF_AN_EXACT_STEP * _exactness(trials) * (1 + evidence.certainty**2)
-    wariness = caution(trials.release, trials.usual.skill)
-    return evidence.certainty * evidence.agreement + min(of_steps, _MOST_CREDIT_OF_STEPS) / wariness
+    earned = evidence.certainty * evidence.agreement + min(of_steps, _MOST_CREDIT_OF_STEPS)
+    return earned / caution(trials.release, trials.usual.skill)
