@@ -61,8 +61,10 @@ def advantages(task: TaskFacts, count: NoisedCount) -> Advantages | None:
         c.values is None or len(c.codes) > MOST_ONE_HOT for c in task.schema.categories.values()
     )
     of_cells = cell_weight(task.schema) * may_have_cells
+    # Where a category is nearly all of the state, its values come from the table.
+    groundwork = 0.55 * worth**1.4 * (1 - 0.6 * of_cells**4)
     return Advantages(
-        round(0.55 * worth**1.4, 2), round(share * (1 - 0.9 * of_cells), 3), round(1.1 * share * of_cells, 3)
+        round(groundwork, 2), round(share * (1 - 0.9 * of_cells), 3), round(1.1 * share * of_cells, 3)
     )
 
 
@@ -209,7 +211,7 @@ METHOD = Method(
         "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4.",
         "model.share": "0.35 (1 + 1.6 c), with less of c under a weak signal.",
         "model.batch_size": "512 (1 + c), or fewer where the network would take over eight minutes.",
-        "advantages.share": "Falls as h^-1.4 past 200 steps.",
+        "advantages.share": "Falls as h^-1.4 past 200 steps, and where one category is the whole state.",
         "advantages.effects_share": "Grows as the root of the signal, and falls as 1/h past 200 steps.",
         "advantages.cells_share": "Falls as observations^0.75, where a category may have over 16 values.",
         "costs.columns": "Those that have a limit.",
