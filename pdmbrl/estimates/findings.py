@@ -34,6 +34,8 @@ _CLEAR = 2.5
 _OF_THE_GAIN, _OF_A_CORRECTION, _OF_THE_BALANCE, _OF_A_REPLAY = 0.13, 0.45, 0.5, 0.2
 # Below a loss, likewise. The second is multiplied by the share of the steps that lie beyond the logs.
 _OF_A_LOSS, _OF_A_LOSS_BEYOND = 0.7, 5.0
+# A model draws a runaway state back towards the logs, and so hides how far it would stray.
+_OF_A_REPLAYED_LOSS = 2.0
 # A group is on untried ground with more of its steps beyond its logs, and this many times the share of all.
 _UNTRIED, _OF_ALL = 0.04, 2.0
 _NONE = Mean(0.0, 0.0)
@@ -69,7 +71,8 @@ class Finding:
             return -math.inf, math.inf
         value, usual = self.gain.value, math.hypot(self.gain.error, self.allowance)
         # Both estimators lean towards the logs, so they understate a loss that feeds on itself.
-        understated = self.compounds * (_OF_A_LOSS + _OF_A_LOSS_BEYOND * self.beyond)
+        least = _OF_A_REPLAYED_LOSS if self.basis == "model" else _OF_A_LOSS
+        understated = self.compounds * (least + _OF_A_LOSS_BEYOND * self.beyond)
         below = math.hypot(usual, understated * min(value, 0.0))
         above = usual if self.is_reward else math.hypot(usual, understated * max(value, 0.0))
         low, high = (

@@ -30,7 +30,8 @@ REQUIRED = {
     "collect": {"env": "e", "out": "o"},
     "compare": {"runs": "r"},
     "score": {"reward": "r", "response": "x"},
-    **{name: {"run": "r"} for name in ("evaluate", "export", "queries", "estimate", "report")},
+    **{name: {"run": "r"} for name in ("evaluate", "export", "queries", "estimate", "report", "explain")},
+    "synthesize": {"run": "r", "out": "o"},
 }
 
 
@@ -46,6 +47,8 @@ def test_every_key_refuses_nonsense_by_name(command, value):
     for key in keys_of(load_command(command).config_class):
         if isinstance(value, int) and key in ("privacy.noise_seed", "text.layer"):
             continue  # Any seed is hashed, and the encoder knows its layers.
+        if isinstance(value, float) and (command, key) in (("estimate", "outcomes"), ("estimate", "by")):
+            continue  # A number may be a column's name.
         with pytest.raises(UserError) as refusal:
             with_setting(command, key, value)
         assert key in str(refusal.value)
