@@ -12,6 +12,7 @@ import pdmbrl
 from experiments.benchmark.ablations import ABLATIONS
 from experiments.benchmark.catalogue import expanded, task_named
 from experiments.benchmark.command import main
+from experiments.benchmark.runner import Variant
 from experiments.benchmark.table import COLUMNS, markdown
 
 # Between them, the random ones have every kind of action, reward and ending.
@@ -122,8 +123,9 @@ def test_a_variant_of_the_policy_alone_reuses_the_default_run(benchmark, tmp_pat
     assert models[0] == models[1]
 
 
-@pytest.mark.parametrize("name", [name for name, each in ABLATIONS.items() if each.stand_ins])
-def test_an_ablation_stands_in_for_a_function_of_the_method(name):
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_an_ablation_has_keys_and_stand_ins_that_fit_the_method(name):
+    assert Variant.parse(name).config({}).policy.choice != "auto"
     for path, stand_in in ABLATIONS[name].stand_ins.items():
         signature(stand_in).bind(*signature(resolve_name(path)).parameters)
 

@@ -84,7 +84,7 @@ def test_a_model_that_reverses_the_logs_effects_is_not_relied_on_however_exact_i
 
 
 def test_a_model_that_agrees_with_the_logs_judges_by_its_returns(run):
-    _, choice, learnings = chosen(run, "x * dose")
+    _, choice, learnings = chosen(run, "x * dose", action_gain=2.0)
     kinds, returns = zip(*choice.model_returns, strict=True)
     assert (choice.kind, choice.judge, learnings) == ("learned", "model", 1)
     assert choice.agreement > 0.9

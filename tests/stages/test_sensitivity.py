@@ -115,7 +115,8 @@ def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(ke
         for (name, bound, old), (*asked, new) in zip(before, after, strict=True):
             assert asked == [name, bound]
             moves[name] = max(moves[name], float(np.linalg.norm(np.asarray(new - old))) / bound)
-        assert max(moves.values()) <= 1 + 1e-6, moves
+        # A float32 product rounds each other owner's rows a little differently once they lie elsewhere.
+        assert max(moves.values()) <= 1 + OWNERS * np.finfo(np.float32).eps, moves
         if size == 1:  # So the test would notice. This owner is of no special kind or behaviour.
             still = {name for name, move in moves.items() if move < 0.01}
             assert still <= {"column_kinds", "mixture", "advantages_cell_scatter"}
