@@ -63,7 +63,8 @@ def logged_behaviour(release: Release, generator: torch.Generator) -> Actor:
 
     def act(states: Tensor) -> Tensor:
         usual = release.behaviour.choices(states)
-        usual = calibration(world.observations, states, usual) if calibration else usual
+        if calibration:  # It gives truer chances. The amounts stay the clone's, as the run releases them.
+            usual[:, size:] = calibration(world.observations, states, usual)[:, size:]
         drawn, amounts = world.actions.noised(usual, spreads[None], generator), usual[:, :size].clamp(-1, 1)
         room = 1 - amounts.abs()
         drawn[:, :size] = amounts + (drawn - usual)[:, :size].clamp(-room, room)
