@@ -138,10 +138,8 @@ class Advantages(Stage):
     ) -> dict[str, Floats]:
         """The tensors of an `Improvement`, and the projection from its regressors to the features."""
         sizes, errors = _sizes_and_errors(departures, effects, table)
-        widths, licence = (
-            [b.stop - b.start for b in departures.blocks],
-            1 / (1 + length / self.compounding_steps),
-        )
+        widths = [block.stop - block.start for block in departures.blocks]
+        licence = 1 / (1 + length / self.compounding_steps)
         odds = _ODDS_PER_ERROR / (1 + length / _HALVING_STEPS)
         rates = np.repeat(odds / np.hypot(errors, _MISFIT * sizes), widths)
         if amounts := widths[0]:

@@ -3,18 +3,16 @@
 from dataclasses import replace
 from decimal import Decimal
 
-import gymnasium as gym
-import minari
 import numpy as np
 import pandas as pd
 import pytest
-from minari.data_collector import EpisodeBuffer
 
 from pdmbrl import UserError, load_trajectories
 from pdmbrl.data.trajectories.fingerprint import digests
 from pdmbrl.pipeline.inputs import content_digest
 from pdmbrl.stages.shared.records import Records
 from tests.data.containers import FLAT
+from tests.made_minari import minari_with_infos
 
 ASKED = {"measures": ["cost"], "group": "site"}
 
@@ -71,21 +69,11 @@ def test_they_stay_with_their_rows(stored):
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
 def test_minari_infos_hold_a_measure(data_format, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    episodes = [
-        EpisodeBuffer(
-            observations=np.ones((5, 1), np.float32),
-            actions=rows[["action"]].to_numpy(),
-            rewards=list(rows.reward),
-            terminations=[False] * 4,
-            truncations=[False] * 3 + [True],
-            infos={"cost": np.append(9, rows.cost)},
-        )
-        for _, rows in logs().groupby("episode")
-    ]
-    box = gym.spaces.Box(0, 1, (1,))
-    stored = minari.create_dataset_from_buffers(
-        "costs-v0", episodes, observation_space=box, action_space=box, data_format=data_format
-    )
+
+    def infos(number, rows):
+        return {"cost": np.append(9, rows.cost)}
+
+    stored = minari_with_infos("costs-v0", logs(), infos, data_format)
     data = load_trajectories(stored, measures=["cost"])
     np.testing.assert_array_equal(data.measures["cost"], data.actions[:, 0] / 2)
 

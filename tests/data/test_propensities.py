@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
-import gymnasium as gym
-import minari
 import numpy as np
 import pandas as pd
 import pytest
-from minari.data_collector import EpisodeBuffer
 
 from pdmbrl import UserError, load_trajectories
 from pdmbrl.stages.shared.records import Records
+from tests.made_minari import minari_with_infos
 
 KEYS = {"propensity": "chance"}
 
@@ -52,21 +50,11 @@ def test_a_chance_stays_with_its_action(stored):
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
 def test_minari_infos_hold_chances_and_owners(data_format, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    episodes = [
-        EpisodeBuffer(
-            observations=np.ones((5, 1), np.float32),
-            actions=rows[["action"]].to_numpy(),
-            rewards=list(rows.reward),
-            terminations=[False] * 4,
-            truncations=[False] * 3 + [True],
-            infos={"chance": np.append(0, rows.chance), "user_id": np.full(5, number // 2)},
-        )
-        for number, rows in logs().groupby("episode")
-    ]
-    box = gym.spaces.Box(0, 1, (1,))
-    stored = minari.create_dataset_from_buffers(
-        "chances-v0", episodes, observation_space=box, action_space=box, data_format=data_format
-    )
+
+    def infos(number, rows):
+        return {"chance": np.append(0, rows.chance), "user_id": np.full(5, number // 2)}
+
+    stored = minari_with_infos("chances-v0", logs(), infos, data_format)
     data = load_trajectories(stored, {"propensity": "infos/chance"})
     np.testing.assert_array_equal(data.propensities, data.actions[:, 0] / 2)
     assert data.owners.tolist() == [0, 0, 1, 1, 2, 2]
