@@ -19,9 +19,11 @@ _LAX_EPSILON = 100.0
 _MOST_WIDTH = 256
 _LEAST_SHARE_OF_UNITS = 0.35
 _USUAL_HORIZON, _UNKNOWN_HORIZON, _MOST_LENGTH = 1000, 200, 2.0
-_MOST_CLONE_SHARE, _DOUBLING_NEED, _NEED_OF_AN_ENDING = 4.0, 0.03, 12.0
+_MOST_CLONE_SHARE, _DOUBLING_NEED = 4.0, 0.03
+# The chance is that of a task whose rule is unknown. A broad clone has this many inputs times outputs.
+_SHARE_FOR_ENDINGS, _CHANCE_OF_ENDINGS, _BROAD_CLONE = 2.0, 0.35, 40
 # In actions times usual horizons.
-_HALF_COMPOUNDING = 4.0
+_INTRICATE, _HALF_COMPOUNDING = 2.0, 4.0
 _SHORTEST_FORESIGHT = 26.0
 # Rows times weights, over all rounds: about eight minutes on one core.
 _MOST_WORK, _FEWEST_ROWS = 2.5e12, 64
@@ -59,10 +61,16 @@ def length(task: TaskFacts) -> float:
     return min(_MOST_LENGTH, (task.horizon or _UNKNOWN_HORIZON) / _USUAL_HORIZON)
 
 
-def width(usual: int, task: TaskFacts, growth: float) -> int:
-    """Noise grows with the number of weights, so a weak signal gets a narrow layer, and so do few steps."""
-    found = usual * (task.step_inputs / _USUAL_INPUTS) ** 0.45 * (growth * length(task)) ** 0.15
-    return min(_MOST_WIDTH, 16 * max(2, round(float(found) / 16)))
+def intricacy(task: TaskFacts) -> float:
+    """i, up to 1: episodes of thousands of actions come from a fine controller, and need a fine model."""
+    return min(1.0, math.sqrt(len(task.schema.actions) * length(task) / _INTRICATE))
+
+
+def width(usual: float, task: TaskFacts, growth: float, least: int) -> int:
+    """Noise grows with the number of weights, so a weak signal gets a narrow layer."""
+    found = float(usual * (task.step_inputs / _USUAL_INPUTS) ** 0.45 * growth**0.15)
+    step = 16 if found > 48 else 4 if found < 24 else 8
+    return min(_MOST_WIDTH, max(least, step * round(found / step)))
 
 
 def rounds(usual: float, task: TaskFacts, growth: float) -> int:
@@ -93,11 +101,13 @@ def thinned(network: NetworkRecipe, task: TaskFacts, count: NoisedCount) -> Netw
 def clone_share(least: float, task: TaskFacts, count: NoisedCount) -> float:
     """A wide task with long episodes falls back on its clone under a weak signal, so that gets more.
 
-    Where one mistake can end an episode, it takes a far stronger signal to trust a model.
+    So it does where one mistake can end a long episode, since no signal makes a model sure enough of that.
     """
     need = task.step_inputs * len(task.schema.actions) * length(task) / count.signal
-    need *= _NEED_OF_AN_ENDING if task.ends_by_rule else 1.0
-    return round(min(_MOST_CLONE_SHARE, least * (1 + need / _DOUBLING_NEED)), 2)
+    chance = 1.0 if task.ends_by_rule else _CHANCE_OF_ENDINGS * task.learns_endings
+    breadth = min(1.0, task.step_inputs * task.schema.choice_dim / _BROAD_CLONE)
+    for_endings = _SHARE_FOR_ENDINGS * chance * breadth * min(1.0, length(task)) ** 2
+    return round(min(_MOST_CLONE_SHARE, least * (1 + need / _DOUBLING_NEED) + for_endings), 2)
 
 
 def compounding(task: TaskFacts) -> float:

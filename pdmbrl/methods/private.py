@@ -42,7 +42,7 @@ def stages(task: TaskFacts, count: NoisedCount) -> list[Stage | None]:
         ReturnQuantile(keep=1.0, share=0.01),
         start and replace(start, network=formulas.thinned(start.network, task, count)),
         ending and replace(ending, network=formulas.thinned(ending.network, task, count)),
-        Behaviour(clone(task, count, clone_share), mixture_share=0.02 * ranks_behaviours),
+        Behaviour(clone(task, count, clone_share), mixture_share=0.04 * ranks_behaviours),
         advantages(task, count),
         costs(task),
         Dynamics(
@@ -82,8 +82,7 @@ def costs(task: TaskFacts) -> MeasuredCosts | None:
 
 def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
     growth = formulas.growth(count, share)
-    # A clone must act, so it keeps its usual size under a weak signal.
-    hidden = (formulas.width(64, task, max(growth, 1.0)),) * 2
+    hidden = (formulas.width(64 * formulas.intricacy(task), task, growth, least=12),) * 2
     rounds, units = formulas.rounds(360, task, growth), formulas.units_per_round(150, growth)
     network = NetworkRecipe(
         share=share,
@@ -93,7 +92,8 @@ def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
         # More rows make a unit's gradient truer, at no cost in epsilon.
         batch_size=formulas.rows(512, (task.state_inputs, *hidden, task.schema.choice_dim), rounds * units),
         optimiser=None,
-        natural_rate=0.11,
+        # A narrow network's steps hold less noise, and it has further to go.
+        natural_rate=round(0.11 * max(1.0, 48 / hidden[0]) ** 0.35, 3),
         row_norm=0.18,
     )
     return formulas.thinned(network, task, count)
@@ -103,9 +103,10 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
     share = formulas.dynamics_share(DYNAMICS_SHARE, task, count)
     growth, rows = formulas.growth(count, share), 32 * round(16 * (1 + formulas.compounding(task)))
     detail = formulas.detail(task, count, share)
-    hidden = (formulas.width(88, task, max(growth, detail)),) * formulas.layers(detail)
+    width = formulas.width(88 * formulas.intricacy(task), task, max(growth, detail), least=32)
+    hidden = (width,) * formulas.layers(detail)
     if task.has_public:  # Public steps pay for a deeper network, whatever the noise.
-        hidden = (formulas.width(128, task, max(growth, 1.0)),) * max(3, len(hidden))
+        hidden = (formulas.width(128, task, max(growth, 1.0) * formulas.length(task), least=32),) * max(3, len(hidden))
     lengthening = float(max(detail, 1.0) ** 0.25)
     rounds = formulas.rounds(420 * lengthening, task, growth)
     units = formulas.without_spare_units(formulas.units_per_round(160, growth), count, detail)
@@ -225,8 +226,8 @@ METHOD = Method(
         "ending.sampling_rate": f"400 units a round. {_FEWER_UNITS}",
         "model.members": "Where there is none: 1 with draws, and else 3.",
         "model.draws": "A network of your own takes none.",
-        "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4. "
-        "Where a rule can end an episode, the fraction counts 12 times.",
+        "prior.share": "0.25 (1 + inputs actions h / (0.03 signal)), and at most 4. A wide task adds 2 h^2 "
+        "where a rule can end an episode, and 0.7 h^2 where none is known.",
         "model.share": "0.35 (1 + 1.6 c), with less of c under a weak signal.",
         "dynamics.settled_share": "c, and it falls as d^0.5 above 1.",
         "model.batch_size": "512 (1 + c), or fewer where the network would take over eight minutes.",

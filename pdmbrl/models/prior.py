@@ -9,6 +9,8 @@ from pdmbrl.models.whitening import Whitened
 from pdmbrl.nets.mlp import EnsembleMLP
 
 _HUBER_WIDTH = 0.1
+# Of a row whose likeliest action is certain, where one with two equally likely actions has 1.
+_LEAST_WEIGHT = 0.03
 
 
 class BehaviourPrior(Whitened):
@@ -26,12 +28,25 @@ class BehaviourPrior(Whitened):
         return torch.cat([torch.tanh(units), *(logits.log_softmax(-1) for logits in groups)], -1)
 
     def gradient(self, outputs: Tensor, choices: Tensor) -> Tensor:
-        """Of the cloning loss, written over `outputs`. For discrete actions that is the cross-entropy."""
+        """Of the cloning loss, written over `outputs`. For discrete actions it is a weighted cross-entropy."""
         (units, *groups), (wanted, *taken) = (part.split(self._sizes, -1) for part in (outputs, choices))
         cloning_gradient(units, wanted)
         for logits, scores in zip(groups, taken, strict=True):
-            logits.copy_(logits.softmax(-1).sub_((scores > 0).float()).mul_(2 * _HUBER_WIDTH))
+            chances = logits.softmax(-1)
+            weights = 2 * _HUBER_WIDTH * _closeness(chances)
+            logits.copy_(chances.sub_((scores > 0).float()).mul_(weights))
         return outputs
+
+
+def _closeness(chances: Tensor) -> Tensor:
+    """[..., rows, actions] -> weights [..., rows, 1], with a mean of 1 over each unit's rows.
+
+    A clone acts by its likeliest action, so what counts is where that changes. No weight depends on
+    its row's action, so the best fit is still the logged chances.
+    """
+    likeliest = chances.topk(min(2, chances.shape[-1]), -1).values
+    weights = _LEAST_WEIGHT + (likeliest[..., -1:] / likeliest[..., :1]).square()
+    return weights / weights.mean(-2, keepdim=True)
 
 
 def cloning_gradient(outputs: Tensor, actions: Tensor) -> Tensor:

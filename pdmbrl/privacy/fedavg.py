@@ -57,6 +57,14 @@ class Fetched:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """After that `share` of the rounds, the network learns what `objective` gives. That may ask the gate."""
+
+    share: float
+    objective: Callable[[], Objective | Fetched]
+
+
+@dataclass(frozen=True)
 class FedAvg:
     """Trains a network on those rounds of the mechanism `name` that the gate has not answered."""
 
@@ -93,6 +101,7 @@ class FedAvg:
         objective: Objective | Fetched,
         journal: Journal | None = None,
         snapshots: int = 1,
+        turn: Turn | None = None,
     ) -> Tensor:
         """Run the plan's rounds on `network`, in place, from the journal's checkpoint if it has one.
 
@@ -123,6 +132,10 @@ class FedAvg:
         if done == len(own):
             return kept
         for index in track(range(done, len(own)), name, len(own) - done):
+            if turn and index >= turn.share * len(own):
+                # The turn may keep an answer about these weights, so their rounds must never be drawn again.
+                journal.save(index, state, span)
+                objective, turn = replace(turn.objective(), roots=optimiser.roots), None
             update = self.noised_sum(network, objective) / (plan.sampling_rate * count)
             rate = self.server.learning_rate * (1 - index / len(own) if self.server.decay else 1)
             if self.server.weight_decay:

@@ -44,7 +44,10 @@ class Dynamics(Stage):
         release = earlier.release.simulating(dynamics=dynamics, samples=self.stochastic)
         if self.pretraining and gate.shards.is_lead:
             explored = pretrain(release, given.public, self.pretraining, given.folder, given.seed)
-        if is_explored := gate.shards.leads("pre-training", explored is not None):
+        # All processes need them, to find the same coordinates.
+        inputs = {} if explored is None else {"explored": explored}
+        if is_explored := bool(inputs := gate.shards.lead_tensors("pre-training", inputs, {})[0]):
+            explored = inputs["explored"].to(release.simulator.device)
             recipe = replace(recipe, learning_rate=_STEP_AFTER_EXPLORING * recipe.rate)
         objective = gate.records.objective(partial(self._objective, release.simulator))
         settled = settled_probes(release, explored, self.settled_share) if self.settled_share else None

@@ -2,14 +2,15 @@
 
 One clone of several behaviours does none of them well. So the clone learns with a further input, a code, and
 each unit teaches the code under which the network already fits it best. That is hard EM for a mixture of
-experts, with the layers shared. Every other row is taught with no code, which gives the clone of all units.
-In the end the input is fixed: at one code if they prove to differ, and otherwise at none.
+experts, with the layers shared. A few rows are taught with no code, which gives the clone of all units.
+Before half of the rounds are over, a test says whether the codes differ. If not, all rows go on with no code.
+If so, all go on with their own, and in the end the input is fixed at the best.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,12 @@ from pdmbrl.config.recipe import NetworkRecipe
 from pdmbrl.models.world import Simulator
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.budget import Request
+from pdmbrl.privacy.fedavg import Fetched, Turn
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.statistics import Floats, quantile
 from pdmbrl.privacy.units import Indices
 from pdmbrl.privacy.updates import Objective
-from pdmbrl.stages.shared.networks import (
-    trainer,
-)
+from pdmbrl.stages.shared.networks import trainer
 from pdmbrl.stages.shared.records import Records, drawn_rows
 from pdmbrl.stages.shared.returns import RETURN_SPAN
 from pdmbrl.stages.stage import Parts
@@ -37,13 +37,15 @@ _MOST_SPREAD_BETWEEN = 0.4
 _CODES, _CODE_SIZE = 8, 2.0
 # To make the codes differ, this much of a miss is forgiven the one that a unit's mean state points to.
 _HEAD_START = 0.007
-_ROWS_TO_ASSIGN, _ROWS_TO_JUDGE = 32, 128
+_ROWS_TO_ASSIGN, _ROWS_TO_JUDGE, _ROWS_PER_UNCODED = 32, 128, 8
+# Of the rounds, before the test.
+_SORTING_SHARE = 0.4
 # The logs are mixed if every code fits this share of the units clearly worse than their own does.
-_LEAST_MISFIT_SHARE, _NEARLY, _NEGLIGIBLE_MISS = 0.15, 1.1, 0.02
+_LEAST_MISFIT_SHARE, _NEARLY, _NEGLIGIBLE_MISS = 0.08, 1.1, 0.02
 # The shares of units that count as closely cloned, and of episodes that count as good.
-_CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.2, 0.3, (-9.0, 1.0)
+_CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.12, 0.3, (-9.0, 1.0)
 # What a unit counts for if it is not closely cloned, and the lead of a return that is only just good.
-_LEAST_WEIGHT, _TIED_LEAD = 0.2, 0.15
+_LEAST_WEIGHT, _TIED_LEAD = 0.08, 0.15
 _COUNT_WEIGHT, _CLEAR_OF_NOISE = 0.5, 3.5
 
 
@@ -76,13 +78,16 @@ class Mixture:
 
     def fit(self, recipe: NetworkRecipe) -> tuple[EnsembleMLP, bool]:
         """The clone's network, and whether the logs are mixed."""
-        objective = self.gate.records.objective(self._coded_objective)
         journal = self.earlier.given.journal("prior")
         fitter = trainer(self.gate, "prior", recipe, self.earlier, self._network.weights.numel())
-        fitter.fit(self._network, objective, journal)
-        is_mixed = self._once("mixture", "is_mixed", self._is_mixed)
-        blend = self._once("behaviours", "blend", partial(self._blend, is_mixed))
-        return _fixed_at(self._network, blend), is_mixed
+        turn = Turn(_SORTING_SHARE, lambda: self._objective(self._coded if self._is_mixed else _uncoded))
+        fitter.fit(self._network, self._objective(self._mostly_coded), journal, turn=turn)
+        blend = self._once("behaviours", "blend", self._blend)
+        return _fixed_at(self._network, blend), self._is_mixed
+
+    @cached_property
+    def _is_mixed(self) -> bool:
+        return bool(self._once("mixture", "is_mixed", self._codes_differ))
 
     def _once(self, checkpoint: str, key: str, ask: Callable[[], Any]) -> Any:
         return self.earlier.given.journal(checkpoint).once(lambda: {key: ask()})[key]
@@ -110,18 +115,30 @@ class Mixture:
         outputs = self._network(inputs.flatten(0, 2), torch.float32)[0].unflatten(0, inputs.shape[:3])
         return torch.mean((outputs.tanh() - actions[:, None]).abs(), 3)
 
-    def _coded_objective(self, records: Records) -> Objective:
-        cloning = self.cloning if records is self.gate.records else self.objective_of(records)
-        return replace(cloning, gather=partial(self._coded_examples, cloning))
+    def _objective(self, with_codes: Callable[[Tensor, Tensor], Tensor]) -> Objective | Fetched:
+        """`with_codes` gives the inputs from the states and actions, each [units, rows, ...]."""
 
-    def _coded_examples(self, cloning: Objective, rows: Indices) -> tuple[Tensor, Tensor]:
-        states, actions = cloning.gather(rows)
-        some = slice(None, None, max(1, rows.shape[1] // _ROWS_TO_ASSIGN))
+        def objective_of(records: Records) -> Objective:
+            cloning = self.cloning if records is self.gate.records else self.objective_of(records)
+
+            def examples(rows: Indices) -> tuple[Tensor, Tensor]:
+                states, actions = cloning.gather(rows)
+                return with_codes(states, actions), actions
+
+            return replace(cloning, gather=examples)
+
+        return self.gate.records.objective(objective_of)
+
+    def _mostly_coded(self, states: Tensor, actions: Tensor) -> Tensor:
+        inputs = self._coded(states, actions)
+        inputs[:, 1::_ROWS_PER_UNCODED, -_CODES:] = 0.0
+        return inputs
+
+    def _coded(self, states: Tensor, actions: Tensor) -> Tensor:
+        some = slice(None, None, max(1, states.shape[1] // _ROWS_TO_ASSIGN))
         pointed_to = torch.nn.functional.one_hot((states.mean(1) @ self._directions).argmax(1), _CODES)
         misses = self._distances(states[:, some], actions[:, some]).mean(2) - _HEAD_START * pointed_to
-        inputs = _with_codes(states, misses.argmin(1))
-        inputs[:, 1::2, -_CODES:] = 0.0
-        return inputs, actions
+        return _with_codes(states, misses.argmin(1))
 
     def _judged_rows(self, mechanism: str) -> Iterator[Indices]:
         """Of every unit, in their order, in blocks [units, rows]."""
@@ -138,7 +155,7 @@ class Mixture:
         votes = torch.cat(shares)[:, None].double().cpu().numpy()
         return bool(self.gate.mean("overlap", [votes], 1.0)[0] < _MOST_SPREAD_BETWEEN)
 
-    def _is_mixed(self) -> bool:
+    def _codes_differ(self) -> bool:
         bound = math.sqrt(_CODES)
         misfits = self.gate.mean("mixture", map(self._misfits, self._judged_rows("mixture")), bound)
         return bool(misfits.min() - 2 * self.gate.mean_noise("mixture", bound) > _LEAST_MISFIT_SHARE)
@@ -159,9 +176,9 @@ class Mixture:
         votes: Floats = (worse.double() - better.double()).cpu().numpy()
         return votes
 
-    def _blend(self, is_mixed: bool) -> list[float]:
+    def _blend(self) -> list[float]:
         """Each code's weight. In mixed logs it is all on the one with the most `_merits`."""
-        if not is_mixed:
+        if not self._is_mixed:
             return [0.0] * _CODES
         examples, gate = map(self.cloning.gather, self._judged_rows("behaviours")), self.gate
         found = torch.cat([self._distances(*block).mean(2) for block in examples])
@@ -190,6 +207,10 @@ class Mixture:
         weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) / (1 + 2 ** (8 * (octaves - close)))
         merits: Floats = weights * records.unit_means(leads)
         return merits
+
+
+def _uncoded(states: Tensor, _actions: Tensor) -> Tensor:
+    return torch.nn.functional.pad(states, (0, _CODES))
 
 
 def _with_codes(states: Tensor, codes: Tensor) -> Tensor:
