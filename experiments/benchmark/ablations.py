@@ -6,10 +6,13 @@ from typing import Any
 
 from pdmbrl.stages.shared.effects import Skill, measure_effects
 
-# The improved clone needs no world model, so that gets one round. The fixed noise pairs the runs.
-_FROM_THE_LOGS = "policy.choice=improved model.rounds=1 privacy.noise_seed=0"
-# For what matters under much noise. There, a model of one round would raise all the other noise.
-_WHOLE_RUN = "method=private policy.choice=improved"
+# The fixed noise pairs the runs.
+_PAIRED = "privacy.noise_seed=0"
+# The improved clone needs no world model, so that keeps its share of the budget but is not trained.
+_WITHOUT_A_MODEL = {
+    "pdmbrl.stages.dynamics.train": lambda *_: None,
+    "pdmbrl.policy.choice.agreement": lambda *_: 0.0,
+}
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,21 @@ class Ablation:
     stand_ins: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
-def _regression_with(name: str, stand_in: Callable[..., Any], keys: str = _FROM_THE_LOGS) -> Ablation:
-    return Ablation(keys, {f"pdmbrl.stages.{name}": stand_in})
+def _regression_with(name: str, stand_in: Callable[..., Any]) -> Ablation:
+    regression = ABLATIONS["regression"]
+    return Ablation(regression.keys, {**regression.stand_ins, f"pdmbrl.stages.{name}": stand_in})
 
 
 ABLATIONS = {
     **{f"only-{kind}": Ablation(f"policy.choice={kind}") for kind in ("clone", "improved", "learned")},
-    "regression": Ablation(_FROM_THE_LOGS),
+    "no-penalty": Ablation("policy.penalty_weight=0 policy.halt=1e9"),
+    "no-model-noise": Ablation("policy.model_noise=0"),
+    "no-anchor": Ablation("policy.anchor=1e-9"),
+    "no-natural-steps": Ablation("model.optimiser=adam prior.optimiser=adam"),
+    "no-closeness": Ablation("method=bc", {"pdmbrl.models.prior._closeness": lambda chances: 1.0}),
+    "regression": Ablation(f"policy.choice=improved {_PAIRED}", _WITHOUT_A_MODEL),
+}
+ABLATIONS |= {
     "no-trace": _regression_with(
         "advantages.measure_effects",
         lambda departures, values, trace, *rest: measure_effects(departures, values, 0.0, *rest),
@@ -35,10 +46,7 @@ ABLATIONS = {
     "no-squares": _regression_with("shared.values._quadratic", lambda _, values, gate: 0 * values.values),
     "no-habits": _regression_with("shared.departures._habits", lambda terms, steps, gate: 0 * terms),
     "no-check": _regression_with("shared.effects._borne_out", lambda *_: 1.0),
-    "no-closeness": Ablation("method=bc", {"pdmbrl.models.prior._closeness": lambda chances: 1.0}),
-    "x-even": Ablation(_FROM_THE_LOGS, {"pdmbrl.models.prior._closeness": lambda chances: 1.0}),
-    "x-nosharp": _regression_with("shared.departures._root", lambda *_: 1.0),
-    "no-sharpening": _regression_with("shared.departures._root", lambda *_: 1.0, _WHOLE_RUN),
-    "no-skill": _regression_with("advantages.measure_skill", lambda *_: Skill(), _WHOLE_RUN),
+    "no-sharpening": _regression_with("shared.departures._root", lambda *_: 1.0),
+    "no-skill": _regression_with("advantages.measure_skill", lambda *_: Skill()),
     "no-curvature": _regression_with("advantages.measure_curvature", lambda assumed, *_: assumed),
 }

@@ -82,7 +82,8 @@ def costs(task: TaskFacts) -> MeasuredCosts | None:
 
 def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
     growth = formulas.growth(count, share)
-    hidden = (formulas.width(64 * formulas.intricacy(task), task, growth, least=12),) * 2
+    usual = 64 * formulas.intricacy(task) * min(1.0, growth) ** 0.25
+    hidden = (formulas.width(usual, task, growth, least=12),) * 2
     rounds, units = formulas.rounds(360, task, growth), formulas.units_per_round(150, growth)
     network = NetworkRecipe(
         share=share,
@@ -92,8 +93,7 @@ def clone(task: TaskFacts, count: NoisedCount, share: float) -> NetworkRecipe:
         # More rows make a unit's gradient truer, at no cost in epsilon.
         batch_size=formulas.rows(512, (task.state_inputs, *hidden, task.schema.choice_dim), rounds * units),
         optimiser=None,
-        # A narrow network's steps hold less noise, and it has further to go.
-        natural_rate=round(0.11 * max(1.0, 48 / hidden[0]) ** 0.35, 3),
+        natural_rate=0.16,
         row_norm=0.18,
     )
     return formulas.thinned(network, task, count)
