@@ -46,7 +46,6 @@ ABLATIONS |= {
     "no-squares": _regression_with("shared.values._quadratic", lambda _, values, gate: 0 * values.values),
     "no-habits": _regression_with("shared.departures._habits", lambda terms, steps, gate: 0 * terms),
     "no-check": _regression_with("shared.effects._borne_out", lambda *_: 1.0),
-    "no-sharpening": _regression_with("shared.departures._root", lambda *_: 1.0),
     "no-skill": _regression_with("advantages.measure_skill", lambda *_: Skill()),
     "no-curvature": _regression_with("advantages.measure_curvature", lambda assumed, *_: assumed),
 }

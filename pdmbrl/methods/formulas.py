@@ -62,7 +62,7 @@ def length(task: TaskFacts) -> float:
 
 
 def intricacy(task: TaskFacts) -> float:
-    """i, up to 1: episodes of thousands of actions come from a fine controller, and need a fine model."""
+    """Up to 1: episodes of thousands of actions come from a fine controller, and need a fine model."""
     return min(1.0, math.sqrt(len(task.schema.actions) * length(task) / _INTRICATE))
 
 

@@ -106,7 +106,9 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
     width = formulas.width(88 * formulas.intricacy(task), task, max(growth, detail), least=32)
     hidden = (width,) * formulas.layers(detail)
     if task.has_public:  # Public steps pay for a deeper network, whatever the noise.
-        hidden = (formulas.width(128, task, max(growth, 1.0) * formulas.length(task), least=32),) * max(3, len(hidden))
+        hidden = (formulas.width(128, task, max(growth, 1.0) * formulas.length(task), least=32),) * max(
+            3, len(hidden)
+        )
     lengthening = float(max(detail, 1.0) ** 0.25)
     rounds = formulas.rounds(420 * lengthening, task, growth)
     units = formulas.without_spare_units(formulas.units_per_round(160, growth), count, detail)
@@ -204,10 +206,11 @@ def pretraining(task: TaskFacts) -> PretrainingRecipe | None:
 
 
 _OPTIMISER = "Where there is none: natural steps, or adam with local epochs."
+_INTRICACY = "(actions h / 2)^0.5 up to 1"
 _FEWER_UNITS = "Where noise would drown them, they fall to as few as h^0.6 of that, or 0.35."
 CLONE_REASONS = {
     "prior.optimiser": _OPTIMISER,
-    "prior.hidden": "Grows as inputs^0.45, as h^0.15, and as g^0.15 where g is above 1.",
+    "prior.hidden": f"Grows as inputs^0.45, as {_INTRICACY}, and as g^0.4 up to g = 1 and g^0.15 above.",
     "prior.rounds": "Grows as h^0.3 above 0.2, and as g^0.15 above 1. Fewer on short, discrete tables.",
     "prior.sampling_rate": f"Units a round grow as g^0.45 where g is above 1. {_FEWER_UNITS}",
     "prior.batch_size": "Fewer where the network would take over eight minutes.",
@@ -239,8 +242,8 @@ METHOD = Method(
         "costs.effects_share": "Grows as the root of the number of limits.",
         "costs.curvature_share": "Only for continuous actions. Grows as the root of the number of limits.",
         "behaviour.mixture_share": "Only for continuous actions with a reward at each step.",
-        "model.hidden": "The width grows as inputs^0.45 and as (h max(g, d))^0.15. There is a third layer "
-        "from d = 2.5 or with pre-training, and a fourth from d = 16.",
+        "model.hidden": f"The width grows as inputs^0.45, as {_INTRICACY}, and as max(g, d)^0.15. There is a "
+        "third layer from d = 2.5 or with pre-training, and a fourth from d = 16.",
         "model.rounds": f"{CLONE_REASONS['prior.rounds']} And as d^0.25 above 1.",
         "model.sampling_rate": f"{CLONE_REASONS['prior.sampling_rate']} With no noise they fall as d^0.65.",
         "model.natural_rate": "Falls as d^0.1 above 1, and is smaller after pre-training.",

@@ -150,7 +150,8 @@ class Advantages(Stage):
         licence = 1 / (1 + length / self.compounding_steps)
         # The more the behaviour's own preference is worth, the more it takes to overrule it.
         doubts = np.sqrt(errors**2 + (_MISFIT * sizes) ** 2 + skill.size**2)
-        rates = np.repeat(_ODDS_PER_ERROR * licence / doubts, widths)
+        # A choice has no curvature to stop it from overshooting, so the licence counts twice.
+        rates = np.repeat(_ODDS_PER_ERROR * licence**2 / doubts, widths)
         if amounts := widths[0]:
             slope = math.hypot(sizes[0], errors[0])
             # A step in a wrong direction costs more than a right one gains, so an unsure step is shorter.

@@ -18,10 +18,8 @@ from pdmbrl.stages.shared.records import Records
 from pdmbrl.stages.shared.regression import Covariance, Inputs, whole_mean, with_ones
 from pdmbrl.stages.shared.steps import Steps, Table
 
-CALIBRATION_ROUNDS, DEPARTURE_MEANS = 12, 4
+CALIBRATION_ROUNDS, DEPARTURE_MEANS = 12, 3
 _OF_THE_CLONE = 0.6
-# The factors on the clone's log-odds that are tried.
-_SHARPNESSES = (0.5, 1.0, 1.6, 2.5, 4.0)
 # More columns than these are mixed down, by fixed random directions.
 _MOST_STATES, _MOST_CHOICES = 64, 32
 _LEAST_VARIANCE, _MADE_UP_STATES = 0.02, 3000
@@ -100,13 +98,8 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
         np.subtract(taken, outputs, out=outputs)
         return outputs
 
-    odds, sharpness = clone[:, amounts.stop :], 1.0
-    if groups:
-        # Noise leaves the clone's chances too flat, and the log-likelihood's slope is 0 at the right factor.
-        slopes = [(residuals(each * clone)[:, amounts.stop :] * odds).sum(1) for each in _SHARPNESSES]
-        odds *= (sharpness := _root(np.column_stack(slopes), steps, gate))
     # The fit of discrete actions only starts at the clone, since it must be able to leave all of it behind.
-    of_odds = (np.arange(schema.choice_dim) >= sizes[0]) * sharpness / LOG_ODDS_SCALE
+    of_odds = (np.arange(schema.choice_dim) >= sizes[0]) / LOG_ODDS_SCALE
     cloned, inputs = of_odds * features.clone_slopes, features.inputs
     start = np.where(of_odds, inputs.features @ (_OF_THE_CLONE * cloned).astype(np.float32), clone)
     rates = np.concatenate(
@@ -141,20 +134,11 @@ def measure_departures(behaviour: BehaviourPolicy, steps: Steps, gate: Gate[Reco
         squares = whole_mean(steps, np.square(terms[:, amounts]), gate, "habits")
         spreads = np.sqrt(np.maximum(squares.mean[0], squares.noise + _LEAST_SPREAD**2).clip(max=1.0))
         terms[:, amounts] = (terms[:, amounts] / spreads).clip(-FURTHEST_ACTION, FURTHEST_ACTION)
-    conformity = (terms[:, amounts.stop :] * odds).sum(1) * (LOG_ODDS_SCALE / sharpness)
+    conformity = (terms * clone)[:, amounts.stop :].sum(1) * LOG_ODDS_SCALE
     linear_odds = own + (1 - useful) * cloned
     return Departures(
         features, terms, taken, weights, conformity, cells, blocks, calibration, linear_odds, spreads
     )
-
-
-def _root(slopes: Table, steps: Steps, gate: Gate[Records]) -> float:
-    """The sharpness at which the mean of the `slopes` [rows, sharpnesses] falls through 0."""
-    found = whole_mean(steps, slopes, gate, "habits")
-    rising = np.maximum.accumulate(-found.mean[0])
-    # Of those that the noise leaves open, the nearest to the clone's own.
-    least, most = np.interp([-found.noise, found.noise], rising, _SHARPNESSES)
-    return float(np.clip(1.0, least, most)) if found.is_seen else 1.0
 
 
 def _mixing(width: int, most: int) -> Floats:
