@@ -105,10 +105,9 @@ def dynamics(task: TaskFacts, count: NoisedCount) -> NetworkRecipe:
     detail = formulas.detail(task, count, share)
     width = formulas.width(88 * formulas.intricacy(task), task, max(growth, detail), least=32)
     hidden = (width,) * formulas.layers(detail)
-    if task.has_public:  # Public steps pay for a deeper network, whatever the noise.
-        hidden = (formulas.width(128, task, max(growth, 1.0) * formulas.length(task), least=32),) * max(
-            3, len(hidden)
-        )
+    if task.has_public:  # Public steps pay for a larger network, whatever the noise.
+        width = formulas.width(128, task, max(growth, 1.0) * formulas.length(task), least=32)
+        hidden = (width,) * max(3, len(hidden))
     lengthening = float(max(detail, 1.0) ** 0.25)
     rounds = formulas.rounds(420 * lengthening, task, growth)
     units = formulas.without_spare_units(formulas.units_per_round(160, growth), count, detail)

@@ -28,7 +28,7 @@ class BehaviourPrior(Whitened):
         return torch.cat([torch.tanh(units), *(logits.log_softmax(-1) for logits in groups)], -1)
 
     def gradient(self, outputs: Tensor, choices: Tensor) -> Tensor:
-        """Of the cloning loss, written over `outputs`. For discrete actions it is a weighted cross-entropy."""
+        """Of the cloning loss, written over `outputs`. For discrete actions, a weighted cross-entropy."""
         (units, *groups), (wanted, *taken) = (part.split(self._sizes, -1) for part in (outputs, choices))
         cloning_gradient(units, wanted)
         for logits, scores in zip(groups, taken, strict=True):

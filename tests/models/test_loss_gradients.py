@@ -11,6 +11,7 @@ from pdmbrl.models.categories import Categories
 from pdmbrl.models.encoder import Encoder
 from pdmbrl.models.episodes import COMPONENTS, start_gradient
 from pdmbrl.models.scalers import ActionBox
+from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.tasks.schema import Column, Schema
 from tests.references import seeded
 
@@ -123,3 +124,14 @@ def test_the_start_gradient_is_that_of_a_mixtures_likelihood() -> None:
 
     expected = autograd(loss, outputs)
     torch.testing.assert_close(start_gradient(outputs, states), expected)
+
+
+def test_a_discrete_clone_learns_most_from_close_calls_and_still_aims_at_the_logged_chances() -> None:
+    clone = prior.BehaviourPrior(EnsembleMLP(1, (1, 3)), [3])
+    chances = torch.tensor([[0.45, 0.45, 0.1], [0.9, 0.05, 0.05]])
+    # One unit for each action that might be taken, with both rows.
+    taken = (2 * torch.eye(3) - 1)[:, None].expand(-1, 2, -1)
+    gradients = clone.gradient(chances.log().expand(1, 3, -1, -1).clone(), taken)[0]
+    close, clear = gradients[2].norm(dim=1)
+    assert close > 10 * clear
+    torch.testing.assert_close((chances.T[..., None] * gradients).sum(0), torch.zeros(2, 3))

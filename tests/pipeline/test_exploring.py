@@ -15,6 +15,7 @@ from pdmbrl.privacy.fedavg import FedAvg
 from pdmbrl.stages import dynamics
 from pdmbrl.stages.shared import pretraining
 from tests.rough_simulators import Cart
+from tests.shards.processes import command, together
 from tests.tiny_runs import TINY_PRIOR, run_train
 
 PRETRAINING = private.pretraining
@@ -148,3 +149,24 @@ def test_fine_tuning_takes_smaller_steps_after_explorations(tmp_path, logs, monk
     shrink_explorations(monkeypatch, explorations=explorations)
     run_train(tmp_path / "run", logs, *CART, *BRIEF, "model.learning_rate=0.05")
     assert rates[-1] == pytest.approx(rate)
+
+
+def _probed_at(_, *arguments):
+    """The explored inputs that this process finds its coordinates on."""
+    patch, seen = pytest.MonkeyPatch(), []
+    shrink_explorations(patch)
+    patch.setattr(private.formulas, "settled_share", lambda *_: 0.5)
+    settled = dynamics.settled_probes
+    patch.setattr(dynamics, "settled_probes", lambda *given: seen.append(given[1]) or settled(*given))
+    assert command(*arguments).status == 0
+    return seen[0].tolist()
+
+
+def test_every_process_knows_where_the_first_one_explored(tmp_path):
+    for rank, least_thrust in enumerate((-1, -0.9)):
+        write_logs(tmp_path / f"site{rank}.npz", least_thrust)
+    keys = f"dataset={tmp_path}/site{{rank}}.npz", f"out={tmp_path}/disk{{rank}}/run"
+    homes = [tmp_path / "home0", tmp_path / "home1"]
+    first, second = together(homes, _probed_at, "train", *CART, *BRIEF, *keys)
+    assert first
+    assert first == second

@@ -13,7 +13,7 @@ from torch import Tensor
 from pdmbrl.models.dynamics import huber_gradient, likelihood_gradient
 from pdmbrl.nets.mlp import EnsembleMLP
 from pdmbrl.privacy.curvature import inverse_roots
-from pdmbrl.privacy.fedavg import Clipping
+from pdmbrl.privacy.fedavg import Clipping, Turn
 from pdmbrl.privacy.mechanisms import GaussianPlan
 from pdmbrl.privacy.servers import Server
 from pdmbrl.privacy.units import Units
@@ -189,6 +189,27 @@ def test_a_fit_that_is_restored_leaves_no_round_to_ask_again(tmp_path) -> None:
         trainer.fit(network, objective, Journal(folder, "dynamics"))
         with pytest.raises(ValueError, match="covers 40 rounds"):
             trainer.noised_sum(network, objective)
+
+
+def test_the_rounds_before_a_turn_are_never_drawn_again_and_those_after_it_learn_its_objective(tmp_path):
+    folder, asked = RunFolder.create(tmp_path / "run"), []
+
+    def counted(name):
+        def gradient(outputs, targets):
+            asked.append(name)
+            return squared_error_gradient(outputs, targets)
+
+        return objective_of(trajectories(3), gradient)
+
+    def fit(turned):
+        trainer = trainer_of(GaussianPlan("dynamics", "trajectory", 1.3, 1.0, 40), 2)
+        network, journal = random_network(1, (INPUTS, TARGETS)), Journal(folder, "dynamics")
+        trainer.fit(network, counted("first"), journal, turn=Turn(0.25, turned))
+
+    with pytest.raises(ZeroDivisionError):
+        fit(lambda: 1 / 0)
+    fit(lambda: counted("second"))
+    assert asked == ["first"] * 10 + ["second"] * 30
 
 
 @pytest.mark.parametrize("server", [Server("sgd", 0.5), Server("adam", 0.05), Server("natural", 0.2)])

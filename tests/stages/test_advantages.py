@@ -136,12 +136,12 @@ def zigzag(x):
 
 
 @pytest.fixture
-def flat_clone(monkeypatch):
-    """It knows the usual offer of `skilled`, but gives it a chance of a half."""
+def exact_clone(monkeypatch):
+    """Of `skilled`."""
 
     def forward(_, states, dtype=None):
         x = states[:, :1] * forward.encoder.scale[0] + forward.encoder.centre[0]
-        return torch.where(zigzag(x) == torch.arange(3), 0.5, 0.25).log()
+        return torch.where(zigzag(x) == torch.arange(3), 0.8, 0.1).log()
 
     encode = Encoder.forward
 
@@ -151,8 +151,6 @@ def flat_clone(monkeypatch):
 
     monkeypatch.setattr(Encoder, "forward", remembered)
     monkeypatch.setattr(BehaviourPrior, "forward", forward)
-    # The linear fit would mend it too, where noise allows.
-    monkeypatch.setattr(Inputs, "descend", lambda own, *_, **__: np.zeros((own.features.shape[1], 3), "f"))
 
 
 def drawn_offers(release):
@@ -163,13 +161,8 @@ def drawn_offers(release):
     return sample.choices.argmax(1) == zigzag(x[:, 0]), sample.gains
 
 
-def test_a_clone_that_is_too_unsure_is_sharpened_to_the_logged_chances(flat_clone):
-    is_usual, _ = drawn_offers(measured(skilled(0)))
-    assert float(is_usual.float().mean()) == pytest.approx(0.8, abs=0.05)
-
-
 def test_the_worth_of_a_skilled_preference_needs_none_of_the_regressions_coefficients(
-    flat_clone, monkeypatch
+    exact_clone, monkeypatch
 ):
     monkeypatch.setattr("pdmbrl.stages.shared.effects._borne_out", lambda *_: 0.0)
     is_usual, gains = drawn_offers(measured(skilled(0)))

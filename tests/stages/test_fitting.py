@@ -124,6 +124,11 @@ def test_mixed_logs_give_a_clone_of_one_good_behaviour(behaviours, slope) -> Non
     assert behaviour.is_mixed == (len(behaviours[0]) > 1)
 
 
+def test_mixed_logs_in_which_no_unit_counts_as_good_are_cloned_all_the_same(monkeypatch) -> None:
+    monkeypatch.setattr("pdmbrl.stages.shared.mixture.RETURN_SPAN", (50.0, 60.0))
+    assert cloned(habits([-1.2, 1.2], [0, 1], [0, 0])).is_mixed
+
+
 @pytest.mark.parametrize("length", [6, 30])
 def test_the_chance_of_random_actions_is_not_taken_for_behaviours(length) -> None:
     rng = np.random.default_rng(0)

@@ -42,8 +42,8 @@ _ROWS_TO_ASSIGN, _ROWS_TO_JUDGE, _ROWS_PER_UNCODED = 32, 128, 8
 _SORTING_SHARE = 0.4
 # The logs are mixed if every code fits this share of the units clearly worse than their own does.
 _LEAST_MISFIT_SHARE, _NEARLY, _NEGLIGIBLE_MISS = 0.08, 1.1, 0.02
-# The shares of units that count as closely cloned, and of episodes that count as good.
-_CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.12, 0.3, (-9.0, 1.0)
+# The shares of good units that count as closely cloned, and of episodes that count as good.
+_CLOSE_SHARE, _GOOD_SHARE, _MISS_OCTAVES = 0.25, 0.3, (-9.0, 1.0)
 # What a unit counts for if it is not closely cloned, and the lead of a return that is only just good.
 _LEAST_WEIGHT, _TIED_LEAD = 0.08, 0.15
 _COUNT_WEIGHT, _CLEAR_OF_NOISE = 0.5, 3.5
@@ -195,7 +195,6 @@ class Mixture:
     def _merits(self, misses: Floats) -> Floats:
         """[count], within 1. A unit's return says most of what the clone earns where the clone is close."""
         records, gate, octaves = self.gate.records, self.gate, np.log2(misses)
-        close = quantile(octaves, np.arange(len(misses)), _CLOSE_SHARE, _MISS_OCTAVES, gate, "close_clones")
         data, scale = records.data, float(self._world.targets.scale[-1])
         # An episode that is cut short would have gone on as it went.
         horizon = max(self._world.horizon, 1)
@@ -204,8 +203,11 @@ class Mixture:
         good = quantile(worths, records.episode_units, 1 - _GOOD_SHARE, RETURN_SPAN, gate, "good_episodes")
         is_tied = np.abs(worths - good) < np.ptp(RETURN_SPAN) / 2 ** gate.plans["good_episodes"].rounds
         leads = np.where(is_tied, _TIED_LEAD, ((worths > good) - _GOOD_SHARE) / (1 - _GOOD_SHARE))
-        weights = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) / (1 + 2 ** (8 * (octaves - close)))
-        merits: Floats = weights * records.unit_means(leads)
+        leads = records.unit_means(leads)
+        # Among the good ones, or a poor behaviour that is easy to clone would set the standard.
+        leading = np.flatnonzero(leads > 0)
+        close = quantile(octaves[leading], leading, _CLOSE_SHARE, _MISS_OCTAVES, gate, "close_clones")
+        merits: Floats = leads * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) / (1 + 2 ** (8 * (octaves - close))))
         return merits
 
 
