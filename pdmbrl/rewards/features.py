@@ -85,8 +85,9 @@ def take(pairs: Preferences, rows: Indices) -> Preferences:
 def oriented(pairs: Preferences) -> Preferences:
     """Each pair in an order that follows from its content, since a file's own order may be the label."""
     first, second = (side.reshape(len(side), -1) for side in pairs.sides())
-    rows, places = np.arange(len(first)), (first != second).argmax(1)
-    swap = first[rows, places] > second[rows, places]
+    rows, places, lengths = np.arange(len(first)), (first != second).argmax(1), _lengths(pairs)
+    first, second = first[rows, places], second[rows, places]
+    swap = np.where(first == second, lengths[:, 0] > lengths[:, 1], first > second)
     labels = np.where(swap, 1 - pairs.labels.astype(np.float64), pairs.labels)
     if isinstance(pairs, SegmentPairs):
         order = rows[:, None], np.stack([swap, ~swap], 1).astype(np.int64)
@@ -103,9 +104,17 @@ def content_ranks(pairs: Preferences) -> Indices:
     """[pairs] ranks by what was compared and by whom. Only rows that agree on both share one."""
     users = np.zeros(len(pairs.labels), dtype=np.int64) if pairs.users is None else pairs.users
     prompts = users if (given := prompts_of(pairs)) is None else given
-    keys = list(zip(content_digests(pairs), users.tolist(), prompts.tolist(), strict=True))
+    columns = users.tolist(), prompts.tolist(), *_lengths(pairs).T.tolist()
+    keys = list(zip(content_digests(pairs), *columns, strict=True))
     ranks = {key: rank for rank, key in enumerate(sorted(set(keys)))}
     return np.array([ranks[key] for key in keys], dtype=np.int64)
+
+
+def _lengths(pairs: Preferences) -> Indices:
+    """[pairs, 2]. Only these tell a segment that ends in zeros from a shorter one, which is padded."""
+    if isinstance(pairs, SegmentPairs):
+        return pairs.segments.lengths
+    return np.ones((len(pairs.labels), 2), dtype=np.int64)
 
 
 def _with_sides(

@@ -22,7 +22,7 @@ from pdmbrl.pipeline.reward import learn_reward
 from pdmbrl.privacy.gate import Gate
 from pdmbrl.privacy.ledger import Ledger
 from pdmbrl.privacy.randomness import Randomness
-from pdmbrl.rewards.features import take
+from pdmbrl.rewards.features import content_ranks, oriented, take
 from pdmbrl.rewards.fit import fit_reward
 from pdmbrl.rewards.labelling.queries import make_queries
 from pdmbrl.runs.folder import RunFolder
@@ -162,6 +162,16 @@ def test_label_privacy_sees_the_responses_and_nothing_of_the_order(keys, monkeyp
         monkeypatch.setattr(Gate, "responses", lambda *_, given=responses: given.astype(float))
         fits.append(weights(copies))
     assert torch.equal(*fits)
+
+
+def test_segments_that_differ_in_their_lengths_alone_keep_neither_their_side_nor_their_row() -> None:
+    steps, lengths = np.zeros((3, 2, 3, 2), np.float32), np.array([[3, 1], [1, 3], [1, 2]])
+    steps[:, :, 0] = 1.0
+    pairs = oriented(SegmentPairs(Segments(steps, lengths, 1), np.array([0.0, 1.0, 1.0])))
+    assert pairs.segments.lengths.tolist() == [[1, 3], [1, 3], [1, 2]]
+    assert pairs.labels.tolist() == [1, 1, 1]
+    same, again, other = content_ranks(pairs)
+    assert same == again != other
 
 
 def test_rows_that_swap_places_under_equal_labels_cannot_resume(tmp_path) -> None:
