@@ -37,7 +37,7 @@ NAMED: dict[str, Callable[[], Task]] = {
     "dm-swingup": lambda: DmCartpole("swingup"),
 }
 # Settings are tuned on the random tasks below 100, and never on these.
-REPORTED = ["random-160..189", *NAMED]
+REPORTED = ["random-190..219", *NAMED]
 
 
 def expanded(names: list[str]) -> list[str]:

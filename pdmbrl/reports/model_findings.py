@@ -11,7 +11,7 @@ _KINDS = {
     "improved": "the logged behaviour, moved towards the actions that gained most in the logs themselves",
     "learned": "one that was learned in the world model",
 }
-_UNTRUSTED = "The world model was not relied on, since it knows too little of what actions lead to."
+_UNTRUSTED = "The world model did not choose it, since it knows too little of what actions lead to."
 
 
 def columns_finding(schema: Schema, formula: str | None) -> str:

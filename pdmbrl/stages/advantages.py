@@ -154,8 +154,8 @@ class Advantages(Stage):
         rates = np.repeat(_ODDS_PER_ERROR * licence**2 / doubts, widths)
         if amounts := widths[0]:
             slope = math.hypot(sizes[0], errors[0])
-            # A step in a wrong direction costs more than a right one gains, so an unsure step is shorter.
-            step = self.step * licence * max(sizes[0] / slope, _LEAST_SURENESS)
+            # A step in a wrong direction costs more than a right one gains, so an unsure one is far shorter.
+            step = self.step * licence * max(sizes[0] / slope, _LEAST_SURENESS) ** 3
             assumed = slope / math.sqrt(amounts) * departures.spreads / (2 * step)
             rates[:amounts] = 0.5 / measure_curvature(assumed, departures, effects, gate)
         projection = departures.features.projection[:, : len(effects.coefficients)]

@@ -199,7 +199,7 @@ def test_a_run_says_what_it_chose_and_its_release_alone_gives_the_same(run, tmp_
     settings, statement = settings_of(run), statement_of(run)
     assert (settings["chosen"], settings["falls_back_to_prior"]) == ("improved", False)
     assert "moved towards the actions that gained most in the logs" in statement
-    assert "The world model was not relied on" in statement
+    assert "The world model did not choose it" in statement
     again = run_train(tmp_path / "again", f"from={stranger_copy(run, tmp_path / 'copy', True)}", *TINY_POLICY)
     assert settings_of(again.out)["choice"] == settings["choice"]
     assert torch.equal(pdmbrl.load_policy(again.out)(X), pdmbrl.load_policy(run)(X))
