@@ -48,6 +48,7 @@ nav:
       - The benchmark: benchmark.md
       - Performance: performance.md
       - Architecture: architecture.md
+      - The method in detail: method.md
 
 validation:
   omitted_files: warn
