@@ -4,6 +4,7 @@ The choice reads the release alone, so it costs no privacy. The model judges the
 earned that. Elsewhere the logs' own evidence does.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -132,13 +133,24 @@ def _best(returns: list[tuple[str, float]], trials: Trials, evidence: Evidence) 
     The model overrates what was fitted to please it, the less so the better it knows its steps and effects.
     """
     overrating = (1 - _exactness(trials)) * (1 - max(evidence.agreement, 0.0) ** 2 / 2) * evidence.certainty
-    gains = [
-        (1 - overrating) * (value - returns[0][1]) - _OF_THE_OUTLYING * evidence.outlying
+    bar = max([value for _, value in returns[:1]] + [_least_worth_of_clone(trials)])
+    gains = [0.0] + [
+        (1 - overrating) * (value - bar) - _OF_THE_OUTLYING * evidence.outlying
         if kind == "learned"
-        else value - returns[0][1]
-        for kind, value in returns
+        else value - bar
+        for kind, value in returns[1:]
     ]
-    return gains.index(max(gains)) if gains else 0
+    return gains.index(max(gains))
+
+
+def _least_worth_of_clone(trials: Trials) -> float:
+    """One that was picked from several behaviours for its returns earns at least the usual return.
+
+    A model of them all can miss its gait, and a candidate then gains there only by mending the model's fault.
+    """
+    release = trials.release
+    length = (release.findings.error and release.findings.error.logged_length) or release.simulator.horizon
+    return trials.reward.centre * length if release.behaviour.is_mixed else -math.inf
 
 
 def _risks_an_ending(trials: Trials) -> bool:

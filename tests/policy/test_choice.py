@@ -145,6 +145,26 @@ def test_a_learned_policy_that_does_worse_in_the_model_is_passed_over(run):
     assert (choice.kind, choice.judge) == ("improved", "model")
 
 
+@pytest.mark.parametrize(
+    ("is_mixed", "logged_reward", "kind"),
+    [(True, 5.0, "clone"), (True, -5.0, "learned"), (False, 5.0, "learned")],
+)
+def test_a_clone_picked_for_its_returns_gives_way_only_to_what_beats_the_logs(
+    run, is_mixed, logged_reward, kind
+):
+    release = open_release(run)
+    release = replace(
+        release,
+        simulator=release.simulator.with_formula("x * dose"),
+        behaviour=replace(release.behaviour, is_mixed=is_mixed),
+        findings=Findings({}),
+    )
+    (actor := EnsembleMLP(1, (1, 2))).weights[0] = 50.0
+    learned = Policy(release.simulator.observations, release.simulator.actions, actor)
+    trials = replace(trials_in(release), reward=RewardScale(logged_reward, 1.0))
+    assert choose(trials, Evidence.of(trials, None), lambda: [learned])[1].kind == kind
+
+
 def test_a_learned_policy_far_beyond_narrow_logs_is_no_candidate_whatever_the_model_says(run):
     _, choice, learnings = chosen(run, "x * dose", spread=0.05)
     assert (choice.kind, choice.judge, learnings) == ("improved", "model", 1)
