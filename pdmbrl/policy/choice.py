@@ -156,7 +156,8 @@ def _least_worth_of_clone(trials: Trials) -> float:
 def _risks_an_ending(trials: Trials) -> bool:
     """Whether departures that gain one by one may add up to cross a rule's edge, and lose most steps."""
     world = trials.release.simulator
-    is_by_rule = world.ending is None and (world.may_terminate or world.termination_fn is not None)
+    # An environment has a rule, known or not. In a table, endings are mostly a matter of chance.
+    is_by_rule = world.termination_fn is not None or (world.may_terminate and world.start is None)
     return is_by_rule and caution(trials.release, trials.usual.skill) > _MOST_CAUTION
 
 

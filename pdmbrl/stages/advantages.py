@@ -5,7 +5,7 @@ has a mean of 0 in any state, so a poor value function adds variance and little 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -107,6 +107,10 @@ class Advantages(Stage):
         weight = cell_weight(schema) if self.cells_share and departures.cells is not None else 0.0
         if weight and departures.cells is not None:
             values = with_cell_values(values, departures.cells, len(blank.cell_effects), gate)
+            # "Other" lumps states together, whose differences would pass for the actions'.
+            is_other = departures.cells == len(blank.cell_effects) - 1
+            weights = departures.weights * (1 - weight**4 * is_other).astype(np.float32)
+            departures = replace(departures, weights=weights)
         # A category may prove to have few values, and its table's budget must not be lost then.
         is_spare = self.cells_share > self.effects_share and not weight
         name = "cell_effects" if is_spare else "effects"

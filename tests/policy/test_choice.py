@@ -82,17 +82,24 @@ def test_a_rough_model_that_expects_a_loss_from_the_improvement_leaves_the_clone
 
 
 @pytest.mark.parametrize(
-    ("is_by_rule", "logged_length", "kind"),
-    [(True, 200, "clone"), (True, 1000, "improved"), (False, 200, "improved")],
+    ("ends", "logged_length", "kind"),
+    [
+        ("by a function", 200, "clone"),
+        ("by a function", 1000, "improved"),
+        ("in an environment", 200, "clone"),
+        ("in a table", 200, "improved"),
+    ],
 )
-def test_the_logs_alone_do_not_move_a_policy_where_a_rule_cuts_most_steps_off(
-    run, is_by_rule, logged_length, kind
-):
+def test_the_logs_alone_do_not_move_a_policy_where_a_rule_cuts_most_steps_off(run, ends, logged_length, kind):
     release = open_release(run)
     evidence = Evidence.of(trials_in(release), release.findings["advantages"])
     error = {"columns": [0.1, 0.1], "column_noise": 0, "action_gain": 1.0, "action_gain_noise": 0}
     findings = Findings({"model_error": Part(values=error | {"logged_length": logged_length})})
-    rule = {"ending": None, "termination_fn": lambda _, __, reached: reached[:, 0] > 9} if is_by_rule else {}
+    rule = {
+        "by a function": {"ending": None, "termination_fn": lambda _, __, reached: reached[:, 0] > 9},
+        "in an environment": {"start": None, "termination_chances": lambda reached: 0 * reached[:, 0]},
+        "in a table": {"termination_chances": lambda reached: 0 * reached[:, 0]},
+    }[ends]
     long = replace(release.simulating(horizon=1000, **rule), findings=findings)
     trials = replace(trials_in(release), release=long)
     _, choice = choose(replace(trials, usual=trials.usual._replace(skill=1.0)), evidence, list)

@@ -83,6 +83,27 @@ def test_each_value_of_a_large_category_gets_its_own_best_actions():
     np.testing.assert_array_equal(np.sign(doses), BEST_SIDE_BY_PLACE)
 
 
+def test_what_differs_among_the_places_that_count_as_other_does_not_pass_for_an_effect():
+    draws = Draws()
+    is_other, is_rich = draws.among(2) == 1, draws.among(2) == 1
+    log = {
+        "place": np.where(is_other, PLACES + is_rich, draws.among(PLACES)),
+        "offer": np.where(is_other, 1 + is_rich, draws.among(3, (0.2, 0.6, 0.2))),
+        "reward": 3.0 * (is_other & is_rich) + draws.luck(),
+    }
+    release = measured(log)
+    advice, encoder = (
+        Improvement.of(release.simulator.schema, release.findings["advantages"]),
+        release.simulator.observations,
+    )
+    advice.cell_effects.zero_()
+    places = torch.arange(float(PLACES)).repeat(20)[:, None]
+    sample = advice.sample(
+        encoder, places, release.behaviour.choices(places), torch.Generator().manual_seed(0)
+    )
+    assert float(sample.gains.abs().mean()) < 0.05
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_where_no_action_matters_the_policy_keeps_to_the_usual_ones(seed):
     draws = Draws(seed=seed)
