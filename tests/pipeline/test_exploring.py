@@ -141,9 +141,9 @@ def test_the_least_pretraining_still_runs(tmp_path, logs):
 def test_fine_tuning_takes_smaller_steps_after_explorations(tmp_path, logs, monkeypatch, explorations, rate):
     rates, fit = [], FedAvg.fit
 
-    def watched(trainer, *given):
+    def watched(trainer, *given, **named):
         rates.append(trainer.server.learning_rate)
-        return fit(trainer, *given)
+        return fit(trainer, *given, **named)
 
     monkeypatch.setattr(FedAvg, "fit", watched)
     shrink_explorations(monkeypatch, explorations=explorations)
