@@ -30,7 +30,7 @@ def _regression_with(name: str, stand_in: Callable[..., Any]) -> Ablation:
 
 ABLATIONS = {
     **{f"only-{kind}": Ablation(f"policy.choice={kind}") for kind in ("clone", "improved", "learned")},
-    "no-penalty": Ablation("policy.penalty_weight=0 policy.halt=1e9"),
+    "no-penalty": Ablation("policy.penalty_weight=0 policy.halt=0"),
     "no-model-noise": Ablation("policy.model_noise=0"),
     "no-anchor": Ablation("policy.anchor=1e-9"),
     "no-natural-steps": Ablation("model.optimiser=adam prior.optimiser=adam"),
