@@ -14,7 +14,7 @@ from pdmbrl.models.parts import Part
 from pdmbrl.models.policy import Policy
 from pdmbrl.policy.agreement import agreement
 from pdmbrl.policy.evaluation import Trials
-from pdmbrl.policy.support import caution
+from pdmbrl.policy.support import caution, logged_length
 
 # The model judges from this much credit on, which takes knowing what an action does to the next step.
 _ENOUGH_CREDIT, _CREDIT_OF_AN_EXACT_STEP, _MOST_CREDIT = 0.5, 0.75, 0.9
@@ -149,8 +149,7 @@ def _least_worth_of_clone(trials: Trials) -> float:
     A model of them all can miss its gait, and a candidate then gains there only by mending the model's fault.
     """
     release = trials.release
-    length = (release.findings.error and release.findings.error.logged_length) or release.simulator.horizon
-    return trials.reward.centre * length if release.behaviour.is_mixed else -math.inf
+    return trials.reward.centre * logged_length(release) if release.behaviour.is_mixed else -math.inf
 
 
 def _risks_an_ending(trials: Trials) -> bool:

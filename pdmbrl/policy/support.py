@@ -47,11 +47,17 @@ def support(release: Release, generator: torch.Generator) -> Support:
     return Support(*clone_rollouts(release, episodes, steps, generator, spread), spread, skill)
 
 
+def logged_length(release: Release) -> float:
+    """Of a usual episode. It is measured only where episodes can end early."""
+    error = release.findings.error
+    return (error and error.logged_length) or release.simulator.horizon
+
+
 def drift(release: Release) -> float:
     """How much of the model's faults a policy can exploit: its error, over all the actions of an episode."""
     world, error = release.simulator, release.findings.error
     # A policy may outlast the logs, up to the horizon.
-    steps = math.sqrt(world.horizon * ((error and error.logged_length) or world.horizon))
+    steps = math.sqrt(world.horizon * logged_length(release))
     fault = _ERROR_OF_CHANCE * (error.mean / (error.mean + _ERROR_OF_CHANCE) if error else 1.0)
     return fault * steps * len(world.schema.actions)
 
@@ -62,8 +68,7 @@ def caution(release: Release, skill: float) -> float:
     That is much where terminations cut off many steps, since one small mistake can end such an episode. It is
     little where the clone has no `skill`.
     """
-    world, error = release.simulator, release.findings.error
-    cut_off = max(0.0, world.horizon / ((error and error.logged_length) or world.horizon) - 1)
+    cut_off = max(0.0, release.simulator.horizon / logged_length(release) - 1)
     excess = _excess_drift(release)
     risk = math.sqrt(skill) * (drift(release) / _BEARABLE_DRIFT + excess)
     return 1 + risk * cut_off - _NOTHING_TO_LOSE * (1 - skill) * excess / (1 + excess)
