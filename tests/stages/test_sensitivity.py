@@ -109,7 +109,9 @@ def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(ke
     data = replace(logs(3 * OWNERS, horizon=40), owners=np.arange(3 * OWNERS) % OWNERS)
     before, (tensors, values) = heard_and_released(stages, data)
     for size in (1.0, 1e6, np.nan):
-        larger = with_owner(data, logs(500, size, level=4.0, horizon=12, seed=1))
+        own = logs(500, size, level=4.0, horizon=12, seed=1)
+        # Only an owner with good returns has a vote on which clones are close.
+        larger = with_owner(data, replace(own, rewards=own.rewards + np.float32(10)))
         after, (larger_tensors, larger_values) = heard_and_released(stages, larger, before)
         moves = Counter()
         for (name, bound, old), (*asked, new) in zip(before, after, strict=True):
@@ -117,9 +119,9 @@ def test_an_owner_of_500_trajectories_moves_no_mechanism_past_its_sensitivity(ke
             moves[name] = max(moves[name], float(np.linalg.norm(np.asarray(new - old))) / bound)
         # A float32 product rounds each other owner's rows a little differently once they lie elsewhere.
         assert max(moves.values()) <= 1 + OWNERS * np.finfo(np.float32).eps, moves
-        if size == 1:  # So the test would notice. This owner is of no special kind, behaviour or merit.
+        if size == 1:  # So the test would notice. This owner is of no special kind or behaviour.
             still = {name for name, move in moves.items() if move < 0.01}
-            assert still <= {"column_kinds", "mixture", "close_clones", "advantages_cell_scatter"}
+            assert still <= {"column_kinds", "mixture", "advantages_cell_scatter"}
         if size == 1e6:  # Its usual gains cancel within each cell, so only vast ones move their scatter.
             assert moves["advantages_cell_scatter"] > 0.01
         # Given the same answers the release is the same, so the data reaches it by no other way.
